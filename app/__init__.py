@@ -1,0 +1,1 @@
+"""Berth: resource admission and reservation for schedulers that share a cluster."""

@@ -1,0 +1,1 @@
+"""Thin HTTP routes and their schemas, a module per noun."""

@@ -1,0 +1,118 @@
+"""Every way in which Berth says no. Clients branch on `code`; `detail` says what to change."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import ClassVar, NamedTuple
+
+
+class BerthError(Exception):
+    """A refusal. `facts` become members of the problem document, so they are in the API's units."""
+
+    code: ClassVar[str]
+
+    def __init__(self, detail: str, **facts: object) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.facts = facts
+
+
+class Finding(NamedTuple):
+    """One fault in the input, at a dotted path such as `tasks.3.resources.memory`."""
+
+    loc: str
+    message: str
+
+
+class InvalidRequestError(BerthError):
+    code = "invalid_request"
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        loc, message = findings[0]
+        more = f" (and {len(findings) - 1} more in `errors`)" if len(findings) > 1 else ""
+        detail = f"{loc}: {message}" if loc else message
+        super().__init__(f"{detail.rstrip('.')}{more}.", errors=[finding._asdict() for finding in findings])
+        self.findings = findings
+
+    @classmethod
+    def at(cls, loc: str, message: str) -> "InvalidRequestError":
+        return cls([Finding(loc, message)])
+
+
+class InvalidGraphError(InvalidRequestError):
+    code = "invalid_graph"
+
+
+class IdempotencyMismatchError(InvalidRequestError):
+    code = "idempotency_mismatch"
+
+
+class UnauthenticatedError(BerthError):
+    code = "unauthenticated"
+
+
+class ForbiddenError(BerthError):
+    code = "forbidden"
+
+
+class NotFoundError(BerthError):
+    code = "not_found"
+
+
+class NoRoomError(BerthError):
+    """The ledger cannot take the work as asked."""
+
+
+class InsufficientCapacityError(NoRoomError):
+    code = "insufficient_capacity"
+
+
+class UnsatisfiableError(NoRoomError):
+    code = "unsatisfiable"
+
+
+class QuotaExceededError(NoRoomError):
+    code = "quota_exceeded"
+
+
+class DeadlineUnreachableError(NoRoomError):
+    code = "deadline_unreachable"
+
+
+class IdentityConflictError(BerthError):
+    code = "identity_conflict"
+
+
+class InUseError(BerthError):
+    code = "in_use"
+
+
+class InvalidStateError(BerthError):
+    code = "invalid_state"
+
+
+class TooLargeError(BerthError):
+    code = "too_large"
+
+
+class UnsupportedMediaTypeError(BerthError):
+    code = "unsupported_media_type"
+
+
+class OverloadedError(BerthError):
+    code = "overloaded"
+
+
+class StoreUnavailableError(BerthError):
+    code = "store_unavailable"
+
+
+def quoted(value: object) -> str:
+    """Users' text as a message may repeat it: escaped, and cut short."""
+    text = repr(value)
+    return text if len(text) <= 120 else f"{text[:117]}..."
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A clause that names the nearest known spelling, or nothing."""
+    matches = get_close_matches(name[:100].lower(), list(known), n=1, cutoff=0.5)
+    return f"; did you mean {matches[0]!r}?" if matches else ""

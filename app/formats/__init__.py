@@ -1,0 +1,1 @@
+"""A module per outside file format: bytes in, Berth's own types out."""

@@ -1,0 +1,1 @@
+"""The DAG model, its validation, identity and planner. Pure: no HTTP, SQL or clock."""

@@ -1,0 +1,34 @@
+"""A DAG as Berth plans it, whatever format it came in. Defaults and tags are already applied."""
+
+from app.ledger.model import Demand, Value
+
+
+class Retry(Value, frozen=True):
+    max_retries: int = 0
+    backoff_ms: int = 0
+
+
+class Task(Value, frozen=True):
+    id: str
+    duration_ms: int
+    demand: Demand = Demand()
+    needs: tuple[str, ...] = ()
+    count: int = 1
+    timeout_ms: int | None = None
+    retry: Retry = Retry()
+    tags: tuple[str, ...] = ()
+
+    @property
+    def holds_capacity(self) -> bool:
+        """A task of no duration or no resources only keeps its place in the order."""
+        return self.duration_ms > 0 and bool(self.demand.resources)
+
+
+class Graph(Value, frozen=True):
+    """A valid DAG: ids are distinct, `needs` are distinct and name tasks, and there is no cycle."""
+
+    tasks: tuple[Task, ...]
+    """In the order in which they were written."""
+    fingerprint: str
+    name: str | None = None
+    max_parallel: int | None = None

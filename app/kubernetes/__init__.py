@@ -1,0 +1,1 @@
+"""Binding pods and watching them."""

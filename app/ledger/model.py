@@ -1,0 +1,123 @@
+"""What the ledger is told: nodes, what is asked of them, and what was granted. All immutable."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from app.ledger.amounts import Amounts
+from app.ledger.times import FOREVER
+
+NodeState = Literal["ready", "draining", "down"]
+StrategyName = Literal["pack", "best_fit", "spread", "balanced"]
+NODE_ITSELF = "node"
+"""As the label of `same` or `apart`: the node, not a label on it."""
+
+
+class Value(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A value that is stored as JSON. Values form no cycles, so the garbage collector skips them."""
+
+
+class Taint(Value, frozen=True):
+    key: str
+    value: str | None = None
+
+
+class Toleration(Value, frozen=True):
+    key: str
+    value: str | None = None
+
+    def covers(self, taint: Taint) -> bool:
+        return self.key == taint.key and (self.value is None or self.value == (taint.value or ""))
+
+
+class NodeSpec(Value, frozen=True):
+    """A node as its owner, an inventory or an agent describes it."""
+
+    name: str
+    capacity: Amounts
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    state: NodeState = "ready"
+    pool: str = "default"
+    address: str | None = None
+    machine_id: str | None = None
+    heartbeat_timeout_ms: int | None = None
+
+
+class Policy(Value, frozen=True):
+    """A pool's rules."""
+
+    quantum: Amounts = {}
+    strategy: StrategyName = "pack"
+    shared: Amounts = {}
+
+
+class Demand(Value, frozen=True, cache_hash=True):
+    """What one member asks of its node. Build it with `of`, so that equal demands compare equal."""
+
+    resources: tuple[tuple[str, int], ...] = ()
+    selector: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    nodes: tuple[str, ...] = ()
+    exclusive: bool = False
+    on_gpu_node: bool = False
+    """It needs a node that has cards, even if it takes none."""
+
+    @classmethod
+    def of(
+        cls,
+        resources: Mapping[str, int],
+        selector: Mapping[str, Iterable[str]] | None = None,
+        tolerations: Iterable[Toleration] = (),
+        nodes: Iterable[str] = (),
+        *,
+        exclusive: bool = False,
+        on_gpu_node: bool = False,
+    ) -> "Demand":
+        labels = [(key, tuple(sorted(set(values)))) for key, values in selector.items()] if selector else ()
+        return cls(
+            tuple(sorted([item for item in resources.items() if item[1]])),
+            tuple(sorted(labels)),
+            tuple(sorted(set(tolerations), key=repr)) if tolerations else (),
+            tuple(sorted(set(nodes))) if nodes else (),
+            exclusive,
+            on_gpu_node,
+        )
+
+
+class Group(Value, frozen=True):
+    """Members of a gang that ask for the same thing."""
+
+    demand: Demand
+    count: int = 1
+    name: str = "main"
+    same: str | None = None
+    apart: str | None = None
+
+
+class Placement(Value, frozen=True):
+    """What one member was granted, and where."""
+
+    node: str
+    granted: Amounts
+    """After rounding to the quantum, with shared resources. For `gpu_memory`, `gpu` is its share."""
+    group: str = "main"
+    cards: tuple[int, ...] = ()
+    quanta: Amounts = {}
+    exclusive: bool = False
+    lost: bool = False
+
+
+class Window(NamedTuple):
+    """The half-open span [start_ms, end_ms)."""
+
+    start_ms: int
+    end_ms: int = FOREVER
+
+    @classmethod
+    def lasting(cls, start_ms: int, duration_ms: int | None) -> "Window":
+        return cls(start_ms, FOREVER if duration_ms is None else start_ms + duration_ms)
+
+    def overlaps(self, other: "Window") -> bool:
+        return self.start_ms < other.end_ms and other.start_ms < self.end_ms

@@ -1,0 +1,1 @@
+"""The writer, and a module per use case."""

@@ -1,0 +1,1 @@
+"""Memory grids, budgets and the optimiser. Pure: no HTTP, SQL or clock."""
