@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from app.ledger.amounts import Amounts
+from app.ledger.amounts import Amounts, add_to
 from app.ledger.times import FOREVER
 
 NodeState = Literal["ready", "draining", "down"]
@@ -121,3 +121,42 @@ class Window(NamedTuple):
 
     def overlaps(self, other: "Window") -> bool:
         return self.start_ms < other.end_ms and other.start_ms < self.end_ms
+
+
+class Gang(Value, frozen=True):
+    """Groups that are booked whole or not at all, and whose quota pays for them."""
+
+    groups: tuple[Group, ...]
+    tenant: str = "default"
+    preemptible: bool = False
+
+    @property
+    def members(self) -> int:
+        return sum(group.count for group in self.groups)
+
+    def holding(self, window: Window, placements: tuple[Placement, ...]) -> "Hold":
+        return Hold(window, placements, self.tenant, self.preemptible)
+
+
+class Hold(Value, frozen=True):
+    """Capacity taken for a window. It keeps raw amounts, since a node's limits can change under it."""
+
+    window: Window
+    placements: tuple[Placement, ...]
+    tenant: str = "default"
+    preemptible: bool = False
+
+    def total(self) -> Amounts:
+        if len(self.placements) == 1:
+            return self.placements[0].granted
+        total: Amounts = {}
+        for placement in self.placements:
+            add_to(total, placement.granted)
+        return total
+
+
+class Quota(Value, frozen=True):
+    """The most that a tenant may be granted in one pool at any instant."""
+
+    limits: Amounts
+    may_borrow: bool = True

@@ -1,0 +1,21 @@
+"""The array types that the ledger works in, and two operations that numpy lacks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def widened(array: Ints, width: int, fill: int = 0) -> Ints:
+    """A copy with at least `width` columns, and room to grow so that copying stays rare."""
+    wider = np.full((*array.shape[:-1], max(width, 2 * array.shape[-1])), fill, dtype=array.dtype)
+    wider[..., : array.shape[-1]] = array
+    return wider
+
+
+def joined_ranges(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """Many integer ranges joined into one array, and where each begins in it."""
+    begins = np.cumsum(counts) - counts
+    return np.repeat(firsts - begins, counts) + np.arange(counts.sum()), begins

@@ -1,0 +1,92 @@
+"""When a gang first fits. Cheap necessary conditions propose a start; `place` decides."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from app.ledger.arrays import Ints, Mask
+from app.ledger.budget import Budget
+from app.ledger.ledger import Ledger
+from app.ledger.model import NODE_ITSELF, Gang, Hold, Window
+from app.ledger.openings import Openings, last_starts
+from app.ledger.placement import is_single, least_granted, place
+from app.ledger.times import FOREVER
+
+_FEWEST_EXACT_TRIES = 32
+_EXACT_TRY_SLOTS = 400_000
+
+
+class _Gate(NamedTuple):
+    """A step function over start times, from time 0: whether one condition allows a start then."""
+
+    times_ms: Ints
+    is_open: Mask
+
+    def next_open(self, start_ms: int) -> int:
+        step = int(self.times_ms.searchsorted(start_ms, side="right")) - 1
+        step += int(self.is_open[step:].argmax())
+        return max(start_ms, self.times_ms.item(step)) if self.is_open[step] else FOREVER
+
+
+def place_earliest(ledger: Ledger, gang: Gang, not_before_ms: int, duration_ms: int | None) -> Hold | None:
+    """A hold at the earliest start that fits, or None where no end of what blocks it is in sight.
+
+    Exact for one member. For a gang that keeps failing where each group would fit alone, later starts are
+    tried ever more sparsely, ending with the last at which anything changes.
+    """
+    openings = [Openings(ledger, ledger.need(group.demand), duration_ms) for group in gang.groups]
+    single = is_single(gang)
+
+    def place_at(start_ms: int) -> Hold | None:
+        among = openings[0].columns_at(start_ms) if len(openings) == 1 else None
+        return place(ledger, gang, Window.lasting(start_ms, duration_ms), among)
+
+    if single:
+        first_ms = openings[0].first(not_before_ms)
+        if first_ms is None:
+            return None
+        if hold := place_at(first_ms):
+            return hold
+
+    gates = _gates(ledger, gang, openings, duration_ms)
+    changes_ms = np.unique(np.concatenate([gate.times_ms for gate in gates]))
+    changes_ms = changes_ms[changes_ms < FOREVER]
+    exact_tries = max(_FEWEST_EXACT_TRIES, _EXACT_TRY_SLOTS // (ledger.timelines.slots + gang.members * 100))
+    start_ms, tries = not_before_ms, 0
+    while (start_ms := _next_open(gates, start_ms)) < FOREVER:
+        if hold := place_at(start_ms):
+            return hold
+        tries += 1
+        later_ms = changes_ms[changes_ms.searchsorted(start_ms, side="right") :]
+        if not len(later_ms):
+            break
+        skipped = 0 if single else 2 ** max(tries - exact_tries, 0) - 1
+        start_ms = later_ms.item(min(skipped, len(later_ms) - 1))
+    return None
+
+
+def _gates(ledger: Ledger, gang: Gang, openings: list[Openings], duration_ms: int | None) -> list[_Gate]:
+    gates = []
+    for group, group_openings in zip(gang.groups, openings, strict=True):
+        times_ms, seats = group_openings.seats(1 if group.apart == NODE_ITSELF else group.count)
+        gates.append(_Gate(times_ms, seats >= group.count))
+    granted = least_granted(ledger, gang)
+    for budget in ledger.budgets(gang.tenant, gang.preemptible):
+        gates.append(_budget_gate(budget, granted.get(budget.resource, 0), duration_ms))
+    return gates
+
+
+def _budget_gate(budget: Budget, units: int, duration_ms: int | None) -> _Gate:
+    """Open in the steps from whose start the budget lasts. Further into one, `place` finds out."""
+    starts_ms, left = budget.steps()
+    next_short_ms = np.minimum.accumulate(np.where(left < units, starts_ms, FOREVER)[::-1])[::-1]
+    return _Gate(starts_ms, starts_ms <= last_starts(next_short_ms, duration_ms))
+
+
+def _next_open(gates: list[_Gate], start_ms: int) -> int:
+    while start_ms < FOREVER:
+        later_ms = max(gate.next_open(start_ms) for gate in gates)
+        if later_ms == start_ms:
+            break
+        start_ms = later_ms
+    return start_ms

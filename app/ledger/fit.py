@@ -1,0 +1,147 @@
+"""The one fit: whether, and how many times, a demand fits in what nodes have free. Integers only."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from app.ledger.amounts import CARD, GPU, GPU_MEMORY, MEMBW, MEMBW_READ, MEMBW_WRITE, Amounts
+from app.ledger.arrays import Ints, Mask
+from app.ledger.fleet import MEMBW_ROW, NOT_PLAIN, SEATS, SEATS_ROW, Fleet
+from app.ledger.model import Demand, Placement, Policy
+
+EXCLUSIVE = "exclusive"
+_NO_CARD_IS_LARGER = 2**40 + 1
+_NO_BUS_IS_WIDER = 2**24 + 1
+
+
+class Need:
+    """A demand as one pool reads it: rounded up to the quantum, with shared resources set apart."""
+
+    def __init__(self, demand: Demand, policy: Policy) -> None:
+        self.demand = demand
+        asked, quantum = dict(demand.resources), policy.quantum
+        self.quanta = {name: -(-units // quantum[name]) for name, units in asked.items() if name in quantum}
+        self.granted = asked | {name: slices * quantum[name] for name, slices in self.quanta.items()}
+        self.shared = {name: units for name, units in self.granted.items() if name in policy.shared}
+        self.plain = {
+            name: units
+            for name, units in self.granted.items()
+            if name not in NOT_PLAIN and name not in policy.shared
+        }
+        self.whole_cards, self.card_share = divmod(self.granted.get(GPU, 0), CARD)
+        # Rounding can pass an amount's limit. Capped just above it, it still fits nowhere and cannot wrap.
+        self.card_bytes = min(self.granted.get(GPU_MEMORY, 0), _NO_CARD_IS_LARGER)
+        self.read = min(self.granted.get(MEMBW_READ, 0), _NO_BUS_IS_WIDER)
+        self.write = min(self.granted.get(MEMBW_WRITE, 0), _NO_BUS_IS_WIDER)
+        self.shares_a_card = bool(self.card_share or self.card_bytes)
+        self.takes_cards = bool(self.whole_cards or self.shares_a_card)
+        self._policy = policy
+
+    def grant(self, fleet: Fleet, column: int, cards: tuple[int, ...], group: str) -> Placement:
+        """One member on the node in that column."""
+        spec = fleet.specs[column]
+        if self.demand.exclusive:
+            return self._grant_whole(spec.name, spec.capacity, group)
+        granted = self.granted
+        if self.card_bytes:
+            granted = granted | {GPU: -(-self.card_bytes * CARD // fleet.card_bytes.item(column))}
+        return Placement(spec.name, granted, group, cards, self.quanta)
+
+    def _grant_whole(self, node: str, capacity: Amounts, group: str) -> Placement:
+        quantum = self._policy.quantum
+        granted = {
+            name: units - units % quantum.get(name, 1)
+            for name, units in capacity.items()
+            # Reading at the limit takes the whole bus, and whole cards need no size.
+            if name not in (GPU_MEMORY, MEMBW_WRITE) and name not in self._policy.shared
+        }
+        granted = {name: units for name, units in granted.items() if units} | self.shared
+        quanta = {name: units // quantum[name] for name, units in granted.items() if name in quantum}
+        return Placement(node, granted, group, tuple(range(granted.get(GPU, 0) // CARD)), quanta, True)
+
+
+class Room(NamedTuple):
+    """What some nodes have free: `free[:, i]` belongs to the fleet's column `columns[i]`."""
+
+    fleet: Fleet
+    columns: Ints
+    free: Ints
+
+    @property
+    def cards(self) -> Ints:
+        return self.free[self.fleet.first_card_row :]
+
+    def only(self, positions: Ints) -> "Room":
+        return Room(self.fleet, self.columns[positions], self.free.take(positions, axis=1))
+
+
+class Term(NamedTuple):
+    """One condition of a fit: `have` covers `want`. Where `have` has a row for each card, one must."""
+
+    cause: str
+    have: Ints
+    want: Ints | int
+
+    def holds(self) -> Mask:
+        covered: Mask = self.have >= self.want
+        return covered if covered.ndim == 1 else np.logical_or.reduce(covered, axis=0)
+
+    def copies(self) -> Ints:
+        copies: Ints = np.floor_divide(np.maximum(self.have, 0), self.want)
+        return copies if copies.ndim == 1 else np.add.reduce(copies, axis=0)
+
+
+def terms(room: Room, need: Need) -> Iterator[Term]:
+    """Everything that must hold on a node for one member to fit there."""
+    fleet, columns, free = room
+    for resource, units in need.plain.items():
+        row = fleet.rows.get(resource)
+        yield Term(resource, np.zeros(len(columns), np.int64) if row is None else free[row], units)
+    if need.read or need.write:
+        read_limit, write_limit = fleet.bandwidth.take(columns, axis=1)
+        yield Term(MEMBW, free[MEMBW_ROW], need.read * write_limit + need.write * read_limit)
+    if need.takes_cards:
+        cards = room.cards
+        if cards.min(initial=0) < 0:  # a node that holds more GPU than it has offers none
+            cards = cards * (cards.min(axis=0) >= 0)
+        want = card_want(room, need)
+        if need.whole_cards:
+            yield Term(
+                GPU, np.add.reduce(cards >= want, axis=0, dtype=np.int16).astype(np.int64), need.whole_cards
+            )
+        else:
+            yield Term(GPU_MEMORY if need.card_bytes else GPU, cards, want)
+    yield Term(EXCLUSIVE, free[SEATS_ROW], SEATS if need.demand.exclusive else 1)
+
+
+def rows_read(fleet: Fleet, need: Need) -> list[int]:
+    """The rows that `terms` looks at."""
+    rows = [SEATS_ROW, *(fleet.rows[resource] for resource in need.plain if resource in fleet.rows)]
+    if need.read or need.write:
+        rows.append(MEMBW_ROW)
+    if need.takes_cards:
+        rows.extend(range(fleet.first_card_row, len(fleet.offered)))
+    return rows
+
+
+def card_want(room: Room, need: Need) -> Ints:
+    """What the need takes from each card that it uses, on each node."""
+    if need.card_bytes:
+        return np.full(len(room.columns), need.card_bytes * CARD)
+    return room.fleet.card_bytes.take(room.columns) * (need.card_share or CARD)
+
+
+def fits(room: Room, need: Need) -> Mask:
+    """The nodes that can take one member."""
+    first, *others = terms(room, need)
+    fitting = first.holds()
+    for term in others:
+        fitting &= term.holds()
+    return fitting
+
+
+def copies(room: Room, need: Need) -> Ints:
+    """How many members each node can take."""
+    counts: Ints = np.minimum.reduce([term.copies() for term in terms(room, need)])
+    return counts

@@ -1,0 +1,89 @@
+"""The least that each node has free over all the future, and rankings kept against it.
+
+The floor proves a fit in any window without reading a timeline, and for most windows it is exact. A
+booking changes one node, so a ranking is brought up to date by scoring only the nodes touched since.
+"""
+
+from collections import OrderedDict
+
+import numpy as np
+
+from app.ledger.arrays import Floats, Ints, Mask
+from app.ledger.fit import Need, Room
+from app.ledger.fleet import Fleet
+from app.ledger.model import Demand, Window
+from app.ledger.strategies import Strategy
+from app.ledger.timelines import Timelines
+from app.ledger.times import FOREVER
+
+_LONGEST_LOG = 65_536
+_MOST_RANKINGS = 1_024
+_MOST_CACHED_SCORES = 8_000_000
+
+
+class Floor:
+    def __init__(self, fleet: Fleet, timelines: Timelines) -> None:
+        self._fleet = fleet
+        self._timelines = timelines
+        self._free: Ints = np.zeros_like(fleet.offered)
+        self._first_relief_ms: Ints = np.full(fleet.offered.shape[1], FOREVER)
+        self._last_squeeze_ms: Ints = np.zeros(fleet.offered.shape[1], np.int64)
+        self._stale = set(fleet.specs)
+        self._touched: list[int] = []
+        self._rankings: OrderedDict[Demand, tuple[Floats, int]] = OrderedDict()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._free.shape
+
+    def touch(self, column: int) -> None:
+        self._stale.add(column)
+        self._touched.append(column)
+        if len(self._touched) > _LONGEST_LOG:
+            self.forget_rankings()
+
+    def forget_rankings(self) -> None:
+        self._rankings.clear()
+        self._touched.clear()
+
+    def room(self, columns: Ints) -> Room:
+        self._refresh()
+        return Room(self._fleet, columns, self._free.take(columns, axis=1))
+
+    def understates(self, window: Window) -> Mask:
+        """The columns that may have more than their floor free throughout the window."""
+        self._refresh()
+        return (self._first_relief_ms <= window.start_ms) | (self._last_squeeze_ms >= window.end_ms)
+
+    def ranking(self, need: Need, strategy: Strategy) -> Floats:
+        """The strategy's score of every node by its floor, in name order. Not to be written to."""
+        index = self._fleet.index
+        eligible = index.eligible(need.demand)
+        scores, seen = self._rankings.pop(need.demand, (None, 0))
+        if scores is None or len(self._touched) - seen > 4 * len(eligible):
+            scores, changed = np.full(len(index.order), np.inf), eligible
+        else:
+            changed = np.array(list(set(self._touched[seen:])), np.int64)
+            if len(eligible) < len(scores):
+                changed = changed[index.allowed(need.demand)[changed]]
+        if len(changed):
+            scores[index.rank[changed]] = strategy.rank(self.room(changed), need)
+        self._rankings[need.demand] = scores, len(self._touched)
+        if len(self._rankings) > _MOST_RANKINGS or len(self._rankings) * len(scores) > _MOST_CACHED_SCORES:
+            self._rankings.popitem(last=False)
+        return scores
+
+    def _refresh(self) -> None:
+        while self._stale:
+            column = self._stale.pop()
+            starts, free = self._timelines.steps(column)
+            if len(starts) == 1:
+                self._free[:, column] = free[:, 0]
+                self._first_relief_ms[column], self._last_squeeze_ms[column] = FOREVER, 0
+                continue
+            self._free[:, column] = np.minimum.reduce(free, axis=1)
+            change = free[:, 1:] - free[:, :-1]
+            reliefs = (np.maximum.reduce(change) > 0).nonzero()[0]
+            squeezes = (np.minimum.reduce(change) < 0).nonzero()[0]
+            self._first_relief_ms[column] = starts[reliefs[0] + 1] if len(reliefs) else FOREVER
+            self._last_squeeze_ms[column] = starts[squeezes[-1] + 1] if len(squeezes) else 0

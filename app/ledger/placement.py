@@ -1,0 +1,140 @@
+"""Where a gang goes in a given window: filter by the fit, rank by the strategy, check the budgets."""
+
+import numpy as np
+
+from app.ledger.amounts import Amounts, add_to
+from app.ledger.arrays import Ints
+from app.ledger.budget import Budget
+from app.ledger.fit import Need, Room, fits
+from app.ledger.gang import Seating, Stuck
+from app.ledger.ledger import Ledger
+from app.ledger.model import Gang, Group, Hold, Placement, Window
+from app.ledger.openings import Openings
+from app.ledger.times import FOREVER
+
+_RANKED_EXACTLY = 256
+"""Up to this many busy timelines are read to rank their nodes. Past it, most are ranked by their floor."""
+_SAMPLED = 32
+
+
+def place(ledger: Ledger, gang: Gang, window: Window, among: Ints | None = None) -> Hold | None:
+    """A hold for the whole gang, or None. `among` narrows the nodes to some columns, in name order."""
+    budgets = ledger.budgets(gang.tenant, gang.preemptible)
+    if budgets and lacking(budgets, least_granted(ledger, gang), window):
+        return None
+    placements = _seat(ledger, gang, window, among)
+    if placements and budgets and lacking(budgets, gang.holding(window, placements).total(), window):
+        placements = _seat(ledger, gang, window, _affordable(ledger, gang, budgets, window, among))
+        if placements and lacking(budgets, gang.holding(window, placements).total(), window):
+            return None
+    return gang.holding(window, placements) if placements else None
+
+
+def place_on_idle(ledger: Ledger, gang: Gang) -> tuple[Placement, ...] | Stuck:
+    """Where the gang would go if nothing were booked and every node were ready."""
+    room = ledger.idle_room(candidates(ledger, gang, any_state=True))
+    return Seating(ledger, gang.groups, room, any_state=True).solve()
+
+
+def candidates(ledger: Ledger, gang: Gang, *, any_state: bool = False) -> Ints:
+    """The columns on which some group may sit, by name."""
+    index = ledger.fleet.index
+    if len(gang.groups) == 1:
+        return index.eligible(gang.groups[0].demand, any_state=any_state)
+    allowed = np.zeros(len(index.rank), bool)
+    for group in gang.groups:
+        allowed |= index.allowed(group.demand, any_state=any_state)
+    return index.order[allowed[index.order]]
+
+
+def least_granted(ledger: Ledger, gang: Gang) -> Amounts:
+    """What the gang is granted wherever it sits. Whole nodes and shares by GPU memory add to it."""
+    total: Amounts = {}
+    for group in gang.groups:
+        add_to(total, ledger.need(group.demand).granted, group.count)
+    return total
+
+
+def lacking(budgets: list[Budget], total: Amounts, window: Window) -> list[Budget]:
+    return [b for b in budgets if b.resource in total and b.least(window) < total[b.resource]]
+
+
+def is_single(gang: Gang) -> bool:
+    """One member, with no label that its node must have for `same` or `apart`."""
+    group = gang.groups[0]
+    return len(gang.groups) == 1 and group.count == 1 and not (group.same or group.apart)
+
+
+def _seat(ledger: Ledger, gang: Gang, window: Window, among: Ints | None) -> tuple[Placement, ...]:
+    if is_single(gang):
+        return _seat_one(ledger, gang.groups[0], window, among)
+    room = ledger.room(candidates(ledger, gang) if among is None else among, window)
+    outcome = Seating(ledger, gang.groups, room).solve()
+    return () if isinstance(outcome, Stuck) else outcome
+
+
+def _seat_one(ledger: Ledger, group: Group, window: Window, among: Ints | None) -> tuple[Placement, ...]:
+    need = ledger.need(group.demand)
+    if among is not None:
+        column = _best_among(ledger, need, window, among[ledger.fleet.index.allowed(group.demand)[among]])
+    elif group.demand.nodes:
+        column = _best_among(ledger, need, window, ledger.fleet.index.eligible(group.demand))
+    else:
+        column = _best_of_all(ledger, need, window)
+    if column is None:
+        return ()
+    cards = ledger.strategy.cards(ledger.room(np.array([column]), window), need) if need.takes_cards else ()
+    return (need.grant(ledger.fleet, column, cards, group.name),)
+
+
+def _best_among(ledger: Ledger, need: Need, window: Window, columns: Ints) -> int | None:
+    """The best node of the first batch of these in which one fits."""
+    for first in range(0, len(columns), _RANKED_EXACTLY):
+        batch = columns[first : first + _RANKED_EXACTLY]
+        scores = ledger.strategy.rank(ledger.room(batch, window), need)
+        if scores[best := scores.argmin()] < np.inf:
+            return int(batch[best])
+    return None
+
+
+def _best_of_all(ledger: Ledger, need: Need, window: Window) -> int | None:
+    index = ledger.fleet.index
+    if not len(index.order):
+        return None
+    scores = ledger.floor.ranking(need, ledger.strategy)
+    if window.start_ms > ledger.now_ms or window.end_ms < FOREVER:
+        unsure = (ledger.floor.understates(window) & index.allowed(need.demand)).nonzero()[0]
+        if len(unsure) > _RANKED_EXACTLY:
+            if scores.min() == np.inf:
+                duration_ms = None if window.end_ms == FOREVER else window.end_ms - window.start_ms
+                open_then = Openings(ledger, need, duration_ms).columns_at(window.start_ms)
+                return _best_among(ledger, need, window, open_then)
+            unsure = _sample(unsure[scores[index.rank[unsure]] == np.inf], len(ledger.holds))
+        if len(unsure):
+            scores = scores.copy()
+            room = Room(ledger.fleet, unsure, ledger.timelines.least_of(unsure, window))
+            scores[index.rank[unsure]] = ledger.strategy.rank(room, need)
+    best = scores.argmin()
+    return index.order.item(best) if scores.item(best) < np.inf else None
+
+
+def _sample(columns: Ints, turn: int) -> Ints:
+    """A few of the nodes that are full at other times, and different ones as the ledger changes."""
+    stride = -(-len(columns) // _SAMPLED) or 1
+    return columns[turn % stride :: stride]
+
+
+def _affordable(
+    ledger: Ledger, gang: Gang, budgets: list[Budget], window: Window, among: Ints | None
+) -> Ints:
+    """The nodes on which no member's grant, where that depends on the node, passes its part of a quota."""
+    left = {budget.resource: budget.least(window) for budget in budgets if budget.tenant is not None}
+    columns = candidates(ledger, gang) if among is None else among
+    affordable = np.ones(len(columns), bool)
+    for group in gang.groups:
+        need = ledger.need(group.demand)
+        if need.card_bytes or group.demand.exclusive:
+            for position in fits(ledger.idle_room(columns), need).nonzero()[0].tolist():
+                granted = need.grant(ledger.fleet, columns.item(position), (), group.name).granted
+                affordable[position] &= all(granted.get(r, 0) * group.count <= max(left[r], 0) for r in left)
+    return columns[affordable]

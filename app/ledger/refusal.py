@@ -1,0 +1,246 @@
+"""Why a gang does not fit, in words and in figures. Nothing here names another booking."""
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from app.errors import (
+    InsufficientCapacityError,
+    NoRoomError,
+    QuotaExceededError,
+    UnsatisfiableError,
+    quoted,
+)
+from app.ledger.amounts import (
+    CARD,
+    GPU,
+    GPU_MEMORY,
+    MEMBW,
+    MEMBW_READ,
+    MEMBW_WRITE,
+    Amounts,
+    Number,
+    to_numbers,
+    to_text,
+)
+from app.ledger.arrays import Ints
+from app.ledger.budget import Budget
+from app.ledger.fit import EXCLUSIVE, Need, Room, Term, fits, rows_read, terms
+from app.ledger.gang import Seating, Stuck
+from app.ledger.ledger import Ledger
+from app.ledger.model import Gang, Group, Placement, Window
+from app.ledger.placement import candidates, is_single, lacking, least_granted, place_on_idle
+from app.ledger.times import format_instant, instant_or_none
+
+
+class Reason(TypedDict):
+    """A cause, and how many nodes it ruled out."""
+
+    reason: str
+    nodes: int
+
+
+class Closest(TypedDict):
+    """The node that came nearest to taking one more member, and what it lacks."""
+
+    node: str
+    short: dict[str, Number]
+
+
+def never(ledger: Ledger, gang: Gang) -> NoRoomError | None:
+    """The refusal of a gang that waiting cannot help: too large for the idle pool, or for its quota."""
+    granted = least_granted(ledger, gang)
+    if not (is_single(gang) and _one_fits_idle(ledger, gang.groups[0])):
+        outcome = place_on_idle(ledger, gang)
+        if isinstance(outcome, Stuck):
+            diagnosis = _Diagnosis(ledger, outcome, any_state=True)
+            detail = f"{_subject(gang, outcome.group)} would not fit even if the pool were idle: {diagnosis}"
+            return diagnosis.error(UnsatisfiableError, f"{detail}; ask for less or add nodes.", None)
+    for budget in ledger.budgets(gang.tenant, gang.preemptible):
+        if granted.get(budget.resource, 0) > budget.limit:
+            return over_budget(ledger, budget, granted[budget.resource], budget.limit, None)
+    return None
+
+
+def not_then(ledger: Ledger, gang: Gang, window: Window, earliest_ms: int | None) -> NoRoomError:
+    """The refusal of a gang that `place` could not fit in the window."""
+    budgets = ledger.budgets(gang.tenant, gang.preemptible)
+    granted = least_granted(ledger, gang)
+    short = lacking(budgets, granted, window)
+    if not short:
+        outcome = _seat_or_stick(ledger, gang, window)
+        if isinstance(outcome, Stuck):
+            diagnosis = _Diagnosis(ledger, outcome, any_state=False)
+            detail = (
+                f"{_subject(gang, outcome.group)} does not fit then: {diagnosis}; {_advice(earliest_ms)}."
+            )
+            return diagnosis.error(InsufficientCapacityError, detail, earliest_ms)
+        granted = gang.holding(window, outcome).total()
+        short = lacking(budgets, granted, window)
+    if not short:  # the search for seats is bounded, and here it went better than in `place`
+        detail = f"No placement was found then; {_advice(earliest_ms)}."
+        return InsufficientCapacityError(
+            detail, reasons=[], closest=None, earliest_start=instant_or_none(earliest_ms)
+        )
+    budget = short[-1]
+    return over_budget(ledger, budget, granted[budget.resource], budget.least(window), earliest_ms)
+
+
+def over_budget(
+    ledger: Ledger, budget: Budget, units: int, left: int, earliest_ms: int | None
+) -> NoRoomError:
+    resource = budget.resource
+    whose = (
+        "the pool's shared" if budget.tenant is None else f"the quota of tenant {quoted(budget.tenant)} for"
+    )
+    hopeless = units > budget.limit
+    detail = (
+        f"This takes {to_text(resource, units)} of {whose} {resource}, of which "
+        f"{to_text(resource, max(left, 0))} of {to_text(resource, budget.limit)} is left; "
+        f"{'ask for less or have the limit raised' if hopeless else _advice(earliest_ms)}."
+    )
+    shortage = UnsatisfiableError if hopeless else InsufficientCapacityError
+    return (shortage if budget.tenant is None else QuotaExceededError)(
+        detail,
+        reasons=[
+            Reason(reason=resource if budget.tenant is None else "quota", nodes=len(ledger.fleet.columns))
+        ],
+        closest=None,
+        resource=resource,
+        earliest_start=instant_or_none(earliest_ms),
+    )
+
+
+def _one_fits_idle(ledger: Ledger, group: Group) -> bool:
+    columns = ledger.fleet.index.eligible(group.demand, any_state=True)
+    need = ledger.need(group.demand)
+    return any(fits(ledger.idle_room(some), need).any() for some in (columns[:32], columns))
+
+
+def _seat_or_stick(ledger: Ledger, gang: Gang, window: Window) -> tuple[Placement, ...] | Stuck:
+    columns = candidates(ledger, gang)
+    if is_single(gang):
+        need = ledger.need(gang.groups[0].demand)
+        room = ledger.room(columns, window, rows_read(ledger.fleet, need))
+        if not fits(room, need).any():
+            return Stuck(gang.groups[0], room)
+    return Seating(ledger, gang.groups, ledger.room(columns, window)).solve()
+
+
+def _subject(gang: Gang, group: Group) -> str:
+    return "The request" if len(gang.groups) == 1 else f"Group {quoted(group.name)}"
+
+
+def _advice(earliest_ms: int | None) -> str:
+    if earliest_ms is None:
+        return "ask for less, or wait for capacity to be released"
+    return f"ask for less, or for a start at {format_instant(earliest_ms)}"
+
+
+class _Diagnosis:
+    """What keeps each node from taking one more member of the group that is stuck."""
+
+    def __init__(self, ledger: Ledger, stuck: Stuck, *, any_state: bool) -> None:
+        self._ledger = ledger
+        self._group, self._room = stuck
+        need = ledger.need(self._group.demand)
+        self._terms = list(terms(self._room, need))
+        self._counts = [self._count(term) for term in self._terms]
+        self._seats: Ints = np.minimum.reduce(self._counts)
+        self._causes = self._ineligible(any_state) | self._shortages()
+        self._closest = self._nearest(need)
+
+    def __str__(self) -> str:
+        if not self._ledger.fleet.columns:
+            return "the pool has no nodes"
+        clauses = [
+            f"{cause} rules out {nodes} node{'s' * (nodes != 1)}" for cause, nodes in self._ranked()[:3]
+        ]
+        if self._closest:
+            node, short = self._closest
+            lacks = " and ".join(
+                f"{to_text(resource, units)} {resource}" for resource, units in short.items()
+            )
+            clauses.append(f"the closest, {quoted(node)}, lacks {lacks}")
+        return ", ".join(clauses)
+
+    def error(self, kind: type[NoRoomError], detail: str, earliest_ms: int | None) -> NoRoomError:
+        closest = self._closest and Closest(node=self._closest[0], short=to_numbers(self._closest[1].items()))
+        reasons = [Reason(reason=cause, nodes=nodes) for cause, nodes in self._ranked()]
+        earliest_start = instant_or_none(earliest_ms)
+        return kind(
+            detail, reasons=reasons, closest=closest, earliest_start=earliest_start, group=self._group.name
+        )
+
+    def _count(self, term: Term) -> Ints:
+        """How many members the term allows. For a group of one, dividing would say no more than comparing."""
+        return term.copies() if self._group.count > 1 else term.holds().astype(np.int64)
+
+    def _ranked(self) -> list[tuple[str, int]]:
+        return sorted(((cause, nodes) for cause, nodes in self._causes.items() if nodes), key=lambda c: -c[1])
+
+    def _ineligible(self, any_state: bool) -> dict[str, int]:
+        """Each node is counted under the first of these that rules it out."""
+        index, demand = self._ledger.fleet.index, self._group.demand
+        if len(self._room.columns) == len(index.order):
+            return {}
+        selected = int(index.selected(demand)[index.order].sum())
+        tolerated = len(index.eligible(demand, any_state=True))
+        allowed = len(index.eligible(demand, any_state=any_state))
+        unlabelled = allowed - len(self._room.columns)
+        return {
+            "selector": len(index.order) - selected + unlabelled,
+            "taint": selected - tolerated,
+            "state": tolerated - allowed,
+        }
+
+    def _shortages(self) -> dict[str, int]:
+        """A node is counted under every resource that it runs out of first."""
+        group, seats = self._group, self._seats
+        by_labels = (group.same or group.apart) and sum(seats.tolist()) >= group.count
+        full = seats == 0 if by_labels else np.ones(len(seats), bool)
+        causes = {"apart" if group.apart else "same": int((~full).sum())}
+        unexplained = full.copy()
+        for term, counts in zip(self._terms, self._counts, strict=True):
+            binding = (counts == seats) & (unexplained if term.cause == EXCLUSIVE else full)
+            causes[term.cause] = causes.get(term.cause, 0) + int(binding.sum())
+            unexplained &= ~binding
+        return causes
+
+    def _nearest(self, need: Need) -> tuple[str, Amounts] | None:
+        """The node that lacks the smallest part of one more member."""
+        if not len(self._seats):
+            return None
+        gaps = {term.cause: self._gap(term) for term in self._terms if term.cause != EXCLUSIVE}
+        distance = np.zeros(len(self._seats))
+        for term in self._terms[:-1]:
+            distance += gaps[term.cause] / term.want
+        distance[distance == 0] = np.inf
+        if distance[position := int(distance.argmin())] == np.inf:
+            return None
+        short: Amounts = {}
+        column = self._room.columns.item(position)
+        for cause, gap in gaps.items():
+            if gap[position]:
+                short |= _in_base_units(self._room, column, need, cause, int(gap[position]))
+        return self._room.fleet.specs[column].name, short
+
+    def _gap(self, term: Term) -> Ints:
+        """What each node lacks for one member more than it can take, in the term's own units."""
+        if term.have.ndim == 1:
+            return np.maximum(term.want * (self._seats + 1) - term.have, 0)
+        rest = np.maximum(term.have, 0) % term.want if self._group.count > 1 else term.have
+        gap: Ints = (term.want - rest.max(axis=0, initial=0)) * (self._count(term) == self._seats)
+        return gap
+
+
+def _in_base_units(room: Room, column: int, need: Need, cause: str, gap: int) -> Amounts:
+    if cause == MEMBW:
+        if MEMBW_READ not in room.fleet.specs[column].capacity:
+            return {name: need.granted[name] for name in (MEMBW_READ, MEMBW_WRITE) if name in need.granted}
+        read_limit, write_limit = room.fleet.bandwidth[:, column].tolist()
+        return {MEMBW_READ: -(-gap // write_limit)} if need.read else {MEMBW_WRITE: -(-gap // read_limit)}
+    if cause == GPU_MEMORY:
+        return {cause: -(-gap // CARD)}
+    if cause == GPU:
+        return {cause: gap * CARD if need.whole_cards else -(-gap // room.fleet.card_bytes.item(column))}
+    return {cause: gap}

@@ -1,0 +1,103 @@
+"""Which of the nodes that fit is best. Floats rank here; they never decide a fit."""
+
+import numpy as np
+
+from app.ledger.amounts import CARD
+from app.ledger.arrays import Floats
+from app.ledger.fit import Need, Room, card_want, fits
+from app.ledger.fleet import MEMBW_ROW, SEATS_ROW
+from app.ledger.model import Policy
+from app.ledger.workload import Workload
+
+GPU_ROW = SEATS_ROW
+"""In a summary, the cards' sum stands where the seats did."""
+
+
+def left_over(room: Room, need: Need) -> Floats:
+    """What each node would have left with one more member, in the rows of `FleetIndex.sizes`."""
+    fleet, columns, free = room
+    left = fleet.index.summarise(free, columns)
+    for resource, units in need.plain.items():
+        left[fleet.rows[resource]] -= units
+    if need.read or need.write:
+        read_limit, write_limit = fleet.bandwidth.take(columns, axis=1)
+        left[MEMBW_ROW] -= need.read / read_limit + need.write / write_limit
+    if need.card_bytes:
+        left[GPU_ROW] -= need.card_bytes / fleet.card_bytes[columns]
+    elif need.takes_cards:
+        left[GPU_ROW] -= need.whole_cards + need.card_share / CARD
+    return left
+
+
+class Strategy:
+    """Best fit, and the frame for the others: the least left over, and the tightest card."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+
+    def learn(self, workload: Workload) -> bool:
+        """Take in what the pool has seen. True if scores given before no longer hold."""
+        return False
+
+    def rank(self, room: Room, need: Need) -> Floats:
+        """Each node's score: the lowest is best, and it is infinite where the need does not fit."""
+        fitting = fits(room, need).nonzero()[0]
+        if len(fitting) == len(room.columns) > 0:
+            return self._rank_fitting(room, need)
+        ranks = np.full(len(room.columns), np.inf)
+        if len(fitting):
+            ranks[fitting] = self._rank_fitting(room.only(fitting), need)
+        return ranks
+
+    def _rank_fitting(self, room: Room, need: Need) -> Floats:
+        if need.demand.exclusive:
+            index = room.fleet.index
+            scores = (1 / index.largest) @ index.sizes[:, room.columns]
+        else:
+            scores = self.scores(room, need)
+        # The order of a sum depends on the array's shape, and its last bit must not break a tie.
+        rounded: Floats = np.rint(scores * 1e12)
+        return rounded
+
+    def scores(self, room: Room, need: Need) -> Floats:
+        """Scores of nodes that all fit. A node's score depends on no other node's holds."""
+        return (1 / room.fleet.index.largest) @ left_over(room, need)
+
+    def cards(self, room: Room, need: Need) -> tuple[int, ...]:
+        """The cards for one member, on a room of one node that fits."""
+        if not need.takes_cards or need.demand.exclusive:
+            return ()
+        want = card_want(room, need).item()
+        usable = {card: free for card, free in enumerate(room.cards[:, 0].tolist()) if free >= want}
+        return tuple(usable)[: need.whole_cards] if need.whole_cards else (self.card(room, need, usable),)
+
+    def card(self, room: Room, need: Need, usable: dict[int, int]) -> int:
+        """The card for a share, from those that have room and what each has free."""
+        return min(usable, key=usable.__getitem__)
+
+
+class Spread(Strategy):
+    """The highest mean free share, and the emptiest card."""
+
+    def scores(self, room: Room, need: Need) -> Floats:
+        return -self._free_shares(room, need)[0]
+
+    def card(self, room: Room, need: Need, usable: dict[int, int]) -> int:
+        return max(usable, key=usable.__getitem__)
+
+    def _free_shares(self, room: Room, need: Need) -> tuple[Floats, Floats]:
+        """The mean and the variance of the free share, over the resources that each node has."""
+        sizes = room.fleet.index.sizes[:, room.columns]
+        has = sizes > 0
+        shares = np.divide(left_over(room, need), sizes, out=np.zeros_like(sizes), where=has)
+        kinds = np.maximum(has.sum(axis=0), 1)
+        mean = shares.sum(axis=0) / kinds
+        return mean, ((shares - mean) ** 2 * has).sum(axis=0) / kinds
+
+
+class Balanced(Spread):
+    """As spread, less the variance between a node's resources."""
+
+    def scores(self, room: Room, need: Need) -> Floats:
+        mean, variance = self._free_shares(room, need)
+        return variance - mean
