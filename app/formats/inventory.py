@@ -1,0 +1,54 @@
+"""The rules that a list of nodes obeys, whatever its format."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import msgspec
+
+from app.errors import Finding, InvalidRequestError, quoted
+from app.ledger.amounts import check_capacity
+from app.ledger.model import NodeSpec
+from app.settings import Limits
+
+Entry = TypeVar("Entry")
+
+_NAME = re.compile(r"[^/\x00-\x1f\x7f-\x9f]{1,253}")
+_MOST_FINDINGS = 1_000
+
+
+def collect_nodes(
+    entries: Mapping[str, tuple[str, Entry]], describe: Callable[[Entry], NodeSpec], limits: Limits
+) -> list[NodeSpec]:
+    """Turn each place's (name, entry) into a node, or refuse with every ValueError that `describe` raised."""
+    if not entries:
+        # With `missing=drain`, an export that went wrong would otherwise drain the whole pool.
+        raise InvalidRequestError.at("", "the file lists no nodes")
+    if len(entries) > limits.max_registration_nodes:
+        raise InvalidRequestError.at(
+            "", f"one registration takes at most {limits.max_registration_nodes:,} nodes; split the file"
+        )
+    nodes, findings = [], []
+    first_seen: dict[str, str] = {}
+    for loc, (name, entry) in entries.items():
+        try:
+            if not _NAME.fullmatch(name):
+                raise ValueError("give a name of 1 to 253 characters, with no slash or control character")
+            if first_seen.setdefault(name, loc) != loc:
+                raise ValueError(f"the name is repeated from {first_seen[name]}; keep one")
+            nodes.append(_with_checked_capacity(describe(entry), limits))
+        except ValueError as error:
+            findings.append(Finding(loc, f"node {quoted(name)}: {error}"))
+    if findings:
+        raise InvalidRequestError(findings[:_MOST_FINDINGS])
+    return nodes
+
+
+def _with_checked_capacity(node: NodeSpec, limits: Limits) -> NodeSpec:
+    if not node.capacity:
+        raise ValueError("no capacity is given; add it or leave the node out")
+    capacity = {resource: units for resource, units in node.capacity.items() if units}
+    if len(capacity) > limits.max_pool_resources:
+        raise ValueError(f"a pool has at most {limits.max_pool_resources} resource names")
+    check_capacity(capacity, limits.max_node_gpus)
+    return msgspec.structs.replace(node, capacity=capacity)

@@ -1,0 +1,101 @@
+"""Nodes as `kubectl get nodes` or the Kubernetes API prints them, in JSON or YAML."""
+
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct, field
+
+from app.formats.documents import read_yaml_stream, shaped, without_nulls
+from app.formats.inventory import collect_nodes
+from app.formats.pods import Quantities, read_quantities
+from app.ledger.model import NodeSpec, NodeState, Taint
+from app.settings import Limits
+
+_WHAT = "a Kubernetes node list"
+_BARRING_EFFECTS = ("NoSchedule", "NoExecute")
+_ADDRESS_TYPES = ("InternalIP", "InternalDNS", "Hostname", "ExternalIP", "ExternalDNS")
+
+
+class _Metadata(Struct):
+    name: str
+    labels: dict[str, str] = {}
+
+
+class _Taint(Struct):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class _Spec(Struct, frozen=True):
+    unschedulable: bool = False
+    taints: list[_Taint] = []
+
+
+class _Condition(Struct):
+    type: str
+    status: str | bool  # True, where someone typed YAML without the quotes
+
+
+class _Address(Struct):
+    type: str
+    address: str
+
+
+class _NodeInfo(Struct, frozen=True):
+    machine_id: str = field(default="", name="machineID")
+
+
+class _Status(Struct, frozen=True, rename="camel"):
+    allocatable: Quantities = {}
+    conditions: list[_Condition] = []
+    addresses: list[_Address] = []
+    node_info: _NodeInfo = _NodeInfo()
+
+
+class _Node(Struct):
+    metadata: _Metadata
+    kind: Literal["Node"] = "Node"
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+class _NodeList(Struct):
+    items: list[_Node]
+    kind: Literal["List", "NodeList"] = "List"
+
+
+def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
+    nodes: list[_Node] = []
+    for document in map(without_nulls, read_yaml_stream(data, limits)):
+        if isinstance(document, dict) and "items" in document:
+            nodes += shaped(document, _NodeList, _WHAT).items
+        else:
+            nodes.append(shaped(document, _Node, _WHAT))
+    entries = {f"items.{position}": (node.metadata.name, node) for position, node in enumerate(nodes)}
+    return collect_nodes(entries, partial(_describe, pool), limits)
+
+
+def _describe(pool: str, node: _Node) -> NodeSpec:
+    if not node.status.allocatable:
+        raise ValueError("status.allocatable is missing; leave the node out until its kubelet has reported")
+    addresses = {entry.type: entry.address for entry in reversed(node.status.addresses)}
+    taints = (
+        Taint(each.key, each.value or None) for each in node.spec.taints if each.effect in _BARRING_EFFECTS
+    )
+    return NodeSpec(
+        node.metadata.name,
+        read_quantities(node.status.allocatable, "capacity"),
+        labels=node.metadata.labels,
+        taints=tuple(dict.fromkeys(taints)),
+        state=_state(node),
+        pool=pool,
+        address=next((addresses[kind] for kind in _ADDRESS_TYPES if kind in addresses), None),
+        machine_id=node.status.node_info.machine_id or None,
+    )
+
+
+def _state(node: _Node) -> NodeState:
+    if any(each.type == "Ready" and str(each.status) != "True" for each in node.status.conditions):
+        return "down"
+    return "draining" if node.spec.unschedulable else "ready"
