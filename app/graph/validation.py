@@ -14,6 +14,7 @@ from app.settings import Limits
 
 MOST_FINDINGS = 1_000
 """A reply stays readable, and small, when a generator got every task wrong."""
+LONGEST_ID = 512
 
 _MOST_SUGGESTIONS = 10
 _CANDIDATES = 200
@@ -120,6 +121,10 @@ def _check_members(tasks: Sequence[Task], limits: Limits) -> None:
 def _faults(tasks: Sequence[Task]) -> Iterator[Finding]:
     positions: dict[str, int] = {}
     for position, task in enumerate(tasks):
+        if not 1 <= len(task.id) <= LONGEST_ID:
+            yield Finding(
+                f"tasks.{position}.id", f"the id {quoted(task.id)} needs 1 to {LONGEST_ID} characters"
+            )
         if positions.setdefault(task.id, position) != position:
             yield Finding(f"tasks.{position}.id", f"the id {quoted(task.id)} is repeated; rename one task")
     needs = [[positions[need] for need in task.needs if need in positions] for task in tasks]

@@ -25,14 +25,13 @@ from app.formats.argo.schema import Call, Dag, Parameters, Template
 from app.formats.documents import read_yaml_stream
 from app.formats.durations import check_durations
 from app.graph.model import Graph, Task
-from app.graph.validation import build_graph, check_size
+from app.graph.validation import LONGEST_ID, build_graph, check_size
 from app.settings import Limits
 
 Ids = tuple[str, ...]
 
 _LOC = "spec.templates"
 _COST_OF_A_CALL = 256
-_LONGEST_ID = 1_024
 
 
 def read(data: bytes, limits: Limits, default_duration_ms: int | None) -> Graph:
@@ -119,8 +118,8 @@ class _Flattening:
                 )
             if len(site.callers) >= self._limits.max_nesting_depth:
                 raise ValueError(f"templates nest more than {self._limits.max_nesting_depth} levels deep")
-            if len(task_id) > _LONGEST_ID:
-                raise ValueError(f"its path of names is over {_LONGEST_ID:,} characters long")
+            if len(task_id) > LONGEST_ID:
+                raise ValueError(f"its path of names is over {LONGEST_ID:,} characters long")
             scope = site.scope.calling(self._values_of(call.arguments), self._values_of(template.inputs))
             if template.dag is None and template.steps is None:
                 return self._leaf(task_id, template, scope, needs)
