@@ -1,0 +1,187 @@
+import json
+
+import pytest
+import yaml
+
+from app.errors import InvalidRequestError
+from app.formats import NODE_READERS
+from app.ledger.amounts import CARD
+from app.ledger.model import NodeSpec, Taint
+from app.settings import Limits
+
+GIB = 2**30
+
+
+def read(format_name, content, **limits):
+    text = content if isinstance(content, str) else json.dumps(content)
+    return NODE_READERS[format_name](text.encode(), Limits(**limits), "lab")
+
+
+def kubernetes_node(name="n1", spec=None, **status):
+    status = {"allocatable": {"cpu": "1"}, **status}
+    return {
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"rack": "r1"}},
+        "spec": spec,
+        "status": status,
+    }
+
+
+def slurm_node(**fields):
+    return read("slurm", {"nodes": [{"name": "n1", "cpus": 8, "real_memory": 2048, **fields}]})[0]
+
+
+def test_a_kubernetes_node_offers_what_is_allocatable():
+    taints = [
+        {"key": "team", "value": "vision", "effect": "NoSchedule"},
+        {"key": "old", "effect": "NoExecute"},
+        {"key": "spot", "effect": "PreferNoSchedule"},
+    ]
+    node = kubernetes_node(
+        spec={"taints": taints},
+        capacity={"cpu": "8"},
+        allocatable={"cpu": "7910m", "memory": "2097152500m", "amd.com/gpu": "2", "pods": "9", "fpga": "0"},
+        addresses=[{"type": "Hostname", "address": "n1"}, {"type": "InternalIP", "address": "10.0.0.1"}],
+        nodeInfo={"machineID": "9f1c"},
+    )
+    capacity = {"cpu": 7910, "memory": 2 * 2**20, "gpu": 2 * CARD, "pods": 9}
+    barring = (Taint("team", "vision"), Taint("old"))
+    assert read("kubernetes", node) == [
+        NodeSpec("n1", capacity, {"rack": "r1"}, barring, "ready", "lab", "10.0.0.1", "9f1c")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("unschedulable", "ready", "state"),
+    [
+        (False, "True", "ready"),
+        (True, "True", "draining"),
+        (True, "Unknown", "down"),
+        (False, "False", "down"),
+    ],
+)
+def test_a_kubernetes_nodes_state_carries_over(unschedulable, ready, state):
+    conditions = [{"type": "DiskPressure", "status": "False"}, {"type": "Ready", "status": ready}]
+    node = kubernetes_node(spec={"unschedulable": unschedulable}, conditions=conditions)
+    assert read("kubernetes", node)[0].state == state
+
+
+def test_every_way_of_listing_kubernetes_nodes_is_read():
+    nodes = [kubernetes_node("a"), kubernetes_node("b")]
+    listings = [{"kind": "List", "items": nodes}, {"kind": "NodeList", "items": nodes}]
+    for content in (*listings, yaml.safe_dump(listings[0]), yaml.safe_dump_all(nodes)):
+        assert [node.name for node in read("kubernetes", content)] == ["a", "b"]
+
+
+def test_a_slurm_node_offers_what_jobs_can_use():
+    node = slurm_node(
+        effective_cpus={"set": True, "infinite": False, "number": 6},
+        specialized_memory=1024,
+        features="avx,ib",
+        partitions=["batch"],
+        address="n1.lab",
+        gres="gpu:h100:4(S:0-1)",
+    )
+    labels = {"feature.avx": "true", "feature.ib": "true", "partition.batch": "true", "model": "h100"}
+    assert node == NodeSpec(
+        "n1", {"cpu": 6000, "memory": GIB, "gpu": 4 * CARD}, labels, (), "ready", "lab", "n1.lab"
+    )
+
+
+@pytest.mark.parametrize(
+    ("gres", "capacity", "model"),
+    [
+        ("gpu:4", {"gpu": 4 * CARD}, None),
+        ("gpu:1g.10gb:21(S:0,1),shard:8", {"gpu": 21 * CARD, "shard": 8}, "1g.10gb"),
+        ("gpu:v100:1,gpu:a100:2", {"gpu": 3 * CARD}, "a100,v100"),
+        ("gpu:2080:2,tmp:2K,lustre:no_consume:4G", {"gpu": 2 * CARD, "tmp": 2048}, "2080"),
+        ("(null)", {}, None),
+    ],
+)
+def test_slurms_generic_resources_are_counted(gres, capacity, model):
+    node = slurm_node(gres=gres)
+    assert node.capacity == {"cpu": 8000, "memory": 2 * GIB, **capacity}
+    assert node.labels.get("model") == model
+
+
+@pytest.mark.parametrize(
+    ("fields", "state"),
+    [
+        ({"state": "mixed"}, "ready"),
+        ({"state": ["IDLE", "POWERED_DOWN"]}, "ready"),
+        ({"state": ["IDLE", "DRAIN"]}, "draining"),
+        ({"state": "idle", "state_flags": ["MAINTENANCE"]}, "draining"),
+        ({"state": ["DOWN", "DRAIN"]}, "down"),
+        ({"state": "idle", "state_flags": ["NOT_RESPONDING"]}, "down"),
+    ],
+)
+def test_a_slurm_nodes_state_carries_over(fields, state):
+    assert slurm_node(**fields).state == state
+
+
+TABLE = "name,cpu,gpu_memory,label.rack,pool\na,1.5,80Gi,R1,train\nb,2,0,,\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        TABLE.replace(",", ";"),
+        TABLE.replace(",", "\t"),
+        TABLE.replace(",", " , "),
+        "\ufeffsep=;\r\n" + TABLE.replace(",", ";").replace("\n", "\r\n"),
+        TABLE.replace("\n", "\r"),
+        TABLE.replace("\n", ",,\n,,,\n\n"),
+        "Our fleet; March\nName,Inventory\n\n" + TABLE,
+        TABLE.replace("name,cpu,gpu_memory,label.rack,pool", '"Name",CPU,GPU Memory,LABEL.RACK,Pool'),
+        TABLE.replace("\nb,2,0,,", "\n# spare\nname,cpu,gpu_memory,label.rack,pool\nb,2"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(text):
+    assert read("csv", text) == [
+        NodeSpec("a", {"cpu": 1500, "gpu_memory": 80 * GIB}, {"rack": "R1"}, pool="train"),
+        NodeSpec("b", {"cpu": 2000}, pool="lab"),
+    ]
+
+
+def test_a_table_keeps_the_case_of_its_own_names():
+    [node] = read("csv", "name,hugepages-2Mi,label.Zone,state\na,4Mi,x,Draining")
+    assert (node.capacity, node.labels, node.state) == (
+        {"hugepages-2Mi": 4 * 2**20},
+        {"Zone": "x"},
+        "draining",
+    )
+
+
+@pytest.mark.parametrize(
+    ("format_name", "content", "cause"),
+    [
+        ("csv", "name;cpu\n\na;1,5", "line 3: node 'a': column 'cpu': '1,5' could mean 15 or 1.5"),
+        ("csv", "name;fpga\na;1.500", "could mean 1500"),
+        ("csv", "name,cpu,\na,1,5", "line 2: .* under no heading"),
+        ("csv", "name,cpu\na,1\na,2", "line 3: node 'a': the name is repeated from line 2"),
+        ("csv", "name,cpu\na/b,1", "no slash"),
+        ("csv", "name,cpu\n,1", "1 to 253"),
+        ("csv", "name,cpu\na,1\nTotal,1", "totals"),
+        ("csv", "name,cpu\na", "no capacity"),
+        ("csv", "name,cpu,CPU\na,1,1", "'cpu' is repeated"),
+        ("csv", "name,rack\na,r1", "label.rack"),
+        ("csv", "name,Memory (GB)\na,16", "units in the cells"),
+        ("csv", "name,gpu\na,65", "at most 64 GPUs"),
+        ("csv", "host,cpu\na,1", "`name` column"),
+        ("csv", "name,cpu", "no nodes"),
+        ("kubernetes", {"kind": "PodList", "items": []}, "not a Kubernetes node list"),
+        ("kubernetes", kubernetes_node(allocatable=None), "'n1': status.allocatable"),
+        ("kubernetes", kubernetes_node(allocatable={"cpu": "many"}), "'n1': 'cpu'"),
+        ("slurm", {"nodes": [{"name": "n1", "cpus": 1}]}, "'n1': real_memory is missing"),
+        ("slurm", {"sinfo": []}, "scontrol show nodes"),
+    ],
+)
+def test_a_bad_inventory_is_refused_with_its_cause(format_name, content, cause):
+    with pytest.raises(InvalidRequestError, match=cause):
+        read(format_name, content)
+
+
+def test_more_nodes_than_the_limit_are_refused():
+    with pytest.raises(InvalidRequestError, match="at most 1 nodes"):
+        read("csv", TABLE, max_registration_nodes=1)
