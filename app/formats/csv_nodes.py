@@ -18,10 +18,12 @@ from app.settings import Limits
 
 _LABEL = "label."
 _FIELDS = ("name", "pool", "address", "machine_id", "state")
+_NOTES = ("comment", "comments", "description", "note", "notes", "remark", "remarks")
 _STATES: dict[str, NodeState] = {state: state for state in get_args(NodeState)}
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
 _MOST_COLUMNS = 1_024
+_MOST_LINES = 1_100_000  # a spreadsheet may save all of its 2^20 rows, however empty
 _GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}(?!\d)")
 
 
@@ -33,6 +35,8 @@ class _Header(NamedTuple):
 
 def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
     text = read_text(data)
+    if max(map(text.count, "\r\n")) > _MOST_LINES:
+        raise InvalidRequestError.at("", f"a table has at most {_MOST_LINES:,} lines")
     header = _find_header(text)
     _check_columns(header)
     name_at = header.columns.index("name")
@@ -113,7 +117,7 @@ def _check_columns(header: _Header) -> None:
 
 
 def _is_resource(column: str) -> bool:
-    return column not in _FIELDS and not column.startswith(_LABEL)
+    return column not in _FIELDS and column not in _NOTES and not column.startswith(_LABEL)
 
 
 def _describe(header: _Header, cells: list[str], pool: str) -> NodeSpec:

@@ -1,6 +1,7 @@
 """From a file's bytes to JSON values within the limits, and from those to a declared shape."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -34,7 +35,11 @@ def read_json(data: bytes, limits: Limits) -> Any:
     try:
         return _parse_json(read_text(data), limits)
     except msgspec.DecodeError as error:
-        raise _refusal(f"the file is not valid JSON: {error}") from None
+        cause = str(error).removeprefix("JSON is malformed: ")
+    if byte := re.search(r"\(byte (\d+)\)", cause):
+        line = data.removeprefix(BOM_UTF8).count(b"\n", 0, int(byte[1])) + 1
+        cause = cause.replace(byte[0], f"on line {line}")
+    raise _refusal(f"the file is not valid JSON: {cause}")
 
 
 def read_yaml_stream(data: bytes, limits: Limits) -> list[Any]:

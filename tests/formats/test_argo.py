@@ -195,19 +195,22 @@ def loop(name, template, count):
 @pytest.mark.parametrize(
     ("templates", "cause"),
     [
-        ([steps("main", [loop("a", "work", 10**15)])], "100,000 tasks"),
-        ([steps("main", [loop("a", "in", 9999)]), steps("in", [loop("b", "work", 9999)])], "100,000 tasks"),
+        ([steps("main", [loop("a", "work", 10**15)])], "a DAG has at most 5,000 tasks"),
+        (
+            [steps("main", [loop("a", "in", 999)]), steps("in", [loop("b", "work", 999)])],
+            "a DAG has at most 5,000 tasks",
+        ),
         ([steps("main", [loop("a", "work", 2000)], [loop("b", "work", 2000)])], "1,000,000 edges"),
         ([steps(f"t{n}", [call("a", f"t{n + 1}")]) for n in range(100)], "64 levels"),
         (
-            [steps("main", [loop("a", "in", 9999)]), steps("in", [loop("b", "no", 9999)]), steps("no")],
+            [steps("main", [loop("a", "in", 999)]), steps("in", [loop("b", "no", 999)]), steps("no")],
             "too much",
         ),
     ],
 )
 def test_expansion_stops_at_the_limits(templates, cause):
     with pytest.raises(InvalidRequestError, match=cause):
-        read(workflow(*templates), max_body_bytes=2**20)
+        read(workflow(*templates), max_body_bytes=2**16, max_dag_tasks=5000)
 
 
 def test_a_parameter_that_doubles_at_each_level_is_refused():
@@ -215,4 +218,4 @@ def test_a_parameter_that_doubles_at_each_level_is_refused():
     levels = [steps(f"t{n}", [call("a", f"t{n + 1}", arguments=doubled)]) for n in range(50)]
     leaf = {"name": "t50", "container": {}, "nodeSelector": {"k": "{{inputs.parameters.p}}"}}
     with pytest.raises(InvalidRequestError, match="too much"):
-        read(workflow(*levels, leaf, arguments=parameters(p="x")), max_body_bytes=2**20)
+        read(workflow(*levels, leaf, arguments=parameters(p="x")), max_dag_tasks=10)

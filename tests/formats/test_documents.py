@@ -38,6 +38,11 @@ def test_nesting_up_to_the_limit_is_read(data):
     assert str(read_yaml(data, LIMITS)) == "[" * 64 + "]" * 64
 
 
+def test_broken_json_is_located_by_line():
+    with pytest.raises(InvalidRequestError, match="on line 3"):
+        read_json(b'{\n"a":\n NaN}', LIMITS)
+
+
 def test_yaml_gives_json_values_only():
     data = b"{on: 2027-03-01, 1: no, a: 1:30, b: 007, c: '1', d: 1.5, e: ~, f: true, g: !!binary aGk=}"
     assert read_yaml(data, LIMITS) == {

@@ -131,6 +131,7 @@ TABLE = "name,cpu,gpu_memory,label.rack,pool\na,1.5,80Gi,R1,train\nb,2,0,,\n"
         TABLE.replace(",", " , "),
         "\ufeffsep=;\r\n" + TABLE.replace(",", ";").replace("\n", "\r\n"),
         TABLE.replace("\n", "\r"),
+        TABLE.replace("pool", "pool,Notes").replace("train", "train,on loan"),
         TABLE.replace("\n", ",,\n,,,\n\n"),
         "Our fleet; March\nName,Inventory\n\n" + TABLE,
         TABLE.replace("name,cpu,gpu_memory,label.rack,pool", '"Name",CPU,GPU Memory,LABEL.RACK,Pool'),

@@ -15,6 +15,7 @@ PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _ITEM_FORMAT = re.compile(r"[^%]*%0?[0-9]{0,2}[dxXo][^%]*")
+_CHARACTERS_A_TASK = 1_280
 _WORKFLOW, _INPUT = "workflow.parameters.", "inputs.parameters."
 
 
@@ -26,13 +27,16 @@ class Budget:
     """Bounds the work that yields no task: parameters that double at each level, loops of empty loops."""
 
     def __init__(self, limits: Limits) -> None:
-        self._left = 4 * limits.max_body_bytes
+        self._left = limits.max_body_bytes + _CHARACTERS_A_TASK * limits.max_dag_tasks
+        self._most_tasks = limits.max_dag_tasks
 
     def spend(self, characters: int) -> None:
         self._left -= characters
         if self._left < 0:
             raise InvalidRequestError.at(
-                "spec", "the loops and parameters expand to too much; split the workflow"
+                "spec",
+                f"the templates and parameters expand to too much for a DAG of at most {self._most_tasks:,} "
+                "tasks; split it",
             )
 
 
