@@ -1,5 +1,6 @@
 """A pool's nodes as a matrix: a column for each node, a row for each thing that can run out."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from typing import TypeVar
@@ -56,6 +57,15 @@ class Fleet:
     def bandwidth(self) -> Ints:
         """Each node's read and write limits; 1 and 1 where it has none, so that nothing divides by zero."""
         return self._factors[_READ:]
+
+    def copy(self) -> "Fleet":
+        """One that another thread can read while this one changes."""
+        twin = Fleet()
+        twin.columns, twin.specs, twin.rows = self.columns.copy(), self.specs.copy(), self.rows.copy()
+        twin.offered, twin._factors = self.offered.copy(), self._factors.copy()
+        twin.first_card_row, twin._vacant = self.first_card_row, self._vacant.copy()
+        twin._index = self.index.copy(twin)
+        return twin
 
     def add_rows(self, resources: Iterable[str], cards: int) -> list[int]:
         """Make rows for these resources and cards. Returns where rows were inserted, in order."""
@@ -132,6 +142,12 @@ class FleetIndex:
         """Every node's column, by name. Candidates keep this order, which is how ties are broken."""
         self._labels: dict[str, tuple[Ints, dict[str, int]]] = {}
         self._eligible: dict[Hashable, tuple[Ints, Mask]] = {}
+
+    def copy(self, fleet: Fleet) -> "FleetIndex":
+        """The index of a copy of the fleet, which starts with what this one has worked out."""
+        twin = copy.copy(self)
+        twin._fleet, twin._labels, twin._eligible = fleet, self._labels.copy(), self._eligible.copy()
+        return twin
 
     @cached_property
     def rank(self) -> Ints:

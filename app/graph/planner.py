@@ -1,0 +1,76 @@
+"""Plans a whole DAG around what a pool has already promised.
+
+Take a `snapshot` on the writer: it only copies arrays, and its cost does not depend on the graph. Then call
+`plan` on any other thread, where all work per task is done. The ledger may have moved on meanwhile, so the
+writer checks the plan's holds before it books them.
+
+The compiled search is imported on first use, so importing this module costs nothing.
+"""
+
+from typing import NamedTuple
+
+from app.graph import measures
+from app.graph.model import Graph
+from app.graph.search.effort import Effort
+from app.graph.search.pool import PoolCopy
+from app.graph.search.problem import Problem
+from app.ledger.amounts import Amounts
+from app.ledger.ledger import Ledger
+from app.ledger.model import Placement, Window
+
+__all__ = ["Effort", "NoPlaceError", "Plan", "Snapshot", "plan", "snapshot", "warm_up"]
+
+
+class Snapshot(NamedTuple):
+    graph: Graph
+    pool: PoolCopy
+
+
+class Plan(NamedTuple):
+    windows: list[Window]
+    """For each task, in the graph's order."""
+    placements: list[tuple[Placement, ...]]
+    """For each task, one for each member; none if it holds nothing."""
+    lower_bound_ms: int
+    """A makespan that no plan on these nodes can beat, even if nothing else were booked."""
+    critical_path: tuple[str, ...]
+    peak: Amounts
+
+    @property
+    def span(self) -> Window:
+        """From the first task's start to the last one's end."""
+        starts_ms, ends_ms = zip(*self.windows, strict=True)
+        return Window(min(starts_ms), max(ends_ms))
+
+
+class NoPlaceError(Exception):
+    """A task fits at no time: it is too large for the nodes or a budget, or what blocks it never ends."""
+
+    def __init__(self, task_id: str) -> None:
+        super().__init__(task_id)
+        self.task_id = task_id
+
+
+def snapshot(ledger: Ledger, graph: Graph, tenant: str, start_ms: int) -> Snapshot:
+    return Snapshot(graph, PoolCopy.of(ledger, tenant, start_ms))
+
+
+def plan(snapshot: Snapshot, effort: Effort = "fast", margin: float = 0) -> Plan:
+    """The plan with the earliest end that the search finds. The same input gives the same plan."""
+    from app.graph.search.genetic import Search
+
+    chains = measures.Chains(snapshot.graph.tasks, margin)
+    problem = Problem(chains, snapshot.graph.max_parallel, snapshot.pool)
+    search = Search(problem, effort)
+    if (stuck := search.run()) is not None:
+        raise NoPlaceError(chains.tasks[stuck].id)
+    windows, placements = problem.bookings(search.best)
+    peak = measures.peak(zip(windows, placements, strict=True))
+    return Plan(windows, placements, search.lower_bound_ms, chains.critical_path(), peak)
+
+
+def warm_up() -> None:
+    """Load the compiled search, compiling it first if no cache holds it. Safe on any thread."""
+    from app.graph.search.compiled import load
+
+    load()

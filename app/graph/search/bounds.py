@@ -1,0 +1,85 @@
+"""A makespan that no plan can beat, even on an idle pool."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from app.graph.search.problem import Problem
+from app.ledger.amounts import CARD
+from app.ledger.arrays import Floats, Ints, Mask
+
+_MOST_NODE_SETS = 8
+_MOST_SIZES = 4
+_ROUNDING = 1e-10
+"""More than the relative error of a sum of floats, which must never push a bound up."""
+
+
+def lower_bound_ms(problem: Problem, tails_ms: Ints) -> int:
+    """The critical path, or the time that some tasks need of some resource, with what precedes and follows."""
+    durations_ms = problem.jobs.records["duration_ms"]
+    heads_ms = np.array(problem.chains.ends_ms) - durations_ms
+    bound_ms = int((heads_ms + durations_ms).max())
+    sides = [(np.argsort(-a, kind="stable"), a, b) for a, b in ((heads_ms, tails_ms), (tails_ms, heads_ms))]
+    for shares in _shares(problem):
+        for order, sorted_by_ms, other_ms in sides:
+            # The first k tasks in this order all lie between the least head and the least tail among them.
+            users = order[(shares * durations_ms)[order] > 0]
+            busy_ms = np.ceil((shares[users] * durations_ms[users]).cumsum() * (1 - _ROUNDING))
+            around_ms = sorted_by_ms[users] + np.minimum.accumulate(other_ms[users])
+            bound_ms = max(
+                bound_ms, int((around_ms + busy_ms.clip(max=2**61).astype(np.int64)).max(initial=0))
+            )
+    # The best plan on an idle pool starts every task at another's end, so it is a sum of durations.
+    unit_ms = int(np.gcd.reduce(durations_ms)) or 1
+    return -(-bound_ms // unit_ms) * unit_ms
+
+
+def _shares(problem: Problem) -> Iterator[Floats]:
+    """Weights for the tasks, such that those that run at one time never weigh more than 1."""
+    jobs, board = problem.jobs, problem.board
+    job, rows = jobs.records, jobs.wants.shape[1]
+    if problem.max_parallel:
+        yield np.full(len(job), 1 / problem.max_parallel)
+    for budget in problem.budgets:
+        yield from _shares_of(
+            problem.least_draws(budget), np.ones(len(job), np.int64), np.array([budget.limit])
+        )
+    uses_bandwidth = bool(job["read"].any() or job["write"].any())
+    for confined, lanes in _node_sets(problem):
+        members, most, nodes = job["members"] * confined, board.most[lanes], board.lanes[lanes]
+        for row in range(uses_bandwidth, rows):
+            yield from _shares_of(jobs.wants[:, row], members, most[:, row])
+        if uses_bandwidth and (buses := np.count_nonzero(most[:, 0])):
+            share = job["read"] / nodes["read_limit"].max() + job["write"] / nodes["write_limit"].max()
+            yield share * members / buses
+        if job["cards"].any():
+            share = job["cards"] * job["card_share"] + job["card_bytes"] * CARD // nodes["card_bytes"].max()
+            yield from _shares_of(share, members, np.count_nonzero(most[:, rows:], axis=1) * CARD)
+
+
+def _shares_of(wants: Ints, members: Ints, capacities: Ints) -> Iterator[Floats]:
+    """Of the total; then of the seats for members of some size or more, as leftovers seat nobody."""
+    if not capacities.any():
+        return
+    yield wants / capacities.sum(dtype=np.float64) * members
+    sizes = np.unique(wants[(wants > 0) & (members > 0)])
+    per_node = capacities.max() // sizes
+    smallest_of_each_count = sizes[np.unique(per_node, return_index=True)[1]]
+    for size in smallest_of_each_count[:_MOST_SIZES]:
+        if seats := (capacities // size).sum(dtype=np.float64):
+            yield wants // size / seats * members
+
+
+def _node_sets(problem: Problem) -> Iterator[tuple[Mask, Ints]]:
+    """All nodes, and the sets to which the most work is confined, each with the tasks confined to it."""
+    job, nodes = problem.jobs.records, len(problem.columns)
+    if nodes:
+        yield job["members"] > 0, np.arange(nodes)
+    confined = (job["eligible"] > 0) & (job["eligible"] < nodes)
+    firsts, examples, sets = np.unique(
+        job["first_eligible"][confined], return_index=True, return_inverse=True
+    )
+    load = np.bincount(sets, (job["duration_ms"] / job["eligible"].clip(min=1))[confined])
+    for number in np.argsort(-load, kind="stable")[:_MOST_NODE_SETS]:
+        first, count = firsts[number], job["eligible"][confined][examples[number]]
+        yield confined & (job["first_eligible"] == first), problem.jobs.eligible[first : first + count]

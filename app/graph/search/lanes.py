@@ -1,0 +1,151 @@
+"""Compiled: finding and taking room on one lane. These are the terms of `app.ledger.fit`, step by step."""
+
+from typing import NamedTuple
+
+from app.graph.search.jit import kernel
+from app.graph.search.tables import USED, WORK, Lane, Steps
+from app.ledger.arrays import Ints
+
+_WORK_TO_LOCATE = 4
+
+
+class Ask(NamedTuple):
+    """What one member takes from one lane."""
+
+    want: Ints
+    cards: int
+    from_each_card: int
+    duration_ms: int
+
+
+@kernel
+def locate(starts: Ints, lane: Lane, instant_ms: int) -> int:
+    """The slot that holds the instant."""
+    slot, length = lane.first, lane.length
+    while length > 1:
+        half = length >> 1
+        slot += half * (starts[slot + half] <= instant_ms)
+        length -= half
+    return slot
+
+
+@kernel
+def covers(free: Ints, slot: int, ask: Ask, members: int) -> bool:
+    """Whether so many members fit in one step."""
+    short = False
+    for row in range(len(ask.want)):
+        short |= free[slot, row] < ask.want[row] * members
+    if short or not ask.cards:
+        return not short
+    shares = 0
+    for row in range(len(ask.want), free.shape[1]):
+        if free[slot, row] >= ask.from_each_card:
+            shares += 1 if members == 1 else free[slot, row] // ask.from_each_card
+    return shares >= ask.cards * members
+
+
+@kernel
+def least(steps: Steps, slot: int, end_ms: int, row: int) -> int:
+    """The least that a row has free from a slot until an instant."""
+    lowest: int = steps.free[slot, row]
+    last = slot + 1
+    while steps.starts[last] < end_ms:
+        lowest = min(lowest, steps.free[last, row])
+        last += 1
+    steps.counters[WORK] += last - slot
+    return lowest
+
+
+@kernel
+def seats_on_cards(steps: Steps, slot: int, end_ms: int, ask: Ask) -> int:
+    """How many members the cards take, when each keeps its cards throughout."""
+    shares = 0
+    for row in range(len(ask.want), steps.free.shape[1]):
+        shares += least(steps, slot, end_ms, row) // ask.from_each_card
+    return shares // ask.cards
+
+
+@kernel
+def seats_at(steps: Steps, lane: Lane, ask: Ask, start_ms: int, wanted: int) -> int:
+    """How many members can start at an instant, up to `wanted`."""
+    slot, end_ms = locate(steps.starts, lane, start_ms), start_ms + ask.duration_ms
+    seats = min(wanted, seats_on_cards(steps, slot, end_ms, ask)) if ask.cards else wanted
+    for row in range(len(ask.want)):
+        if seats and ask.want[row]:
+            seats = min(seats, least(steps, slot, end_ms, row) // ask.want[row])
+    return seats
+
+
+@kernel
+def earliest(steps: Steps, lane: Lane, ask: Ask, members: int, start_ms: int, before_ms: int) -> int:
+    """The first start from `start_ms` on. A result of `before_ms` or more says only that none is earlier."""
+    slot, read = locate(steps.starts, lane, start_ms), _WORK_TO_LOCATE
+    while start_ms < before_ms:
+        read += 1
+        if not covers(steps.free, slot, ask, members):
+            start_ms = steps.starts[slot + 1]
+        elif steps.starts[slot + 1] >= start_ms + ask.duration_ms:
+            if not ask.cards:
+                break
+            slot = locate(steps.starts, lane, start_ms)
+            if seats_on_cards(steps, slot, start_ms + ask.duration_ms, ask) >= members:
+                break
+            start_ms = steps.starts[slot + 1]
+        slot += 1
+    steps.counters[WORK] += read
+    return start_ms
+
+
+@kernel
+def move(steps: Steps, source: int, target: int, count: int) -> None:
+    """Copy slots to a later place, which may overlap."""
+    for offset in range(count - 1, -1, -1):
+        steps.starts[target + offset] = steps.starts[source + offset]
+        for row in range(steps.free.shape[1]):
+            steps.free[target + offset, row] = steps.free[source + offset, row]
+    steps.counters[WORK] += count >> 1
+
+
+@kernel
+def split(steps: Steps, lane: Lane, slot: int, instant_ms: int) -> int:
+    """Make a step begin at an instant that the slot holds, and return its slot."""
+    if steps.starts[slot] == instant_ms:
+        return slot
+    move(steps, slot, slot + 1, lane.first + lane.length + 1 - slot)
+    steps.starts[slot + 1] = instant_ms
+    lane.length += 1
+    return slot + 1
+
+
+@kernel
+def take(steps: Steps, lane: Lane, ask: Ask, start_ms: int) -> tuple[int, int]:
+    """Take all but the cards. Returns the window's first slot, and the slot after its last."""
+    if lane.length + 3 > lane.size:
+        move(steps, lane.first, steps.counters[USED], lane.length + 1)
+        lane.first, lane.size = steps.counters[USED], 2 * (lane.length + 3)
+        steps.counters[USED] += lane.size
+    first = split(steps, lane, locate(steps.starts, lane, start_ms), start_ms)
+    stop, end_ms = first, start_ms + ask.duration_ms
+    while steps.starts[stop + 1] <= end_ms:
+        stop += 1
+    stop = split(steps, lane, stop, end_ms)
+    for slot in range(first, stop):
+        for row in range(len(ask.want)):
+            steps.free[slot, row] -= ask.want[row]
+    steps.counters[WORK] += _WORK_TO_LOCATE + stop - first
+    return first, stop
+
+
+@kernel
+def take_card(steps: Steps, first: int, stop: int, ask: Ask, emptiest: bool) -> int:
+    """Take from the tightest or the emptiest card that has room in these slots, and return the card."""
+    best_row, best_free = -1, 0
+    for row in range(len(ask.want), steps.free.shape[1]):
+        free = least(steps, first, steps.starts[stop], row)
+        if free >= ask.from_each_card and (
+            best_row < 0 or (free > best_free if emptiest else free < best_free)
+        ):
+            best_row, best_free = row, free
+    for slot in range(first, stop):
+        steps.free[slot, best_row] -= ask.from_each_card
+    return best_row - len(ask.want)

@@ -1,0 +1,118 @@
+"""The arrays that the compiled search works on. Times are relative to the plan's start.
+
+A lane is one timeline: there is one for each node, and a last one for the pool's budgets and `max_parallel`.
+A backward pass is a forward pass over the mirror image, in which time t is -t and every edge is reversed.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.ledger.arrays import Floats, Ints
+
+Records = NDArray[Any]
+FORWARD, BACKWARD = 0, 1
+FIRST, TIGHTEST, EMPTIEST = 0, 1, 2
+"""Which node a task takes, among those on which it starts equally early."""
+NO_MEMO = -1
+
+
+@dataclass
+class Job:
+    """The layout of a task's record."""
+
+    duration_ms: int
+    members: int
+    """0 for a task that holds nothing."""
+    draws: int
+    """Whether it takes anything from the pool's lane."""
+    read: int
+    write: int
+    cards: int
+    card_share: int
+    card_bytes: int
+    first_eligible: int
+    eligible: int
+    """How many lanes it may sit on."""
+    memo: int
+    """Where its entries in `Board.blocked` begin: one for each eligible lane, the pool's, and the gang's."""
+    first_member: int
+    first_card: int
+
+
+@dataclass
+class Lane:
+    """The layout of a lane's record. Its steps are followed by a slot that starts at FOREVER."""
+
+    first: int
+    length: int
+    size: int
+    """The slots that it owns; 0 while it reads the original steps, which are never written to."""
+    card_bytes: int
+    read_limit: int
+    write_limit: int
+    has_cards: int
+
+
+def records(layout: type[Job | Lane], count: int) -> Records:
+    return np.zeros(count, np.dtype([(field.name, np.int64) for field in fields(layout)], align=True))
+
+
+class Jobs(NamedTuple):
+    records: Records
+    wants: Ints
+    """[task, row]: what a member takes from a node, cards aside. Bandwidth, if any is asked, is row 0."""
+    draws: Ints
+    """[task, row]: what the whole task takes from the pool's lane."""
+    eligible: Ints
+    """Lists of lanes, laid end to end, each with the most preferred first."""
+    edge_offsets: Ints
+    edges: Ints
+    """[direction, edge]: the tasks that wait for each task, in the ranges that `edge_offsets` gives."""
+
+
+class Steps(NamedTuple):
+    """Slot i has `free[i]` from `starts[i]` until `starts[i + 1]`. A node's cards are its last rows."""
+
+    starts: Ints
+    free: Ints
+    counters: Ints
+
+
+USED, WORK = 0, 1
+"""In `Steps.counters`: the slots handed out, and the work done so far."""
+
+
+class Board(NamedTuple):
+    """The pool, as one schedule is drawn on it."""
+
+    steps: Steps
+    lanes: Records
+    original: Ints
+    """[direction, lane]: where its steps begin before anything is drawn; then where the last lane's end."""
+    most: Ints
+    """[lane, row]: what it offers when idle."""
+    weights: Floats
+    """What makes rows comparable when nodes are ranked."""
+    blocked: Ints
+    """[entry]: a span [from, until) in which tasks of one kind were found not to start."""
+    seats: Ints
+    """Scratch for gangs: how many members each lane takes, and when it first takes more."""
+
+
+class Schedule(NamedTuple):
+    starts_ms: Ints
+    lanes: Ints
+    """For each member of each task."""
+    cards: Ints
+
+
+class Frontier(NamedTuple):
+    """Scratch for one pass over the tasks."""
+
+    unmet: Ints
+    ready_ms: Ints
+    heap: Ints
+    keys: Floats
