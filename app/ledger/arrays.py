@@ -1,4 +1,6 @@
-"""The array types that the ledger works in, and two operations that numpy lacks."""
+"""The array types that the ledger works in, and a few operations that numpy lacks."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,3 +21,12 @@ def joined_ranges(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """Many integer ranges joined into one array, and where each begins in it."""
     begins = np.cumsum(counts) - counts
     return np.repeat(firsts - begins, counts) + np.arange(counts.sum()), begins
+
+
+def fingerprints(rows: Sequence[Ints | Mask]) -> Ints:
+    """A number for each column of these rows. Equal columns share it, and others almost never do."""
+    mixed = np.zeros(len(rows[0]), np.int64)
+    for row in rows:
+        mixed += row
+        mixed *= 0x2545F4914F6CDD1D  # odd, and meant to wrap
+    return mixed

@@ -173,12 +173,27 @@ class FleetIndex:
         largest: Floats = self.sizes.max(axis=1, initial=1)
         return largest
 
+    @cached_property
+    def has_cards(self) -> Mask:
+        has_cards: Mask = self.sizes[SEATS_ROW] > 0
+        return has_cards
+
+    @cached_property
+    def weights(self) -> Floats:
+        """What one unit of each row adds to a node's summary, with each row of that over `largest`."""
+        first_card_row = self._fleet.first_card_row
+        weights = np.zeros(self._fleet.offered.shape)
+        weights[MEMBW_ROW:first_card_row] = 1 / self.largest[MEMBW_ROW:, None]
+        weights[MEMBW_ROW] /= self.bandwidth_units
+        weights[first_card_row:] = 1 / (self.largest[SEATS_ROW] * self._card_units)
+        return weights
+
     def summarise(self, amounts: Ints, columns: Ints) -> Floats:
         """The ledger's rows for ranking: the seats' row becomes the cards' sum, and bandwidth a share."""
         fleet = self._fleet
         summary = np.maximum(amounts, 0, dtype=np.float64)
         summary[SEATS_ROW] = summary[fleet.first_card_row :].sum(axis=0) / self._card_units[columns]
-        summary[MEMBW_ROW] /= self._bandwidth_units[columns]
+        summary[MEMBW_ROW] /= self.bandwidth_units[columns]
         return summary[: fleet.first_card_row]
 
     def label_codes(self, key: str) -> Ints:
@@ -210,7 +225,7 @@ class FleetIndex:
             codes, known = self._label(key)
             selected &= np.isin(codes, [known[value] for value in values if value in known])
         if demand.on_gpu_node:
-            selected &= fleet.offered[fleet.first_card_row :].any(axis=0)
+            selected &= self.has_cards
         return selected
 
     def tolerated(self, demand: Demand) -> Mask:
@@ -227,7 +242,7 @@ class FleetIndex:
         return self._fleet.card_bytes.astype(np.float64) * CARD
 
     @cached_property
-    def _bandwidth_units(self) -> Floats:
+    def bandwidth_units(self) -> Floats:
         units: Floats = self._fleet.bandwidth.prod(axis=0, dtype=np.float64)
         return units
 

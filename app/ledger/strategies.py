@@ -13,20 +13,18 @@ GPU_ROW = SEATS_ROW
 """In a summary, the cards' sum stands where the seats did."""
 
 
-def left_over(room: Room, need: Need) -> Floats:
-    """What each node would have left with one more member, in the rows of `FleetIndex.sizes`."""
-    fleet, columns, free = room
-    left = fleet.index.summarise(free, columns)
-    for resource, units in need.plain.items():
-        left[fleet.rows[resource]] -= units
+def taken(room: Room, need: Need) -> dict[int, Floats | float]:
+    """What one member takes from each node that it fits on, by row of `FleetIndex.sizes`."""
+    fleet, columns, _ = room
+    takes: dict[int, Floats | float] = {fleet.rows[name]: units for name, units in need.plain.items()}
     if need.read or need.write:
         read_limit, write_limit = fleet.bandwidth.take(columns, axis=1)
-        left[MEMBW_ROW] -= need.read / read_limit + need.write / write_limit
+        takes[MEMBW_ROW] = need.read / read_limit + need.write / write_limit
     if need.card_bytes:
-        left[GPU_ROW] -= need.card_bytes / fleet.card_bytes[columns]
+        takes[GPU_ROW] = need.card_bytes / fleet.card_bytes[columns]
     elif need.takes_cards:
-        left[GPU_ROW] -= need.whole_cards + need.card_share / CARD
-    return left
+        takes[GPU_ROW] = need.whole_cards + need.card_share / CARD
+    return takes
 
 
 class Strategy:
@@ -61,7 +59,12 @@ class Strategy:
 
     def scores(self, room: Room, need: Need) -> Floats:
         """Scores of nodes that all fit. A node's score depends on no other node's holds."""
-        return (1 / room.fleet.index.largest) @ left_over(room, need)
+        index = room.fleet.index
+        scores: Floats = np.add.reduce(index.weights.take(room.columns, axis=1) * np.maximum(room.free, 0))
+        if need.read or need.write or need.card_bytes:  # anything else takes the same from every node
+            for row, amount in taken(room, need).items():
+                scores -= amount / index.largest[row]
+        return scores
 
     def cards(self, room: Room, need: Need) -> tuple[int, ...]:
         """The cards for one member, on a room of one node that fits."""
@@ -89,7 +92,10 @@ class Spread(Strategy):
         """The mean and the variance of the free share, over the resources that each node has."""
         sizes = room.fleet.index.sizes[:, room.columns]
         has = sizes > 0
-        shares = np.divide(left_over(room, need), sizes, out=np.zeros_like(sizes), where=has)
+        left = room.fleet.index.summarise(room.free, room.columns)
+        for row, amount in taken(room, need).items():
+            left[row] -= amount
+        shares = np.divide(left, sizes, out=np.zeros_like(sizes), where=has)
         kinds = np.maximum(has.sum(axis=0), 1)
         mean = shares.sum(axis=0) / kinds
         return mean, ((shares - mean) ** 2 * has).sum(axis=0) / kinds

@@ -1,0 +1,190 @@
+"""How much of a production GPU cluster each strategy allocates, beside the published figures.
+
+    python -m benchmarks.packing --data DIR [--seeds 5] [--plot docs/benchmarks/packing.svg]
+
+DIR holds the folder alibaba-gpu. Pods go through the real ledger in this process, one at a time, and every
+replay is audited. The protocol is that of Weng et al. (USENIX ATC 2023); see docs/benchmarks/packing.md.
+"""
+
+import argparse
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from app.ledger.amounts import CARD, CPU, GPU, MEMORY, MIB
+from app.ledger.arrays import Floats
+from app.ledger.fit import Need, Room
+from app.ledger.ledger import Ledger
+from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, StrategyName, Window
+from app.ledger.placement import place
+from app.ledger.strategies import GPU_ROW, Strategy
+from app.ledger.workload import Workload
+from benchmarks import alibaba
+from benchmarks.alibaba import TRACES, WHOLE_CARD_MILLI, Node, Pod, Seat
+
+PUBLISHED_BEST_FIT = dict(zip(TRACES, (93.08, 85.01, 95.74, 93.09, 91.45), strict=True))
+PUBLISHED_FGD = dict(zip(TRACES, (95.39, 86.90, 97.18, 94.55, 93.41), strict=True))
+STRATEGIES: tuple[StrategyName, ...] = get_args(StrategyName)
+PAPERS_BEST_FIT = "the paper's best fit"
+LOADS = np.arange(round(100 * alibaba.ARRIVED_LOAD) + 1)
+NOW = Window(0)
+TOMORROW = Window(24 * 3_600_000, 30 * 3_600_000)
+
+
+class PapersBestFit(Strategy):
+    """The baseline as published, to check this harness: it weighs cpu and GPU, and leaves memory out."""
+
+    def scores(self, room: Room, need: Need) -> Floats:
+        index, rows = room.fleet.index, [GPU_ROW, room.fleet.rows[CPU]]
+        return (1 / index.largest[rows]) @ index.summarise(room.free, room.columns)[rows]
+
+
+class Replay(NamedTuple):
+    allocated: Floats
+    """The percentage of GPU capacity that is held, at each of LOADS."""
+    pods_a_second: float
+
+
+Results = dict[tuple[str, str], list[Replay]]
+"""By trace and strategy, a replay for each seed."""
+
+
+def new_ledger(nodes: Sequence[Node], strategy: str) -> Ledger:
+    ledger = Ledger(Policy(strategy=strategy if strategy in STRATEGIES else "best_fit"))
+    if strategy == PAPERS_BEST_FIT:
+        ledger.strategy = PapersBestFit(ledger.policy)
+    for node in nodes:
+        capacity = {CPU: node.cpu_milli, MEMORY: node.memory_mib * MIB, GPU: node.cards * CARD}
+        ledger.put_node(NodeSpec(node.name, capacity, {"model": node.model}))
+    return ledger
+
+
+def as_gang(pod: Pod) -> Gang:
+    gpu = pod.gpu_milli * CARD // WHOLE_CARD_MILLI
+    resources = {CPU: pod.cpu_milli, MEMORY: pod.memory_mib * MIB, GPU: gpu}
+    return Gang((Group(Demand.of(resources, {"model": pod.models} if pod.models else None)),))
+
+
+def replay(nodes: Sequence[Node], pods: Sequence[Pod], strategy: str, window: Window = NOW) -> Replay:
+    """Book the pods as the service does: the pool starts knowing nothing, and learns from what it admits."""
+    ledger, workload = new_ledger(nodes, strategy), Workload()
+    gangs = [as_gang(pod) for pod in pods]
+    seats: dict[int, Seat] = {}
+    began = time.process_time()
+    for number, gang in enumerate(gangs):
+        if hold := place(ledger, gang, window):
+            ledger.put(("pod", str(number)), hold)
+            if (seen := workload.seeing(gang.groups)) is not workload:
+                ledger.learn(workload := seen)
+            seats[number] = Seat(pods[number], hold.placements[0].node, hold.placements[0].cards)
+    seconds = time.process_time() - began
+    alibaba.audit(nodes, seats.values())
+    asked = np.array([pod.gpu_milli for pod in pods]) * 100 / alibaba.capacity_milli(nodes)
+    held = asked * [number in seats for number in range(len(pods))]
+    return Replay(np.interp(LOADS, asked.cumsum(), held.cumsum()), len(pods) / seconds)
+
+
+def mean_curve(replays: Sequence[Replay]) -> Floats:
+    return np.mean([replay.allocated for replay in replays], axis=0)
+
+
+def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[str | float]]) -> None:
+    columns = list(header)
+    print(f"\n{title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    for row in rows:
+        print(f"| {' | '.join(cell if isinstance(cell, str) else f'{cell:.2f}' for cell in row)} |")
+
+
+def report(results: Results, booked_ahead: dict[str, Replay]) -> None:
+    def at(load: int, trace: str, strategy: str) -> float:
+        return float(mean_curve(results[trace, strategy])[load])
+
+    def speed(trace: str, strategy: str) -> float:
+        return float(np.median([replay.pods_a_second for replay in results[trace, strategy]]))
+
+    leads = {trace: at(-1, trace, "pack") - PUBLISHED_FGD[trace] for trace in TRACES}
+    print_table(
+        "GPU allocated at the end, %",
+        ["Trace", "FGD, published", "`pack`", "Lead", "Worst seed", *(f"`{s}`" for s in STRATEGIES[1:])],
+        (
+            [
+                trace,
+                PUBLISHED_FGD[trace],
+                at(-1, trace, "pack"),
+                f"{leads[trace]:+.2f}",
+                min(replay.allocated[-1] for replay in results[trace, "pack"]),
+                *(at(-1, trace, strategy) for strategy in STRATEGIES[1:]),
+            ]
+            for trace in TRACES
+        ),
+    )
+    print(f"\nMean lead over FGD: {np.mean(list(leads.values())):+.2f} points")
+    print_table(
+        "GPU allocated when 100% of capacity has been asked for, %",
+        ["Trace", *(f"`{strategy}`" for strategy in STRATEGIES)],
+        ([trace, *(at(100, trace, strategy) for strategy in STRATEGIES)] for trace in TRACES),
+    )
+    print_table(
+        "The harness check: the paper's best fit, %",
+        ["Trace", "Published", "Here"],
+        ([trace, PUBLISHED_BEST_FIT[trace], at(-1, trace, PAPERS_BEST_FIT)] for trace in TRACES),
+    )
+    print_table(
+        "`pack` on the first seed, booking now and booking six hours tomorrow, %",
+        ["Trace", "Now", "Tomorrow"],
+        ([t, results[t, "pack"][0].allocated[-1], booked_ahead[t].allocated[-1]] for t in TRACES),
+    )
+    speeds = {trace: (speed(trace, "pack"), speed(trace, "best_fit")) for trace in TRACES}
+    print_table(
+        "Pods decided in a second of CPU time, median over seeds",
+        ["Trace", "`pack`", "`best_fit`", "Ratio"],
+        ([trace, f"{pack:,.0f}", f"{best:,.0f}", pack / best] for trace, (pack, best) in speeds.items()),
+    )
+
+
+def plot(results: Results, path: Path) -> None:
+    import matplotlib.pyplot as plt  # only the plot needs the `bench` extra
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "berth", "font.size": 9})
+    figure, panels = plt.subplots(2, 3, figsize=(9, 5.4), layout="constrained")
+    shown = LOADS[70::2]
+    for panel, trace in zip(panels.flat, TRACES, strict=False):
+        panel.plot([70, 100], [70, 100], color="0.75", linewidth=0.8, label="all that was asked")
+        for strategy in STRATEGIES:
+            panel.plot(shown, mean_curve(results[trace, strategy])[shown], label=strategy)
+        panel.plot(LOADS[-1], PUBLISHED_FGD[trace], "k_", markersize=12, label="FGD at the end, published")
+        panel.set(title=trace, ylim=(70, 100), xticks=[70, 85, 100, 115, 130], yticks=[70, 80, 90, 100])
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[1, 2].axis("off")
+    panels[1, 2].legend(*panels[0, 0].get_legend_handles_labels(), loc="center", frameon=False)
+    figure.supxlabel("GPU asked for, % of capacity")
+    figure.supylabel("GPU allocated, % of capacity")
+    figure.savefig(path, metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds alibaba-gpu")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--plot", type=Path, help="where to draw allocation against load (.svg or .png)")
+    options = parser.parse_args()
+    nodes = alibaba.read_nodes(options.data)
+    results: Results = {}
+    booked_ahead = {}
+    for trace in TRACES:
+        pods = alibaba.read_pods(options.data, trace)
+        orders = [alibaba.arrivals(pods, nodes, seed) for seed in range(options.seeds)]
+        for order in orders:
+            for strategy in (*STRATEGIES, PAPERS_BEST_FIT):
+                results.setdefault((trace, strategy), []).append(replay(nodes, order, strategy))
+        booked_ahead[trace] = replay(nodes, orders[0], "pack", TOMORROW)
+    report(results, booked_ahead)
+    if options.plot:
+        plot(results, options.plot)
+
+
+if __name__ == "__main__":
+    main()
