@@ -30,6 +30,7 @@ PUBLISHED_FGD = dict(zip(TRACES, (95.39, 86.90, 97.18, 94.55, 93.41), strict=Tru
 STRATEGIES: tuple[StrategyName, ...] = get_args(StrategyName)
 PAPERS_BEST_FIT = "the paper's best fit"
 LOADS = np.arange(round(100 * alibaba.ARRIVED_LOAD) + 1)
+PODS_A_TURN = 500
 NOW = Window(0)
 TOMORROW = Window(24 * 3_600_000, 30 * 3_600_000)
 
@@ -42,14 +43,36 @@ class PapersBestFit(Strategy):
         return (1 / index.largest[rows]) @ index.summarise(room.free, room.columns)[rows]
 
 
-class Replay(NamedTuple):
+class Replay:
+    """Pods booked as the service does it: the pool starts ignorant, and learns from what it admits."""
+
+    def __init__(self, nodes: Sequence[Node], strategy: str, window: Window) -> None:
+        self._ledger = new_ledger(nodes, strategy)
+        self._workload = Workload()
+        self._window = window
+        self.seats: dict[int, Seat] = {}
+        self.seconds = 0.0
+
+    def submit(self, pods: Iterable[tuple[int, Pod]]) -> None:
+        gangs = [(number, pod, as_gang(pod)) for number, pod in pods]
+        began = time.process_time()
+        for number, pod, gang in gangs:
+            if hold := place(self._ledger, gang, self._window):
+                self._ledger.put(("pod", str(number)), hold)
+                self._workload = self._workload.seeing(gang.groups)
+                self._ledger.learn(self._workload)
+                self.seats[number] = Seat(pod, hold.placements[0].node, hold.placements[0].cards)
+        self.seconds += time.process_time() - began
+
+
+class Result(NamedTuple):
     allocated: Floats
     """The percentage of GPU capacity that is held, at each of LOADS."""
     pods_a_second: float
 
 
-Results = dict[tuple[str, str], list[Replay]]
-"""By trace and strategy, a replay for each seed."""
+Results = dict[tuple[str, str], list[Result]]
+"""By trace and strategy, a result for each seed."""
 
 
 def new_ledger(nodes: Sequence[Node], strategy: str) -> Ledger:
@@ -68,27 +91,27 @@ def as_gang(pod: Pod) -> Gang:
     return Gang((Group(Demand.of(resources, {"model": pod.models} if pod.models else None)),))
 
 
-def replay(nodes: Sequence[Node], pods: Sequence[Pod], strategy: str, window: Window = NOW) -> Replay:
-    """Book the pods as the service does: the pool starts knowing nothing, and learns from what it admits."""
-    ledger, workload = new_ledger(nodes, strategy), Workload()
-    gangs = [as_gang(pod) for pod in pods]
-    seats: dict[int, Seat] = {}
-    began = time.process_time()
-    for number, gang in enumerate(gangs):
-        if hold := place(ledger, gang, window):
-            ledger.put(("pod", str(number)), hold)
-            if (seen := workload.seeing(gang.groups)) is not workload:
-                ledger.learn(workload := seen)
-            seats[number] = Seat(pods[number], hold.placements[0].node, hold.placements[0].cards)
-    seconds = time.process_time() - began
-    alibaba.audit(nodes, seats.values())
+def race(
+    nodes: Sequence[Node], pods: Sequence[Pod], strategies: Iterable[str], window: Window = NOW
+) -> dict[str, Result]:
+    """Replay the pods under each strategy. They take turns, so that a noisy machine slows them all alike."""
+    replays = {strategy: Replay(nodes, strategy, window) for strategy in strategies}
+    for first in range(0, len(pods), PODS_A_TURN):
+        for replay in replays.values():
+            replay.submit(enumerate(pods[first : first + PODS_A_TURN], first))
     asked = np.array([pod.gpu_milli for pod in pods]) * 100 / alibaba.capacity_milli(nodes)
-    held = asked * [number in seats for number in range(len(pods))]
-    return Replay(np.interp(LOADS, asked.cumsum(), held.cumsum()), len(pods) / seconds)
+    results = {}
+    for strategy, replay in replays.items():
+        alibaba.audit(nodes, replay.seats.values())
+        held = asked * [number in replay.seats for number in range(len(pods))]
+        results[strategy] = Result(
+            np.interp(LOADS, asked.cumsum(), held.cumsum()), len(pods) / replay.seconds
+        )
+    return results
 
 
-def mean_curve(replays: Sequence[Replay]) -> Floats:
-    return np.mean([replay.allocated for replay in replays], axis=0)
+def mean_curve(runs: Sequence[Result]) -> Floats:
+    return np.mean([run.allocated for run in runs], axis=0)
 
 
 def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[str | float]]) -> None:
@@ -98,12 +121,12 @@ def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[str |
         print(f"| {' | '.join(cell if isinstance(cell, str) else f'{cell:.2f}' for cell in row)} |")
 
 
-def report(results: Results, booked_ahead: dict[str, Replay]) -> None:
+def report(results: Results, booked_ahead: dict[str, Result]) -> None:
     def at(load: int, trace: str, strategy: str) -> float:
         return float(mean_curve(results[trace, strategy])[load])
 
     def speed(trace: str, strategy: str) -> float:
-        return float(np.median([replay.pods_a_second for replay in results[trace, strategy]]))
+        return float(np.median([run.pods_a_second for run in results[trace, strategy]]))
 
     leads = {trace: at(-1, trace, "pack") - PUBLISHED_FGD[trace] for trace in TRACES}
     print_table(
@@ -115,7 +138,7 @@ def report(results: Results, booked_ahead: dict[str, Replay]) -> None:
                 PUBLISHED_FGD[trace],
                 at(-1, trace, "pack"),
                 f"{leads[trace]:+.2f}",
-                min(replay.allocated[-1] for replay in results[trace, "pack"]),
+                min(run.allocated[-1] for run in results[trace, "pack"]),
                 *(at(-1, trace, strategy) for strategy in STRATEGIES[1:]),
             ]
             for trace in TRACES
@@ -178,9 +201,9 @@ def main() -> None:
         pods = alibaba.read_pods(options.data, trace)
         orders = [alibaba.arrivals(pods, nodes, seed) for seed in range(options.seeds)]
         for order in orders:
-            for strategy in (*STRATEGIES, PAPERS_BEST_FIT):
-                results.setdefault((trace, strategy), []).append(replay(nodes, order, strategy))
-        booked_ahead[trace] = replay(nodes, orders[0], "pack", TOMORROW)
+            for strategy, result in race(nodes, order, [*STRATEGIES, PAPERS_BEST_FIT]).items():
+                results.setdefault((trace, strategy), []).append(result)
+        booked_ahead[trace] = race(nodes, orders[0], ["pack"], TOMORROW)["pack"]
     report(results, booked_ahead)
     if options.plot:
         plot(results, options.plot)

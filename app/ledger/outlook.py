@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.ledger.amounts import CARD
-from app.ledger.arrays import Floats, Ints, Mask, fingerprints
+from app.ledger.arrays import Floats, Ints, fingerprints
 from app.ledger.fit import Need, Room
 from app.ledger.fleet import MEMBW_ROW, Fleet
 from app.ledger.gaps import CELLS, gap_worths
@@ -28,7 +28,7 @@ _MOST_CARD_SIZES = 8
 _DOES_NOT_FIT = 4.0
 """More than any card can lose, yet finite: tables are rounded, and only the fit may rule a node out."""
 _NEXT_TO_NOTHING = 1e-9
-_BEFORE_AND_AFTER = np.array([[0.0], [1.0]])
+"""What a full node is worth, so that nothing divides by zero."""
 
 
 class _Feed(NamedTuple):
@@ -39,15 +39,6 @@ class _Feed(NamedTuple):
     kept: Floats
 
 
-class _Cards(NamedTuple):
-    """Some nodes' cards: where each is in the table of gaps, what its gap is worth, and which are whole."""
-
-    at: Ints
-    gap_worths: Floats
-    is_whole: Mask
-    whole: Ints
-
-
 class Outlook:
     def __init__(self, fleet: Fleet, mix: Mix) -> None:
         self.index = index = fleet.index
@@ -56,7 +47,7 @@ class Outlook:
         rows = range(MEMBW_ROW, len(index.sizes))
         self._feeds = [_feed(survey, row) for row in rows if survey.takes[:, row].any()]
         self._whole_worths = _whole_worths(survey, len(fleet.offered) - fleet.first_card_row)
-        self._opening_losses = np.diff(self._whole_worths, prepend=0)
+        self._last_card_worths = np.diff(self._whole_worths, prepend=0)
 
         # A share that is asked for in bytes depends on the card, so each size of card gets its own table.
         by_bytes = any(need.card_bytes for need in survey.needs)
@@ -71,45 +62,51 @@ class Outlook:
 
     def losses(self, room: Room, need: Need) -> Floats:
         """The worth that each node loses with one more member, plus the surcharge on the cards it takes."""
-        cards, takes = self._cards(room), taken(room, need)
-        whole_worth = self._whole_worths.take(cards.whole)
-        lost: Floats | float = 0.0
+        columns, takes = room.columns, taken(room, need)
+        cells = np.maximum(room.cards, 0) // self._cell_units[columns]
+        at, is_whole = cells + self._no_gap_at[columns], cells == CELLS
+        gap_worths, whole = self._gap_worths[at], np.add.reduce(is_whole)
+        whole_worth = self._whole_worths[whole]
+        before = after = np.add.reduce(gap_worths) + whole_worth
         if need.shares_a_card:
-            lost = np.minimum.reduce(self._card_losses(room, need, cards))
+            np.copyto(gap_worths, self._last_card_worths[whole], where=is_whole)
+            left = self._gap_worths[at - self._cells_asked(need, columns)]
+            after = before - np.minimum.reduce(gap_worths - left)
         elif need.whole_cards:
-            lost = whole_worth - self._whole_worths.take(cards.whole - need.whole_cards)
-        usable = np.add.reduce(cards.gap_worths) + whole_worth - _BEFORE_AND_AFTER * lost
-        np.maximum(usable, _NEXT_TO_NOTHING, out=usable)
-        worth = usable
-        for row, per_card, kept in self._feeds:
-            free = (
-                room.free[row] / self.index.bandwidth_units[room.columns]
-                if row == MEMBW_ROW
-                else room.free[row]
-            )
-            left = free - _BEFORE_AND_AFTER * takes.get(row, 0)
-            worth = np.minimum(worth, usable * np.interp(left / usable, per_card, kept))
+            after = before - whole_worth + self._whole_worths[whole - need.whole_cards]
+        worth = np.array((before, after))
+        worth *= self._fed(room, takes, worth)
         losses: Floats = worth[0] - worth[1]
         if need.takes_cards:
-            losses += self._surcharges.take(room.columns) * takes[GPU_ROW]
+            losses += self._surcharges[columns] * takes[GPU_ROW]
         return losses
 
-    def card_losses(self, room: Room, need: Need) -> Floats:
-        """The worth that is lost if a share goes on each card of each node."""
-        return self._card_losses(room, need, self._cards(room))
+    def cheapest_card(self, column: int, need: Need, usable: dict[int, int]) -> int:
+        """Of the cards with room for a share, and what each has free, the one that `losses` counts on."""
+        cell_units, no_gap_at = self._cell_units.item(column), self._no_gap_at.item(column)
+        cells = [free // cell_units for free in usable.values()]
+        asked, worth_at = int(self._cells_asked(need, column)), self._gap_worths.item
+        whole_worth = self._last_card_worths.item(cells.count(CELLS))
+        losses = [
+            (whole_worth if gap == CELLS else worth_at(no_gap_at + gap)) - worth_at(no_gap_at + gap - asked)
+            for gap in cells
+        ]
+        return min(zip(losses, usable.values(), usable, strict=True))[2]
 
-    def _card_losses(self, room: Room, need: Need, cards: _Cards) -> Floats:
-        cells: Ints | int = max(need.card_share * CELLS // CARD, 1)
+    def _cells_asked(self, need: Need, columns: Ints | int) -> Ints | int:
         if need.card_bytes:
-            cells = np.maximum(need.card_bytes * CARD // self._cell_units.take(room.columns), 1)
-        losses: Floats = cards.gap_worths - self._gap_worths.take(cards.at - cells)
-        losses += cards.is_whole * self._opening_losses.take(cards.whole)
-        return losses
+            cells: Ints = np.maximum(need.card_bytes * CARD // self._cell_units[columns], 1)
+            return cells
+        return need.card_share * CELLS // CARD or 1
 
-    def _cards(self, room: Room) -> _Cards:
-        cells = np.maximum(room.cards, 0) // self._cell_units.take(room.columns)
-        at, is_whole = cells + self._no_gap_at.take(room.columns), cells == CELLS
-        return _Cards(at, self._gap_worths.take(at), is_whole, np.add.reduce(is_whole))
+    def _fed(self, room: Room, takes: dict[int, Floats | float], worth: Floats) -> Floats | float:
+        """The part of their worth that each node's cards keep, before and after, by its scarcest row."""
+        least: Floats | None = None
+        for row, per_card, kept in self._feeds:
+            free = room.free[row] / (self.index.bandwidth_units[room.columns] if row == MEMBW_ROW else 1.0)
+            fed = np.interp(np.array((free, free - takes.get(row, 0.0))) / worth, per_card, kept)
+            least = fed if least is None else np.minimum(least, fed)
+        return 1.0 if least is None else least
 
 
 def _feed(survey: Survey, row: int) -> _Feed:
@@ -125,7 +122,7 @@ def _whole_worths(survey: Survey, most_cards: int) -> Floats:
     """The worth of each number of whole cards on one node."""
     whole = np.arange(most_cards + 1)
     together = np.array([need.whole_cards or 1 for need in survey.needs], np.int64)
-    worths: Floats = whole - _ODD_CARD_WEIGHT * (whole[:, None] % together @ survey.demand)
+    worths: Floats = _NEXT_TO_NOTHING + whole - _ODD_CARD_WEIGHT * (whole[:, None] % together @ survey.demand)
     return worths
 
 

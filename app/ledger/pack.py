@@ -37,20 +37,20 @@ class Pack(Strategy):
         """Best fit with the GPU nodes last. Once GPU work has been seen, that only breaks near ties."""
         index = room.fleet.index
         scores = super().scores(room, need)
-        if not need.takes_cards:
-            has_cards = index.has_cards.take(room.columns)
-            scores += has_cards * float(len(index.sizes))  # more than any node can have left over
+        if need.takes_cards:
+            return _BEST_FIT_WEIGHT * scores + self._losses(room, need) if self._mix else scores
+        has_cards = index.has_cards[room.columns]
+        scores += has_cards * float(len(index.sizes))  # more than any node can have left over
         if self._mix:
             scores *= _BEST_FIT_WEIGHT
-            if need.takes_cards or has_cards.any():
-                scores += self._losses(room, need)
+            if has_cards.any():
+                scores += has_cards * self._losses(room, need)
         return scores
 
     def card(self, room: Room, need: Need, usable: dict[int, int]) -> int:
-        if not self._mix or len(set(usable.values())) == 1:
+        if not self._mix:
             return super().card(room, need, usable)
-        losses = self._outlook_for(room).card_losses(room, need)[:, 0].tolist()
-        return min(usable, key=lambda card: (losses[card], usable[card]))
+        return self._outlook_for(room).cheapest_card(room.columns.item(), need, usable)
 
     def _losses(self, room: Room, need: Need) -> Floats:
         outlook = self._outlook_for(room)
