@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat, PositiveInt, SecretStr
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -30,6 +30,6 @@ class Settings(Limits):
     admin_token: SecretStr | None = None
     max_backlog: PositiveInt = 4_096
     lock_timeout_seconds: PositiveFloat = 5.0
-    retention_days: PositiveFloat = 30.0
+    retention_days: float = Field(30.0, ge=1)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"

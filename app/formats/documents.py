@@ -39,7 +39,7 @@ def read_json(data: bytes, limits: Limits) -> Any:
     if byte := re.search(r"\(byte (\d+)\)", cause):
         line = data.removeprefix(BOM_UTF8).count(b"\n", 0, int(byte[1])) + 1
         cause = cause.replace(byte[0], f"on line {line}")
-    raise _refusal(f"the file is not valid JSON: {cause}")
+    raise _refusal(f"this is not valid JSON: {cause}")
 
 
 def read_yaml_stream(data: bytes, limits: Limits) -> list[Any]:
@@ -89,15 +89,15 @@ def blaming(loc: str, subject: str) -> Iterator[None]:
 
 
 def _parse_json(text: str, limits: Limits) -> Any:
-    too_deep = _refusal(f"the file nests more than {limits.max_nesting_depth} levels deep")
+    too_deep = _refusal(f"the document nests more than {limits.max_nesting_depth} levels deep")
     if sum(map(text.count, ",[{")) > MOST_VALUES:
-        raise _refusal(f"the file holds more than {MOST_VALUES:,} values; split it")
+        raise _refusal(f"the document holds more than {MOST_VALUES:,} values; split it")
     try:
         document = msgspec.json.decode(text)
     except RecursionError:
         raise too_deep from None
     if "\\u0000" in text and _ESCAPED_NUL.search(text):
-        raise _refusal("the file holds a NUL character (\\u0000); remove it")
+        raise _refusal("the document holds a NUL character (\\u0000); remove it")
     level: list[Any] = [[document]]
     for _ in range(limits.max_nesting_depth + 1):
         level = [

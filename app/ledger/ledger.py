@@ -165,14 +165,15 @@ class Ledger:
             return self._budgets[None]
         return self._budgets[None] + self._budgets[tenant]
 
-    def allows(self, owner: Owner, hold: Hold) -> bool:
+    def allows(self, owner: Owner, hold: Hold, *, only_ready: bool = False) -> bool:
         """Whether the hold can stand where it is, in place of the owner's present one.
 
-        Only what it adds must be free, so a reduction is allowed even on an overcommitted node.
+        Only what it adds must be free, so a reduction is allowed even on an overcommitted node. With
+        `only_ready`, a node that is draining or down has nothing free.
         """
-        return not self.overdrawn(owner, hold) and not self.crowded(owner, hold)
+        return not self.overdrawn(owner, hold) and not self.crowded(owner, hold, only_ready=only_ready)
 
-    def crowded(self, owner: Owner, hold: Hold) -> list[str]:
+    def crowded(self, owner: Owner, hold: Hold, *, only_ready: bool = False) -> list[str]:
         """The nodes that lack what the hold adds to the owner's present one."""
         before = self.holds.get(owner)
         crowded = []
@@ -181,9 +182,10 @@ class Ledger:
                 crowded.append(node)
                 continue
             taken = self.taken(column, placements)
+            closed = only_ready and self.fleet.specs[column].state != "ready"
             for span, was_held in self._spans(hold, before):
                 more = taken - self.taken(column, self.owners_on(node).get(owner, ())) if was_held else taken
-                if ((more > 0) & (self.timelines.least(column, span) < more)).any():
+                if ((more > 0) & (closed | (self.timelines.least(column, span) < more))).any():
                     crowded.append(node)
                     break
         return crowded
@@ -210,6 +212,20 @@ class Ledger:
         """
         rounded_off = self.fleet.capacity(column, {}) - self.fleet.offered[:, column]
         return (self.timelines.least(column, window) + rounded_off < 0).nonzero()[0]
+
+    def troubled(self, owner: Owner) -> set[str]:
+        """The nodes on which the owner's hold cannot begin: they are not ready, or too small for it now."""
+        hold = self.holds[owner]
+        span = Window(max(hold.window.start_ms, self.now_ms), hold.window.end_ms)
+        troubled = set()
+        for node, placements in _by_node(hold).items():
+            column = self.fleet.columns[node]
+            if self.fleet.specs[column].state != "ready" or (
+                span.start_ms < span.end_ms
+                and self.taken(column, placements)[self.short_rows(column, span)].any()
+            ):
+                troubled.add(node)
+        return troubled
 
     def overcommitted(self, node: str) -> bool:
         return len(self.short_rows(self.fleet.columns[node], Window(self.now_ms))) > 0

@@ -119,6 +119,10 @@ class Window(NamedTuple):
     def lasting(cls, start_ms: int, duration_ms: int | None) -> "Window":
         return cls(start_ms, FOREVER if duration_ms is None else start_ms + duration_ms)
 
+    @property
+    def duration_ms(self) -> int | None:
+        return None if self.end_ms == FOREVER else self.end_ms - self.start_ms
+
     def overlaps(self, other: "Window") -> bool:
         return self.start_ms < other.end_ms and other.start_ms < self.end_ms
 

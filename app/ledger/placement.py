@@ -36,6 +36,22 @@ def place_on_idle(ledger: Ledger, gang: Gang) -> tuple[Placement, ...] | Stuck:
     return Seating(ledger, gang.groups, room, any_state=True).solve()
 
 
+def place_nearest(ledger: Ledger, gang: Gang, window: Window) -> tuple[Placement, ...]:
+    """Where the gang would go once others have left, on the ready nodes that have the most free already."""
+    index = ledger.fleet.index
+    columns = candidates(ledger, gang)
+    free = index.summarise(ledger.room(columns, window).free, columns)
+    columns = columns[np.argsort(-((1 / index.largest) @ free), kind="stable")]
+    tried = 1
+    while isinstance(
+        outcome := Seating(ledger, gang.groups, ledger.idle_room(columns[:tried])).solve(), Stuck
+    ):
+        if tried >= len(columns):
+            return ()
+        tried *= 2
+    return outcome
+
+
 def candidates(ledger: Ledger, gang: Gang, *, any_state: bool = False) -> Ints:
     """The columns on which some group may sit, by name."""
     index = ledger.fleet.index
@@ -106,8 +122,7 @@ def _best_of_all(ledger: Ledger, need: Need, window: Window) -> int | None:
         unsure = (ledger.floor.understates(window) & index.allowed(need.demand)).nonzero()[0]
         if len(unsure) > _RANKED_EXACTLY:
             if scores.min() == np.inf:
-                duration_ms = None if window.end_ms == FOREVER else window.end_ms - window.start_ms
-                open_then = Openings(ledger, need, duration_ms).columns_at(window.start_ms)
+                open_then = Openings(ledger, need, window.duration_ms).columns_at(window.start_ms)
                 return _best_among(ledger, need, window, open_then)
             unsure = _sample(unsure[scores[index.rank[unsure]] == np.inf], len(ledger.holds))
         if len(unsure):

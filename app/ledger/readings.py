@@ -69,11 +69,11 @@ def pool_capacity(ledger: Ledger) -> Amounts:
 
 
 def pool_free(ledger: Ledger, at_ms: int) -> Amounts:
-    return availability(ledger, Window(at_ms, at_ms + 1))[0][1]
+    return availability(ledger, Window(at_ms, at_ms + 1), 1)[0][1]
 
 
-def availability(ledger: Ledger, window: Window) -> list[tuple[int, Amounts]]:
-    """What the ready nodes have free in all, from each instant at which that changes."""
+def availability(ledger: Ledger, window: Window, limit: int) -> list[tuple[int, Amounts]]:
+    """What the ready nodes have free in all, from each of the first instants at which that changes."""
     index, timelines = ledger.fleet.index, ledger.timelines
     slots, firsts = timelines.slots_in(index.order[index.ready[index.order]], window)
     steps = Room(ledger.fleet, timelines.column_of[slots], timelines.free[:, slots])
@@ -99,6 +99,8 @@ def availability(ledger: Ledger, window: Window) -> list[tuple[int, Amounts]]:
         totals = {resource: units + changes[start_ms].get(resource, 0) for resource, units in totals.items()}
         if not series or totals != series[-1][1]:
             series.append((start_ms, totals))
+            if len(series) == limit:
+                break
     return series
 
 

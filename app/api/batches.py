@@ -1,0 +1,116 @@
+"""Routes that make or release many reservations in one request."""
+
+from collections.abc import Callable, Sized
+from functools import partial
+from typing import cast
+
+from fastapi import Response
+from pydantic import ValidationError
+
+from app.api.bookings import DryRun, IdempotencyKey
+from app.api.call import OUTCOMES, REPLAYED, Call, Json, granted_to, guarded_router
+from app.api.findings import findings_of
+from app.api.problems import Problem, problem_of
+from app.api.reservations import status_of
+from app.api.schemas.reservation_requests import BatchRequest, ReleaseRequest, ReservationRequest
+from app.api.schemas.reservations import BatchResult, BatchResults, show_reservation
+from app.errors import BerthError, InvalidRequestError
+from app.service import idempotency, lifecycle
+from app.service.caller import Caller
+from app.service.reservations import admission, states
+from app.service.transaction import Transaction
+from app.store.records.receipts import Outcome
+from app.store.records.reservations import Ask, Reservation
+
+router = guarded_router("Reservations")
+
+
+@router.post("/reservations/batch", response_model=BatchResults, openapi_extra=granted_to("scheduler"))
+async def create_reservations(
+    call: Call, batch: BatchRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Decide each request in order, as if it were sent alone, and commit them together."""
+    _check_size(call, "requests", batch.requests)
+    asks = [_read_item(item, call.caller) for item in batch.requests]
+    key = None if dry_run else call.idempotency_key(idempotency_key)
+
+    def book(tx: Transaction, ask: Ask | BerthError) -> BatchResult:
+        if isinstance(ask, BerthError):
+            raise ask
+        return _booked(tx, admission.admit(tx, ask), dry_run)
+
+    def decide(tx: Transaction) -> tuple[list[BatchResult], bool]:
+        if outcomes := idempotency.recall(tx, key, call.caller.tenant):
+            return [_replayed(tx, outcome) for outcome in outcomes], True
+        with tx.trial(dry_run):
+            results = [_attempt(tx, partial(book, tx, ask)) for ask in asks]
+        if key is not None and any("reservation" in result for result in results):
+            idempotency.remember(tx, key, call.caller.tenant, map(_outcome, results))
+        return results, False
+
+    results, replayed = await call.run(decide)
+    for result in () if replayed else results:
+        call.count_decision(
+            "reservation", result["problem"]["code"] if "problem" in result else OUTCOMES[result["status"]]
+        )
+    return Json(BatchResults(results=results), headers=REPLAYED if replayed else None)
+
+
+@router.post("/reservations/release", response_model=BatchResults, openapi_extra=granted_to("scheduler"))
+async def release_reservations(call: Call, request: ReleaseRequest) -> Response:
+    """Release each reservation, as DELETE would. An id that is not found does not stop the others."""
+    _check_size(call, "ids", request.ids)
+
+    def release(tx: Transaction, reservation_id: str) -> BatchResult:
+        released = states.release(tx, tx.booking(Reservation, reservation_id))
+        return {"status": 200, "reservation": show_reservation(tx, released)}
+
+    return await call.reply(
+        lambda tx: BatchResults(
+            results=[_attempt(tx, partial(release, tx, key), settle=False) for key in request.ids]
+        )
+    )
+
+
+def _check_size(call: Call, loc: str, items: Sized) -> None:
+    if len(items) > call.settings.max_batch_items:
+        raise InvalidRequestError.at(loc, f"a batch has at most {call.settings.max_batch_items} items")
+
+
+def _read_item(item: object, caller: Caller) -> Ask | BerthError:
+    try:
+        return ReservationRequest.model_validate(item).to_ask(caller)
+    except ValidationError as error:
+        return InvalidRequestError(findings_of(error.errors(include_url=False), ReservationRequest))
+    except BerthError as error:
+        return error
+
+
+def _attempt(tx: Transaction, decide: Callable[[], BatchResult], *, settle: bool = True) -> BatchResult:
+    savepoint = tx.savepoint()
+    try:
+        result = decide()
+    except BerthError as error:
+        tx.undo(savepoint)
+        problem = problem_of(error)
+        return {"status": problem["status"], "problem": problem}
+    if settle:
+        lifecycle.settle(tx)
+    return result
+
+
+def _booked(tx: Transaction, reservation: Reservation, dry_run: bool) -> BatchResult:
+    return {
+        "status": status_of(reservation, dry_run),
+        "reservation": show_reservation(tx, reservation, dry_run=dry_run),
+    }
+
+
+def _outcome(result: BatchResult) -> Outcome:
+    return dict(result["problem"]) if "problem" in result else str(result["reservation"]["id"])
+
+
+def _replayed(tx: Transaction, outcome: Outcome) -> BatchResult:
+    if isinstance(outcome, str):
+        return _booked(tx, tx.booking(Reservation, outcome), dry_run=False)
+    return {"status": outcome["status"], "problem": cast(Problem, outcome)}

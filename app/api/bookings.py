@@ -1,0 +1,86 @@
+"""What the routes of reservations and of DAGs share: parameters, listing, and booking once for a key."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
+
+from fastapi import Header, Query
+from pydantic import BaseModel, Field
+
+from app.api.call import Call
+from app.api.paging import DEFAULT_LIMIT, cut
+from app.api.schemas.fields import Duration, read_pairs
+from app.errors import InvalidRequestError, quoted, suggestion
+from app.service import idempotency
+from app.service.transaction import B, Transaction
+from app.store import queries
+
+DryRun = Annotated[bool, Query(description="Answer 200 with what would be done, and change nothing.")]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key", description="Makes a retry safe: the same request returns the same booking."
+    ),
+]
+Wait = Annotated[
+    Duration | None, Query(description="Seconds to wait for a change; more than 300 counts as 300.")
+]
+_LONGEST_WAIT_MS = 300_000
+
+
+class BookingQuery(BaseModel):
+    pool: str | None = Field(None, description="Only in this pool.")
+    tenant: str | None = Field(None, description="Only this tenant's.")
+    state: list[str] = Field([], max_length=16, description="Only in these states; repeat it, or use commas.")
+    node: str | None = Field(None, description="Only those placed on this node.")
+    name: str | None = Field(None, description="Only those of this name.")
+    label: list[str] = Field(
+        [], max_length=16, description="Only with this `key=value`; repeat it for several."
+    )
+    order: Literal["oldest", "newest"] = Field("oldest", description="Which come first.")
+    limit: int = Field(DEFAULT_LIMIT, ge=1, le=1000, description="The most items to return.")
+    cursor: str | None = Field(None, max_length=64, description="The `next` of the page before.")
+
+
+async def find_page(
+    call: Call, record_type: type[B], query: BookingQuery, known_states: Sequence[str]
+) -> tuple[list[B], str | None]:
+    """The caller's bookings that match, as committed once everything due has run."""
+    states = read_states(query.state, known_states)
+    labels = read_pairs("label", query.label)
+    await call.run(lambda _: None)
+    if query.tenant is not None and not call.caller.sees(query.tenant):
+        return [], None
+    wanted = queries.BookingFilter(
+        query.pool, call.caller.scope or query.tenant, query.name, query.node, states, labels
+    )
+    newest_first = query.order == "newest"
+    found = await call.writer.query(
+        lambda connection: queries.bookings(
+            connection, record_type, wanted, query.cursor, query.limit + 1, newest_first
+        )
+    )
+    return cut(found, query.limit, lambda booking: booking.key)
+
+
+def read_states(given: Sequence[str], known: Sequence[str]) -> list[str]:
+    states = [state for text in given for state in text.split(",") if state]
+    for state in states:
+        if state not in known:
+            hint = suggestion(state, known) or f"; the states are {', '.join(known)}"
+            raise InvalidRequestError.at("state", f"there is no state {quoted(state)}{hint}")
+    return states
+
+
+def wait_seconds(wait_ms: int | None) -> float:
+    return min(wait_ms or 0, _LONGEST_WAIT_MS) / 1000
+
+
+def book_once(
+    tx: Transaction, key: idempotency.Key | None, tenant: str, record_type: type[B], book: Callable[[], B]
+) -> tuple[B, bool]:
+    """The booking that the key has already made, and True; or else a new one, and False."""
+    if outcomes := idempotency.recall(tx, key, tenant):
+        return tx.booking(record_type, str(outcomes[0])), True
+    booking = book()
+    idempotency.remember(tx, key, tenant, [booking.key])
+    return booking, False

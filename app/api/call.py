@@ -1,0 +1,193 @@
+"""An authenticated request, and the route class that lets it in. Access is denied unless it is granted."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Coroutine, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
+
+from app.api import auth
+from app.api.findings import findings_of
+from app.errors import (
+    BerthError,
+    Finding,
+    ForbiddenError,
+    InvalidRequestError,
+    TooLargeError,
+    UnsupportedMediaTypeError,
+    quoted,
+    suggestion,
+)
+from app.formats.documents import read_json
+from app.service import idempotency
+from app.service.caller import Caller
+from app.service.transaction import Transaction
+from app.service.writer import Writer
+from app.settings import Settings
+from app.store.records.access import Role
+
+T = TypeVar("T")
+ROLES_KEY = "x-roles"
+REPLAYED = {"Idempotency-Replayed": "true"}
+OUTCOMES = {200: "dry_run", 201: "admitted", 202: "queued"}
+_READ_ON_THE_LOOP_BYTES = 256 * 1024
+_LONGEST_KEY = 255
+_encode = msgspec.json.Encoder().encode
+
+
+def granted_to(*roles: Role) -> dict[str, Any]:
+    """A route's `openapi_extra`: the roles besides admin that may call it. It both documents and enforces."""
+    return {ROLES_KEY: ["admin", *roles]}
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: object) -> bytes:
+        return _encode(content)
+
+
+class Call(Request):
+    """A request whose caller is known and whose body has been read within the limits."""
+
+    caller: Caller
+    content = b""
+    document: Any = None
+
+    @property
+    def writer(self) -> Writer:
+        writer: Writer = self.scope["state"]["writer"]
+        return writer
+
+    @property
+    def settings(self) -> Settings:
+        return self.writer.engine.settings
+
+    async def body(self) -> bytes:
+        return self.content
+
+    async def json(self) -> Any:
+        return self.document
+
+    def run(self, decide: Callable[[Transaction], T]) -> asyncio.Future[T]:
+        """Run a command on the writer, as the caller."""
+        return self.writer.run(decide, self.caller)
+
+    async def book(self, kind: str, decide: Callable[[Transaction], tuple[object, int, bool]]) -> Response:
+        """Answer a request to book. `decide` returns the reply, its status, and whether it is a replay."""
+        try:
+            reply, status, replayed = await self.run(decide)
+        except BerthError as refusal:
+            self.count_decision(kind, refusal.code)
+            raise
+        self.count_decision(kind, "replayed" if replayed else OUTCOMES[status])
+        return Json(reply, status, REPLAYED if replayed else None)
+
+    def count_decision(self, kind: str, outcome: str) -> None:
+        self.scope["state"]["metrics"].count_decision(kind, outcome)
+
+    async def reply(self, decide: Callable[[Transaction], object], status: int = 200) -> Response:
+        return Json(await self.run(decide), status)
+
+    def idempotency_key(self, header: str | None) -> idempotency.Key | None:
+        if header is None:
+            return None
+        text = header[1:-1] if len(header) > 1 and header[0] == header[-1] == '"' else header
+        if not 0 < len(text) <= _LONGEST_KEY:
+            raise InvalidRequestError.at("Idempotency-Key", f"give 1 to {_LONGEST_KEY} characters")
+        body = self.content if self.document is None else msgspec.json.encode(self.document, order="sorted")
+        target = _encode([self.scope["path"], sorted(self.query_params.multi_items())])
+        return idempotency.Key(text, hashlib.sha256(target + body).hexdigest())
+
+
+class GuardedRoute(APIRoute):
+    """Authenticates, authorises, and refuses what is too large or misspelt, before anything is parsed."""
+
+    @cached_property
+    def _parameters(self) -> set[str]:
+        fields = self.dependant.query_params
+        models = [getattr(field.field_info.annotation, "model_fields", None) for field in fields]
+        return {name for field, model in zip(fields, models, strict=True) for name in model or [field.alias]}
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        roles = (self.openapi_extra or granted_to()).get(ROLES_KEY, ["admin"])
+        takes_file = "requestBody" in (self.openapi_extra or {})
+
+        async def guarded(request: Request) -> Response:
+            call = Call(request.scope, request.receive)
+            call.caller = await auth.authenticate(call.writer, call.headers.get("authorization"))
+            if call.caller.role not in roles:
+                raise ForbiddenError(f"This route needs a token with the role {' or '.join(roles)}.")
+            self._check_target(call)
+            if self.body_field is not None or takes_file:
+                call.content = await _read(call)
+            if self.body_field is not None and call.content:
+                call.document = await _parse(call)
+            try:
+                return await handle(call)
+            except RequestValidationError as error:
+                body_type = self.body_field and self.body_field.field_info.annotation
+                errors = [{**fault, "loc": fault["loc"][1:]} for fault in error.errors()]
+                raise InvalidRequestError(findings_of(errors, body_type)) from None
+
+        return guarded
+
+    def _check_target(self, call: Call) -> None:
+        """A misspelt `?dry_run` must not book."""
+        query = call.scope["query_string"]
+        if "\0" in call.scope["path"] or b"%00" in query:
+            raise InvalidRequestError.at("", "the URL holds a NUL character; remove it")
+        if query and (unknown := [name for name in call.query_params if name not in self._parameters]):
+            raise InvalidRequestError([_unknown_parameter(name, self._parameters) for name in unknown[:20]])
+
+
+def guarded_router(tag: str) -> APIRouter:
+    return APIRouter(prefix="/v1", tags=[tag], route_class=GuardedRoute)
+
+
+def file_body(description: str) -> Mapping[str, Any]:
+    """The `openapi_extra` of a route whose body is a file, of any content type. It is in `Call.content`."""
+    content = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    return {"requestBody": {"description": description, "required": True, "content": content}}
+
+
+def _unknown_parameter(name: str, known: set[str]) -> Finding:
+    return Finding(name[:100], f"this route has no query parameter {quoted(name)}{suggestion(name, known)}")
+
+
+async def _read(call: Call) -> bytes:
+    limit = call.settings.max_body_bytes
+    declared = call.headers.get("content-length", "")
+    chunks, size = [], 0
+    if not (declared.isdecimal() and int(declared) > limit):
+        try:
+            async for chunk in call.stream():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
+                    break
+            else:
+                return b"".join(chunks)
+        except ClientDisconnect:
+            raise InvalidRequestError.at("", "the body ended early; send it again") from None
+    raise TooLargeError(f"The body is over the limit of {limit:,} bytes; send it in parts.")
+
+
+async def _parse(call: Call) -> Any:
+    media_type = call.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if not (
+        media_type == "application/json"
+        or (media_type.startswith("application/") and media_type.endswith("+json"))
+    ):
+        raise UnsupportedMediaTypeError(
+            "This route reads JSON; send the header `Content-Type: application/json`."
+        )
+    if len(call.content) > _READ_ON_THE_LOOP_BYTES:
+        return await asyncio.to_thread(read_json, call.content, call.settings)
+    return read_json(call.content, call.settings)

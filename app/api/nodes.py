@@ -1,0 +1,231 @@
+"""Routes for nodes."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Annotated, Literal
+
+from fastapi import Path, Query, Response
+
+from app.api.bookings import DryRun
+from app.api.call import Call, Json, file_body, granted_to, guarded_router
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.problems import conflicts
+from app.api.schemas.fields import Instant, Name, check_name, read_pairs
+from app.api.schemas.nodes import (
+    Heartbeat,
+    Node,
+    NodeChanges,
+    NodeInput,
+    NodePage,
+    NodePatch,
+    NodeRegistration,
+    PatchedNode,
+    show_changes,
+    show_node,
+)
+from app.errors import ForbiddenError, InvalidRequestError, quoted
+from app.formats import NODE_READERS
+from app.formats.documents import blaming
+from app.ledger.model import NodeState
+from app.service import nodes
+from app.service.transaction import Transaction
+
+router = guarded_router("Nodes")
+NodeName = Annotated[Name, Path(description="The node's name.")]
+InPool = Annotated[Name | None, Query(description="Only in this pool.")]
+Selector = Annotated[
+    list[str] | None, Query(description="Only with these labels, as `key=value`; repeat it, or use commas.")
+]
+READERS = granted_to("scheduler", "viewer")
+CONFLICTS = conflicts("identity_conflict", "in_use")
+
+
+@router.put(
+    "/nodes/{name}",
+    response_model=Node,
+    responses={201: {"model": Node, "description": "Registered."}, **CONFLICTS},
+    openapi_extra=granted_to("agent"),
+)
+async def put_node(
+    call: Call,
+    name: NodeName,
+    node: NodeInput,
+    reset: Annotated[
+        bool, Query(description="Also forget what an operator set by PATCH (admins only).")
+    ] = False,
+    dry_run: DryRun = False,
+) -> Response:
+    """Register a node, or replace what was declared about it. What an operator set by PATCH stays."""
+    if reset and call.caller.role != "admin":
+        raise ForbiddenError("Only an admin may reset a node; leave out `reset`.")
+
+    def decide(tx: Transaction) -> tuple[Node, bool]:
+        with tx.trial(dry_run):
+            is_new = bool(nodes.register(tx, [node.to_spec(name)], reset=reset).created)
+            return show_node(tx, nodes.get(tx, name)), is_new
+
+    reply, is_new = await call.run(decide)
+    if is_new and dry_run:
+        reply["id"] = None
+    return Json(reply, 201 if is_new and not dry_run else 200)
+
+
+@router.post("/nodes", response_model=NodeChanges, responses=CONFLICTS, openapi_extra=granted_to("agent"))
+async def register_nodes(call: Call, registration: NodeRegistration, dry_run: DryRun = False) -> Response:
+    """Register or declare anew many nodes, all or none."""
+    if len(registration.nodes) > (limit := call.settings.max_registration_nodes):
+        raise InvalidRequestError.at("nodes", f"register at most {limit} nodes at a time")
+    for name, times in Counter(node.name for node in registration.nodes).most_common(1):
+        if times > 1:
+            raise InvalidRequestError.at(
+                "nodes", f"node {quoted(name)} is listed {times} times; list it once"
+            )
+    specs = [node.to_spec(node.name) for node in registration.nodes]
+    return await _change_many(call, dry_run, lambda tx: nodes.register(tx, specs))
+
+
+@router.post(
+    "/nodes/from/{format}",
+    response_model=NodeChanges,
+    responses=CONFLICTS,
+    openapi_extra={
+        **granted_to("agent"),
+        **file_body("The inventory, as its tool or a spreadsheet wrote it."),
+    },
+)
+async def import_nodes(
+    call: Call,
+    format: Annotated[Literal["kubernetes", "slurm", "csv"], Path(description="The inventory's format.")],
+    pool: Annotated[Name, Query(description="The pool of the nodes that name none.")] = "default",
+    prefix: Annotated[
+        str, Query(description="Put before every name, to tell one cluster's nodes from another's.")
+    ] = "",
+    missing: Annotated[
+        Literal["keep", "drain"],
+        Query(description="What to do with the pool's nodes that the inventory lacks."),
+    ] = "keep",
+    dry_run: DryRun = False,
+) -> Response:
+    """Register the nodes of an inventory, all or none. It is safe to repeat."""
+    if missing == "drain" and call.caller.role != "admin":
+        raise ForbiddenError("Only an admin may drain nodes; leave out `missing`.")
+    specs = await asyncio.to_thread(NODE_READERS[format], call.content, call.settings, pool)
+    with blaming("prefix", "with the prefix"):
+        for spec in specs:
+            check_name(prefix + spec.name)
+    return await _change_many(
+        call, dry_run, lambda tx: nodes.take_inventory(tx, specs, pool, prefix, missing == "drain")
+    )
+
+
+@router.get("/nodes", response_model=NodePage, openapi_extra=READERS)
+async def list_nodes(
+    call: Call,
+    pool: InPool = None,
+    state: Annotated[NodeState | None, Query(description="Only in this state.")] = None,
+    selector: Selector = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> Response:
+    """List nodes, with what each has free now."""
+    labels = _read_selector(selector)
+
+    def show(tx: Transaction) -> NodePage:
+        names, following = page_of_keys(_matching(tx, pool, labels, state), cursor, limit)
+        return {"items": [show_node(tx, tx.state.nodes[name]) for name in names], "next": following}
+
+    return await call.reply(show)
+
+
+@router.patch("/nodes", response_model=NodeChanges)
+async def update_nodes(
+    call: Call, patch: NodePatch, selector: Selector = None, pool: InPool = None, dry_run: DryRun = False
+) -> Response:
+    """Change every node that matches: drain a rack, say, after a dry run that shows what would move."""
+    labels = _read_selector(selector)
+    if not labels and pool is None:
+        raise InvalidRequestError.at(
+            "selector", "say which nodes to change, as ?selector=rack=r1 or ?pool=default"
+        )
+
+    def change(tx: Transaction) -> nodes.Report:
+        return nodes.patch(
+            tx, [tx.state.nodes[name] for name in sorted(_matching(tx, pool, labels))], patch.to_patch()
+        )
+
+    return await _change_many(call, dry_run, change)
+
+
+@router.get("/nodes/{name}", response_model=Node, openapi_extra=READERS)
+async def get_node(
+    call: Call,
+    name: NodeName,
+    at: Annotated[Instant | None, Query(description="Show what is free then; now at the earliest.")] = None,
+) -> Response:
+    """Read a node, with what it and each of its cards have free."""
+    return await call.reply(lambda tx: show_node(tx, nodes.get(tx, name), at))
+
+
+@router.patch("/nodes/{name}", response_model=PatchedNode)
+async def update_node(call: Call, name: NodeName, patch: NodePatch, dry_run: DryRun = False) -> Response:
+    """Set a node's state, labels, taints or capacity. Bookings that have not started move if they must."""
+
+    def decide(tx: Transaction) -> PatchedNode:
+        with tx.trial(dry_run):
+            changes = show_changes(tx, nodes.patch(tx, [nodes.get(tx, name)], patch.to_patch()))
+            return {
+                **show_node(tx, nodes.get(tx, name)),
+                "moved": changes["moved"],
+                "degraded": changes["degraded"],
+            }
+
+    return await call.reply(decide)
+
+
+@router.post("/nodes/{name}/heartbeat", response_model=Heartbeat, openapi_extra=granted_to("agent"))
+async def send_heartbeat(call: Call, name: NodeName) -> Response:
+    """Say that a node is alive. It revives one that went down by silence."""
+
+    def decide(tx: Transaction) -> Heartbeat:
+        nodes.heartbeat(tx, nodes.get(tx, name))
+        return {"name": name, "state": nodes.get(tx, name).spec.state}
+
+    return await call.reply(decide)
+
+
+@router.delete("/nodes/{name}", response_model=Node, responses=conflicts("in_use"))
+async def delete_node(
+    call: Call,
+    name: NodeName,
+    force: Annotated[bool, Query(description="End the bookings that it has.")] = False,
+) -> Response:
+    """Remove a node, and answer with it as it was."""
+
+    def decide(tx: Transaction) -> Node:
+        reply = show_node(tx, nodes.get(tx, name))
+        nodes.delete(tx, nodes.get(tx, name), force=force)
+        return reply
+
+    return await call.reply(decide)
+
+
+async def _change_many(call: Call, dry_run: bool, change: Callable[[Transaction], nodes.Report]) -> Response:
+    def decide(tx: Transaction) -> NodeChanges:
+        with tx.trial(dry_run):
+            return show_changes(tx, change(tx))
+
+    return await call.reply(decide)
+
+
+def _read_selector(texts: list[str] | None) -> dict[str, str]:
+    return read_pairs("selector", [pair for text in texts or () for pair in text.split(",") if pair])
+
+
+def _matching(
+    tx: Transaction, pool: str | None, labels: dict[str, str], state: NodeState | None = None
+) -> Iterator[str]:
+    for index in tx.state.indexes.values() if pool is None else [tx.pool(pool)]:
+        for spec in index.ledger.fleet.specs.values():
+            if state in (None, spec.state) and labels.items() <= spec.labels.items():
+                yield spec.name

@@ -1,0 +1,58 @@
+"""Routes for probes and for Prometheus."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from typing_extensions import TypedDict
+
+from app.api.call import Call, GuardedRoute, Json, granted_to
+from app.api.problems import Problem
+from app.api.schemas.fields import documented
+from app.api.schemas.pools import show_pool
+from app.errors import OverloadedError, StoreUnavailableError
+
+probes = APIRouter(tags=["Operations"])
+router = APIRouter(tags=["Operations"], route_class=GuardedRoute)
+
+
+@documented
+class Health(TypedDict):
+    """The answer of a probe that passes."""
+
+    status: Literal["ok"]
+    """Always `ok`."""
+
+
+@probes.get("/healthz", response_model=Health)
+async def check_health() -> Response:
+    """Say that the process is alive. It needs no token."""
+    return Json(Health(status="ok"))
+
+
+@probes.get(
+    "/readyz",
+    response_model=Health,
+    responses={
+        503: {"model": Problem, "description": "Not ready."},
+        429: {"model": Problem, "description": "Overloaded."},
+    },
+)
+async def check_readiness(request: Request) -> Response:
+    """Say that the ledger is loaded and the database takes commits. It needs no token."""
+    if request.state.writer.closing:
+        raise StoreUnavailableError("This replica is shutting down; use another.")
+    await request.state.writer.run(lambda _: None)
+    return Json(Health(status="ok"))
+
+
+@router.get("/metrics", response_class=PlainTextResponse, openapi_extra=granted_to("viewer"))
+async def get_metrics(call: Call) -> Response:
+    """Read this replica's metrics, in Prometheus's text format."""
+    try:
+        pools = await call.run(lambda tx: [show_pool(tx, name) for name in tx.state.pools])
+    except (OverloadedError, StoreUnavailableError):  # which is when metrics are needed most
+        pools = []
+    text = call.state.metrics.render(pools, call.writer.backlog, not call.writer.engine.interrupted)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,23 @@
+"""Lists, a page at a time."""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, TypeVar
+
+from fastapi import Query
+
+T = TypeVar("T")
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items to return.")]
+Cursor = Annotated[str | None, Query(max_length=1024, description="The `next` of the page before.")]
+DEFAULT_LIMIT = 100
+
+
+def page_of_keys(keys: Iterable[str], cursor: str | None, limit: int) -> tuple[list[str], str | None]:
+    """The keys after the cursor, in order, and the cursor that follows them."""
+    found = heapq.nsmallest(limit + 1, keys if cursor is None else (key for key in keys if key > cursor))
+    return cut(found, limit, lambda key: key)
+
+
+def cut(found: Sequence[T], limit: int, key: Callable[[T], str]) -> tuple[list[T], str | None]:
+    """A page and its `next`, from up to one more item than the limit."""
+    return list(found[:limit]), key(found[limit - 1]) if len(found) > limit else None

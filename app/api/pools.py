@@ -1,0 +1,94 @@
+"""Routes for pools."""
+
+from typing import Annotated
+
+from fastapi import Path, Query, Response
+
+from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.problems import conflicts
+from app.api.schemas.fields import Instant, Name
+from app.api.schemas.pools import Availability, Pool, PoolInput, PoolPage, show_pool
+from app.errors import InvalidRequestError
+from app.ledger.amounts import to_numbers
+from app.ledger.model import Window
+from app.ledger.readings import availability
+from app.ledger.times import FOREVER, format_instant, instant_or_none
+from app.service import pools
+from app.service.transaction import Transaction
+
+router = guarded_router("Pools")
+PoolName = Annotated[Name, Path(description="The pool's name.")]
+READERS = granted_to("scheduler", "viewer")
+
+
+@router.put(
+    "/pools/{name}",
+    response_model=Pool,
+    responses={201: {"model": Pool, "description": "Created."}, **conflicts("in_use")},
+)
+async def put_pool(call: Call, name: PoolName, pool: PoolInput) -> Response:
+    """Create a pool or replace its policy. A changed quantum applies to new bookings."""
+    is_new, reply = await call.run(lambda tx: (pools.put(tx, name, pool.to_policy()), show_pool(tx, name)))
+    return Json(reply, 201 if is_new else 200)
+
+
+@router.get("/pools", response_model=PoolPage, openapi_extra=READERS)
+async def list_pools(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Response:
+    """List the pools."""
+
+    def show(tx: Transaction) -> PoolPage:
+        names, following = page_of_keys(tx.state.pools, cursor, limit)
+        return {"items": [show_pool(tx, name) for name in names], "next": following}
+
+    return await call.reply(show)
+
+
+@router.get("/pools/{name}", response_model=Pool, openapi_extra=READERS)
+async def get_pool(call: Call, name: PoolName) -> Response:
+    """Read a pool, with its capacity and what is free now."""
+    return await call.reply(lambda tx: show_pool(tx, name))
+
+
+@router.delete("/pools/{name}", response_model=Pool, responses=conflicts("in_use"))
+async def delete_pool(call: Call, name: PoolName) -> Response:
+    """Delete a pool that has no nodes and no bookings."""
+
+    def decide(tx: Transaction) -> Pool:
+        reply = show_pool(tx, name)
+        pools.delete(tx, name)
+        return reply
+
+    return await call.reply(decide)
+
+
+@router.get("/pools/{name}/availability", response_model=Availability, openapi_extra=READERS)
+async def get_availability(
+    call: Call,
+    name: PoolName,
+    start: Annotated[Instant | None, Query(description="Now by default, and at the earliest.")] = None,
+    end: Annotated[Instant | None, Query(description="Open-ended by default.")] = None,
+    limit: Limit = 1000,
+    cursor: Annotated[Instant | None, Query(description="The `next` of the page before.")] = None,
+) -> Response:
+    """Read what the pool has free, as steps over time."""
+
+    def show(tx: Transaction) -> Availability:
+        window = Window(max(cursor or start or 0, tx.now_ms), FOREVER if end is None else end)
+        if window.end_ms <= window.start_ms:
+            raise InvalidRequestError.at("end", "give an end after the start, and after now")
+        steps = availability(tx.ledger(name), window, limit + 1)
+        ends_ms = [*(start_ms for start_ms, _ in steps[1:]), window.end_ms]
+        return {
+            "items": [
+                {
+                    "start": format_instant(start_ms),
+                    "end": instant_or_none(end_ms),
+                    "free": to_numbers(free.items()),
+                }
+                for (start_ms, free), end_ms in zip(steps[:limit], ends_ms, strict=False)
+            ],
+            "next": format_instant(steps[limit][0]) if len(steps) > limit else None,
+        }
+
+    return await call.reply(show)

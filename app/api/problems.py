@@ -1,0 +1,127 @@
+"""Refusals as RFC 9457 problem documents. This is the one place that knows their HTTP statuses."""
+
+from http import HTTPStatus
+from typing import Any, NotRequired, cast
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.routing import Match
+from typing_extensions import TypedDict
+
+from app.api.call import Json
+from app.api.schemas.fields import InstantText, documented
+from app.errors import BerthError, quoted
+from app.ledger.refusal import Closest, Reason
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = {
+    "unauthenticated": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "too_large": 413,
+    "unsupported_media_type": 415,
+    "invalid_request": 422,
+    "invalid_graph": 422,
+    "idempotency_mismatch": 422,
+    "overloaded": 429,
+    "internal_error": 500,
+    "store_unavailable": 503,
+}
+_CONFLICT = 409
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_METHODS = ("DELETE", "GET", "PATCH", "POST", "PUT")
+
+
+@documented
+class FieldError(TypedDict):
+    """One fault in the input."""
+
+    loc: str
+    """A dotted path, such as `tasks.3.resources.memory`; empty for the whole."""
+    message: str
+    """What to change."""
+
+
+@documented
+class Problem(TypedDict):
+    """A refusal (RFC 9457). Branch on `code`; the members after `detail` come with some codes only."""
+
+    type: str
+    """Always `about:blank`."""
+    title: str
+    """The name of the status."""
+    status: int
+    """The HTTP status."""
+    code: str
+    """What went wrong, such as `insufficient_capacity`. Codes are stable."""
+    detail: str
+    """One sentence that says what to change."""
+    errors: NotRequired[list[FieldError]]
+    """With a 422: every fault that was found."""
+    reasons: NotRequired[list[Reason]]
+    """With a refusal for capacity: how many nodes each cause ruled out."""
+    closest: NotRequired[Closest | None]
+    """The node that came nearest."""
+    earliest_start: NotRequired[InstantText | None]
+    """When the request would fit; null where no end is in sight."""
+    earliest_end: NotRequired[InstantText]
+    """With `deadline_unreachable`: the soonest that the work could end."""
+    group: NotRequired[str]
+    """The group that found no room."""
+    task: NotRequired[str]
+    """The task that found no room."""
+    resource: NotRequired[str]
+    """The quota's or the shared resource that is short."""
+    node: NotRequired[str]
+    """The node that is in conflict."""
+    state: NotRequired[str]
+    """With `invalid_state`: the state that the object is in."""
+
+
+def problem(code: str, detail: str, **facts: object) -> Problem:
+    status = _STATUSES.get(code, _CONFLICT)
+    title = HTTPStatus(status).phrase
+    return cast(
+        Problem,
+        {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail, **facts},
+    )
+
+
+def problem_of(error: BerthError) -> Problem:
+    return problem(error.code, error.detail, **error.facts)
+
+
+def respond(document: Problem, headers: dict[str, str] | None = None) -> Response:
+    return Json(document, document["status"], headers or _HEADERS.get(document["status"]), MEDIA_TYPE)
+
+
+def conflicts(*codes: str) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`: the codes with which it may answer 409."""
+    return {
+        _CONFLICT: {"model": Problem, "description": f"Refused: {', '.join(f'`{code}`' for code in codes)}."}
+    }
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(BerthError)
+    async def refuse(_: Request, error: BerthError) -> Response:
+        return respond(problem_of(error))
+
+    @app.exception_handler(HTTPException)
+    async def miss(request: Request, error: HTTPException) -> Response:
+        if error.status_code != HTTPStatus.METHOD_NOT_ALLOWED:
+            return respond(
+                problem("not_found", f"There is no route {quoted(request.scope['path'])}; see /docs.")
+            )
+        allowed = ", ".join(
+            method
+            for method in _METHODS
+            if any(
+                route.matches({**request.scope, "method": method})[0] is Match.FULL for route in app.routes
+            )
+        )
+        return respond(
+            problem("method_not_allowed", f"This route takes {allowed or 'GET'}."),
+            {"Allow": allowed or "GET"},
+        )

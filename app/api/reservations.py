@@ -1,0 +1,135 @@
+"""Routes that make, read, change and release one reservation."""
+
+from typing import Annotated, get_args
+
+from fastapi import Path, Query, Response
+
+from app.api.bookings import (
+    BookingQuery,
+    DryRun,
+    IdempotencyKey,
+    Wait,
+    book_once,
+    find_page,
+    wait_seconds,
+)
+from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.problems import conflicts
+from app.api.schemas.reservation_requests import ReservationPatch, ReservationRequest
+from app.api.schemas.reservations import Reservation, ReservationPage, show_reservation
+from app.service.queue import Outlook
+from app.service.reservations import admission, amendment, states
+from app.service.transaction import Transaction
+from app.store.records import reservations as records
+
+router = guarded_router("Reservations")
+Id = Annotated[str, Path(description="The reservation's id.")]
+NO_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded", "deadline_unreachable")
+
+
+def status_of(reservation: records.Reservation, dry_run: bool) -> int:
+    return 200 if dry_run else 202 if reservation.state == "queued" else 201
+
+
+@router.post(
+    "/reservations",
+    status_code=201,
+    response_model=Reservation,
+    responses={
+        200: {"model": Reservation, "description": "What a dry run would book."},
+        202: {"model": Reservation, "description": "Queued."},
+        **conflicts(*NO_ROOM),
+    },
+    openapi_extra=granted_to("scheduler"),
+)
+async def create_reservation(
+    call: Call, request: ReservationRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Book one member or a whole gang, now or in a window. A refusal says why, and when it would fit."""
+    ask = request.to_ask(call.caller)
+    key = None if dry_run else call.idempotency_key(idempotency_key)
+
+    def decide(tx: Transaction) -> tuple[Reservation, int, bool]:
+        with tx.trial(dry_run):
+            booked, replayed = book_once(
+                tx, key, ask.gang.tenant, records.Reservation, lambda: admission.admit(tx, ask)
+            )
+            return show_reservation(tx, booked, dry_run=dry_run), status_of(booked, dry_run), replayed
+
+    return await call.book("reservation", decide)
+
+
+@router.get("/reservations", response_model=ReservationPage, openapi_extra=granted_to("scheduler", "viewer"))
+async def list_reservations(call: Call, query: Annotated[BookingQuery, Query()]) -> Response:
+    """List reservations, finished ones too until their retention ends."""
+    found, cursor = await find_page(call, records.Reservation, query, get_args(records.ReservationState))
+
+    def show(tx: Transaction) -> ReservationPage:
+        outlook = Outlook(tx)
+        # A place in the queue can only be told for a request as it now stands.
+        queued = tx.find_all(records.Reservation, [item.id for item in found if item.state == "queued"])
+        return {
+            "items": [show_reservation(tx, queued.get(item.id, item), outlook) for item in found],
+            "next": cursor,
+        }
+
+    return await call.reply(show)
+
+
+@router.get("/reservations/{id}", response_model=Reservation, openapi_extra=granted_to("scheduler", "viewer"))
+async def get_reservation(call: Call, id: Id, wait: Wait = None) -> Response:
+    """Read a reservation. With `wait`, answer once it is active or final, or when the time is up."""
+    reply = await call.writer.poll(
+        id,
+        wait_seconds(wait),
+        lambda tx: show_reservation(tx, tx.booking(records.Reservation, id)),
+        lambda seen: seen["state"] not in ("queued", "scheduled"),
+        call.caller,
+    )
+    return Json(reply)
+
+
+@router.patch(
+    "/reservations/{id}",
+    response_model=Reservation,
+    responses=conflicts(*NO_ROOM, "invalid_state", "in_use"),
+    openapi_extra=granted_to("scheduler"),
+)
+async def update_reservation(
+    call: Call, id: Id, patch: ReservationPatch, dry_run: DryRun = False
+) -> Response:
+    """Change its window, size or ttl. An active reservation never moves, and a refusal changes nothing."""
+
+    def decide(tx: Transaction) -> Reservation:
+        with tx.trial(dry_run):
+            return show_reservation(
+                tx, amendment.amend(tx, tx.booking(records.Reservation, id), patch.to_amendment())
+            )
+
+    return await call.reply(decide)
+
+
+@router.post(
+    "/reservations/{id}/renew",
+    response_model=Reservation,
+    responses=conflicts("invalid_state", "in_use"),
+    openapi_extra=granted_to("scheduler"),
+)
+async def renew_reservation(call: Call, id: Id) -> Response:
+    """Restart its ttl. `invalid_state` means that the hold is gone, and the work must stop."""
+    return await call.reply(
+        lambda tx: show_reservation(tx, states.renew(tx, tx.booking(records.Reservation, id)))
+    )
+
+
+@router.delete(
+    "/reservations/{id}",
+    response_model=Reservation,
+    responses=conflicts("in_use"),
+    openapi_extra=granted_to("scheduler"),
+)
+async def release_reservation(call: Call, id: Id) -> Response:
+    """Free what it holds. Releasing again, or after it has ended, changes nothing."""
+    return await call.reply(
+        lambda tx: show_reservation(tx, states.release(tx, tx.booking(records.Reservation, id)))
+    )

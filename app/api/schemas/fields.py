@@ -1,0 +1,144 @@
+"""Field types that many schemas share. What comes in is in base units and milliseconds once validated."""
+
+import re
+from collections.abc import Iterable
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictInt,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+    with_config,
+)
+from pydantic_core import InitErrorDetails
+
+from app.errors import InvalidRequestError, quoted
+from app.ledger.amounts import Amounts, Number, Role, check_request, parse_amount
+from app.ledger.times import parse_duration, parse_instant
+
+LONGEST_NAME = 253
+_MOST_RESOURCES = 4_096
+_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/]")
+_AMOUNT = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string"}]}
+_DURATION = WithJsonSchema(_AMOUNT | {"examples": ["1h30m"]})
+
+documented = with_config(ConfigDict(use_attribute_docstrings=True))
+"""For a reply's typed dict: the docstring under each key becomes its description in OpenAPI."""
+
+
+class Input(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class Replacement(Input):
+    """The body of a PUT. It ignores read-only fields, so that a reply can be sent back."""
+
+    READ_ONLY: ClassVar[frozenset[str]] = frozenset()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_read_only(cls, body: Any) -> Any:
+        return (
+            {k: value for k, value in body.items() if k not in cls.READ_ONLY}
+            if isinstance(body, dict)
+            else body
+        )
+
+
+def fault(message: str, *loc: str | int) -> InitErrorDetails:
+    return InitErrorDetails(type="value_error", loc=loc, input=None, ctx={"error": message})
+
+
+def reject(faults: list[InitErrorDetails]) -> None:
+    """From inside a validator, report faults at paths below the value that it checks."""
+    if faults:
+        raise ValidationError.from_exception_data("Input", faults)
+
+
+def check_name(text: str) -> str:
+    if not 0 < len(text) <= LONGEST_NAME or _NOT_IN_A_NAME.search(text) or text in (".", ".."):
+        raise ValueError(f"a name has 1 to {LONGEST_NAME} characters, with no slash or control character")
+    return text
+
+
+def read_amounts(role: Role, given: object, *, nullable: bool = False) -> Amounts:
+    """With `nullable`, null is read as zero."""
+    if not isinstance(given, dict) or len(given) > _MOST_RESOURCES:
+        raise ValueError('give an object of up to 4,096 amounts, such as {"cpu": 2, "memory": "4Gi"}')
+    amounts, faults = {}, []
+    for resource, value in given.items():
+        try:
+            if not 0 < len(resource) <= LONGEST_NAME:
+                raise ValueError(f"a resource's name has 1 to {LONGEST_NAME} characters")
+            amounts[resource] = 0 if nullable and value is None else parse_amount(resource, value, role)
+        except ValueError as error:
+            faults.append(fault(str(error), resource))
+    reject(faults)
+    if role == "request":
+        check_request(amounts)
+    return amounts
+
+
+def read_pairs(loc: str, texts: Iterable[str]) -> dict[str, str]:
+    """A query's `key=value` pairs."""
+    pairs: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise InvalidRequestError.at(loc, f"write {quoted(text)} as key=value")
+        if pairs.setdefault(key, value) != value:
+            raise InvalidRequestError.at(loc, f"give one value for {quoted(key)}")
+    return pairs
+
+
+def _positive_duration(value: object) -> int:
+    if duration_ms := parse_duration(value):
+        return duration_ms
+    raise ValueError("give a duration above zero, or leave it out")
+
+
+def _amounts_schema(example: dict[str, object], amount: dict[str, Any] = _AMOUNT) -> WithJsonSchema:
+    return WithJsonSchema({"type": "object", "additionalProperties": amount, "examples": [example]})
+
+
+Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), AfterValidator(check_name)]
+Text = Annotated[str, Field(max_length=1_024)]
+LabelKey = Annotated[str, Field(min_length=1, max_length=320)]
+Labels = Annotated[dict[LabelKey, Text], Field(max_length=1_024)]
+Priority = Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)]
+Count = Annotated[StrictInt, Field(ge=1, lt=2**31)]
+
+Instant = Annotated[
+    int, PlainValidator(parse_instant), WithJsonSchema({"type": "string", "format": "date-time"})
+]
+Duration = Annotated[int, PlainValidator(parse_duration), _DURATION]
+PositiveDuration = Annotated[int, PlainValidator(_positive_duration), _DURATION]
+
+RequestAmounts = Annotated[
+    Amounts, PlainValidator(partial(read_amounts, "request")), _amounts_schema({"cpu": 2, "memory": "4Gi"})
+]
+CapacityAmounts = Annotated[
+    Amounts,
+    PlainValidator(partial(read_amounts, "capacity")),
+    _amounts_schema({"cpu": 64, "memory": "512Gi", "gpu": 8}),
+]
+CapacityChanges = Annotated[
+    Amounts,
+    PlainValidator(partial(read_amounts, "capacity", nullable=True)),
+    _amounts_schema({"cpu": 32}, {"anyOf": [*_AMOUNT["anyOf"], {"type": "null"}]}),
+]
+LimitAmounts = Annotated[
+    Amounts, PlainValidator(partial(read_amounts, "limit")), _amounts_schema({"gpu": 16})
+]
+
+InstantText = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
+Figure = Annotated[Number, WithJsonSchema({"type": "number"})]
+Numbers = dict[str, Figure]
+"""Amounts in a reply: plain numbers, in the unit that a bare number has."""

@@ -1,0 +1,157 @@
+"""What members ask for and what they are granted, for reservations and for tasks alike."""
+
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+from typing_extensions import TypedDict
+
+from app.api.schemas.fields import Count, Input, LabelKey, Name, Numbers, RequestAmounts, Text, documented
+from app.ledger import model
+from app.ledger.amounts import Amounts, to_numbers
+
+
+class TolerationInput(Input):
+    """A taint that the work accepts."""
+
+    key: LabelKey
+    """The taint's key."""
+    value: Text | None = None
+    """The taint's value; any value if left out."""
+
+
+Selector = Annotated[
+    dict[LabelKey, Text | Annotated[list[Text], Field(min_length=1, max_length=10_000)]],
+    Field(max_length=64, examples=[{"model": ["A100", "H100"]}]),
+]
+Tolerations = Annotated[list[TolerationInput], Field(max_length=256)]
+
+
+def to_demand(
+    resources: Amounts | None,
+    selector: dict[str, str | list[str]] | None,
+    tolerations: list[TolerationInput] | None,
+    nodes: list[str] | None = None,
+    exclusive: bool = False,
+) -> model.Demand:
+    return model.Demand.of(
+        resources or {},
+        selector and {key: [value] if isinstance(value, str) else value for key, value in selector.items()},
+        [model.Toleration(toleration.key, toleration.value) for toleration in tolerations or ()],
+        nodes or (),
+        exclusive=exclusive,
+    )
+
+
+class GroupFields(Input):
+    resources: RequestAmounts | None = None
+    """What each member takes on its node."""
+    count: Count | None = None
+    """How many members: 1, or for an `exclusive` group with `nodes` their number."""
+    selector: Selector | None = None
+    """Labels that a node must have: a value, or a list of values."""
+    tolerations: Tolerations | None = None
+    """The taints that it accepts."""
+    nodes: Annotated[list[Name], Field(min_length=1, max_length=100_000)] | None = None
+    """Only these nodes."""
+    exclusive: StrictBool = False
+    """Each member takes a whole node, the smallest that holds `resources`."""
+    same: LabelKey | None = None
+    """A label on which all members agree; `node` means the node itself."""
+    apart: LabelKey | None = None
+    """A label on which all members differ; `node` means the node itself."""
+
+    @property
+    def asks_nothing(self) -> bool:
+        return not (self.exclusive or (self.resources and any(self.resources.values())))
+
+    def to_group(self, name: str) -> model.Group:
+        demand = to_demand(self.resources, self.selector, self.tolerations, self.nodes, self.exclusive)
+        count = self.count or (len(demand.nodes) if demand.exclusive and demand.nodes else 1)
+        return model.Group(demand, count, name, self.same, self.apart)
+
+
+class GroupInput(GroupFields):
+    """Members of a gang that ask for the same thing."""
+
+    name: Name | None = None
+    """Its name in `placements`. A lone group is `main`; others are `group-0`, `group-1` and so on."""
+
+
+@documented
+class Toleration(TypedDict):
+    """A taint that the work accepts."""
+
+    key: str
+    """The taint's key."""
+    value: str | None
+    """The taint's value; null for any."""
+
+
+@documented
+class Group(TypedDict):
+    """A group, as it was asked for."""
+
+    name: str
+    """Its name in `placements`."""
+    count: int
+    """How many members it has."""
+    resources: Numbers
+    """What each member asked for."""
+    selector: dict[str, list[str]]
+    """The values that each label may have."""
+    tolerations: list[Toleration]
+    """The taints that it accepts."""
+    nodes: list[str] | None
+    """The only nodes that it may use."""
+    exclusive: bool
+    """Whether each member takes a whole node."""
+    same: str | None
+    """The label on which its members agree."""
+    apart: str | None
+    """The label on which its members differ."""
+
+
+@documented
+class Placement(TypedDict):
+    """Where one member sits, and what it was granted."""
+
+    group: str
+    """The member's group."""
+    node: str
+    """The node's name."""
+    granted: Numbers
+    """What it holds, after rounding. For a share of a card, `gpu` is that share."""
+    quanta: dict[str, int]
+    """How many slices it takes of each resource that has a quantum."""
+    gpu_indexes: list[int]
+    """Its cards on the node, from 0."""
+    lost: bool
+    """Whether its node is down."""
+
+
+def show_group(group: model.Group) -> Group:
+    demand = group.demand
+    return {
+        "name": group.name,
+        "count": group.count,
+        "resources": to_numbers(demand.resources),
+        "selector": {key: list(values) for key, values in demand.selector},
+        "tolerations": [
+            {"key": toleration.key, "value": toleration.value} for toleration in demand.tolerations
+        ],
+        "nodes": list(demand.nodes) or None,
+        "exclusive": demand.exclusive,
+        "same": group.same,
+        "apart": group.apart,
+    }
+
+
+def show_placement(placement: model.Placement) -> Placement:
+    return {
+        "group": placement.group,
+        "node": placement.node,
+        "granted": to_numbers(placement.granted.items()),
+        "quanta": placement.quanta,
+        "gpu_indexes": list(placement.cards),
+        "lost": placement.lost,
+    }

@@ -1,0 +1,271 @@
+"""Nodes, and changes to them."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
+
+from app.api.schemas.fields import (
+    CapacityAmounts,
+    CapacityChanges,
+    Figure,
+    Input,
+    InstantText,
+    LabelKey,
+    Labels,
+    Name,
+    Numbers,
+    PositiveDuration,
+    Replacement,
+    Text,
+    documented,
+)
+from app.ledger import model
+from app.ledger.amounts import to_numbers
+from app.ledger.model import NodeSpec, NodeState
+from app.ledger.readings import read_node
+from app.ledger.times import format_instant, seconds_or_none
+from app.service import nodes
+from app.service.transaction import Transaction
+from app.store.records import cluster
+
+
+@documented
+class Taint(TypedDict):
+    """A mark that keeps off all work that does not tolerate it."""
+
+    key: str
+    """What a toleration names."""
+    value: str | None
+    """What a toleration may also name."""
+
+
+@documented
+class Node(TypedDict):
+    """A machine, and what it has free."""
+
+    id: str | None
+    """Stable for the node's life. Null for a new node in a dry run."""
+    name: str
+    """Its identity, across all pools."""
+    pool: str
+    """The pool that it is in."""
+    state: NodeState
+    """Only a ready node takes new work."""
+    address: str | None
+    """Where schedulers reach it."""
+    machine_id: str | None
+    """What tells it from another machine of the same name."""
+    heartbeat_timeout: Figure | None
+    """How many seconds of silence make it `down`."""
+    last_heartbeat: InstantText | None
+    """When it was last heard from, if it has a timeout, moved on by any downtime of Berth since."""
+    capacity: Numbers
+    """What it has. `gpu_memory` is the size of each card."""
+    labels: dict[str, str]
+    """What selectors match."""
+    taints: list[Taint]
+    """What work must tolerate."""
+    free: Numbers
+    """Whole slices less what is held; below zero if overcommitted. `gpu_memory` is the most on one card."""
+    share: dict[str, float]
+    """What is held over what it has, with bandwidth as one `membw`."""
+    gpu_free: list[Figure]
+    """Each card's free share."""
+    overcommitted: bool
+    """Whether it has shrunk below what it holds."""
+
+
+@documented
+class PatchedNode(Node):
+    """A node after a change, and what became of its bookings."""
+
+    moved: list[str]
+    """The ids of the bookings that were placed anew."""
+    degraded: list[str]
+    """The ids of the bookings that now lack room."""
+
+
+@documented
+class Heartbeat(TypedDict):
+    """The answer to a heartbeat."""
+
+    name: str
+    """The node's name."""
+    state: NodeState
+    """Its state now."""
+
+
+@documented
+class NodePage(TypedDict):
+    """A page of nodes."""
+
+    items: list[Node]
+    """By name."""
+    next: str | None
+    """The cursor of the next page; null on the last."""
+
+
+@documented
+class NodeChanges(TypedDict):
+    """What a change to many nodes did, or in a dry run would do."""
+
+    created: list[str]
+    """The nodes that are new."""
+    updated: list[str]
+    """The nodes that changed."""
+    unchanged: list[str]
+    """The nodes that were already so."""
+    missing: list[str]
+    """The nodes of the pool that an imported inventory lacks."""
+    moved: list[str]
+    """The ids of the bookings that were placed anew."""
+    degraded: list[str]
+    """The ids of the bookings that now lack room."""
+
+
+class TaintInput(Input):
+    """A mark that keeps off all work that does not tolerate it."""
+
+    key: LabelKey
+    """What a toleration names."""
+    value: Text | None = None
+    """What a toleration may also name."""
+
+
+Taints = Annotated[list[TaintInput], Field(max_length=256)]
+
+
+class NodeInput(Replacement):
+    """A node as its owner declares it."""
+
+    READ_ONLY: ClassVar[frozenset[str]] = frozenset(
+        (
+            "id",
+            "name",
+            "state",
+            "last_heartbeat",
+            "free",
+            "share",
+            "gpu_free",
+            "overcommitted",
+            "moved",
+            "degraded",
+        )
+    )
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"capacity": {"cpu": 64, "memory": "512Gi", "gpu": 8}}]}
+    )
+
+    capacity: CapacityAmounts
+    """What it has. `gpu_memory` is the size of each card."""
+    pool: Name = "default"
+    """The pool that it joins."""
+    address: Text | None = None
+    """Where schedulers reach it. Berth never connects to it."""
+    machine_id: Text | None = None
+    """Guards the name: another machine cannot take it while it has bookings."""
+    heartbeat_timeout: PositiveDuration | None = None
+    """It is `down` after this long without a heartbeat; never by default."""
+    labels: Labels | None = None
+    """What selectors match."""
+    taints: Taints | None = None
+    """What work must tolerate."""
+
+    def to_spec(self, name: str) -> NodeSpec:
+        return NodeSpec(
+            name,
+            {resource: units for resource, units in self.capacity.items() if units},
+            self.labels or {},
+            _to_taints(self.taints),
+            pool=self.pool,
+            address=self.address,
+            machine_id=self.machine_id,
+            heartbeat_timeout_ms=self.heartbeat_timeout,
+        )
+
+
+class NamedNodeInput(NodeInput):
+    """A node and its name."""
+
+    READ_ONLY: ClassVar[frozenset[str]] = NodeInput.READ_ONLY - {"name"}
+    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "cpu-01", "capacity": {"cpu": 64}}]})
+
+    name: Name
+    """Its identity, across all pools."""
+
+
+class NodeRegistration(Input):
+    """Nodes to register, all or none."""
+
+    nodes: list[NamedNodeInput]
+    """Each name once."""
+
+
+class NodePatch(Input):
+    """What an operator sets. It outlasts imports and agents. Absent keeps, and null clears."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"state": "draining"}]})
+
+    state: NodeState | None = None
+    """Null goes back to what heartbeats and imports say."""
+    labels: Annotated[dict[LabelKey, Text | None], Field(max_length=1_024)] | None = None
+    """Merged into the labels; a null value removes one."""
+    taints: Taints | None = None
+    """Replaces the taints."""
+    capacity: CapacityChanges | None = None
+    """Merged into the capacity; a null amount removes one. Null goes back to what was declared."""
+
+    def to_patch(self) -> nodes.Patch:
+        given, patch = self.model_fields_set, nodes.Patch()
+        if "state" in given:
+            patch["state"] = self.state
+        if "labels" in given:
+            patch["labels"] = self.labels
+        if "taints" in given:
+            patch["taints"] = _to_taints(self.taints)
+        if "capacity" in given:
+            patch["capacity"] = self.capacity
+        return patch
+
+
+def _to_taints(taints: list[TaintInput] | None) -> tuple[model.Taint, ...]:
+    return tuple(model.Taint(taint.key, taint.value) for taint in taints or ())
+
+
+def show_node(tx: Transaction, node: cluster.Node, at_ms: int | None = None) -> Node:
+    spec, ledger = node.spec, tx.ledger(node.pool)
+    reading = read_node(ledger, spec.name, max(at_ms or 0, tx.now_ms))
+    heard = format_instant(min(tx.state.uptime.instant(node.heard_ms), tx.now_ms))
+    return {
+        "id": node.id,
+        "name": spec.name,
+        "pool": spec.pool,
+        "state": spec.state,
+        "address": spec.address,
+        "machine_id": spec.machine_id,
+        "heartbeat_timeout": seconds_or_none(spec.heartbeat_timeout_ms),
+        "last_heartbeat": heard if spec.heartbeat_timeout_ms else None,
+        "capacity": to_numbers(spec.capacity.items()),
+        "labels": spec.labels,
+        "taints": [{"key": taint.key, "value": taint.value} for taint in spec.taints],
+        "free": reading.free,
+        "share": reading.share,
+        "gpu_free": reading.gpu_free,
+        "overcommitted": ledger.overcommitted(spec.name),
+    }
+
+
+def show_changes(tx: Transaction, report: nodes.Report) -> NodeChanges:
+    moved, degraded = (
+        sorted({booking.topic for booking in bookings if tx.caller.sees(booking.tenant)})
+        for bookings in (report.moved, report.degraded)
+    )
+    return {
+        "created": report.created,
+        "updated": report.updated,
+        "unchanged": report.unchanged,
+        "missing": report.missing,
+        "moved": moved,
+        "degraded": degraded,
+    }

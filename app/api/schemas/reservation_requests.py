@@ -1,0 +1,167 @@
+"""Requests to make, change and release reservations."""
+
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field, SkipValidation, StrictBool, model_validator
+from pydantic_core import InitErrorDetails
+
+from app.api.schemas.fields import (
+    Input,
+    Instant,
+    Labels,
+    Name,
+    PositiveDuration,
+    Priority,
+    RequestAmounts,
+    Text,
+    fault,
+    reject,
+)
+from app.api.schemas.groups import GroupFields, GroupInput
+from app.ledger.model import Gang
+from app.service.caller import Caller
+from app.service.reservations.amendment import Amendment
+from app.store.records.reservations import Ask, OnNodeLoss, WhenFull
+
+_NOTHING = 'ask for something, such as {"cpu": 1}, or set `exclusive`'
+
+
+class ReservationRequest(GroupFields):
+    """One group's fields at the top level, or a gang as `groups`; and when and how to book it."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"resources": {"cpu": 2, "memory": "4Gi"}}]})
+
+    name: Text | None = None
+    """A name to find it by. It need not be unique."""
+    pool: Name = "default"
+    """The pool to book in."""
+    tenant: Name | None = None
+    """Whom it is for; the token's own tenant by default."""
+    labels: Labels | None = None
+    """Labels to find it by."""
+    groups: Annotated[list[GroupInput], Field(min_length=1)] | None = None
+    """A gang, which is booked whole or not at all."""
+    start: Instant | None = None
+    """Now by default."""
+    duration: PositiveDuration | None = None
+    """How long it lasts; open-ended by default."""
+    end: Instant | None = None
+    """In place of `duration`."""
+    when_full: WhenFull = "reject"
+    """`reject`: at `start` or never. `later`: the earliest start. `queue`: wait. `preempt`: may evict."""
+    deadline: Instant | None = None
+    """With `later` or `queue`: it must end by then."""
+    queue_timeout: PositiveDuration | None = None
+    """A request that is still queued after this long expires."""
+    ttl: PositiveDuration | None = None
+    """Once active, it expires unless it is renewed within this time."""
+    priority: Priority = 0
+    """Higher is served first."""
+    preemptible: StrictBool = False
+    """Whether it may be evicted. Such work can borrow past its tenant's quota."""
+    on_node_loss: OnNodeLoss = "keep"
+    """Whether members on a node that goes down keep their hold, or are placed anew."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        faults = self._group_faults()
+        if self.duration is not None and self.end is not None:
+            faults.append(fault("give `duration` or `end`, not both", "end"))
+        if self.deadline is not None and self.when_full not in ("later", "queue"):
+            faults.append(fault("a deadline needs `when_full` to be `later` or `queue`", "deadline"))
+        if self.deadline is not None and self.duration is None and self.end is None:
+            faults.append(fault("open-ended work meets no deadline; give a `duration`", "deadline"))
+        reject(faults)
+        return self
+
+    def _group_faults(self) -> list[InitErrorDetails]:
+        if self.groups is None:
+            return [fault(_NOTHING, "resources")] if self.asks_nothing else []
+        faults = [
+            fault("put this inside a group, or leave out `groups`", name)
+            for name in GroupFields.model_fields
+            if getattr(self, name)
+        ]
+        for position, group in enumerate(self.groups):
+            if group.asks_nothing:
+                faults.append(fault(_NOTHING, "groups", position, "resources"))
+        if len(self._named_groups()) < len(self.groups):
+            faults.append(fault("give each group a name of its own", "groups"))
+        return faults
+
+    def _named_groups(self) -> dict[str, GroupFields]:
+        if self.groups is None:
+            return {"main": self}
+        lone = len(self.groups) == 1
+        return {
+            group.name or ("main" if lone else f"group-{n}"): group for n, group in enumerate(self.groups)
+        }
+
+    def to_ask(self, caller: Caller) -> Ask:
+        groups = tuple([group.to_group(name) for name, group in self._named_groups().items()])
+        return Ask(
+            Gang(groups, caller.acting_for(self.tenant), self.preemptible),
+            pool=self.pool,
+            name=self.name,
+            labels=self.labels or {},
+            start_ms=self.start,
+            duration_ms=self.duration,
+            end_ms=self.end,
+            when_full=self.when_full,
+            deadline_ms=self.deadline,
+            queue_timeout_ms=self.queue_timeout,
+            ttl_ms=self.ttl,
+            priority=self.priority,
+            on_node_loss=self.on_node_loss,
+        )
+
+
+class ReservationPatch(Input):
+    """A field that is absent is kept, and null clears it."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"duration": "8h"}]})
+
+    start: Instant | None = None
+    """Before it is active: a new start, with the same duration. Null is now."""
+    end: Instant | None = None
+    """A new end. Null is open-ended."""
+    duration: PositiveDuration | None = None
+    """A new total, from `start`. Null is open-ended."""
+    ttl: PositiveDuration | None = None
+    """A new ttl, counted from now."""
+    resources: RequestAmounts | None = None
+    """For a reservation of one group: all that each member is to take."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.duration is not None and self.end is not None:
+            reject([fault("give `duration` or `end`, not both", "end")])
+        return self
+
+    def to_amendment(self) -> Amendment:
+        given, change = self.model_fields_set, Amendment()
+        if "start" in given:
+            change["start_ms"] = self.start
+        if "end" in given:
+            change["end_ms"] = self.end
+        if "duration" in given:
+            change["duration_ms"] = self.duration
+        if "ttl" in given:
+            change["ttl_ms"] = self.ttl
+        if "resources" in given:
+            change["resources"] = self.resources or {}
+        return change
+
+
+class BatchRequest(Input):
+    """Reservations to decide in order, each as if it were sent alone."""
+
+    requests: list[SkipValidation[ReservationRequest]]
+    """A request that is not valid gets its own 422 among the results."""
+
+
+class ReleaseRequest(Input):
+    """Reservations to release."""
+
+    ids: list[Text]
+    """Their ids."""

@@ -1,0 +1,148 @@
+"""Reservations as replies show them."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from app.api.problems import Problem
+from app.api.schemas.fields import Figure, InstantText, documented
+from app.api.schemas.groups import Group, Placement, show_group, show_placement
+from app.ledger.refusal import Reason
+from app.ledger.times import format_instant, instant_or_none, seconds_or_none
+from app.service.queue import Outlook
+from app.service.transaction import Transaction
+from app.store.records import reservations as records
+from app.store.records.reservations import OnNodeLoss, ReservationState, WhenFull
+
+
+@documented
+class Reservation(TypedDict):
+    """What was asked, and what was booked for it."""
+
+    id: str | None
+    """Null in a dry run."""
+    name: str | None
+    """The name that it was given."""
+    state: ReservationState
+    """`released`, `expired` and `preempted` are final."""
+    pool: str
+    """The pool that it is in."""
+    tenant: str
+    """Whom it is for."""
+    degraded: bool
+    """Whether it lacks room since a node failed, drained or shrank."""
+    start: InstantText | None
+    """The booked start; null while queued."""
+    end: InstantText | None
+    """The booked end; null while queued, or if open-ended."""
+    placements: list[Placement]
+    """One for each member. A scheduled reservation that is degraded lacks some."""
+    groups: list[Group]
+    """What was asked."""
+    labels: dict[str, str]
+    """The labels that it was given."""
+    requested_start: InstantText
+    """The start that was asked for, or the time of the request."""
+    duration: Figure | None
+    """In seconds; null if open-ended."""
+    when_full: WhenFull
+    """What it asked for if there was no room."""
+    deadline: InstantText | None
+    """When it had to end by."""
+    queue_timeout: Figure | None
+    """How many seconds it may wait."""
+    ttl: Figure | None
+    """How many seconds it lasts without a renewal."""
+    priority: int
+    """Higher is served first."""
+    preemptible: bool
+    """Whether it may be evicted."""
+    on_node_loss: OnNodeLoss
+    """What happens to members on a node that goes down."""
+    expires_at: InstantText | None
+    """When its ttl runs out unless it is renewed."""
+    position: int | None
+    """While queued: its place in the queue, from 1."""
+    waiting_for: list[Reason] | None
+    """While queued: what keeps it waiting. `queue` means that it fits, but would delay the head."""
+    estimated_start: InstantText | None
+    """While queued: the earliest start around what is booked and the head; null if unknown."""
+    created_at: InstantText
+    """When it was asked for."""
+    finished_at: InstantText | None
+    """When it became final."""
+    reason: str | None
+    """Why it ended, unless its owner released it."""
+    bank: str | None
+    """The slice bank whose block it is."""
+
+
+@documented
+class ReservationPage(TypedDict):
+    """A page of reservations."""
+
+    items: list[Reservation]
+    """In order of arrival."""
+    next: str | None
+    """The cursor of the next page; null on the last."""
+
+
+@documented
+class BatchResult(TypedDict):
+    """What one item would have been answered alone."""
+
+    status: int
+    """Its HTTP status."""
+    reservation: NotRequired[Reservation]
+    """If it succeeded."""
+    problem: NotRequired[Problem]
+    """If it was refused."""
+
+
+@documented
+class BatchResults(TypedDict):
+    """The answers to a batch."""
+
+    results: list[BatchResult]
+    """One for each item, in order."""
+
+
+def show_reservation(
+    tx: Transaction,
+    reservation: records.Reservation,
+    outlook: Outlook | None = None,
+    *,
+    dry_run: bool = False,
+) -> Reservation:
+    ask, window, lease_ms = reservation.ask, reservation.window, reservation.lease_ms
+    standing = (outlook or Outlook(tx)).of(reservation) if reservation.state == "queued" else None
+    return {
+        "id": None if dry_run else reservation.id,
+        "name": ask.name,
+        "state": reservation.state,
+        "pool": reservation.pool,
+        "tenant": reservation.tenant,
+        "degraded": reservation.degraded,
+        "start": None if window is None else format_instant(window.start_ms),
+        "end": None if window is None else instant_or_none(window.end_ms),
+        "placements": [show_placement(placement) for placement in reservation.placements],
+        "groups": [show_group(group) for group in ask.gang.groups],
+        "labels": ask.labels,
+        "requested_start": format_instant(ask.start_ms or reservation.created_ms),
+        "duration": seconds_or_none(ask.duration_ms),
+        "when_full": ask.when_full,
+        "deadline": instant_or_none(ask.deadline_ms),
+        "queue_timeout": seconds_or_none(ask.queue_timeout_ms),
+        "ttl": seconds_or_none(ask.ttl_ms),
+        "priority": ask.priority,
+        "preemptible": ask.gang.preemptible,
+        "on_node_loss": ask.on_node_loss,
+        "expires_at": None if lease_ms is None else format_instant(tx.state.uptime.instant(lease_ms)),
+        "position": standing.position if standing else None,
+        "waiting_for": standing.waiting_for if standing else None,
+        "estimated_start": instant_or_none(standing.estimated_start_ms) if standing else None,
+        "created_at": format_instant(reservation.created_ms),
+        "finished_at": instant_or_none(reservation.finished_ms),
+        "reason": reservation.reason,
+        "bank": reservation.bank,
+    }

@@ -1,0 +1,84 @@
+"""The commands that open the database themselves: `serve` and `db`."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from app.settings import Settings
+    from app.store.database import Database
+
+database = typer.Typer(help="Look after the database named by BERTH_DATABASE_URL.", no_args_is_help=True)
+
+
+def serve(
+    host: Annotated[
+        str, typer.Option(help="The address to listen on; other than loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
+) -> None:
+    """Migrate the database named by BERTH_DATABASE_URL, and serve."""
+    from app.api import logs
+    from app.api.gate import is_loopback
+    from app.cli.server import Server
+
+    settings = _settings()
+    if settings.admin_token is None and not is_loopback(host):
+        raise _failure(f"Set BERTH_ADMIN_TOKEN to serve on {host}; without it Berth serves loopback only.")
+    logs.configure(settings)
+    with _opened(settings) as store:
+        store.migrate()  # here too, so that a database that cannot be used is one line and not a traceback
+    Server(settings, host, port).run()
+
+
+@database.command()
+def migrate() -> None:
+    """Bring the schema up to date. `serve` does this too."""
+    with _opened(_settings()) as store:
+        store.migrate()
+    typer.echo("The schema is up to date.")
+
+
+@database.command()
+def backup(target: Annotated[Path, typer.Argument(help="The new file to write.")]) -> None:
+    """Write a consistent copy of a SQLite database, even while it is being served."""
+    if target.exists():
+        raise _failure(f"{target} exists; name a new file.")
+    with _opened(_settings()) as store:
+        store.back_up(target)
+    typer.echo(f"Wrote {target}.")
+
+
+def _settings() -> "Settings":
+    from pydantic import ValidationError
+
+    from app.settings import Settings
+
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = [f"BERTH_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors()]
+        raise _failure("\n".join(faults)) from None
+
+
+@contextmanager
+def _opened(settings: "Settings") -> Iterator["Database"]:
+    from sqlalchemy.exc import DBAPIError
+
+    from app.store.database import Database, UnusableDatabaseError
+
+    try:
+        with closing(Database(settings.database_url, settings.lock_timeout_seconds)) as store:
+            yield store
+    except UnusableDatabaseError as error:
+        raise _failure(str(error)) from None
+    except DBAPIError as error:
+        raise _failure(f"The database cannot be used: {error.orig}") from None
+
+
+def _failure(message: str) -> typer.Exit:
+    typer.echo(message, err=True)
+    return typer.Exit(1)

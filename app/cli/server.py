@@ -1,0 +1,48 @@
+"""uvicorn, set up for Berth."""
+
+import logging
+import socket
+
+import uvicorn
+
+from app.main import create_app, system_clock
+from app.service.engine import Clock
+from app.settings import Settings
+
+logger = logging.getLogger(__name__)
+_GRACE_SECONDS = 20
+_KEEP_ALIVE_SECONDS = 75
+
+
+class Server(uvicorn.Server):
+    def __init__(self, settings: Settings, host: str, port: int, clock: Clock = system_clock) -> None:
+        self.app = create_app(settings, clock)
+        super().__init__(
+            uvicorn.Config(
+                self.app,
+                host=host,
+                port=port,
+                lifespan="on",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                timeout_graceful_shutdown=_GRACE_SECONDS,
+            )
+        )
+
+    @property
+    def url(self) -> str:
+        host, port, *_ = self.servers[0].sockets[0].getsockname()
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self.started:
+            logger.info("Berth is serving at %s", self.url)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn waits for what is in flight, so long polls and streams are told to finish first."""
+        self.app.state.writer.end_watches()
+        await super().shutdown(sockets)

@@ -1,0 +1,87 @@
+"""New room for a hold that exists: elsewhere, in another size, or for the members that were lost."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.ledger.arrays import Ints
+from app.ledger.fit import card_want, fits
+from app.ledger.ledger import Ledger, Owner
+from app.ledger.model import Demand, Gang, Group, Hold, Placement, Window
+from app.ledger.placement import place
+
+_NO_TENANT = ""
+
+
+def place_instead(ledger: Ledger, owner: Owner, gang: Gang, window: Window) -> Hold | None:
+    """A hold to replace the owner's. A quota lowered since does not stop a move that adds nothing."""
+    with ledger.supposing({owner: None}):
+        if hold := place(ledger, gang, window):
+            return hold
+        under_quota = len(ledger.budgets(gang.tenant, gang.preemptible)) > len(ledger.shared_budgets)
+        unmetered = place(ledger, replace(gang, tenant=_NO_TENANT), window) if under_quota else None
+    hold = unmetered and gang.holding(window, unmetered.placements)
+    return hold if hold and not ledger.overdrawn(owner, hold) else None
+
+
+def replace_lost(ledger: Ledger, owner: Owner, gang: Gang) -> Hold | None:
+    """The owner's hold with its lost members on other nodes, true to `same` and `apart` with the rest."""
+    hold = ledger.holds[owner]
+    window = Window(ledger.now_ms, hold.window.end_ms)
+    placements = list(hold.placements)
+    for group in gang.groups:
+        lost = [
+            at for at, placement in enumerate(placements) if placement.group == group.name and placement.lost
+        ]
+        if not lost:
+            continue
+        kept = tuple(placement for placement in placements if not placement.lost)
+        among = _beside(ledger, group, [placement for placement in kept if placement.group == group.name])
+        with ledger.supposing({owner: replace(hold, placements=kept)}):
+            found = place(ledger, Gang((replace(group, count=len(lost)),), _NO_TENANT), window, among)
+        if found is None:
+            return None
+        for at, placement in zip(lost, found.placements, strict=True):
+            placements[at] = placement
+    moved = replace(hold, placements=tuple(placements))
+    return None if ledger.overdrawn(owner, moved) else moved
+
+
+def _beside(ledger: Ledger, group: Group, kept: list[Placement]) -> Ints:
+    """The nodes on which members of the group may join those that are kept."""
+    index = ledger.fleet.index
+    columns = index.eligible(group.demand)
+    taken = [ledger.fleet.columns[placement.node] for placement in kept]
+    for label, must_differ in ((group.same, False), (group.apart, True)):
+        if label and kept:
+            codes = index.label_codes(label)
+            columns = columns[np.isin(codes[columns], codes[taken], invert=must_differ)]
+    return columns
+
+
+def resize(ledger: Ledger, owner: Owner, demand: Demand, window: Window) -> tuple[Placement, ...]:
+    """The owner's members with another demand, on their nodes and cards, or none if the cards are lacking.
+
+    Whether the rest fits is for `Ledger.allows` to say.
+    """
+    need, fleet, members = ledger.need(demand), ledger.fleet, ledger.holds[owner].placements
+    columns = np.unique([fleet.columns[member.node] for member in members])
+    span = Window(max(window.start_ms, ledger.now_ms), window.end_ms)
+    if not need.plain.keys() <= fleet.rows.keys():
+        return ()
+    if demand.exclusive:
+        return members if fits(ledger.idle_room(columns), need).all() else ()
+    room = ledger.room(columns, span)
+    wants = card_want(room, need)
+    resized = []
+    for member in members:
+        position = int(columns.searchsorted(column := fleet.columns[member.node]))
+        wanted = need.whole_cards or int(need.shares_a_card)
+        free = room.cards[:, position]
+        spare = [card for card in (free >= wants[position]).nonzero()[0].tolist() if card not in member.cards]
+        added = spare[: max(wanted - len(member.cards), 0)]
+        free[added] -= wants[position]
+        cards = tuple(sorted([*member.cards[:wanted], *added]))
+        if len(cards) < wanted:
+            return ()
+        resized.append(replace(need.grant(fleet, column, cards, member.group), lost=member.lost))
+    return tuple(resized)

@@ -1,0 +1,76 @@
+"""Wiring. `uvicorn app.main:app` serves Berth with the settings of the environment."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from app.api import batches, events, nodes, openapi, operations, pools, problems, reservations, tenants, usage
+from app.api.gate import Gate
+from app.api.metrics import Metrics
+from app.service.engine import Clock, Engine
+from app.service.writer import Writer
+from app.settings import Settings
+from app.store.database import Database
+
+# Routes are matched in this order, so the busiest come first.
+_ROUTERS = (
+    reservations.router,
+    batches.router,
+    nodes.router,
+    pools.router,
+    tenants.router,
+    usage.router,
+    events.router,
+    operations.router,
+    operations.probes,
+)
+
+
+def system_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
+    metrics = Metrics()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        database = Database(settings.database_url, settings.lock_timeout_seconds)
+        await asyncio.to_thread(database.migrate)
+        app.state.writer = writer = Writer(Engine(database, settings, clock), metrics.count_batch)
+        try:
+            await writer.run(lambda _: None)  # loads the ledger before the first request
+            yield {"writer": writer, "metrics": metrics}
+        finally:
+            await writer.stop()
+            database.close()
+
+    app = FastAPIOffline(
+        title="Berth",
+        version=version("berth-server"),
+        description="Resource admission and reservation for schedulers that share a cluster.",
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for router in _ROUTERS:
+        app.include_router(router)
+    problems.install(app)
+    app.add_middleware(Gate, metrics=metrics, loopback_only=settings.admin_token is None)
+    app.openapi = cache(partial(openapi.describe, app))  # type: ignore[method-assign]
+    return app
+
+
+def __getattr__(name: str) -> FastAPI:
+    """`app` is built when it is asked for, so that importing this module reads no settings."""
+    if name != "app":
+        raise AttributeError(name)
+    return create_app(Settings())

@@ -1,0 +1,84 @@
+"""What happens with no request asking for it: timers run out, and freed capacity goes to what waits."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from sqlalchemy.exc import DBAPIError
+
+from app.ledger.times import MINUTE
+from app.service import nodes, queue, relocation
+from app.service.caller import BERTH
+from app.service.reservations import states
+from app.service.transaction import Transaction
+from app.store.records.base import Due
+from app.store.records.cluster import Node
+from app.store.records.reservations import Reservation
+
+logger = logging.getLogger(__name__)
+
+_WHEN_DUE: dict[str, Callable[[Transaction, Any], None]] = {
+    Node.KIND: nodes.fall_silent,
+    Reservation.KIND: states.advance,
+}
+"""Each must change its record, so that it is no longer due at that instant."""
+
+
+def run_due(tx: Transaction) -> None:
+    """Run the timers that have run out, in time order, each at its own time."""
+    state = tx.state
+    while ringing := state.timers.pop(tx.now_ms):
+        armed, address = ringing
+        record = state.get(address)
+        due = record.due(state.uptime) if record else None
+        if record is None or due is None or due > armed:
+            state.timers.set(address, due)
+            continue
+        tx.at_ms = max(due.at_ms, state.head.time_ms, tx.events[-1].time_ms if tx.events else 0)
+        try:
+            succeeded = _spared(tx, partial(_WHEN_DUE[record.KIND], tx, record))
+        except DBAPIError:
+            state.timers.set(address, due)
+            raise
+        if not succeeded:
+            state.timers.set(address, None)
+            state.timers.set(address, Due(tx.now_ms + MINUTE))
+    tx.at_ms = tx.now_ms
+    settle(tx)
+
+
+def settle(tx: Transaction) -> None:
+    """Offer what has changed in each pool to the bookings that lost their room, and then to the queue."""
+    if not tx.state.unsettled:
+        return
+    with tx.acting_as(BERTH):
+        for pool in sorted(tx.state.unsettled):
+            index = tx.state.indexes[pool]
+            tx.state.unsettled.discard(pool)
+            if index.wanting_room or index.line.length:
+                _spared(tx, partial(_settle_pool, tx, pool))
+
+
+def _settle_pool(tx: Transaction, pool: str) -> None:
+    finished = relocation.retry(tx, pool) and queue.serve(tx, pool)
+    if finished:
+        tx.state.unsettled.discard(pool)
+    else:
+        tx.state.unsettled.add(pool)  # the writer comes back to it after the commands that wait
+
+
+def _spared(tx: Transaction, step: Callable[[], None]) -> bool:
+    """Run a step that no request owns. A fault in it must not fail every batch from now on."""
+    savepoint = tx.savepoint()
+    try:
+        step()
+    except DBAPIError:
+        raise
+    except Exception:
+        logger.exception("A background step failed")
+        unsettled = set(tx.state.unsettled)
+        tx.undo(savepoint)
+        tx.state.unsettled = unsettled
+        return False
+    return True

@@ -1,0 +1,183 @@
+"""Registering, changing and removing nodes, and hearing from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from msgspec.structs import replace
+
+from app.errors import IdentityConflictError, InUseError, InvalidRequestError, NotFoundError, quoted
+from app.ledger.amounts import Amounts, check_capacity
+from app.ledger.model import NodeSpec, NodeState, Taint
+from app.service import pools, relocation
+from app.service.transaction import Transaction
+from app.store.records.base import Booking
+from app.store.records.cluster import Node, Overrides
+
+
+@dataclass
+class Report:
+    """What a change did to each node, and to the bookings on them."""
+
+    created: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    moved: list[Booking] = field(default_factory=list)
+    degraded: list[Booking] = field(default_factory=list)
+
+
+class Patch(TypedDict, total=False):
+    """A key that is absent keeps its value, and None clears it."""
+
+    state: NodeState | None
+    labels: dict[str, str | None] | None
+    capacity: Amounts | None
+    """Zero removes a resource."""
+    taints: tuple[Taint, ...] | None
+
+
+def get(tx: Transaction, name: str) -> Node:
+    if name not in tx.state.nodes:
+        raise NotFoundError(f"There is no node {quoted(name)}; register it with PUT /v1/nodes/{{name}}.")
+    return tx.state.nodes[name]
+
+
+def register(tx: Transaction, specs: Sequence[NodeSpec], *, reset: bool = False) -> Report:
+    """Declare nodes. Their states stay, and so does what an operator set, unless `reset`."""
+    nodes = []
+    for spec in specs:
+        old = tx.state.nodes.get(spec.name)
+        node = _declared(tx, replace(spec, state=old.declared.state) if old and not reset else spec)
+        nodes.append(replace(node, overrides=Overrides()) if reset else node)
+    return _store(tx, nodes)
+
+
+def take_inventory(
+    tx: Transaction, specs: Sequence[NodeSpec], pool: str, prefix: str, drain_missing: bool
+) -> Report:
+    """Declare an inventory's nodes. Those of the pool that have the prefix but are not in it are missing."""
+    tx.pool(pool)
+    listed = {}
+    for spec in specs:
+        spec = replace(spec, name=prefix + spec.name)
+        if old := tx.state.nodes.get(spec.name):
+            if old.pool != spec.pool:
+                detail = f"Node {quoted(spec.name)} is in pool {quoted(old.pool)}; import with a `prefix`."
+                raise IdentityConflictError(detail, node=spec.name)
+            spec = replace(spec, heartbeat_timeout_ms=old.declared.heartbeat_timeout_ms)
+        listed[spec.name] = _declared(tx, spec)
+    missing = sorted(
+        n for n in tx.pool(pool).ledger.fleet.columns if n.startswith(prefix) and n not in listed
+    )
+    nodes = list(listed.values())
+    for node in map(tx.state.nodes.__getitem__, missing if drain_missing else ()):
+        if node.declared.state == "ready":
+            nodes.append(replace(node, declared=replace(node.declared, state="draining")))
+    report = _store(tx, nodes)
+    report.missing = missing
+    report.updated = [name for name in report.updated if name in listed]
+    report.unchanged = [name for name in report.unchanged if name in listed]
+    return report
+
+
+def patch(tx: Transaction, nodes: Sequence[Node], change: Patch) -> Report:
+    return _store(tx, [_patched(tx, node, change) for node in nodes])
+
+
+def heartbeat(tx: Transaction, node: Node) -> None:
+    heard = replace(node, heard_ms=tx.uptime_ms, silent=False)
+    if node.silent:
+        _store(tx, [heard])
+    elif node.declared.heartbeat_timeout_ms is not None:
+        tx.put(heard)
+
+
+def fall_silent(tx: Transaction, node: Node) -> None:
+    _store(tx, [replace(node, silent=True)])
+
+
+def delete(tx: Transaction, node: Node, *, force: bool) -> None:
+    if relocation.owners_on(tx, node.key):
+        if not force:
+            raise InUseError(f"Node {quoted(node.key)} has bookings; drain it, or end them with ?force=true.")
+        tx.put(
+            replace(node, overrides=replace(node.overrides, state="down"))
+        )  # so that nothing moves onto it
+        relocation.evict_all(tx, node.key)
+    tx.emit("node.deleted", node.key, None)
+    tx.delete(node)
+
+
+def _declared(tx: Transaction, spec: NodeSpec) -> Node:
+    tx.pool(spec.pool)
+    old = tx.state.nodes.get(spec.name)
+    if old is None:
+        return Node(tx.new_id(), spec, tx.uptime_ms)
+    spec = replace(spec, machine_id=spec.machine_id or old.declared.machine_id)
+    is_another = old.declared.machine_id not in (None, spec.machine_id)
+    if (is_another or spec.pool != old.pool) and relocation.owners_on(tx, spec.name):
+        if is_another:
+            detail = f"Node {quoted(spec.name)} is another machine, which has bookings; use another name."
+            raise IdentityConflictError(detail, node=spec.name)
+        detail = f"Node {quoted(spec.name)} has bookings in pool {quoted(old.pool)}; drain it first."
+        raise InUseError(detail, node=spec.name)
+    if spec.heartbeat_timeout_ms == old.declared.heartbeat_timeout_ms:
+        return replace(old, declared=spec)
+    return replace(old, declared=spec, heard_ms=tx.uptime_ms, silent=False)
+
+
+def _patched(tx: Transaction, node: Node, change: Patch) -> Node:
+    declared, overrides = node.declared, node.overrides
+    if "state" in change:
+        # "Ready" on a node that is declared ready only lifts a drain; an import may drain it again.
+        state = None if change["state"] == declared.state == "ready" else change["state"]
+        overrides = replace(overrides, state=state)
+        if change["state"] == "ready" and node.silent:
+            node = replace(node, silent=False, heard_ms=tx.uptime_ms)
+    if "taints" in change:
+        overrides = replace(overrides, taints=change["taints"] or ())
+    if "labels" in change:
+        labels = dict.fromkeys(node.spec.labels) if change["labels"] is None else change["labels"]
+        merged = {
+            k: v for k, v in (overrides.labels | labels).items() if v is not None or k in declared.labels
+        }
+        overrides = replace(overrides, labels=merged)
+    if "capacity" in change:
+        amounts = {} if change["capacity"] is None else overrides.capacity | change["capacity"]
+        capacity = {name: units for name, units in amounts.items() if units or name in declared.capacity}
+        overrides = replace(overrides, capacity=capacity)
+    return replace(node, overrides=overrides)
+
+
+def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
+    """Put all the nodes in place, and only then move what they can no longer carry."""
+    _check(tx, [node.spec for node in nodes])
+    report = Report()
+    for node in nodes:
+        old = tx.state.nodes.get(node.key)
+        if node != old:
+            tx.put(node)
+        if old is None:
+            report.created.append(node.key)
+            tx.emit("node.created", node.key, None, pool=node.pool)
+        elif node.spec == old.spec:
+            report.unchanged.append(node.key)
+        else:
+            report.updated.append(node.key)
+            change = "updated" if node.spec.state == old.spec.state else node.spec.state
+            tx.emit(f"node.{change}", node.key, None, pool=node.pool)
+    fates = relocation.react(tx, report.updated)
+    report.moved, report.degraded = fates["moved"], fates["degraded"]
+    return report
+
+
+def _check(tx: Transaction, specs: Sequence[NodeSpec]) -> None:
+    for spec in specs:
+        try:
+            check_capacity(spec.capacity, tx.limits.max_node_gpus)
+        except ValueError as error:
+            raise InvalidRequestError.at("capacity", f"node {quoted(spec.name)}: {error}") from None
+    for pool in {spec.pool for spec in specs}:
+        changed = [spec for spec in specs if spec.pool == pool]
+        pools.check_resource_names(tx, pool, changed, tx.state.pools[pool].policy, "capacity")

@@ -1,0 +1,54 @@
+"""Creating, changing and deleting pools."""
+
+from collections.abc import Sequence
+
+from app.errors import InUseError, InvalidRequestError, quoted
+from app.ledger.amounts import BUILT_IN
+from app.ledger.model import NodeSpec, Policy
+from app.service.transaction import Transaction
+from app.store.records.cluster import DEFAULT_POOL, Pool, PoolWorkload
+
+
+def put(tx: Transaction, name: str, policy: Policy) -> bool:
+    """True if the pool is new."""
+    old = tx.state.pools.get(name)
+    if old is not None and (dropped := old.policy.shared.keys() - policy.shared.keys()):
+        for hold in tx.ledger(name).holds.values():
+            if held := dropped & hold.total().keys():
+                raise InUseError(f"Bookings hold the shared {quoted(min(held))}; set it to 0 until they end.")
+    check_resource_names(tx, name, (), policy, "shared")
+    if old is None or old.policy != policy:
+        tx.emit("pool.updated" if old else "pool.created", name, None)
+        tx.put(Pool(name, policy))
+    return old is None
+
+
+def delete(tx: Transaction, name: str) -> None:
+    if tx.pool(name).ledger.fleet.columns:
+        raise InUseError(f"Pool {quoted(name)} has nodes; delete or move them first.")
+    if name == DEFAULT_POOL:
+        raise InUseError("The default pool always exists; leave it empty instead.")
+    if any(booking.pool == name for booking in tx.state.bookings()):
+        raise InUseError(f"Pool {quoted(name)} has reservations, DAGs or banks; end them first.")
+    if workload := tx.state.all(PoolWorkload).get(name):
+        tx.delete(workload)
+    tx.emit("pool.deleted", name, None)
+    tx.delete(tx.state.pools[name])
+
+
+def check_resource_names(
+    tx: Transaction, pool: str, changed: Sequence[NodeSpec], policy: Policy, loc: str
+) -> None:
+    """Every name is a row of the pool's matrices, so their number is limited."""
+    limit = tx.limits.max_pool_resources
+    names = {name for spec in changed for name in spec.capacity} | policy.shared.keys()
+    fleet = tx.state.indexes[pool].ledger.fleet if pool in tx.state.indexes else None
+    if fleet is not None and len(names.union(fleet.rows, BUILT_IN)) > limit:
+        replaced = {spec.name for spec in changed}
+        names.update(
+            name for spec in fleet.specs.values() if spec.name not in replaced for name in spec.capacity
+        )
+    if len(names) > limit:
+        raise InvalidRequestError.at(
+            loc, f"a pool has at most {limit} resource names; this makes {len(names)}"
+        )

@@ -1,0 +1,158 @@
+"""Serving a pool's queue: start from the front, protect the first that must wait, backfill around it."""
+
+import heapq
+from itertools import islice
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from app.ledger import refusal
+from app.ledger.earliest import place_earliest
+from app.ledger.ledger import Ledger
+from app.ledger.model import Hold, Window
+from app.ledger.placement import lacking, least_granted, place, place_nearest
+from app.ledger.readings import pool_capacity, pool_free
+from app.service.reservations import states
+from app.service.transaction import Transaction
+from app.service.waiting import Shares
+from app.store.records.reservations import Reservation
+from app.store.records.usage import Meter
+
+_STARTS_A_RUN = 256
+_HEADS_TRIED = 16
+_SHAPES_BACKFILLED = 64
+
+
+class Standing(NamedTuple):
+    position: int
+    waiting_for: Any
+    estimated_start_ms: int | None
+
+
+def join(tx: Transaction, reservation: Reservation) -> Reservation:
+    """Queue a request that cannot start as things stand. It changes them only by becoming the head."""
+    tx.emit("reservation.queued", reservation.id, reservation.tenant)
+    tx.put(reservation)
+    line = tx.pool(reservation.pool).line
+    shares = _shares(tx, reservation.pool)
+    ahead_of = _HEADS_TRIED + 1 if line.head is None else line.position(line.head, shares)
+    if line.position(reservation, shares) < ahead_of and not serve(tx, reservation.pool):
+        tx.state.unsettled.add(reservation.pool)
+    return tx.state.reservations[reservation.id]
+
+
+def serve(tx: Transaction, pool: str) -> bool:
+    """Start what policy allows. False if it stopped to let other commands in, and should be run again."""
+    for _ in range(_STARTS_A_RUN):
+        if not _start_or_protect_head(tx, pool):
+            return _backfill(tx, pool)
+    return False
+
+
+class Outlook:
+    """Where queued reservations stand. Requests that are alike get one diagnosis between them."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._shares: dict[str, Shares] = {}
+        self._diagnoses: dict[object, tuple[Any, int | None]] = {}
+
+    def of(self, reservation: Reservation) -> Standing:
+        tx, pool, ask = self._tx, reservation.pool, reservation.ask
+        if pool not in self._shares:
+            self._shares[pool] = _shares(tx, pool)
+        window = _window(tx, reservation)
+        key = (pool, ask.gang, window, None if reservation.claim else ask.priority)
+        if key not in self._diagnoses:
+            self._diagnoses[key] = self._diagnose(reservation, window)
+        return Standing(tx.pool(pool).line.position(reservation, self._shares[pool]), *self._diagnoses[key])
+
+    def _diagnose(self, reservation: Reservation, window: Window) -> tuple[Any, int | None]:
+        tx, gang = self._tx, reservation.ask.gang
+        ledger = tx.ledger(reservation.pool)
+        if place(ledger, gang, window):
+            reasons: Any = [refusal.Reason(reason="queue", nodes=len(ledger.fleet.columns))]
+        else:
+            reasons = refusal.not_then(ledger, gang, window, None).facts["reasons"]
+        ledger = tx.ledger(reservation.pool, None if reservation.claim else reservation.ask.priority)
+        hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms)
+        return reasons, hold.window.start_ms if hold else None
+
+
+def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
+    """Start the first in line and return True, or give it the claim.
+
+    A request that waits for its own quota, or for nodes that are not ready, is passed over: no claim on
+    the pool would bring its start nearer.
+    """
+    line, ledger = tx.pool(pool).line, tx.ledger(pool)
+    for reservation_id in list(islice(line.in_order(_shares(tx, pool)), _HEADS_TRIED)):
+        reservation = tx.state.reservations[reservation_id]
+        window = _window(tx, reservation)
+        if hold := place(ledger, reservation.ask.gang, window):
+            states.book(tx, reservation, hold)
+            return True
+        if claim := _claim(ledger, reservation, window):
+            if line.head is not None and line.head.id != reservation.id:
+                tx.put(replace(line.head, claim=None))
+            if claim != reservation.claim:
+                tx.put(replace(reservation, claim=claim))
+            return False
+    if line.head is not None:
+        tx.put(replace(line.head, claim=None))
+    return False
+
+
+def _claim(ledger: Ledger, reservation: Reservation, window: Window) -> Hold | None:
+    gang = reservation.ask.gang
+    if hold := place_earliest(ledger, gang, window.start_ms, window.duration_ms):
+        return hold
+    short = lacking(ledger.budgets(gang.tenant, gang.preemptible), least_granted(ledger, gang), window)
+    if any(budget.tenant is not None for budget in short):
+        return None
+    # Open-ended holds are in the way and may go at any moment, so the claim is open-ended too.
+    placements = place_nearest(ledger, gang, window)
+    return gang.holding(Window(reservation.not_before_ms or 0), placements) if placements else None
+
+
+def _backfill(tx: Transaction, pool: str) -> bool:
+    """Start, shortest first, what fits around the head's claim."""
+    line = tx.pool(pool).line
+    if line.length <= (line.head is not None):
+        return True
+    slots = line.shapes_within(pool_free(tx.ledger(pool), tx.now_ms), _SHAPES_BACKFILLED)
+    shortest = [(line.shortest(slot), slot) for slot in slots]
+    started = 0
+    while shortest and started < _STARTS_A_RUN:
+        (_, reservation_id), slot = heapq.heappop(shortest)
+        reservation = tx.state.reservations.get(reservation_id)
+        if reservation is None or reservation.claim is not None:
+            continue
+        ledger = tx.ledger(pool, reservation.ask.priority)
+        if hold := place(ledger, reservation.ask.gang, _window(tx, reservation)):
+            states.book(tx, reservation, hold)
+            started += 1
+            heapq.heappush(shortest, (line.shortest(slot), slot))
+    return not (shortest or (started and len(slots) == _SHAPES_BACKFILLED))
+
+
+def _window(tx: Transaction, reservation: Reservation) -> Window:
+    return Window.lasting(max(tx.now_ms, reservation.not_before_ms or 0), reservation.ask.duration_ms)
+
+
+def _shares(tx: Transaction, pool: str) -> Shares:
+    """Each waiting tenant's largest share of any of the pool's resources, over its weight."""
+    tenants = tx.pool(pool).line.tenants
+    if len(tenants) < 2:
+        return dict.fromkeys(tenants, 0.0)
+    capacity = pool_capacity(tx.pool(pool).ledger)
+    shares = {}
+    for tenant in tenants:
+        meter = tx.state.meters.get(Meter.key_of(tenant, pool))
+        used = [
+            units / capacity[name]
+            for name, units in (meter.level if meter else {}).items()
+            if capacity.get(name)
+        ]
+        shares[tenant] = max(used, default=0.0) / tx.state.tenants[tenant].weight
+    return shares

@@ -1,0 +1,66 @@
+"""What becomes of bookings when their nodes drain, fail, shrink, return or are removed."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+from app.ledger.ledger import Owner
+from app.service.caller import BERTH
+from app.service.reservations import recovery
+from app.service.transaction import Transaction
+from app.store.records.base import Booking
+from app.store.records.reservations import Reservation
+
+Fate = Literal["moved", "degraded"]
+_MOVES_A_RUN = 1_000
+
+
+class Recovery(NamedTuple):
+    """How one kind of booking answers to its nodes."""
+
+    react: Callable[[Transaction, Any, bool], Fate | None]
+    """One of its nodes changed. It looks for new room only if the flag is set; else it `wants_room`."""
+    retry: Callable[[Transaction, Any], object]
+    """Capacity changed while it `wants_room`."""
+    evict: Callable[[Transaction, Any, str], object]
+    """The named node is being removed by force."""
+
+
+_RECOVERIES = {
+    Reservation.KIND: Recovery(recovery.react, recovery.retry, recovery.evict),
+}
+
+
+def react(tx: Transaction, nodes: Iterable[str]) -> dict[Fate, list[Booking]]:
+    """Let every booking on these changed nodes answer. The newest gives way first."""
+    fates: dict[Fate, list[Booking]] = {"moved": [], "degraded": []}
+    owners = {owner for node in nodes for owner in owners_on(tx, node)}
+    with tx.acting_as(BERTH):
+        for owner in sorted(owners, key=lambda owner: owner[1], reverse=True):
+            booking = tx.state.get(owner)
+            may_move = len(fates["moved"]) + len(fates["degraded"]) < _MOVES_A_RUN
+            if isinstance(booking, Booking) and (fate := _RECOVERIES[owner[0]].react(tx, booking, may_move)):
+                fates[fate].append(booking)
+    return fates
+
+
+def evict_all(tx: Transaction, node: str) -> None:
+    for owner in sorted(owners_on(tx, node)):
+        if booking := tx.state.get(owner):
+            _RECOVERIES[owner[0]].evict(tx, booking, node)
+
+
+def retry(tx: Transaction, pool: str) -> bool:
+    """Try again, oldest first, what lacks room. False if it stopped early and should be run again."""
+    index = tx.pool(pool)
+    waiting = sorted(
+        (o for o in index.wanting_room if o[1] > index.retried_up_to), key=lambda owner: owner[1]
+    )
+    for owner in waiting[:_MOVES_A_RUN]:
+        if owner in index.wanting_room:
+            _RECOVERIES[owner[0]].retry(tx, tx.state.get(owner))
+    index.retried_up_to = waiting[_MOVES_A_RUN - 1][1] if len(waiting) > _MOVES_A_RUN else ""
+    return not index.retried_up_to
+
+
+def owners_on(tx: Transaction, node: str) -> list[Owner]:
+    return list(tx.ledger(tx.state.nodes[node].pool).owners_on(node))

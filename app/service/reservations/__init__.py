@@ -1,0 +1,1 @@
+"""Reservations: admission, changes, and the states that they pass through."""

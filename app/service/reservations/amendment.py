@@ -1,0 +1,121 @@
+"""Changing a reservation's window, size or ttl. What runs stays where it is."""
+
+from typing import TypedDict
+
+from msgspec.structs import replace
+
+from app.errors import InvalidRequestError, InvalidStateError, NoRoomError
+from app.ledger import refusal
+from app.ledger.amounts import Amounts
+from app.ledger.ledger import Ledger
+from app.ledger.model import Demand, Gang, Hold, Window
+from app.ledger.moving import place_instead, resize
+from app.ledger.times import FOREVER
+from app.service import queue
+from app.service.reservations import admission, states
+from app.service.transaction import Transaction
+from app.store.records.reservations import Ask, Reservation
+
+
+class Amendment(TypedDict, total=False):
+    """A key that is absent keeps its value, and None clears it."""
+
+    start_ms: int | None
+    end_ms: int | None
+    duration_ms: int | None
+    ttl_ms: int | None
+    resources: Amounts
+
+
+def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reservation:
+    states.check_changeable(reservation)
+    window = _new_window(tx, reservation, change)
+    ask = replace(
+        reservation.ask,
+        gang=_new_gang(reservation.ask.gang, change),
+        start_ms=change.get("start_ms", reservation.ask.start_ms),
+        duration_ms=window.duration_ms,
+        ttl_ms=change.get("ttl_ms", reservation.ask.ttl_ms),
+    )
+    amended = replace(reservation, ask=ask)
+    if "ttl_ms" in change and reservation.state == "active":
+        amended = replace(amended, lease_ms=ask.ttl_ms and tx.uptime_ms + ask.ttl_ms)
+    tx.emit("reservation.changed", reservation.id, reservation.tenant)
+    if reservation.state == "queued":
+        return _requeue(tx, amended, window)
+    if (ask.gang, window) == (reservation.ask.gang, reservation.window):
+        return tx.put(amended)
+    hold = _new_hold(tx, reservation, ask, window)
+    if reservation.state == "active":
+        return tx.put(replace(amended, window=window, placements=hold.placements))
+    return states.book(tx, amended, hold)
+
+
+def _new_window(tx: Transaction, reservation: Reservation, change: Amendment) -> Window:
+    ask = reservation.ask
+    window = reservation.window or Window.lasting(reservation.not_before_ms or tx.now_ms, ask.duration_ms)
+    if "start_ms" in change and change["start_ms"] != window.start_ms:
+        if reservation.state == "active":
+            raise InvalidStateError("An active reservation has started; leave out `start`.", state="active")
+        window = Window.lasting(tx.start_time(change["start_ms"]), window.duration_ms)
+    if change.get("duration_ms") is not None:
+        window = Window.lasting(window.start_ms, change["duration_ms"])
+    elif "end_ms" in change or "duration_ms" in change:
+        end_ms = change.get("end_ms")
+        window = Window(window.start_ms, FOREVER if end_ms is None else end_ms)
+    admission.check_end(tx, window, "end" if "end_ms" in change else "duration")
+    return window
+
+
+def _new_gang(gang: Gang, change: Amendment) -> Gang:
+    if "resources" not in change:
+        return gang
+    if len(gang.groups) > 1:
+        raise InvalidRequestError.at("resources", "only a reservation of one group can be resized")
+    (group,) = gang.groups
+    demand = replace(group.demand, resources=Demand.of(change["resources"]).resources)
+    if not (demand.resources or demand.exclusive):
+        raise InvalidRequestError.at("resources", "ask for something, or release the reservation")
+    return replace(gang, groups=(replace(group, demand=demand),))
+
+
+def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservation:
+    if hopeless := refusal.never(tx.ledger(amended.pool), amended.ask.gang):
+        raise hopeless
+    if amended.ask.deadline_ms is not None:
+        admission.check_deadline(amended.ask.deadline_ms, window)
+    tx.put(
+        replace(amended, not_before_ms=window.start_ms if window.start_ms > tx.now_ms else None, claim=None)
+    )
+    queue.serve(tx, amended.pool)
+    return tx.state.reservations[amended.id]
+
+
+def _new_hold(tx: Transaction, reservation: Reservation, ask: Ask, window: Window) -> Hold:
+    ledger = tx.ledger(ask.pool, ask.priority)
+    is_active = reservation.state == "active"
+    remaining = Window(max(window.start_ms, tx.now_ms), window.end_ms)
+    hold = _in_place(ledger, reservation, ask.gang, window) if is_active or not reservation.degraded else None
+    if hold is None and not is_active:
+        hold = place_instead(ledger, reservation.owner, ask.gang, remaining)
+    if hold is not None:
+        return hold
+    with ledger.supposing({reservation.owner: None}):
+        if is_active:
+            raise _refuse_in_place(ledger, reservation, ask.gang, remaining)
+        raise admission.refuse(tx, ledger, ask.gang, remaining)
+
+
+def _in_place(ledger: Ledger, reservation: Reservation, gang: Gang, window: Window) -> Hold | None:
+    """The changed hold on the same nodes. One that is not ready allows only less."""
+    placements = reservation.placements
+    if gang != reservation.ask.gang:
+        placements = resize(ledger, reservation.owner, gang.groups[0].demand, window)
+    hold = gang.holding(window, placements)
+    return hold if placements and ledger.allows(reservation.owner, hold, only_ready=True) else None
+
+
+def _refuse_in_place(ledger: Ledger, reservation: Reservation, gang: Gang, window: Window) -> NoRoomError:
+    nodes = tuple(sorted({placement.node for placement in reservation.placements}))
+    groups = tuple(replace(group, demand=replace(group.demand, nodes=nodes)) for group in gang.groups)
+    return refusal.never(ledger, gang) or refusal.not_then(ledger, replace(gang, groups=groups), window, None)

@@ -1,0 +1,90 @@
+"""A reservation's way from queued to scheduled to active to its end, with an event for each step."""
+
+from msgspec.structs import replace
+
+from app.errors import InUseError, InvalidStateError, quoted
+from app.ledger.model import Hold
+from app.service.transaction import Transaction
+from app.store.records.reservations import Reservation, ReservationState
+
+
+def book(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation:
+    """Give a reservation that has not started its room, and start it if its time has come."""
+    begins = hold.window.start_ms <= tx.now_ms
+    ttl_ms = reservation.ask.ttl_ms
+    if begins or reservation.window is None:
+        tx.emit(
+            "reservation.activated" if begins else "reservation.scheduled", reservation.id, reservation.tenant
+        )
+    return tx.put(
+        replace(
+            reservation,
+            state="active" if begins else "scheduled",
+            window=hold.window,
+            placements=hold.placements,
+            degraded=False,
+            lease_ms=tx.uptime_ms + ttl_ms if begins and ttl_ms else None,
+            not_before_ms=None,
+            claim=None,
+        )
+    )
+
+
+def finish(
+    tx: Transaction, reservation: Reservation, state: ReservationState, reason: str | None
+) -> Reservation:
+    tx.emit(
+        f"reservation.{state}", reservation.id, reservation.tenant, **({"reason": reason} if reason else {})
+    )
+    return tx.put(
+        replace(reservation, state=state, finished_ms=tx.at_ms, reason=reason, lease_ms=None, claim=None)
+    )
+
+
+def release(tx: Transaction, reservation: Reservation) -> Reservation:
+    """Free a reservation. One that has already ended stays as it ended."""
+    if reservation.finished_ms is not None:
+        return reservation
+    check_changeable(reservation)
+    return finish(tx, reservation, "released", None)
+
+
+def renew(tx: Transaction, reservation: Reservation) -> Reservation:
+    """Restart a reservation's lease. Before it is active, or with no ttl, it has none."""
+    check_changeable(reservation)
+    if reservation.lease_ms is None or reservation.ask.ttl_ms is None:
+        return reservation
+    return tx.put(replace(reservation, lease_ms=tx.uptime_ms + reservation.ask.ttl_ms))
+
+
+def check_changeable(reservation: Reservation) -> None:
+    if reservation.finished_ms is not None:
+        detail = f"The reservation is {reservation.state} and holds nothing; make a new one."
+        raise InvalidStateError(detail, state=reservation.state)
+    if reservation.bank is not None:
+        raise InUseError(
+            f"This is a block of slice bank {quoted(reservation.bank)}; change the bank instead."
+        )
+
+
+def advance(tx: Transaction, reservation: Reservation) -> None:
+    """Take the step that is due."""
+    window, hold = reservation.window, reservation.hold
+    if window is None and reservation.gives_up_ms > tx.at_ms:
+        tx.put(replace(reservation, not_before_ms=None))
+        tx.state.unsettled.add(reservation.pool)
+    elif window is None:
+        finish(
+            tx,
+            reservation,
+            "expired",
+            "It was still queued at its queue_timeout, or too late for its deadline.",
+        )
+    elif reservation.state == "scheduled" and not reservation.degraded and hold is not None:
+        book(tx, reservation, hold)
+    elif reservation.state == "scheduled":
+        finish(tx, reservation, "expired", "Its window ended before room was found for it again.")
+    elif window.end_ms <= tx.at_ms:
+        finish(tx, reservation, "expired", "Its window ended.")
+    else:
+        finish(tx, reservation, "expired", "It was not renewed within its ttl.")

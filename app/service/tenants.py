@@ -1,0 +1,66 @@
+"""Tenants, and the tokens that act for them."""
+
+import hashlib
+import secrets
+
+from app.errors import InUseError, InvalidRequestError, NotFoundError, quoted, suggestion
+from app.service.transaction import ADMINS, Transaction
+from app.store.records.access import DEFAULT_TENANT, Role, Tenant, Token
+
+
+def get(tx: Transaction, name: str) -> Tenant:
+    """A tenant that the caller may see."""
+    if name not in tx.state.tenants or not tx.caller.sees(name):
+        raise NotFoundError(
+            f"There is no tenant {quoted(name)}; an admin creates it with PUT /v1/tenants/{{name}}."
+        )
+    return tx.state.tenants[name]
+
+
+def put(tx: Transaction, tenant: Tenant) -> bool:
+    """True if the tenant is new."""
+    old = tx.state.tenants.get(tenant.name)
+    if tenant.name == DEFAULT_TENANT and (tenant.quotas or tenant.max_priority is not None):
+        loc = "quotas" if tenant.quotas else "max_priority"
+        raise InvalidRequestError.at(loc, "the default tenant has no limits; create a tenant for the team")
+    for pool in tenant.quotas:
+        if pool not in tx.state.pools and not (old and pool in old.quotas):
+            hint = suggestion(pool, tx.state.pools)
+            raise InvalidRequestError.at(f"quotas.{pool}", f"there is no pool {quoted(pool)}{hint}")
+    if tenant != old:
+        tx.emit("tenant.updated" if old else "tenant.created", tenant.name, tenant.name)
+        tx.put(tenant)
+    return old is None
+
+
+def delete(tx: Transaction, tenant: Tenant) -> None:
+    """Its tokens go with it. Its history and usage stay."""
+    if tenant.name == DEFAULT_TENANT:
+        raise InUseError("The default tenant always exists; revoke its tokens instead.")
+    if any(booking.tenant == tenant.name for booking in tx.state.bookings()):
+        raise InUseError(f"Tenant {quoted(tenant.name)} has reservations, DAGs or banks; end them first.")
+    for token in [token for token in tx.state.all(Token).values() if token.tenant == tenant.name]:
+        revoke_token(tx, token.id)
+    tx.emit("tenant.deleted", tenant.name, ADMINS)
+    tx.delete(tenant)
+
+
+def issue_token(tx: Transaction, tenant: str, role: Role, name: str | None) -> tuple[Token, str]:
+    """The new token's record, and its secret, which is not kept."""
+    secret = f"berth_{secrets.token_urlsafe(32)}"
+    token = tx.put(Token(tx.new_id(), digest(secret), get(tx, tenant).name, role, tx.now_ms, name))
+    tx.emit("token.created", token.id, ADMINS, tenant=tenant, role=role)
+    return token, secret
+
+
+def revoke_token(tx: Transaction, token_id: str) -> Token:
+    token = tx.state.all(Token).get(token_id)
+    if token is None:
+        raise NotFoundError("There is no token with that id; GET /v1/tokens lists the ids.")
+    tx.emit("token.revoked", token.id, ADMINS)
+    tx.delete(token)
+    return token
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()

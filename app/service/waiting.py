@@ -1,0 +1,125 @@
+"""A pool's queued reservations, indexed so that no question about them costs more as they grow."""
+
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
+import numpy as np
+
+from app.ledger.amounts import CPU, GPU, MEMORY, Amounts, add_to
+from app.ledger.arrays import Ints, widened
+from app.ledger.model import Gang
+from app.ledger.times import FOREVER
+from app.store.records.reservations import Reservation
+
+Shares = Mapping[str, float]
+"""Each waiting tenant's weighted dominant share."""
+_Lane = tuple[int, str]
+_Shape = tuple[Gang, int, int | None]
+_SCREENED = (CPU, MEMORY, GPU)
+_SHORTEST_ROW = len(_SCREENED)
+
+
+class WaitingLine:
+    """Ids are in order of arrival, so a lane (one priority, one tenant) is a sorted list of them."""
+
+    def __init__(self) -> None:
+        self.head: Reservation | None = None
+        """The reservation that has the claim."""
+        self.length = 0
+        self._lanes: dict[_Lane, list[str]] = {}
+        # Requests of one shape differ only in duration: if the shortest cannot start, none can.
+        self._slots: dict[_Shape, int] = {}
+        self._by_duration: dict[int, list[tuple[int, str]]] = {}
+        self._vacant: list[int] = []
+        self._screen: Ints = np.full((len(_SCREENED) + 1, 8), FOREVER)
+
+    @property
+    def tenants(self) -> set[str]:
+        return {tenant for _, tenant in self._lanes}
+
+    def add(self, reservation: Reservation) -> None:
+        self.length += 1
+        insort(self._lanes.setdefault(_lane(reservation), []), reservation.id)
+        slot = self._slots.get(_shape(reservation))
+        if slot is None:
+            slot = self._open_slot(reservation)
+        insort(self._by_duration[slot], _entry(reservation))
+        self._screen[_SHORTEST_ROW, slot] = self._by_duration[slot][0][0]
+        if reservation.claim is not None:
+            self.head = reservation
+
+    def remove(self, reservation: Reservation) -> None:
+        self.length -= 1
+        lane = self._lanes[_lane(reservation)]
+        del lane[bisect_left(lane, reservation.id)]
+        if not lane:
+            del self._lanes[_lane(reservation)]
+        slot = self._slots[_shape(reservation)]
+        entries = self._by_duration[slot]
+        del entries[bisect_left(entries, _entry(reservation))]
+        if entries:
+            self._screen[_SHORTEST_ROW, slot] = entries[0][0]
+        else:
+            del self._slots[_shape(reservation)], self._by_duration[slot]
+            self._screen[:, slot] = FOREVER
+            self._vacant.append(slot)
+        if self.head is not None and self.head.id == reservation.id:
+            self.head = None
+
+    def in_order(self, shares: Shares) -> Iterator[str]:
+        """Ids by priority, then fair share, then arrival. The line must not change meanwhile."""
+        lanes = sorted(self._lanes, key=lambda lane: _precedence(lane, shares))
+        for _, equals in groupby(lanes, key=lambda lane: _precedence(lane, shares)):
+            yield from heapq.merge(*(self._lanes[lane] for lane in equals))
+
+    def position(self, reservation: Reservation, shares: Shares) -> int:
+        """Its place in `in_order`, from 1."""
+        own = _precedence(_lane(reservation), shares)
+        ahead = 0
+        for lane, ids in self._lanes.items():
+            precedence = _precedence(lane, shares)
+            if precedence <= own:
+                ahead += len(ids) if precedence < own else bisect_left(ids, reservation.id)
+        return ahead + 1
+
+    def shapes_within(self, free: Amounts, limit: int) -> list[int]:
+        """The slots of the shapes, shortest first, that ask no more in all than is free."""
+        ceilings = np.array([[min(free.get(resource, 0), FOREVER - 1)] for resource in _SCREENED])
+        slots = np.flatnonzero((self._screen[:_SHORTEST_ROW] <= ceilings).all(axis=0))
+        if len(slots) > limit:
+            slots = slots[self._screen[_SHORTEST_ROW, slots].argpartition(limit)[:limit]]
+        return sorted(slots.tolist(), key=self.shortest)
+
+    def shortest(self, slot: int) -> tuple[int, str]:
+        """The duration and id of the shortest request in a slot; no id once the slot is empty."""
+        return self._by_duration[slot][0] if slot in self._by_duration else (FOREVER, "")
+
+    def _open_slot(self, reservation: Reservation) -> int:
+        slot = self._vacant.pop() if self._vacant else len(self._slots)
+        if slot >= self._screen.shape[1]:
+            self._screen = widened(self._screen, slot + 1, FOREVER)
+        asked: Amounts = {}
+        if reservation.not_before_ms is None:  # what is free now says nothing about a later start
+            for group in reservation.ask.gang.groups:
+                add_to(asked, dict(group.demand.resources), group.count)
+        self._screen[:_SHORTEST_ROW, slot] = [min(asked.get(name, 0), FOREVER - 1) for name in _SCREENED]
+        self._slots[_shape(reservation)], self._by_duration[slot] = slot, []
+        return slot
+
+
+def _lane(reservation: Reservation) -> _Lane:
+    return reservation.ask.priority, reservation.tenant
+
+
+def _precedence(lane: _Lane, shares: Shares) -> tuple[int, float]:
+    return -lane[0], shares[lane[1]]
+
+
+def _shape(reservation: Reservation) -> _Shape:
+    return reservation.ask.gang, reservation.ask.priority, reservation.not_before_ms
+
+
+def _entry(reservation: Reservation) -> tuple[int, str]:
+    return reservation.ask.duration_ms or FOREVER, reservation.id

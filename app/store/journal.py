@@ -1,0 +1,136 @@
+"""The writer's statements: lock the head, read what changed, write a batch."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Table,
+    Text,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+    true,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+
+from app.store import tables
+from app.store.records.base import Event, Head, Record
+from app.store.shelves import SHELVES, R
+
+Address = tuple[str, str]
+"""A record's kind and key."""
+
+_KEYS_A_STATEMENT = 5_000
+_ROWS_A_STATEMENT = 10_000
+_HEAD = select(tables.head)
+_LOCKED_HEAD = _HEAD.with_for_update()
+_UPDATE_HEAD = tables.head.update()
+
+
+def lock_head(connection: Connection) -> Head:
+    return Head(*connection.execute(_LOCKED_HEAD).one())
+
+
+def read_live(connection: Connection) -> tuple[Head, Iterator[Record]]:
+    """The head and every live record. The rows are fetched at once, and decoded as they are taken."""
+    head = Head(*connection.execute(_HEAD).one())
+    documents = [
+        (shelf, connection.scalars(select(shelf.table.c.document).where(shelf.live)).all())
+        for shelf in SHELVES.values()
+    ]
+    return head, (shelf.decode(document) for shelf, texts in documents for document in texts)
+
+
+def read_changes(connection: Connection, after: int, head: Head) -> dict[Address, Record | None] | None:
+    """The records that commits since a revision wrote or deleted; None if the log no longer reaches back."""
+    logged = connection.scalars(
+        select(tables.changes.c.records).where(tables.changes.c.revision > after)
+    ).all()
+    if len(logged) != head.revision - after:
+        return None
+    keys: dict[str, dict[str, None]] = {kind: {} for kind in SHELVES}
+    for text in logged:
+        for kind, changed in msgspec.json.decode(text, type=dict[str, list[str]]).items():
+            keys[kind] |= dict.fromkeys(changed)
+    records: dict[Address, Record | None] = {}
+    for kind, changed_keys in keys.items():
+        found = read(connection, SHELVES[kind].record_type, changed_keys)
+        records |= {(kind, key): found.get(key) for key in changed_keys}
+    return records
+
+
+def read(connection: Connection, record_type: type[R], keys: Iterable[str]) -> dict[str, R]:
+    shelf = SHELVES[record_type.KIND]
+    columns = shelf.table.c
+    return {
+        key: shelf.decode(document)
+        for some in _batches(keys, _KEYS_A_STATEMENT)
+        for key, document in connection.execute(
+            select(columns.key, columns.document).where(columns.key.in_(some))
+        )
+    }
+
+
+def write(
+    connection: Connection,
+    head: Head,
+    records: Mapping[Address, Record | None],
+    shared: Iterable[Address],
+    events: Sequence[Event],
+) -> None:
+    """Write one batch. `shared` are the records that other replicas keep in memory and must read again."""
+    by_kind: dict[str, dict[str, Record | None]] = {}
+    for (kind, key), record in records.items():
+        by_kind.setdefault(kind, {})[key] = record
+    for kind, changed in by_kind.items():
+        shelf = SHELVES[kind]
+        _upsert(connection, shelf.table, (shelf.row(record) for record in changed.values() if record))
+        for some in _batches((key for key, record in changed.items() if record is None), _KEYS_A_STATEMENT):
+            connection.execute(shelf.table.delete().where(shelf.table.c.key.in_(some)))
+    _upsert(connection, tables.events, events)
+    keys: dict[str, list[str]] = {}
+    for kind, key in shared:
+        keys.setdefault(kind, []).append(key)
+    _upsert(connection, tables.changes, [(head.revision, msgspec.json.encode(keys).decode())])
+    connection.execute(_UPDATE_HEAD, head._asdict())
+
+
+def _upsert(connection: Connection, table: Table, rows: Iterable[Sequence[object]]) -> None:
+    for some in _batches(rows, _ROWS_A_STATEMENT):
+        statement = _upsert_from_json(table, connection.dialect.name)
+        connection.execute(statement, {"rows": msgspec.json.encode(some).decode()})
+
+
+@cache
+def _upsert_from_json(table: Table, dialect: str) -> Executable:
+    """Rows travel as one JSON array: one round trip, and no Python runs while the database takes them."""
+    rows = bindparam("rows", type_=Text)
+    positions = range(len(table.c))
+    values: list[ColumnElement[Any]]
+    insert: sqlite.Insert | postgresql.Insert
+    if dialect == "sqlite":
+        insert, row = sqlite.insert(table), func.json_each(rows).table_valued("value").c.value
+        values = [func.json_extract(row, literal_column(f"'$[{position}]'")) for position in positions]
+    else:
+        insert = postgresql.insert(table)
+        row = func.jsonb_array_elements(cast(rows, postgresql.JSONB)).table_valued("value").c.value
+        values = [cast(row.op("->>")(literal_column(str(p))), table.c[p].type) for p in positions]
+    insert = insert.from_select(table.c.keys(), select(*values).where(true()))
+    if "key" not in table.c:
+        return insert
+    updates = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=["key"], set_=updates)
+
+
+def _batches(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch

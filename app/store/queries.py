@@ -1,0 +1,95 @@
+"""Reads of history, which memory does not hold. They run on a snapshot, off the writer."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
+
+from app.store import tables
+from app.store.records.base import Event
+from app.store.records.usage import MeterReading
+from app.store.shelves import SHELVES, R, label_words, words
+
+FINAL_STATES = frozenset(("released", "expired", "preempted", "succeeded", "failed", "cancelled"))
+
+
+class BookingFilter(NamedTuple):
+    pool: str | None = None
+    tenant: str | None = None
+    name: str | None = None
+    node: str | None = None
+    states: Sequence[str] = ()
+    labels: Mapping[str, str] = {}
+
+
+def bookings(
+    connection: Connection,
+    record_type: type[R],
+    wanted: BookingFilter,
+    cursor: str | None,
+    limit: int,
+    newest_first: bool,
+) -> list[R]:
+    """Reservations or DAGs in order of arrival, from after the id `cursor`."""
+    shelf = SHELVES[record_type.KIND]
+    key = shelf.table.c.key
+    query = select(shelf.table.c.document).where(*_conditions(shelf.table, wanted))
+    if cursor is not None:
+        query = query.where(key < cursor if newest_first else key > cursor)
+    query = query.order_by(key.desc() if newest_first else key).limit(limit)
+    return [shelf.decode(document) for document in connection.scalars(query)]
+
+
+def _conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]]:
+    columns = table.c
+    exact = {"pool": wanted.pool, "tenant": wanted.tenant, "name": wanted.name}
+    conditions = [columns[name] == value for name, value in exact.items() if value is not None]
+    for key, value in wanted.labels.items():
+        conditions.append(columns.labels.contains(label_words({key: value}), autoescape=True))
+    if wanted.states:
+        conditions.append(columns.state.in_(wanted.states))
+        if FINAL_STATES.isdisjoint(wanted.states):
+            conditions.append(columns.retired_ms.is_(None))  # indexed, so history is not scanned
+    if wanted.node is not None and table is tables.dags:
+        on_node = tables.tasks.c.nodes.contains(words([wanted.node]), autoescape=True)
+        conditions.append(select(1).where(tables.tasks.c.dag == columns.key, on_node).exists())
+    elif wanted.node is not None:
+        conditions.append(columns.nodes.contains(words([wanted.node]), autoescape=True))
+    return conditions
+
+
+class EventFilter(NamedTuple):
+    tenant: str | None = None
+    """Only what this tenant may see."""
+    type: str | None = None
+    """A whole type, or the noun before its dot."""
+    subject: str | None = None
+
+
+def events(connection: Connection, wanted: EventFilter, cursor: int, limit: int) -> tuple[list[Event], int]:
+    """The events after a cursor, and the cursor from which to go on."""
+    columns = tables.events.c
+    query = select(tables.events).where(columns.cursor > cursor).order_by(columns.cursor).limit(limit)
+    if wanted.tenant is not None:
+        query = query.where(or_(columns.audience.is_(None), columns.audience == wanted.tenant))
+    if wanted.type is not None:
+        of_noun = columns.type.startswith(f"{wanted.type}.", autoescape=True)
+        query = query.where(or_(columns.type == wanted.type, of_noun))
+    if wanted.subject is not None:
+        query = query.where(columns.subject == wanted.subject)
+    found = [Event(*row) for row in connection.execute(query)]
+    return found, found[-1].cursor if len(found) == limit else max(cursor, last_event(connection))
+
+
+def last_event(connection: Connection) -> int:
+    return int(connection.scalar(select(func.max(tables.head.c.last_event))) or 0)
+
+
+def readings_around(connection: Connection, meter: str, at_ms: int) -> tuple[MeterReading | None, ...]:
+    """A meter's last reading up to an instant, and its first one after."""
+    shelf = SHELVES[MeterReading.KIND]
+    columns = shelf.table.c
+    of_meter = select(columns.document).where(columns.meter == meter).limit(1)
+    before = connection.scalar(of_meter.where(columns.at_ms <= at_ms).order_by(columns.at_ms.desc()))
+    after = connection.scalar(of_meter.where(columns.at_ms > at_ms).order_by(columns.at_ms))
+    return tuple(shelf.decode(document) if document else None for document in (before, after))

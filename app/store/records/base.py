@@ -1,0 +1,99 @@
+"""What all records, and all bookings, have in common."""
+
+from typing import ClassVar, NamedTuple
+
+from app.ledger.amounts import Amounts
+from app.ledger.model import Hold, Value
+
+ENDS, STARTS = range(2)
+"""Of two things due at one instant, an end runs before a start."""
+
+
+class Due(NamedTuple):
+    at_ms: int
+    phase: int = ENDS
+
+
+class Uptime(Value, frozen=True):
+    """A clock that stands still while Berth is down. Leases and heartbeats are measured on it."""
+
+    paused_ms: int = 0
+    resumed_ms: int = 0
+
+    def reading(self, instant_ms: int) -> int:
+        """What this clock showed at an instant since the last outage began."""
+        return max(instant_ms, self.resumed_ms) - self.paused_ms
+
+    def instant(self, reading_ms: int) -> int:
+        """When this clock will show a reading, if Berth stays up."""
+        return reading_ms + self.paused_ms
+
+
+class Head(NamedTuple):
+    """The ledger's one head row. Whoever has locked it is the writer."""
+
+    revision: int
+    time_ms: int
+    last_id: int
+    last_event: int
+    paused_ms: int
+    resumed_ms: int
+
+
+class Event(NamedTuple):
+    cursor: int
+    time_ms: int
+    type: str
+    subject: str
+    actor: str
+    audience: str | None
+    """The tenant that may see it besides admins; None for everyone."""
+    data: str
+
+
+class Record(Value, frozen=True):
+    KIND: ClassVar[str]
+
+    @property
+    def key(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def topic(self) -> str:
+        """What a long poll watches to hear that this record changed."""
+        return self.key
+
+    @property
+    def retired_ms(self) -> int | None:
+        """When it became history. A retired record leaves memory, and the database after the retention."""
+        return None
+
+    def due(self, uptime: Uptime) -> Due | None:
+        """When the passing of time next changes it."""
+        return None
+
+
+class Booking(Record, frozen=True):
+    """A record that a tenant owns in a pool, and that may take capacity there."""
+
+    pool: str
+    tenant: str
+
+    @property
+    def owner(self) -> tuple[str, str]:
+        return self.KIND, self.key
+
+    @property
+    def hold(self) -> Hold | None:
+        """What the ledger holds for it."""
+        return None
+
+    @property
+    def in_use(self) -> Amounts:
+        """What it is charged for at present, in usage and in its tenant's fair share."""
+        return {}
+
+    @property
+    def wants_room(self) -> bool:
+        """Whether it should be tried again, ahead of the queue, whenever capacity changes."""
+        return False

@@ -1,0 +1,70 @@
+"""The schema. A record is one JSON document, beside the columns that queries filter on."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text
+
+metadata = MetaData()
+_COUNTER = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _records(name: str, *filters: Column[Any] | Index) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("key", Text, primary_key=True),
+        Column("document", Text, nullable=False),
+        Column("retired_ms", BigInteger),
+        *filters,
+        Index(f"{name}_retired", "retired_ms"),
+    )
+
+
+def _bookings(name: str) -> Table:
+    """`labels` and `nodes` hold words with a space on either side, so that LIKE finds whole ones."""
+    texts = [Column(column, Text) for column in ("pool", "tenant", "state", "name", "labels", "nodes")]
+    return _records(name, *texts, Index(f"{name}_tenant", "tenant", "key"))
+
+
+head = Table(
+    "head",
+    metadata,
+    *(
+        Column(name, BigInteger, nullable=False)
+        for name in ("revision", "time_ms", "last_id", "last_event", "paused_ms", "resumed_ms")
+    ),
+)
+changes = Table(
+    "changes",
+    metadata,
+    Column("revision", _COUNTER, primary_key=True, autoincrement=False),
+    Column("records", Text, nullable=False),
+)
+events = Table(
+    "events",
+    metadata,
+    Column("cursor", _COUNTER, primary_key=True, autoincrement=False),
+    Column("time_ms", BigInteger, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("audience", Text),
+    Column("data", Text, nullable=False),
+    Index("events_subject", "subject", "cursor"),
+)
+
+pools = _records("pools")
+workloads = _records("workloads")
+nodes = _records("nodes")
+tenants = _records("tenants")
+tokens = _records("tokens")
+reservations = _bookings("reservations")
+dags = _bookings("dags")
+tasks = _records("tasks", Column("dag", Text), Column("nodes", Text), Index("tasks_dag", "dag"))
+banks = _records("banks")
+slices = _records("slices")
+receipts = _records("receipts")
+meters = _records("meters")
+readings = _records(
+    "readings", Column("meter", Text), Column("at_ms", BigInteger), Index("readings_meter", "meter", "at_ms")
+)

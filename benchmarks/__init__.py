@@ -1,0 +1,1 @@
+"""Benchmarks. Each audits its own result and prints Markdown tables."""

@@ -1,0 +1,73 @@
+"""Fixtures: every test that takes `berth` or `launch` runs on SQLite and again on PostgreSQL."""
+
+import logging
+import os
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests import postgres
+from tests.harness import ADMIN_TOKEN, Berth, Clock
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_settings_from_outside():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("BERTH_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if postgres.find_binaries() is None:
+        pytest.skip("PostgreSQL is not installed")
+    with postgres.Cluster() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'berth.db'}"
+    return request.getfixturevalue("cluster").new_database()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def launch(database_url, clock, caplog):
+    """Start a server with some settings. Call it again for a replica on the same database."""
+    with ExitStack() as servers:
+        yield lambda **settings: servers.enter_context(closing(Berth(database_url, clock, **settings)))
+    # A fault in a timer or in the queue reaches no reply, only the log.
+    faults = [
+        record for record in caplog.get_records("call") if record.levelno >= logging.ERROR and record.exc_info
+    ]
+    assert not faults, faults[0].exc_text
+
+
+@pytest.fixture
+def berth(launch):
+    return launch()
+
+
+@pytest.fixture
+def secured(launch):
+    """As `berth`, with authentication on."""
+    return launch(admin_token=ADMIN_TOKEN)
