@@ -49,6 +49,14 @@ class Chains:
                     tails_ms[need] = chain_ms
         return tails_ms
 
+    def with_ancestors(self, number: int) -> list[int]:
+        """A task and all that must end before it."""
+        found = {number}
+        for earlier in range(number, -1, -1):
+            if earlier in found:
+                found.update(self.needs[earlier])
+        return sorted(found)
+
     def critical_path(self) -> tuple[str, ...]:
         """The ids of a longest chain, from a task that needs nothing to one that nothing needs."""
         path = [max(reversed(range(len(self.tasks))), key=self.ends_ms.__getitem__)]

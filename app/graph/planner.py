@@ -57,7 +57,7 @@ def snapshot(ledger: Ledger, graph: Graph, tenant: str, start_ms: int) -> Snapsh
 
 def plan(snapshot: Snapshot, effort: Effort = "fast", margin: float = 0) -> Plan:
     """The plan with the earliest end that the search finds. The same input gives the same plan."""
-    from app.graph.search.genetic import Search
+    from app.graph.search.search import Search
 
     chains = measures.Chains(snapshot.graph.tasks, margin)
     problem = Problem(chains, snapshot.graph.max_parallel, snapshot.pool)

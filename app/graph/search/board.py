@@ -3,7 +3,7 @@
 import numpy as np
 
 from app.graph.search.pool import BudgetCopy, LaneSteps, PoolCopy
-from app.graph.search.tables import BACKWARD, FORWARD, Board, Jobs, Lane, Steps, records
+from app.graph.search.tables import BACKWARD, FORWARD, LEAST_SLACK, Board, Jobs, Lane, Steps, records
 from app.ledger.arrays import Ints
 from app.ledger.times import FOREVER
 
@@ -58,8 +58,8 @@ def _both_ways(booked: LaneSteps, most: Ints, bookings: int) -> tuple[Steps, Int
     original[FORWARD, 1:] = (lengths + 1).cumsum()
     original[BACKWARD] = original[FORWARD] + original[FORWARD, -1] + np.arange(len(most) + 1)
     used = original.item(BACKWARD, -1)
-    # A lane that outgrows its slots moves to twice as many, so it uses under four times its last length.
-    slots = used + 4 * (used - original.item(FORWARD, -1) + 2 * bookings + 2 * len(most))
+    # Between moves a lane grows by half, and each move takes twice its length: a geometric series.
+    slots = used + 6 * (used - original.item(FORWARD, -1) + 2 * bookings + 2 * LEAST_SLACK * len(most))
     steps = Steps(
         np.empty(slots, np.int64), np.empty((slots, most.shape[1]), np.int64), np.zeros(2, np.int64)
     )

@@ -1,37 +1,56 @@
 """A makespan that no plan can beat, even on an idle pool."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from app.graph.search.problem import Problem
 from app.ledger.amounts import CARD
 from app.ledger.arrays import Floats, Ints, Mask
+from app.ledger.times import FOREVER
 
 _MOST_NODE_SETS = 8
 _MOST_SIZES = 4
+_MOST_WEIGHTINGS = 100
 _ROUNDING = 1e-10
 """More than the relative error of a sum of floats, which must never push a bound up."""
 
 
 def lower_bound_ms(problem: Problem, tails_ms: Ints) -> int:
-    """The critical path, or the time that some tasks need of some resource, with what precedes and follows."""
+    """The critical path, or the time that some tasks need of a resource plus what precedes and follows."""
     durations_ms = problem.jobs.records["duration_ms"]
     heads_ms = np.array(problem.chains.ends_ms) - durations_ms
     bound_ms = int((heads_ms + durations_ms).max())
-    sides = [(np.argsort(-a, kind="stable"), a, b) for a, b in ((heads_ms, tails_ms), (tails_ms, heads_ms))]
-    for shares in _shares(problem):
-        for order, sorted_by_ms, other_ms in sides:
-            # The first k tasks in this order all lie between the least head and the least tail among them.
-            users = order[(shares * durations_ms)[order] > 0]
-            busy_ms = np.ceil((shares[users] * durations_ms[users]).cumsum() * (1 - _ROUNDING))
-            around_ms = sorted_by_ms[users] + np.minimum.accumulate(other_ms[users])
-            bound_ms = max(
-                bound_ms, int((around_ms + busy_ms.clip(max=2**61).astype(np.int64)).max(initial=0))
-            )
+    by_head, by_tail, by_duration = (
+        np.argsort(-ms, kind="stable") for ms in (heads_ms, tails_ms, durations_ms)
+    )
+    for shares in islice(_shares(problem), _MOST_WEIGHTINGS):
+        uses = (shares > 0) & (durations_ms > 0)
+        if not uses.any():
+            continue
+        for order, busy in ((by_head, _work_ms), (by_tail, _work_ms), (by_duration, _rounds_ms)):
+            # The first k of these tasks all run between the least head and the least tail among them.
+            users = order[uses[order]]
+            around_ms = np.minimum.accumulate(heads_ms[users]) + np.minimum.accumulate(tails_ms[users])
+            bound_ms = max(bound_ms, int((around_ms + busy(shares[users], durations_ms[users])).max()))
     # The best plan on an idle pool starts every task at another's end, so it is a sum of durations.
     unit_ms = int(np.gcd.reduce(durations_ms)) or 1
     return -(-bound_ms // unit_ms) * unit_ms
+
+
+def _work_ms(shares: Floats, durations_ms: Ints) -> Ints:
+    """For each k, how long the first k tasks take if they waste nothing."""
+    work_ms = np.ceil((shares * durations_ms).cumsum() * (1 - _ROUNDING))
+    return work_ms.clip(max=FOREVER // 2).astype(np.int64)
+
+
+def _rounds_ms(shares: Floats, durations_ms: Ints) -> Ints:
+    """Longest first: if m can run at once, then of the first k some k/m run one after another."""
+    at_once = ((1 + _ROUNDING) / np.minimum.accumulate(shares)).clip(1, len(shares)).astype(np.int64)
+    counts, totals_ms = np.arange(1, len(shares) + 1), np.append(0, durations_ms.cumsum())
+    rounds_ms: Ints = totals_ms[counts] - totals_ms[counts - -(-counts // at_once)]
+    return rounds_ms
 
 
 def _shares(problem: Problem) -> Iterator[Floats]:

@@ -5,9 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
-import numba
 import numpy as np
 
 from app.graph.search import jit, lanes, passes, seating, tables
@@ -17,29 +15,23 @@ _loading = threading.Lock()
 
 
 def load() -> Callable[..., int]:
-    """`passes.try_orders`, compiled. It runs without the GIL, and takes its arguments by position."""
+    """`passes.try_orders`, compiled. Only the first call is slow."""
     with _loading:
         return _load()
 
 
 @cache
 def _load() -> Callable[..., int]:
-    # Numba's cache notices changes to this file and to a closure's values, but not to what is called.
+    # Numba's cache notices changes only to the entry's own file, so its name stands for all the others.
     sources = "".join(inspect.getsource(module) for module in (jit, lanes, passes, seating, tables))
-    digest = hashlib.sha256(sources.encode()).hexdigest()
-
-    def entry(*arguments: Any) -> int:
-        _ = digest
-        return passes.try_orders(*arguments)
-
-    compile_: Callable[..., Any] = numba.njit
+    passes.try_orders.__qualname__ = f"try_orders_{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
+    try_orders: Callable[..., int]
     try:
-        dispatcher = compile_(entry, cache=True, nogil=True, **jit.OPTIONS)
+        try_orders = jit.entry(passes.try_orders, cache=True)
     except RuntimeError:  # no directory can be written to, so each process compiles for itself
-        dispatcher = compile_(entry, nogil=True, **jit.OPTIONS)
-    dispatcher(*_no_orders())
-    compiled: Callable[..., int] = dispatcher
-    return compiled
+        try_orders = jit.entry(passes.try_orders, cache=False)
+    try_orders(*_no_orders())
+    return try_orders
 
 
 def _no_orders() -> tuple[object, ...]:

@@ -14,5 +14,5 @@ class Allowance(NamedTuple):
 
 ALLOWANCES: dict[Effort, Allowance] = {
     "fast": Allowance(work=30_000_000, orders=300),
-    "thorough": Allowance(work=150_000_000, orders=30_000),
+    "thorough": Allowance(work=80_000_000, orders=30_000),
 }

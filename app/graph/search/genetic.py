@@ -1,94 +1,50 @@
-"""The search over task orders: a few priority rules first, then a genetic search while work is left.
+"""Breeds task orders. An order is a key for each task; once drawn, its keys are the tasks' starts.
 
-An order is a key for each task. Once drawn, its keys are the tasks' starts.
+Every operation works on keys alone, since a pass takes a task only when its needs are placed.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from app.graph.search import compiled
-from app.graph.search.bounds import lower_bound_ms
-from app.graph.search.effort import ALLOWANCES, Effort
-from app.graph.search.problem import Problem
-from app.graph.search.tables import EMPTIEST, FIRST, TIGHTEST, WORK, Frontier
 from app.ledger.arrays import Floats, Ints
-from app.ledger.times import FOREVER
 
-_SEED = 1
-_THERE_AND_BACK = 3
+_CROSSED_SPAN = (0.15, 0.6)
+_OVERHANG = 0.1
+_MUTATED_SHARE = 0.02
+_MUTATION_SPAN = 0.3
+"""Spans are parts of the schedule's length."""
 
 
-class Search:
-    def __init__(self, problem: Problem, effort: Effort) -> None:
-        self._problem = problem
-        self._try_orders = compiled.load()
-        self._durations_ms: Ints = problem.jobs.records["duration_ms"]
-        tasks = len(self._durations_ms)
-        tails_ms = np.array(problem.chains.tails_ms())
-        self._by_rank: Floats = -(tails_ms + self._durations_ms).astype(np.float64)
-        self._frontier = Frontier(*np.zeros((3, tasks), np.int64), np.zeros(tasks))
-        self._draft = problem.blank_schedule()
-        self._most_work, self._orders_left = ALLOWANCES[effort]
-        self._orders_left = min(self._orders_left, 10 * tasks**2)
-        self._random = np.random.default_rng(_SEED)
-        self._stuck: int | None = None
-        self.best = problem.blank_schedule()
-        self.end_ms = FOREVER
-        self.lower_bound_ms = self._enough_ms = lower_bound_ms(problem, tails_ms)
+class Population(NamedTuple):
+    orders: Floats
+    ends_ms: Ints
 
-    def run(self) -> int | None:
-        """Leave the best schedule in `best`, or return a task for which no order found a place."""
-        spreads = self._problem.pool.policy.strategy in ("spread", "balanced")
-        self._draw(self._by_rank[None], 1, EMPTIEST if spreads else TIGHTEST)
-        first_end_ms = self.end_ms
-        if self.end_ms > self._enough_ms:
-            if not self._allow_for_holds():
-                return self._stuck
-            self._draw(self._by_rank[None], 1, FIRST)
-        if self._goes_on():
-            self._evolve()
-        if spreads and self.end_ms < first_end_ms:
-            self.end_ms += 1
-            self._enough_ms = -1
-            self._draw(self.best.starts_ms[None].astype(np.float64), 1, EMPTIEST)
-        return self._stuck if self.end_ms == FOREVER else None
+    def children(self, random: np.random.Generator) -> Floats:
+        """Each mother's order, with a father's starts for the tasks in one span of time, and a few moved."""
+        mothers = self.orders
+        fathers = mothers[random.integers(len(mothers), size=len(mothers))]
+        low, length = mothers.min(axis=1, keepdims=True), np.ptp(mothers, axis=1, keepdims=True)
+        width = random.uniform(*_CROSSED_SPAN, length.shape)
+        first = low + random.uniform(-_OVERHANG, 1 + _OVERHANG - width) * length
+        children = np.where((first <= mothers) & (mothers <= first + width * length), fathers, mothers)
+        moves = random.binomial(children.size, _MUTATED_SHARE)
+        rows, tasks = (random.integers(size, size=moves) for size in children.shape)
+        children[rows, tasks] += random.normal(0, _MUTATION_SPAN, moves) * length[rows, 0]
+        return children
 
-    def _allow_for_holds(self) -> bool:
-        """Place each task as if it had the pool's free room to itself. No schedule can end earlier."""
-        ends_ms = np.full(1, FOREVER)
-        tables = self._problem.jobs, self._problem.board, self._frontier, self._draft, self._draft
-        stuck = self._try_orders(*tables, self._by_rank[None].copy(), ends_ms, 1, FIRST, False, 0, 0, 0)
-        if stuck >= 0:
-            self._stuck = stuck
-        self._enough_ms = max(self._enough_ms, ends_ms.item())
-        return stuck < 0
+    def survivors(self, children: "Population") -> "Population":
+        """The best distinct orders. A child wins a tie, so that the search drifts across plateaus."""
+        orders = np.vstack((children.orders, self.orders))
+        ends_ms = np.append(children.ends_ms, self.ends_ms)
+        repeated = np.ones(len(orders), bool)
+        repeated[list({order.tobytes(): row for row, order in enumerate(orders)}.values())] = False
+        kept = np.lexsort((ends_ms, repeated))[: len(self.orders)]
+        return Population(orders[kept], ends_ms[kept])
 
-    def _goes_on(self) -> bool:
-        return self.end_ms > self._enough_ms and self._orders_left > 0 and self._work() < self._most_work
 
-    def _work(self) -> int:
-        return self._problem.board.steps.counters.item(WORK)
-
-    def _draw(self, orders: Floats, passes: int, choice: int) -> tuple[Floats, Ints]:
-        """The orders as they were drawn, and their ends; FOREVER for one that failed or was not reached."""
-        orders, ends_ms = orders.copy(), np.full(len(orders), FOREVER)
-        tables = self._problem.jobs, self._problem.board, self._frontier, self._draft, self.best
-        limits = self.end_ms, self._enough_ms, self._most_work
-        stuck = self._try_orders(*tables, orders, ends_ms, passes, choice, True, *limits)
-        if stuck >= 0 and self._stuck is None:
-            self._stuck = stuck
-        self.end_ms = min(self.end_ms, int(ends_ms.min()))
-        self._orders_left -= len(orders)
-        return orders, ends_ms
-
-    def _evolve(self) -> None:
-        random, tasks, size = self._random, len(self._by_rank), 40
-        noise = random.random((size, tasks)) * np.linspace(0, 0.6, size)[:, None] * -self._by_rank.min()
-        orders, ends_ms = self._draw(self._by_rank + noise, _THERE_AND_BACK, TIGHTEST)
-        while self._goes_on():
-            mothers, fathers = orders[random.permutation(size)], orders[random.permutation(size)]
-            cuts = np.sort(random.random((2, size, 1)), axis=0) * mothers.max(axis=1, keepdims=True)
-            children = np.where((cuts[0] <= mothers) & (mothers <= cuts[1]), fathers, mothers)
-            children, child_ends_ms = self._draw(children, _THERE_AND_BACK, TIGHTEST)
-            orders, ends_ms = np.vstack((children, orders)), np.append(child_ends_ms, ends_ms)
-            kept = np.argsort(ends_ms, kind="stable")[:size]
-            orders, ends_ms = orders[kept], ends_ms[kept]
+def founders(order: Floats, size: int, random: np.random.Generator) -> Floats:
+    """The order itself, and copies under ever more noise."""
+    noise = np.linspace(0, np.abs(order).max(), size)[:, None]
+    noisy: Floats = order + noise * random.random((size, len(order)))
+    return noisy

@@ -8,7 +8,7 @@ may miss a gap that it would just have fitted.
 
 import numpy as np
 
-from app.graph.search.tables import NO_MEMO, Records
+from app.graph.search.tables import LANE_ENTRIES, NO_MEMO, Records
 from app.ledger.arrays import Ints
 
 EXACT_TASKS = 5_000
@@ -31,7 +31,7 @@ def assign_memos(jobs: Records, wants: Ints, draws: Ints) -> int:
         traits = [_bucket(jobs["duration_ms"], of_durations), *(_bucket(a, of_amounts) for a in amounts)]
         kinds = _distinct([places, *traits])
         entries = np.zeros(kinds.max() + 1, np.int64)
-        entries[kinds] = jobs["eligible"] + 2
+        entries[kinds] = LANE_ENTRIES + jobs["eligible"]
         entries *= np.bincount(kinds, np.maximum(jobs["members"], jobs["draws"])) > 1
         if len(entries) <= most_kinds and entries.sum() <= _MOST_ENTRIES:
             break

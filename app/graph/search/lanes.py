@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from app.graph.search.jit import kernel
-from app.graph.search.tables import USED, WORK, Lane, Steps
+from app.graph.search.tables import LEAST_SLACK, USED, WORK, Lane, Steps
 from app.ledger.arrays import Ints
 
 _WORK_TO_LOCATE = 4
@@ -98,37 +98,54 @@ def earliest(steps: Steps, lane: Lane, ask: Ask, members: int, start_ms: int, be
 
 @kernel
 def move(steps: Steps, source: int, target: int, count: int) -> None:
-    """Copy slots to a later place, which may overlap."""
-    for offset in range(count - 1, -1, -1):
+    """Copy slots to a place that may overlap them."""
+    offset, stride = (count - 1, -1) if target > source else (0, 1)
+    for _ in range(count):
         steps.starts[target + offset] = steps.starts[source + offset]
         for row in range(steps.free.shape[1]):
             steps.free[target + offset, row] = steps.free[source + offset, row]
+        offset += stride
     steps.counters[WORK] += count >> 1
 
 
 @kernel
 def split(steps: Steps, lane: Lane, slot: int, instant_ms: int) -> int:
-    """Make a step begin at an instant that the slot holds, and return its slot."""
+    """Make a step begin at an instant that the slot holds, and return its slot. The shorter side moves."""
     if steps.starts[slot] == instant_ms:
         return slot
-    move(steps, slot, slot + 1, lane.first + lane.length + 1 - slot)
-    steps.starts[slot + 1] = instant_ms
+    before = slot + 1 - lane.first
+    if 2 * before < lane.length:
+        move(steps, lane.first, lane.first - 1, before)
+        lane.first -= 1
+    else:
+        move(steps, slot, slot + 1, lane.length + 2 - before)
+        slot += 1
+    steps.starts[slot] = instant_ms
     lane.length += 1
-    return slot + 1
+    return slot
+
+
+@kernel
+def make_room(steps: Steps, lane: Lane) -> None:
+    """Move a lane that cannot grow by two steps at either end to the middle of slots of its own."""
+    if lane.first - 2 < lane.low or lane.first + lane.length + 3 > lane.high:
+        slack = lane.length // 2 + LEAST_SLACK
+        lane.low = steps.counters[USED]
+        lane.high = steps.counters[USED] = lane.low + lane.length + 1 + 2 * slack
+        move(steps, lane.first, lane.low + slack, lane.length + 1)
+        lane.first = lane.low + slack
 
 
 @kernel
 def take(steps: Steps, lane: Lane, ask: Ask, start_ms: int) -> tuple[int, int]:
     """Take all but the cards. Returns the window's first slot, and the slot after its last."""
-    if lane.length + 3 > lane.size:
-        move(steps, lane.first, steps.counters[USED], lane.length + 1)
-        lane.first, lane.size = steps.counters[USED], 2 * (lane.length + 3)
-        steps.counters[USED] += lane.size
+    make_room(steps, lane)
     first = split(steps, lane, locate(steps.starts, lane, start_ms), start_ms)
-    stop, end_ms = first, start_ms + ask.duration_ms
+    stop, end_ms, steps_before = first, start_ms + ask.duration_ms, first - lane.first
     while steps.starts[stop + 1] <= end_ms:
         stop += 1
     stop = split(steps, lane, stop, end_ms)
+    first = lane.first + steps_before
     for slot in range(first, stop):
         for row in range(len(ask.want)):
             steps.free[slot, row] -= ask.want[row]

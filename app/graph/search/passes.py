@@ -1,6 +1,6 @@
 """Compiled: serial schedule generation. Tasks are taken by priority, each at its earliest start."""
 
-from app.graph.search.jit import kernel
+from app.graph.search.jit import kernel, spliced
 from app.graph.search.seating import first_start, seat
 from app.graph.search.tables import (
     BACKWARD,
@@ -51,7 +51,7 @@ def pop(heap: Ints, size: int, keys: Floats) -> int:
 def wipe(board: Board, direction: int) -> None:
     for number in range(len(board.lanes)):
         lane: Lane = board.lanes[number]
-        lane.first, lane.size = board.original[direction, number], 0
+        lane.first = lane.low = lane.high = board.original[direction, number]
         lane.length = board.original[direction, number + 1] - lane.first - 1
     for entry in range(len(board.blocked)):
         board.blocked[entry, 0] = board.blocked[entry, 1] = -FOREVER
@@ -74,7 +74,7 @@ def release_roots(jobs: Jobs, frontier: Frontier, direction: int, from_ms: int) 
     return size
 
 
-@kernel
+@spliced
 def draw(
     jobs: Jobs,
     board: Board,
@@ -121,7 +121,6 @@ def copy(source: Ints, target: Ints) -> None:
         target[position] = source[position]
 
 
-@kernel
 def try_orders(
     jobs: Jobs,
     board: Board,
@@ -137,19 +136,20 @@ def try_orders(
     enough_ms: int,
     most_work: int,
 ) -> int:
-    """Draw each row of `orders` in `passes` passes, forward and backward in turn, while work is left.
+    """Draw each row of `orders` in `passes` passes, backward and forward in turn, while work is left.
 
-    Each pass takes first what ended last in the one before, which closes gaps. A row becomes the starts of
-    its best forward pass, `ends_ms` gets that pass's end, and `best` any schedule that beats `to_beat_ms`.
-    Returns a task that found no place, or -1.
+    The last pass goes forward. Each takes first what ended last in the one before, which closes gaps.
+    A row becomes the starts of its best forward pass, `ends_ms` gets that pass's end, and `best` any
+    schedule that beats `to_beat_ms`. Returns a task that found no place, or -1.
     """
     stuck = -1
     for row in range(len(orders)):
         for task in range(len(jobs.records)):
-            frontier.keys[task] = orders[row, task]
-        end_ms = 0
-        for number in range(passes):
-            direction = number & 1
+            key = orders[row, task]
+            frontier.keys[task] = key if passes & 1 else -(key + jobs.records[task].duration_ms)
+        end_ms = to_beat_ms
+        for passes_left in range(passes, 0, -1):
+            direction = FORWARD if passes_left & 1 else BACKWARD
             from_ms = 0 if direction == FORWARD else -end_ms
             end_ms, unplaced = draw(jobs, board, frontier, draft, direction, from_ms, choice, books)
             if end_ms == FOREVER:

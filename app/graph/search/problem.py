@@ -1,22 +1,20 @@
 """One DAG on one pool, put into the search's tables, and a schedule read back out of them."""
 
-from collections.abc import Hashable
 from itertools import chain
 
 import numpy as np
 
 from app.graph.measures import Chains
+from app.graph.search import kinds
 from app.graph.search.board import lay_out
-from app.graph.search.kinds import assign_memos
+from app.graph.search.eligibility import GROUP, Eligibility
 from app.graph.search.pool import BudgetCopy, PoolCopy
 from app.graph.search.tables import Board, Job, Jobs, Records, Schedule, records
 from app.ledger.amounts import CARD, GPU, Amounts
-from app.ledger.arrays import Ints, Mask
+from app.ledger.arrays import Ints
 from app.ledger.fit import Need
 from app.ledger.fleet import MEMBW_ROW, SEATS, SEATS_ROW
 from app.ledger.model import Demand, Placement, Window
-
-_GROUP = "main"
 
 
 class Problem:
@@ -33,7 +31,7 @@ class Problem:
         ]
         self._needs = [Need(demand, pool.policy) for demand, _ in shapes]
         self._counts = [count for _, count in shapes]
-        self._eligibility = _Eligibility(pool)
+        self._eligibility = Eligibility(pool)
         self.max_parallel = max_parallel if max_parallel and max_parallel < len(chains.tasks) else None
 
         resources = {resource for need in self._needs for resource in need.granted}
@@ -55,7 +53,7 @@ class Problem:
         jobs = self._records([number for number, _ in seatings], lists, len(card_rows))
         draws = self._draws([granted for _, granted in seatings], jobs)
         jobs["draws"] = draws.any(axis=1)
-        entries = assign_memos(jobs, wants, draws)
+        entries = kinds.assign_memos(jobs, wants, draws)
         eligible = np.concatenate(lists)
         self.jobs = Jobs(jobs, wants, draws, eligible, *_edges(chains.needs))
         self.board: Board = lay_out(
@@ -81,7 +79,7 @@ class Problem:
             for member in range(members):
                 taken = cards[first_card + member * each : first_card + (member + 1) * each]
                 granted.append(
-                    need.grant(self.pool.fleet, columns[first_member + member], tuple(taken), _GROUP)
+                    need.grant(self.pool.fleet, columns[first_member + member], tuple(taken), GROUP)
                 )
             placements.append(tuple(granted))
         return windows, placements
@@ -118,6 +116,10 @@ class Problem:
         shapes["card_bytes"] = [need.card_bytes for need in needs]
         shapes["first_eligible"] = (lengths.cumsum() - lengths)[list_numbers]
         shapes["eligible"] = lengths[list_numbers]
+        if len(self._shape_of) > kinds.EXACT_TASKS:
+            has_cards = self._eligibility.has_cards[self.columns]
+            rings = [np.count_nonzero(has_cards[lanes] == has_cards[lanes[:1]]) for lanes in lists]
+            shapes["ring"] = np.array(rings)[list_numbers]
         jobs = shapes[self._shape_of]
         jobs["duration_ms"] = self.chains.durations_ms
         cards = jobs["members"] * jobs["cards"]
@@ -136,74 +138,6 @@ class Problem:
         if self.max_parallel:
             draws[:, -1] = jobs["duration_ms"] > 0
         return draws
-
-
-class _Eligibility:
-    """The distinct sets of nodes on which tasks may sit."""
-
-    def __init__(self, pool: PoolCopy) -> None:
-        self._fleet = pool.fleet
-        self._has_cards: Mask = pool.fleet.offered[pool.fleet.first_card_row :].any(axis=0)
-        self._sets: list[Ints] = []
-        self._by_content: dict[bytes, int] = {}
-        self._by_demand: dict[Hashable, int] = {}
-        self._nowhere = self._number(np.zeros(0, np.int64))
-
-    def of(self, need: Need, count: int, budgets: list[BudgetCopy]) -> tuple[int, Amounts]:
-        """The number of the need's set, and the most that a member is granted on a node in it."""
-        demand = need.demand
-        if not count or not need.plain.keys() <= self._fleet.rows.keys():
-            return self._nowhere, need.granted
-        key = (demand.selector, demand.tolerations, demand.nodes, demand.on_gpu_node, need.takes_cards)
-        if key not in self._by_demand:
-            columns = self._fleet.index.eligible(demand)
-            self._by_demand[key] = self._number(columns[self._has_cards[columns] | (not need.takes_cards)])
-        number = self._by_demand[key]
-        if (demand.exclusive and budgets) or (need.card_bytes and any(b.resource == GPU for b in budgets)):
-            return self._affordable(self._sets[number], need, count, budgets)
-        return number, need.granted
-
-    def lanes(self) -> tuple[Ints, list[Ints]]:
-        """The columns of all sets, and each set as positions among them.
-
-        Nodes without cards come first, then smaller ones, so that the first that fits is a frugal choice.
-        """
-        fleet = self._fleet
-        used = np.zeros(len(self._has_cards), bool)
-        for columns in self._sets:
-            used[columns] = True
-        columns = fleet.index.order[used[fleet.index.order]]
-        size = np.zeros(len(columns))
-        for _, row in sorted(fleet.rows.items()):
-            offered = fleet.offered[row, columns]
-            size += offered / offered.max(initial=1)
-        columns = columns[np.lexsort((size, self._has_cards[columns]))]
-        lane_of = np.zeros(len(used), np.int64)
-        lane_of[columns] = np.arange(len(columns))
-        return columns, [np.sort(lane_of[members]) for members in self._sets]
-
-    def _affordable(
-        self, columns: Ints, need: Need, count: int, budgets: list[BudgetCopy]
-    ) -> tuple[int, Amounts]:
-        """Where the grant depends on the node, keep the nodes that a quota can pay for, at the dearest."""
-        fleet = self._fleet
-        alike = columns if need.demand.exclusive else fleet.card_bytes[columns]
-        _, examples, kinds = np.unique(alike, return_index=True, return_inverse=True)
-        affordable, most = np.zeros(len(examples), bool), dict(need.granted)
-        for kind, column in enumerate(columns[examples].tolist()):
-            granted = need.grant(fleet, column, (), _GROUP).granted
-            if need.card_bytes <= fleet.card_bytes[column] and all(
-                granted.get(budget.resource, 0) * count <= budget.limit for budget in budgets
-            ):
-                affordable[kind] = True
-                most |= {resource: max(units, most.get(resource, 0)) for resource, units in granted.items()}
-        return self._number(columns[affordable[kinds]]), most
-
-    def _number(self, columns: Ints) -> int:
-        number = self._by_content.setdefault(columns.tobytes(), len(self._sets))
-        if number == len(self._sets):
-            self._sets.append(columns)
-        return number
 
 
 def _edges(needs: list[tuple[int, ...]]) -> tuple[Ints, Ints]:

@@ -2,7 +2,21 @@
 
 from app.graph.search.jit import kernel
 from app.graph.search.lanes import Ask, covers, earliest, locate, seats_at, take, take_card
-from app.graph.search.tables import EMPTIEST, FIRST, NO_MEMO, WORK, Board, Job, Jobs, Lane, Schedule
+from app.graph.search.tables import (
+    BOOKMARK_ENTRY,
+    EMPTIEST,
+    FIRST,
+    GANG_ENTRY,
+    LANE_ENTRIES,
+    NO_MEMO,
+    POOL_ENTRY,
+    WORK,
+    Board,
+    Job,
+    Jobs,
+    Lane,
+    Schedule,
+)
 from app.ledger.amounts import CARD
 from app.ledger.arrays import Ints
 from app.ledger.times import FOREVER
@@ -48,18 +62,31 @@ def score(board: Board, lane: Lane, start_ms: int, choice: int) -> float:
 
 
 @kernel
+def scan_order(board: Board, job: Job, memo: int, choice: int, turn: int) -> tuple[int, int]:
+    """Where among its lanes a task's scan begins, and how many it goes round before it takes the rest.
+
+    Spreading takes turns. A large graph resumes a little before where its last such task went, since the
+    lanes before that are mostly full.
+    """
+    if choice == EMPTIEST and job.eligible:
+        return turn % job.eligible, job.eligible
+    if memo == NO_MEMO or not job.ring:
+        return 0, 0
+    return min(max(board.blocked[memo + BOOKMARK_ENTRY, 0] - _COMPARED, 0), job.ring), job.ring
+
+
+@kernel
 def best_lane(
     jobs: Jobs, board: Board, task: int, memo: int, ready_ms: int, before_ms: int, choice: int, turn: int
 ) -> tuple[int, int]:
     """The first start of one member before `before_ms`, and its lane; FOREVER if there is none."""
     job: Job = jobs.records[task]
-    best_ms, best, best_score, compared = FOREVER, -1, 0.0, 0
-    first = turn % job.eligible if choice == EMPTIEST and job.eligible else 0
-    visited = 0
-    while visited < job.eligible:
-        position = first + visited - (job.eligible if first + visited >= job.eligible else 0)
+    best_ms, best, best_score, compared, visited = FOREVER, -1, 0.0, 0, 0
+    first, ring = scan_order(board, job, memo, choice, turn)
+    while visited < job.eligible and before_ms > ready_ms:
+        position = visited if visited >= ring else first + visited - ring * (first + visited >= ring)
         visited += 1
-        entry = NO_MEMO if memo == NO_MEMO else memo + position
+        entry = NO_MEMO if memo == NO_MEMO else memo + LANE_ENTRIES + position
         if entry != NO_MEMO and board.blocked[entry, 1] >= before_ms and board.blocked[entry, 0] <= ready_ms:
             continue
         number = jobs.eligible[job.first_eligible + position]
@@ -71,17 +98,19 @@ def best_lane(
         if start_ms >= before_ms:
             continue
         if choice == FIRST or job.eligible == 1:
-            best_ms, best, compared = start_ms, number, _COMPARED
+            best_ms, best, compared = start_ms, position, _COMPARED
         else:
             lane_score = score(board, lane, start_ms, choice)
             compared = 1 if start_ms < best_ms else compared + 1
             if start_ms < best_ms or lane_score < best_score:
-                best_ms, best, best_score = start_ms, number, lane_score
+                best_ms, best, best_score = start_ms, position, lane_score
         before_ms = best_ms + (compared < _COMPARED)
-        if before_ms == ready_ms:
-            break
     board.steps.counters[WORK] += visited >> 1
-    return best_ms, best
+    if best < 0:
+        return FOREVER, -1
+    if memo != NO_MEMO:
+        board.blocked[memo + BOOKMARK_ENTRY, 0] = best
+    return best_ms, jobs.eligible[job.first_eligible + best]
 
 
 @kernel
@@ -127,7 +156,7 @@ def next_chance(jobs: Jobs, board: Board, task: int, start_ms: int) -> int:
 @kernel
 def gang_start(jobs: Jobs, board: Board, task: int, memo: int, ready_ms: int) -> int:
     """The first start at which all members fit together."""
-    entry, start_ms = memo + jobs.records[task].eligible + 1, ready_ms
+    entry, start_ms = memo + GANG_ENTRY, ready_ms
     while start_ms < FOREVER:
         if memo != NO_MEMO and board.blocked[entry, 0] <= start_ms < board.blocked[entry, 1]:
             ready_ms, start_ms = min(ready_ms, board.blocked[entry, 0]), board.blocked[entry, 1]
@@ -149,7 +178,7 @@ def first_start(
     start_ms, seated_ms, lane = ready_ms, -FOREVER, -1
     while start_ms < FOREVER:
         if job.draws:
-            entry = NO_MEMO if memo == NO_MEMO else memo + job.eligible
+            entry = NO_MEMO if memo == NO_MEMO else memo + POOL_ENTRY
             draw = Ask(jobs.draws[task], 0, 0, job.duration_ms)
             start_ms = opening(board, board.lanes[len(board.lanes) - 1], draw, entry, start_ms, FOREVER)
         if start_ms in (seated_ms, FOREVER) or not job.members:

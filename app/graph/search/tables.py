@@ -17,6 +17,9 @@ FORWARD, BACKWARD = 0, 1
 FIRST, TIGHTEST, EMPTIEST = 0, 1, 2
 """Which node a task takes, among those on which it starts equally early."""
 NO_MEMO = -1
+POOL_ENTRY, GANG_ENTRY, BOOKMARK_ENTRY, LANE_ENTRIES = range(4)
+"""A memo's entries: spans for the pool's lane and for a whole gang, the last lane taken, a span per lane."""
+LEAST_SLACK = 16
 
 
 @dataclass
@@ -37,7 +40,9 @@ class Job:
     eligible: int
     """How many lanes it may sit on."""
     memo: int
-    """Where its entries in `Board.blocked` begin: one for each eligible lane, the pool's, and the gang's."""
+    """Where its entries in `Board.blocked` begin."""
+    ring: int
+    """In a large graph, how many of its lanes are alike enough for a scan to begin at any of them."""
     first_member: int
     first_card: int
 
@@ -48,8 +53,9 @@ class Lane:
 
     first: int
     length: int
-    size: int
-    """The slots that it owns; 0 while it reads the original steps, which are never written to."""
+    low: int
+    high: int
+    """The slots that it owns; none while it reads the original steps, which are never written to."""
     card_bytes: int
     read_limit: int
     write_limit: int
