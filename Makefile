@@ -1,0 +1,60 @@
+# Needs Python 3.11 or newer, and make. Everything is installed under .venv/ and build/.
+
+PORT ?= 8000
+VENV ?= .venv
+BIN := $(VENV)/bin
+CLIENTS := build/clients
+
+IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$name $(IS_RECENT) 2>/dev/null && echo $$name && exit; done; echo python3)
+INSTALL := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help demo run test lint openapi bench
+.DELETE_ON_ERROR:
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: $(VENV)/installed ## Book work on an example fleet, and keep serving (PORT=8000)
+	@exec $(BIN)/python -m examples.demo --port $(PORT)
+
+run: $(VENV)/installed ## Serve the ledger in berth.db, empty at first (PORT=8000)
+	@exec $(BIN)/berth serve --port $(PORT)
+
+test: $(VENV)/installed-dev ## Run the tests
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+
+lint: $(VENV)/installed-dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+openapi: $(VENV)/installed ## Write openapi/openapi.json from the code
+	$(BIN)/python -m openapi.export
+
+bench: $(VENV)/installed-bench ## Run the benchmarks on the data sets in a folder (DATA=...)
+	@test -n "$(DATA)" || { echo 'Name the folder of data sets: make bench DATA=path' >&2; exit 2; }
+	$(BIN)/python -m benchmarks --data "$(DATA)"
+
+define new-venv
+	@$(PYTHON) $(IS_RECENT) 2>/dev/null || { \
+		echo "Berth needs Python 3.11 or newer, and '$(PYTHON)' is not that. Name one: make PYTHON=path" >&2; \
+		exit 2; }
+	@$(PYTHON) -m venv $(1) || { rm -f $(1)/pyvenv.cfg; exit 2; }
+endef
+
+$(VENV)/pyvenv.cfg:
+	$(call new-venv,$(VENV))
+
+$(VENV)/installed: pyproject.toml requirements.txt $(VENV)/pyvenv.cfg
+	@echo 'Installing Berth into $(VENV); this takes about a minute, once.'
+	@$(BIN)/python $(INSTALL) --requirement requirements.txt
+	@$(BIN)/python $(INSTALL) --no-deps --editable .
+	@touch $@
+
+$(VENV)/installed-%: requirements-%.txt $(VENV)/installed
+	@echo 'Installing $< into $(VENV).'
+	@$(BIN)/python $(INSTALL) --requirement $<
+	@touch $@
