@@ -21,6 +21,7 @@ from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, StrategyName, Window
 from app.ledger.placement import place
 from app.ledger.strategies import GPU_ROW, Strategy
+from app.ledger.times import HOUR
 from app.ledger.workload import Workload
 from benchmarks import alibaba
 from benchmarks.alibaba import TRACES, WHOLE_CARD_MILLI, Node, Pod, Seat
@@ -31,8 +32,8 @@ STRATEGIES: tuple[StrategyName, ...] = get_args(StrategyName)
 PAPERS_BEST_FIT = "the paper's best fit"
 LOADS = np.arange(round(100 * alibaba.ARRIVED_LOAD) + 1)
 PODS_A_TURN = 500
-NOW = Window(0)
-TOMORROW = Window(24 * 3_600_000, 30 * 3_600_000)
+TODAY, TOMORROW = Window(0, 6 * HOUR), Window(24 * HOUR, 30 * HOUR)
+FROM_NOW_ON = Window(0)
 
 
 class PapersBestFit(Strategy):
@@ -46,18 +47,17 @@ class PapersBestFit(Strategy):
 class Replay:
     """Pods booked as the service does it: the pool starts ignorant, and learns from what it admits."""
 
-    def __init__(self, nodes: Sequence[Node], strategy: str, window: Window) -> None:
+    def __init__(self, nodes: Sequence[Node], strategy: str) -> None:
         self._ledger = new_ledger(nodes, strategy)
         self._workload = Workload()
-        self._window = window
         self.seats: dict[int, Seat] = {}
         self.seconds = 0.0
 
-    def submit(self, pods: Iterable[tuple[int, Pod]]) -> None:
+    def submit(self, pods: Iterable[tuple[int, Pod]], window: Window = FROM_NOW_ON) -> None:
         gangs = [(number, pod, as_gang(pod)) for number, pod in pods]
         began = time.process_time()
         for number, pod, gang in gangs:
-            if hold := place(self._ledger, gang, self._window):
+            if hold := place(self._ledger, gang, window):
                 self._ledger.put(("pod", str(number)), hold)
                 self._workload = self._workload.seeing(gang.groups)
                 self._ledger.learn(self._workload)
@@ -91,11 +91,9 @@ def as_gang(pod: Pod) -> Gang:
     return Gang((Group(Demand.of(resources, {"model": pod.models} if pod.models else None)),))
 
 
-def race(
-    nodes: Sequence[Node], pods: Sequence[Pod], strategies: Iterable[str], window: Window = NOW
-) -> dict[str, Result]:
+def race(nodes: Sequence[Node], pods: Sequence[Pod], strategies: Iterable[str]) -> dict[str, Result]:
     """Replay the pods under each strategy. They take turns, so that a noisy machine slows them all alike."""
-    replays = {strategy: Replay(nodes, strategy, window) for strategy in strategies}
+    replays = {strategy: Replay(nodes, strategy) for strategy in strategies}
     for first in range(0, len(pods), PODS_A_TURN):
         for replay in replays.values():
             replay.submit(enumerate(pods[first : first + PODS_A_TURN], first))
@@ -110,6 +108,16 @@ def race(
     return results
 
 
+def book_ahead(nodes: Sequence[Node], pods: Sequence[Pod], strategy: str) -> float:
+    """The percentage allocated tomorrow, in a pool that the same pods in reverse have filled for today."""
+    replay = Replay(nodes, strategy)
+    replay.submit(enumerate(reversed(pods), len(pods)), TODAY)
+    replay.seats.clear()
+    replay.submit(enumerate(pods), TOMORROW)
+    alibaba.audit(nodes, replay.seats.values())
+    return 100 * sum(seat.pod.gpu_milli for seat in replay.seats.values()) / alibaba.capacity_milli(nodes)
+
+
 def mean_curve(runs: Sequence[Result]) -> Floats:
     return np.mean([run.allocated for run in runs], axis=0)
 
@@ -121,7 +129,7 @@ def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[str |
         print(f"| {' | '.join(cell if isinstance(cell, str) else f'{cell:.2f}' for cell in row)} |")
 
 
-def report(results: Results, booked_ahead: dict[str, Result]) -> None:
+def report(results: Results, booked_ahead: dict[str, list[float]]) -> None:
     def at(load: int, trace: str, strategy: str) -> float:
         return float(mean_curve(results[trace, strategy])[load])
 
@@ -156,9 +164,9 @@ def report(results: Results, booked_ahead: dict[str, Result]) -> None:
         ([trace, PUBLISHED_BEST_FIT[trace], at(-1, trace, PAPERS_BEST_FIT)] for trace in TRACES),
     )
     print_table(
-        "`pack` on the first seed, booking now and booking six hours tomorrow, %",
-        ["Trace", "Now", "Tomorrow"],
-        ([t, results[t, "pack"][0].allocated[-1], booked_ahead[t].allocated[-1]] for t in TRACES),
+        "GPU allocated for tomorrow in a pool that is full today, first seed, %",
+        ["Trace", "`pack`", "`best_fit`"],
+        ([trace, *booked_ahead[trace]] for trace in TRACES),
     )
     speeds = {trace: (speed(trace, "pack"), speed(trace, "best_fit")) for trace in TRACES}
     print_table(
@@ -203,7 +211,7 @@ def main() -> None:
         for order in orders:
             for strategy, result in race(nodes, order, [*STRATEGIES, PAPERS_BEST_FIT]).items():
                 results.setdefault((trace, strategy), []).append(result)
-        booked_ahead[trace] = race(nodes, orders[0], ["pack"], TOMORROW)["pack"]
+        booked_ahead[trace] = [book_ahead(nodes, orders[0], strategy) for strategy in ("pack", "best_fit")]
     report(results, booked_ahead)
     if options.plot:
         plot(results, options.plot)
