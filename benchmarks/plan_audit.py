@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple
 
 
 class Job(NamedTuple):
@@ -43,3 +44,19 @@ def audited_makespan(
             if used > nodes[node].get(resource, 0):
                 raise ValueError(f"{node} is short of {resource} at {instant}")
     return max(booking.end for booking in plan.values()) - min(booking.start for booking in plan.values())
+
+
+def bookings_of(dag: Mapping[str, Any]) -> dict[str, Booking]:
+    """The plan in the API's reply, in milliseconds. Its tasks have one member each."""
+
+    def milliseconds(instant: str) -> int:
+        return round(datetime.fromisoformat(instant).timestamp() * 1000)
+
+    return {
+        task["id"]: Booking(
+            milliseconds(task["start"]),
+            milliseconds(task["end"]),
+            task["placements"][0]["node"] if task["placements"] else None,
+        )
+        for task in dag["tasks"]
+    }

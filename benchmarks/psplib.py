@@ -8,6 +8,7 @@ import csv
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
@@ -125,6 +126,7 @@ def main() -> None:
         "Berth `thorough`": partial(by_berth, "thorough"),
     }
     if not options.no_cp_sat:
+        import_module("ortools.sat.python.cp_model")  # before the clock starts
         methods["CP-SAT, one worker, 1 s"] = by_cp_sat
     planner.warm_up()
     print("| Set | Method | Over best known | At best known | Mean seconds | Most seconds |")

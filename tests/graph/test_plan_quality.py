@@ -7,8 +7,8 @@ import pytest
 from app.graph import planner
 from app.graph.measures import booked_ms
 from app.graph.model import Graph, Task
-from app.graph.search import kinds
-from app.graph.search.effort import ALLOWANCES, Allowance
+from app.graph.search import kinds, search
+from app.graph.search.effort import Allowance
 from app.ledger.amounts import CARD
 from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, Window
@@ -165,7 +165,7 @@ def makespans(rng, size, nodes):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_fast_plan_is_never_longer_than_hefts(seed, monkeypatch):
     if seed % 2:
-        monkeypatch.setitem(ALLOWANCES, "fast", Allowance(work=0, orders=0))
+        monkeypatch.setattr(search, "allowances", lambda *_: [Allowance(work=0, orders=0)])
     ours, hefts = makespans(random.Random(seed), 150, 4)
     assert ours <= hefts if seed % 2 else ours < hefts
 

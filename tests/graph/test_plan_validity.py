@@ -164,3 +164,13 @@ def test_the_optimum_of_a_tiny_graph_lies_between_the_lower_bound_and_the_plan(s
     optimum = shortest_makespan(tasks, max_parallel, capacities)
     assert plan.lower_bound_ms <= optimum <= plan.span.end_ms - START
     assert len(capacities) > 1 or plan.span == Window(START, START + optimum)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_thorough_plan_ends_no_later_than_a_fast_one(seed):
+    rng = random.Random(seed)
+    ledger = random_ledger(rng, 3, 20)
+    graph = random_graph(rng, ledger, 25)
+    fast, thorough = plan_of(ledger, graph), plan_of(ledger, graph, "thorough")
+    assert thorough.span.end_ms <= fast.span.end_ms
+    audit(ledger, graph, thorough)

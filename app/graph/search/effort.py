@@ -12,7 +12,8 @@ class Allowance(NamedTuple):
     """The most task orders to try, however cheap each is."""
 
 
-ALLOWANCES: dict[Effort, Allowance] = {
-    "fast": Allowance(work=30_000_000, orders=300),
-    "thorough": Allowance(work=80_000_000, orders=30_000),
-}
+def allowances(effort: Effort, tasks: int) -> list[Allowance]:
+    """The stages of a search. `thorough` goes on from where `fast` ends, so its plan is never longer."""
+    fast = Allowance(work=30_000_000, orders=300)
+    thorough = Allowance(work=min(max(50_000_000, 200_000 * tasks), 1_000_000_000), orders=30_000)
+    return [fast] if effort == "fast" else [fast, thorough]

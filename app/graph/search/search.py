@@ -6,7 +6,7 @@ import numpy as np
 
 from app.graph.search import compiled, kinds
 from app.graph.search.bounds import lower_bound_ms
-from app.graph.search.effort import ALLOWANCES, Effort
+from app.graph.search.effort import Effort, allowances
 from app.graph.search.genetic import Population, founders
 from app.graph.search.problem import Problem
 from app.graph.search.tables import EMPTIEST, FIRST, TIGHTEST, WORK, Frontier
@@ -14,6 +14,8 @@ from app.ledger.arrays import Floats, Ints
 from app.ledger.times import FOREVER
 
 _SEED = 1
+_ORDERS_PER_PAIR = 10
+"""A graph of a few tasks has only so many orders worth trying."""
 _MOST_UNBLOCKINGS = 16
 _FEWEST_GENERATIONS = 15
 _STALE_GENERATIONS = 10
@@ -30,8 +32,9 @@ class Search:
         self._longest_chain_first: Floats = -(tails_ms + problem.jobs.records["duration_ms"]).astype(float)
         self._frontier = Frontier(*np.zeros((3, tasks), np.int64), np.zeros(tasks))
         self._draft = problem.blank_schedule()
-        self._most_work = ALLOWANCES[effort].work
-        self._orders_left = min(ALLOWANCES[effort].orders, 10 * tasks**2)
+        self._allowances = allowances(effort, tasks)
+        self._most_work = self._orders_left = 0
+        self._spreads = problem.pool.policy.strategy in ("spread", "balanced")
         self._random = np.random.default_rng(_SEED)
         self._stuck = -1
         self._end_ms = FOREVER
@@ -40,21 +43,34 @@ class Search:
 
     def run(self) -> int | None:
         """Leave the best schedule in `best`, or return a task for which no order found a place."""
-        spreads = self._problem.pool.policy.strategy in ("spread", "balanced")
-        self._draw(self._longest_chain_first[None], 1, EMPTIEST if spreads else TIGHTEST)
-        first_end_ms, work_per_pass = self._end_ms, self._work()
+        self._draw(self._longest_chain_first[None], 1, EMPTIEST if self._spreads else TIGHTEST)
+        work_per_pass = self._work()
         if self._end_ms > self._enough_ms:
             self._allow_for_holds()
-        if self._goes_on() or (self._end_ms > self._enough_ms and self._tasks <= kinds.EXACT_TASKS):
-            self._draw(self._longest_chain_first[None], 1, FIRST)  # exactly HEFT, so no plan is longer
-        self._unblock()
-        self._close_gaps()
-        while self._goes_on():
-            self._evolve(self._population_size(work_per_pass))
-        if spreads and self._end_ms < first_end_ms:
-            self._end_ms += 1  # the same end is good enough, if it is spread
-            self._draw(self.best.starts_ms[None], 1, EMPTIEST)
+        for allowance in self._allowances:
+            before_ms, self._most_work = self._end_ms, allowance.work
+            self._orders_left = min(allowance.orders, _ORDERS_PER_PAIR * self._tasks**2)
+            if allowance is self._allowances[0]:
+                self._follow_heft()
+            self._unblock()
+            self._close_gaps()
+            while self._goes_on():
+                self._evolve(self._population_size(work_per_pass))
+            if self._spreads and self._end_ms < before_ms:
+                self._spread()
         return self._stuck if self._end_ms == FOREVER else None
+
+    def _follow_heft(self) -> None:
+        """Its order and its choice of nodes, so that no plan is longer. A large graph does it if it can."""
+        if self._goes_on() or (self._end_ms > self._enough_ms and self._tasks <= kinds.EXACT_TASKS):
+            self._draw(self._longest_chain_first[None], 1, FIRST)
+
+    def _spread(self) -> None:
+        """Draw the best order again on the emptiest nodes, and keep that if it ends no later."""
+        end_ms = self._end_ms
+        self._end_ms += 1
+        self._draw(self.best.starts_ms[None], 1, EMPTIEST)
+        self._end_ms = min(self._end_ms, end_ms)
 
     def _allow_for_holds(self) -> None:
         """Place each task as if it had the pool's free room to itself. No schedule can end earlier."""
