@@ -35,8 +35,8 @@ async def check_health() -> Response:
     "/readyz",
     response_model=Health,
     responses={
-        503: {"model": Problem, "description": "Not ready."},
-        429: {"model": Problem, "description": "Overloaded."},
+        503: {"model": Problem, "description": "Not ready: `store_unavailable`."},
+        429: {"model": Problem, "description": "Too many requests are waiting: `overloaded`."},
     },
 )
 async def check_readiness(request: Request) -> Response:
@@ -47,7 +47,12 @@ async def check_readiness(request: Request) -> Response:
     return Json(Health(status="ok"))
 
 
-@router.get("/metrics", response_class=PlainTextResponse, openapi_extra=granted_to("viewer"))
+@router.get(
+    "/metrics",
+    response_class=PlainTextResponse,
+    response_description="One sample a line.",
+    openapi_extra=granted_to("viewer"),
+)
 async def get_metrics(call: Call) -> Response:
     """Read this replica's metrics, in Prometheus's text format."""
     try:

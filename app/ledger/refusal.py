@@ -36,14 +36,18 @@ class Reason(TypedDict):
     """A cause, and how many nodes it ruled out."""
 
     reason: str
+    """A resource's name, or a cause such as `membw`, `selector`, `taint` or `state`."""
     nodes: int
+    """How many nodes it ruled out."""
 
 
 class Closest(TypedDict):
     """The node that came nearest to taking one more member, and what it lacks."""
 
     node: str
+    """The node's name."""
     short: dict[str, Number]
+    """How much more of each resource it would need."""
 
 
 def never(ledger: Ledger, gang: Gang) -> NoRoomError | None:

@@ -1,0 +1,153 @@
+# The examples in the OpenAPI document. A field or a parameter takes the value under its type and name,
+# unless its schema has one under `schemas` or in the code. A list's name stands for its items.
+
+strings:
+  actor: admin
+  address: gpu-01.example.org
+  apart: node
+  bank: notebooks
+  created: gpu-01
+  cursor: "1042"
+  degraded: &id 9f1c07d2a4b85e36
+  group: main
+  id: *id
+  Idempotency-Key: train-7-first-try
+  ids: *id
+  key: team
+  label: run=7
+  Last-Event-ID: "1042"
+  machine_id: 4c4c4544003510
+  missing: gpu-04
+  moved: *id
+  name: gpu-01
+  next: "1042"
+  node: gpu-01
+  nodes: gpu-01
+  pool: default
+  prefix: east-
+  reason: memory
+  resource: gpu
+  same: rack
+  selector: rack=r1
+  state: scheduled
+  subject: *id
+  task: train
+  tenant: default
+  token: shown-once-so-keep-it
+  type: reservation.activated
+  unchanged: gpu-03
+  updated: gpu-02
+  value: vision
+
+numbers:
+  count: 1
+  duration: 21600
+  gpu_free: 0.5
+  gpu_indexes: 0
+  heartbeat_timeout: 180
+  max_priority: 10
+  nodes: 12
+  position: 1
+  priority: 0
+  queue_timeout: 3600
+  queued: 0
+  status: 201
+  ttl: 60
+  wait: 30
+  weight: 2
+
+instants:
+  at: &start "2027-03-01T08:00:00.000Z"
+  created_at: *start
+  deadline: "2027-03-02T06:00:00.000Z"
+  earliest_end: &end "2027-03-01T14:00:00.000Z"
+  earliest_start: &later "2027-03-01T10:30:00.000Z"
+  end: *end
+  estimated_start: *later
+  expires_at: "2027-03-01T08:01:00.000Z"
+  finished_at: *end
+  last_heartbeat: *start
+  now: *start
+  requested_start: *start
+  start: *start
+  time: *start
+
+objects:
+  data: {pool: default}
+  in_use: {default: {gpu: 4}}
+  labels: {rack: r2, spare: null}
+  quanta: {memory: 16}
+  quotas: {default: {gpu: 16}}
+
+schemas:
+  AmountChanges: {cpu: 32, license.matlab: null}
+  Amounts: {cpu: 4, memory: 16Gi}
+  Figures: {cpu: 4, memory: 17179869184}
+  Labels: &labels {model: H100, rack: r1}
+  LabelsInput: *labels
+  Selector: &selector {model: [A100, H100]}
+  SelectorInput: *selector
+
+  BatchResult: {status: 201}
+  Closest: {short: {memory: 1073741824}}
+  FieldError: &fault {loc: resources.memory, message: "there is no unit 'Gigs'"}
+  Group: {name: main, nodes: null, same: null, apart: null}
+  GroupInput: {name: worker, count: 4, resources: {cpu: 16, gpu: 8}}
+  Node: &node
+    capacity: {cpu: 64, memory: 549755813888, gpu: 2}
+    free: {cpu: 48, memory: 412316860416, gpu: 1.5}
+    share: {cpu: 0.25, memory: 0.25, gpu: 0.25}
+    gpu_free: [0.5, 1]
+  PatchedNode: {<<: *node, degraded: []}
+  Placement: {gpu_indexes: []}
+  Pool:
+    name: default
+    quantum: {memory: 1073741824}
+    shared: {license.matlab: 10}
+    capacity: {cpu: 768, memory: 6597069766656, license.matlab: 10}
+    free: {cpu: 512, memory: 4398046511104, license.matlab: 8}
+  Problem:
+    type: about:blank
+    title: Conflict
+    status: 409
+    code: insufficient_capacity
+    detail: &full No node has the memory free; ask for less, or set `when_full` to `later` or `queue`.
+  Reservation:
+    name: train-7
+    state: active
+    labels: {run: "7"}
+    deadline: null
+    queue_timeout: null
+    position: null
+    waiting_for: null
+    estimated_start: null
+    finished_at: null
+    reason: null
+    bank: null
+  ReservationRequest: {name: train-7, labels: {run: "7"}}
+  Tenant: {name: vision}
+  Token: &token {name: nightly pipeline, role: scheduler}
+  IssuedToken: *token
+  TokenRequest: *token
+  UsageEntry: {resource_seconds: {cpu: 86400, gpu: 21600}}
+
+# By code. A response shows the first code that its description names.
+problems:
+  unauthenticated: {detail: "Send a token in the header `Authorization: Bearer TOKEN`."}
+  forbidden: {detail: This route needs a token with the role admin.}
+  not_found: {detail: "There is no pool 'gpu'."}
+  insufficient_capacity:
+    detail: *full
+    reasons: [{reason: memory, nodes: 12}]
+    closest: {node: gpu-01, short: {memory: 1073741824}}
+    earliest_start: *later
+  unsatisfiable: {detail: It would not fit even if the pool were idle; ask for less or add nodes.}
+  identity_conflict: {detail: "Another machine has bookings under the name 'gpu-01'.", node: gpu-01}
+  in_use: {detail: Bookings depend on it; release them first.}
+  invalid_state: {detail: It has ended; book anew., state: expired}
+  too_large: {detail: "The body is over the limit of 33,554,432 bytes; send it in parts."}
+  unsupported_media_type: {detail: "This route reads JSON; send the header `Content-Type: application/json`."}
+  invalid_request: {detail: "resources.memory: there is no unit 'Gigs'.", errors: [*fault]}
+  overloaded: {detail: Too many requests are waiting; retry shortly.}
+  internal_error: {detail: Berth failed and changed nothing; its log has request 5b1e0c7a9d3f2e48.}
+  store_unavailable: {detail: The database is unavailable; retry shortly.}
