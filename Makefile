@@ -10,7 +10,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	$$name $(IS_RECENT) 2>/dev/null && echo $$name && exit; done; echo python3)
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo run test lint openapi bench
+.PHONY: help demo run test lint openapi publish-api clients bench
 .DELETE_ON_ERROR:
 
 help: ## List these targets
@@ -33,6 +33,11 @@ lint: $(VENV)/installed-dev ## Check style, types and the direction of imports
 
 openapi: $(VENV)/installed ## Write openapi/openapi.json from the code
 	$(BIN)/python -m openapi.export
+
+publish-api: openapi ## Make the document a promise: CI then fails on a change that breaks it
+	$(BIN)/python -m openapi.compatibility --publish
+
+clients: $(CLIENTS)/python/generated $(CLIENTS)/typescript/generated ## Generate clients in build/clients (needs npm)
 
 bench: $(VENV)/installed-bench ## Run the benchmarks on the data sets in a folder (DATA=...)
 	@test -n "$(DATA)" || { echo 'Name the folder of data sets: make bench DATA=path' >&2; exit 2; }
@@ -57,4 +62,20 @@ $(VENV)/installed: pyproject.toml requirements.txt $(VENV)/pyvenv.cfg
 $(VENV)/installed-%: requirements-%.txt $(VENV)/installed
 	@echo 'Installing $< into $(VENV).'
 	@$(BIN)/python $(INSTALL) --requirement $<
+	@touch $@
+
+$(CLIENTS)/venv/installed: requirements-clients.txt
+	$(call new-venv,$(@D))
+	@$(@D)/bin/python $(INSTALL) --requirement $<
+	@touch $@
+
+$(CLIENTS)/python/generated: openapi/openapi.json openapi/python-client.yaml $(CLIENTS)/venv/installed
+	PATH="$(abspath $(CLIENTS))/venv/bin:$$PATH" openapi-python-client generate --fail-on-warning \
+		--path $< --config openapi/python-client.yaml --meta setup --output-path $(@D) --overwrite
+	@$(CLIENTS)/venv/bin/python $(INSTALL) --editable $(@D)
+	@touch $@
+
+$(CLIENTS)/typescript/generated: openapi/openapi.json $(wildcard examples/typescript/*.json examples/typescript/*.ts)
+	@mkdir -p $(@D) && cp $^ $(@D)
+	cd $(@D) && npm ci --silent --no-audit --no-fund && npm run --silent build
 	@touch $@

@@ -29,7 +29,7 @@ def attach(document: Object) -> None:
     for _, operation in operations(document):
         for response in operation["responses"].values():
             if media := response.get("content", {}).get(MEDIA_TYPE):
-                code = next(iter(_CODE.findall(response["description"])), None)
+                code = next(iter(_CODE.findall(response["description"])), "")
                 if code in samples["problems"]:
                     media["example"] = problem(code, **samples["problems"][code])
 
