@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 from app.ledger.ledger import Owner
+from app.service.banks import blocks
+from app.service.banks import recovery as block_recovery
 from app.service.caller import BERTH
 from app.service.reservations import recovery
 from app.service.transaction import Transaction
-from app.store.records.base import Booking
+from app.store.records.banks import Bank
+from app.store.records.base import Booking, Record
 from app.store.records.reservations import Reservation
 
 Fate = Literal["moved", "degraded"]
@@ -27,18 +30,25 @@ class Recovery(NamedTuple):
 
 _RECOVERIES = {
     Reservation.KIND: Recovery(recovery.react, recovery.retry, recovery.evict),
+    Bank.KIND: Recovery(block_recovery.react, blocks.balance, block_recovery.evict),
 }
 
 
 def react(tx: Transaction, nodes: Iterable[str]) -> dict[Fate, list[Booking]]:
-    """Let every booking on these changed nodes answer. The newest gives way first."""
+    """Let every booking on these changed nodes answer.
+
+    Where all must leave, the oldest looks for room first. Where a node only shrank, the newest gives way.
+    """
     fates: dict[Fate, list[Booking]] = {"moved": [], "degraded": []}
-    owners = {owner for node in nodes for owner in owners_on(tx, node)}
+    leaving: set[Owner] = set()
+    squeezed: set[Owner] = set()
+    for node in nodes:
+        (squeezed if tx.state.nodes[node].spec.state == "ready" else leaving).update(owners_on(tx, node))
     with tx.acting_as(BERTH):
-        for owner in sorted(owners, key=lambda owner: owner[1], reverse=True):
+        for owner in sorted(leaving) + sorted(squeezed - leaving, reverse=True):
             booking = tx.state.get(owner)
             may_move = len(fates["moved"]) + len(fates["degraded"]) < _MOVES_A_RUN
-            if isinstance(booking, Booking) and (fate := _RECOVERIES[owner[0]].react(tx, booking, may_move)):
+            if isinstance(booking, Booking) and (fate := _recovery(booking).react(tx, booking, may_move)):
                 fates[fate].append(booking)
     return fates
 
@@ -46,7 +56,7 @@ def react(tx: Transaction, nodes: Iterable[str]) -> dict[Fate, list[Booking]]:
 def evict_all(tx: Transaction, node: str) -> None:
     for owner in sorted(owners_on(tx, node)):
         if booking := tx.state.get(owner):
-            _RECOVERIES[owner[0]].evict(tx, booking, node)
+            _recovery(booking).evict(tx, booking, node)
 
 
 def retry(tx: Transaction, pool: str) -> bool:
@@ -60,6 +70,12 @@ def retry(tx: Transaction, pool: str) -> bool:
             _RECOVERIES[owner[0]].retry(tx, tx.state.get(owner))
     index.retried_up_to = waiting[_MOVES_A_RUN - 1][1] if len(waiting) > _MOVES_A_RUN else ""
     return not index.retried_up_to
+
+
+def _recovery(record: Record) -> Recovery:
+    """A block is a reservation, but its bank answers for it."""
+    is_block = isinstance(record, Reservation) and record.bank is not None
+    return _RECOVERIES[Bank.KIND if is_block else record.KIND]
 
 
 def owners_on(tx: Transaction, node: str) -> list[Owner]:

@@ -1,0 +1,42 @@
+"""The ceiling for admission speed: a FastAPI route that reads the same body and does nothing."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+from fastapi import FastAPI
+from pydantic import BaseModel
+
+from tests.postgres import free_port
+
+app = FastAPI()
+
+
+class Body(BaseModel):
+    resources: dict[str, str]
+
+
+@app.post("/v1/reservations", status_code=201)
+async def accept(body: Body) -> dict[str, str]:
+    return {}
+
+
+@contextmanager
+def serving() -> Iterator[str]:
+    """The route's URL, under the same uvicorn as Berth."""
+    port = free_port()
+    options = ["--host", "127.0.0.1", "--port", str(port), "--no-access-log", "--log-level", "warning"]
+    with subprocess.Popen([sys.executable, "-m", "uvicorn", f"{__name__}:app", *options]) as process:
+        try:
+            url = f"http://127.0.0.1:{port}/v1/reservations"
+            for _ in range(600):
+                with suppress(httpx.TransportError):
+                    httpx.get(url, trust_env=False)
+                    break
+                time.sleep(0.05)
+            yield url
+        finally:
+            process.terminate()

@@ -1,0 +1,147 @@
+import logging
+import re
+
+import pytest
+
+from tests.harness import ADMIN_TOKEN, at, expect
+
+ROLES = ("scheduler", "viewer", "agent", "extender")
+PUBLIC = ("/healthz", "/readyz")
+ADMIN_READS = ("/v1/tokens",)
+TENANT_WRITES = ("/v1/reservations", "/v1/dags", "/v1/slice-banks", "/v1/sizing")
+AGENT_WRITES = {
+    ("put", "/v1/nodes/{name}"),
+    ("post", "/v1/nodes"),
+    ("post", "/v1/nodes/from/{format}"),
+    ("post", "/v1/nodes/{name}/heartbeat"),
+}
+
+
+def may(role, method, path):
+    """The contract's table of roles, written apart from the routes' own grants."""
+    if path.startswith("/v1/kubernetes") or role == "extender":
+        return path.startswith("/v1/kubernetes") and role == "extender"
+    if role == "agent":
+        return (method, path) in AGENT_WRITES
+    if path == "/metrics":
+        return role == "viewer"
+    if method == "get":
+        return path not in ADMIN_READS
+    return role == "scheduler" and path.startswith(TENANT_WRITES)
+
+
+def operations(berth):
+    paths = berth.get("/openapi.json").json()["paths"]
+    return [(method, path) for path, methods in paths.items() for method in methods if path not in PUBLIC]
+
+
+def status(client, method, url, **options):
+    with client.stream(method, url, **options) as response:  # the event stream never ends
+        return response.status_code
+
+
+def test_every_route_denies_whoever_it_does_not_grant(secured):
+    strangers = [secured.client(), secured.client("berth_wrong")]
+    members = {role: secured.member("team", role) for role in ROLES}
+    for method, path in operations(secured):
+        url = re.sub(r"\{.*?\}", "x", path)
+        for stranger in strangers:
+            assert status(stranger, method, url, content="{") == 401, (method, path)
+        for role, member in members.items():
+            assert (status(member, method, url) != 403) == may(role, method, path), (role, method, path)
+    assert [strangers[0].get(path).status_code for path in PUBLIC] == [200, 200]
+
+
+def test_nothing_of_another_tenant_can_be_read_or_changed(secured):
+    secured.node("n1", cpu=8, memory="8Gi")
+    owner, other = secured.member("owner"), secured.member("other")
+    labels = {"name": "secret", "labels": {"secret": "secret"}}
+    ids = {
+        "reservations": owner.reserve({"cpu": 4}, duration=60, **labels)["id"],
+        "dags": expect(
+            owner.post(
+                "/v1/dags",
+                json={"tasks": [{"id": "secret", "duration": 9, "resources": {"cpu": 1}}], **labels},
+            ),
+            201,
+        )["id"],
+        "slice-banks": "secret-bank",
+        "tenants": "owner",
+    }
+    bank = {"block": {"memory": "1Gi"}, "slice": {"memory": "256Mi"}}
+    expect(owner.put("/v1/slice-banks/secret-bank", json=bank), 201)
+    secured.clock.go_to(5)
+    before = owner.read("events")
+    bodies = {"patch": {"ttl": 5}, "post": {"status": "started", "attempt": 0}}
+    seen = [
+        other.ask({"cpu": 8}).text,
+        other.post("/v1/reservations/release", json={"ids": [ids["reservations"]]}).json()["results"][0][
+            "problem"
+        ]["code"],
+    ]
+    for method, path in operations(secured):
+        noun = path.split("/")[-1 if path == "/metrics" else 2]
+        if noun in ids and "{" in path and "{format}" not in path and may("scheduler", method, path):
+            url = re.sub(r"\{.*?\}", "secret", re.sub(r"\{.*?\}", ids[noun], path, count=1))
+            body = bank if (method, path) == ("put", "/v1/slice-banks/{name}") else bodies.get(method)
+            assert status(other, method, url, json=body) in ((404, 409) if body is bank else (404,)), (
+                method,
+                path,
+            )
+        elif method == "get" and not path.endswith("/stream"):
+            name = "n1" if noun == "nodes" else "default"
+            seen.append(other.get(re.sub(r"\{.*?\}", name, path)).text)
+    seen += [other.get(f"/v1/{path}?tenant=owner").text for path in ("reservations", "dags", "usage")]
+    for text in seen:
+        assert not any(secret in text for secret in ("secret", *ids.values())), text
+    assert owner.read("events") == before
+    expect(other.ask({"cpu": 1}, tenant="owner"), 403, "forbidden")
+
+
+def test_keys_are_per_tenant_and_a_victim_learns_nothing_of_its_evictor(secured):
+    secured.node("n1", cpu=2)
+    first, second = secured.member("first"), secured.member("second")
+    body = {"json": {"resources": {"cpu": 1}, "preemptible": True}, "headers": {"Idempotency-Key": "k"}}
+    victim = expect(first.post("/v1/reservations", **body), 201)
+    assert expect(second.post("/v1/reservations", **body), 201)["id"] != victim["id"]
+    evictor = second.reserve({"cpu": 2}, when_full="preempt")
+    event = first.read("events", type="reservation.preempted")["items"][0]
+    assert (event["subject"], event["actor"], event["time"]) == (victim["id"], "berth", at(0))
+    assert evictor["id"] not in first.get("/v1/events").text
+
+
+def test_a_revoked_token_fails_at_once_on_every_replica_and_is_never_kept(launch, caplog):
+    caplog.set_level(logging.DEBUG, "berth")
+    here, there = launch(admin_token=ADMIN_TOKEN), launch(admin_token=ADMIN_TOKEN)
+    issued = expect(here.post("/v1/tokens", json={"role": "viewer"}), 201)
+    client = there.client(issued["token"])
+    assert client.read("whoami")["role"] == "viewer"
+    client.get(f"/v1/pools/{issued['token']}?token={issued['token']}")
+    assert issued["token"] not in here.get("/v1/tokens").text + here.get("/v1/events").text
+    assert issued["token"] not in repr(here.server.app.state.writer.engine.state.tokens_by_digest)
+    expect(here.delete(f"/v1/tokens/{issued['id']}"), 200)
+    expect(client.get("/v1/pools"), 401, "unauthenticated")
+    logged = [repr(vars(record)) for record in caplog.records if record.name.startswith("berth")]
+    assert logged
+    assert not any(issued["token"] in line or ADMIN_TOKEN in line for line in logged)
+
+
+def test_a_tenant_goes_with_its_tokens_once_it_holds_nothing(secured):
+    secured.node("n1", cpu=1)
+    member = secured.member("team")
+    booked = member.reserve({"cpu": 1})
+    tenant = member.read("tenants/team")
+    assert tenant["in_use"] == {"default": {"cpu": 1}}
+    assert expect(secured.put("/v1/tenants/team", json=tenant), 200) == tenant
+    expect(secured.delete("/v1/tenants/team"), 409, "in_use")
+    member.release(booked)
+    expect(secured.delete("/v1/tenants/team"), 200)
+    expect(member.get("/v1/pools"), 401)
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_without_a_token_only_loopback_names_are_served(berth):
+    for headers in ({"Host": "berth.example"}, {"Origin": "https://berth.example"}, {"Origin": "null"}):
+        expect(berth.get("/v1/pools", headers=headers), 403, "forbidden")
+    for headers in ({"Host": "localhost:9"}, {"Host": "[::1]"}, {"Origin": berth.url}):
+        expect(berth.get("/v1/pools", headers=headers), 200)

@@ -1,0 +1,87 @@
+"""Events, usage, retention and metrics."""
+
+import csv
+import json
+
+from tests.harness import GI, at, expect
+
+DAY = 86_400
+
+
+def next_event(lines):
+    return json.loads(next(line for line in lines if line.startswith("data:"))[5:])
+
+
+def test_events_page_in_commit_order_and_stream_from_where_a_reader_left(berth):
+    berth.node("n1", cpu=1)
+    booked = berth.reserve({"cpu": 1})
+    page = berth.read("events", limit=1)
+    rest = berth.read("events", cursor=page["next"])
+    assert [event["type"] for event in page["items"] + rest["items"]] == [
+        "node.created",
+        "reservation.activated",
+    ]
+    assert berth.read("events", cursor=rest["next"]) == {"items": [], "next": rest["next"]}
+    assert berth.read("events", type="reservation")["items"] == rest["items"]
+    with berth.client().stream("GET", "/v1/events/stream", headers={"Last-Event-ID": page["next"]}) as stream:
+        lines = stream.iter_lines()
+        assert next_event(lines) == rest["items"][0]
+        berth.release(booked)
+        assert next_event(lines)["type"] == "reservation.released"
+        berth.restart()
+        assert not any(lines)
+
+
+def test_usage_is_what_was_granted_while_it_was_active(berth, clock):
+    berth.put("/v1/tenants/=cmd;@x", json={})
+    berth.node("n1", cpu=8, memory="8Gi")
+    berth.reserve({"cpu": 2, "memory": "1Gi"}, start=at(10), duration=100)
+    berth.reserve({"cpu": 0.5}, tenant="=cmd;@x")
+    clock.go_to(1000)
+
+    def used(**span):
+        return {entry["tenant"]: entry["resource_seconds"] for entry in berth.read("usage", **span)["items"]}
+
+    assert used() == {"default": {"cpu": 200, "memory": 100 * GI}, "=cmd;@x": {"cpu": 500}}
+    assert used(start=at(100), end=at(200)) == {
+        "default": {"cpu": 20, "memory": 10 * GI},
+        "=cmd;@x": {"cpu": 50},
+    }
+    rows = list(csv.reader(berth.get("/v1/usage", headers={"Accept": "text/csv"}).text.splitlines()))
+    assert rows[:2] == [
+        ["tenant", "pool", "resource", "resource_seconds"],
+        ["'=cmd;'@x", "default", "cpu", "500.000"],
+    ]
+
+
+def test_history_is_forgotten_after_its_retention_but_usage_is_not(berth, clock):
+    berth.node("n1", cpu=8, widgets=2**53)
+    live = berth.reserve({"widgets": 2**53})
+    request = {"json": {"resources": {"cpu": 1}, "duration": 10}, "headers": {"Idempotency-Key": "k"}}
+    finished = expect(berth.post("/v1/reservations", **request), 201)
+    for start in (20, 40, 60):
+        berth.reserve({"cpu": 1}, start=at(start), duration=10)
+    clock.go_to(29 * DAY)
+    assert berth.now(finished)["state"] == "expired"
+    clock.go_to(31 * DAY)
+    berth.read("pools")
+    berth.restart()
+    expect(berth.get(f"/v1/reservations/{finished['id']}"), 404)
+    assert berth.read("reservations")["items"] == [live]
+    assert berth.read("events")["items"] == []
+    used = berth.read("usage", end=at(3600))["items"][0]["resource_seconds"]
+    assert used == {"cpu": 40, "widgets": 2**53 * 3600}
+    assert expect(berth.post("/v1/reservations", **request), 201)["id"] != finished["id"]
+
+
+def test_metrics_count_decisions_and_show_the_pools(berth):
+    berth.node("n1", cpu=2)
+    berth.reserve({"cpu": 2})
+    berth.ask({"cpu": 1})
+    berth.ask({"cpu": 1}, when_full="queue")
+    response = berth.get("/metrics", headers={"X-Request-Id": "mine-1"})
+    assert response.headers["x-request-id"] == "mine-1"
+    for outcome in ("admitted", "insufficient_capacity", "queued"):
+        assert f'berth_decisions_total{{kind="reservation",outcome="{outcome}"}} 1.0' in response.text
+    assert 'berth_queue_depth{pool="default"} 1.0' in response.text
+    assert 'berth_pool_free{pool="default",resource="cpu"} 0.0' in response.text
