@@ -33,7 +33,8 @@ WITH providers AS (
     SELECT n, gen_random_uuid(), 'node-' || n, 1, n FROM generate_series(2, %s) AS n RETURNING id
 )
 INSERT INTO inventories
-    (resource_provider_id, resource_class_id, total, reserved, min_unit, max_unit, step_size, allocation_ratio)
+    (resource_provider_id, resource_class_id, total, reserved, min_unit, max_unit, step_size,
+     allocation_ratio)
 SELECT providers.id, resource_class_id, total, reserved, min_unit, max_unit, step_size, allocation_ratio
 FROM providers, inventories
 """

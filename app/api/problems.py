@@ -33,6 +33,10 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503:
 _METHODS = ("DELETE", "GET", "PATCH", "POST", "PUT")
 
 
+documented(Reason)
+documented(Closest)
+
+
 @documented
 class FieldError(TypedDict):
     """One fault in the input."""

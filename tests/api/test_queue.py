@@ -31,7 +31,8 @@ def test_the_queue_goes_by_priority_then_fair_share_then_arrival(berth):
     for following in (urgent, heavy, heavy_too, light):
         assert states(berth, following) == ["queued"]
         berth.release(slot)
-        assert states(berth, slot := following) == ["active"]
+        assert states(berth, following) == ["active"]
+        slot = following
     expect(berth.ask({"cpu": 1}, tenant="heavy", priority=6), 403, "forbidden")
 
 

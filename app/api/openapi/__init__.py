@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
 
 from app.api.openapi import examples, naming, responses
 from app.api.openapi.walk import operations
@@ -38,6 +39,9 @@ _TOKEN = {
 
 
 def describe(app: FastAPI) -> dict[str, Any]:
+    for route in app.routes:
+        if isinstance(route, APIRoute):
+            route.operation_id = route.name
     document = get_openapi(
         title=app.title,
         version=app.version,

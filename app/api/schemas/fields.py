@@ -15,10 +15,10 @@ from pydantic import (
     ValidationError,
     WithJsonSchema,
     model_validator,
-    with_config,
 )
 from pydantic_core import InitErrorDetails
 
+from app.api.schemas.descriptions import documented as documented
 from app.errors import InvalidRequestError, quoted
 from app.ledger.amounts import Amounts, Number, Role, check_request, parse_amount
 from app.ledger.times import parse_duration, parse_instant
@@ -28,9 +28,6 @@ _MOST_RESOURCES = 4_096
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/]")
 _AMOUNT = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string"}]}
 _DURATION = WithJsonSchema(_AMOUNT | {"examples": ["1h30m"]})
-
-documented = with_config(ConfigDict(use_attribute_docstrings=True))
-"""For a reply's typed dict: the docstring under each key becomes its description in OpenAPI."""
 
 
 class Input(BaseModel):
