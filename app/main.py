@@ -11,9 +11,25 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from app.api import batches, events, nodes, openapi, operations, pools, problems, reservations, tenants, usage
+from app.api import (
+    banks,
+    batches,
+    dashboard,
+    events,
+    kubernetes,
+    nodes,
+    openapi,
+    operations,
+    pools,
+    problems,
+    reservations,
+    summaries,
+    tenants,
+    usage,
+)
 from app.api.gate import Gate
 from app.api.metrics import Metrics
+from app.kubernetes import extender
 from app.service.engine import Clock, Engine
 from app.service.writer import Writer
 from app.settings import Settings
@@ -23,13 +39,17 @@ from app.store.database import Database
 _ROUTERS = (
     reservations.router,
     batches.router,
+    kubernetes.router,
+    banks.router,
     nodes.router,
     pools.router,
     tenants.router,
     usage.router,
+    summaries.router,
     events.router,
     operations.router,
     operations.probes,
+    dashboard.router,
 )
 
 
@@ -47,7 +67,8 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
         app.state.writer = writer = Writer(Engine(database, settings, clock), metrics.count_batch)
         try:
             await writer.run(lambda _: None)  # loads the ledger before the first request
-            yield {"writer": writer, "metrics": metrics}
+            async with extender.running(writer, settings) as pods:
+                yield {"writer": writer, "metrics": metrics, "extender": pods}
         finally:
             await writer.stop()
             database.close()
@@ -59,10 +80,9 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
         lifespan=lifespan,
         redoc_url=None,
         redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
     )
-    for router in _ROUTERS:
-        app.include_router(router)
+    # Not `include_router`, which builds every route a second time, during the first request.
+    app.router.routes[:0] = [route for router in _ROUTERS for route in router.routes]
     problems.install(app)
     app.add_middleware(Gate, metrics=metrics, loopback_only=settings.admin_token is None)
     app.openapi = cache(partial(openapi.describe, app))  # type: ignore[method-assign]

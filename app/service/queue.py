@@ -1,6 +1,7 @@
 """Serving a pool's queue: start from the front, protect the first that must wait, backfill around it."""
 
 import heapq
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -66,6 +67,11 @@ class Outlook:
         if key not in self._diagnoses:
             self._diagnoses[key] = self._diagnose(reservation, window)
         return Standing(tx.pool(pool).line.position(reservation, self._shares[pool]), *self._diagnoses[key])
+
+    def in_order(self, pool: str) -> Iterator[Reservation]:
+        """A pool's queue, from its front."""
+        ids = self._tx.pool(pool).line.in_order(_shares(self._tx, pool))
+        return (self._tx.state.reservations[reservation_id] for reservation_id in ids)
 
     def _diagnose(self, reservation: Reservation, window: Window) -> tuple[Any, int | None]:
         tx, gang = self._tx, reservation.ask.gang

@@ -1,0 +1,173 @@
+"""Summaries: what a picture of a pool needs, in one reply."""
+
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+from app.api.schemas import reservations
+from app.api.schemas.fields import InstantText, Numbers, documented
+from app.ledger.amounts import GPU_MEMORY, to_numbers
+from app.ledger.model import Hold, NodeSpec, NodeState
+from app.ledger.times import format_instant, instant_or_none
+from app.store.records.reservations import Reservation
+
+ConcernKind = Literal["down", "overcommitted", "degraded", "overdue", "late", "draining"]
+
+
+@documented
+class PoolLoad(TypedDict):
+    """How full a pool is, now and over a window. Shares are of all its nodes, with bandwidth as `membw`."""
+
+    start: InstantText
+    """Now."""
+    end: InstantText
+    """The end of the window."""
+    held: dict[str, float]
+    """The share of each resource that is held now."""
+    offline: dict[str, float]
+    """The share that is not held, but is on nodes that are draining or down."""
+    peaks: dict[str, list[float]]
+    """The highest share that is held in each of `points` equal parts of the window."""
+
+
+@documented
+class NodeSummary(TypedDict):
+    """A node, and how full it is now."""
+
+    name: str
+    """Its name."""
+    state: NodeState
+    """Only a ready node takes new work."""
+    overcommitted: bool
+    """Whether it has shrunk below what it holds."""
+    labels: dict[str, str]
+    """What selectors match."""
+    capacity: Numbers
+    """What it has."""
+    held: dict[str, float]
+    """What is held over what it offers, with bandwidth as one `membw`."""
+    cards: list[float]
+    """The share of each GPU card that is held."""
+
+
+@documented
+class NodeSummaryPage(TypedDict):
+    """A page of node summaries."""
+
+    items: list[NodeSummary]
+    """By name."""
+    next: str | None
+    """The cursor of the next page; null on the last."""
+
+
+@documented
+class QueueFront(TypedDict):
+    """The front of a pool's queue."""
+
+    items: list[reservations.Reservation]
+    """By `position`."""
+
+
+@documented
+class Span(TypedDict):
+    """What one reservation or DAG task holds on one node."""
+
+    id: str
+    """The reservation's id, or the DAG's."""
+    task: str | None
+    """The task's id; null for a reservation."""
+    name: str | None
+    """The name of the reservation, of its slice bank, or of the DAG."""
+    tenant: str
+    """Whom it is for."""
+    state: str
+    """The state of the reservation or task."""
+    start: InstantText
+    """When the hold begins."""
+    end: InstantText | None
+    """When it ends; null if open-ended."""
+    granted: Numbers
+    """What its members on this node hold in all."""
+    share: float
+    """The largest share that this is of any of the node's resources."""
+    exclusive: bool
+    """Whether it takes the whole node."""
+    troubled: bool
+    """Whether it is degraded or overdue."""
+
+
+@documented
+class TimelineRow(TypedDict):
+    """One node over the window."""
+
+    node: str
+    """Its name."""
+    state: NodeState
+    """Its state now."""
+    spans: list[Span]
+    """The holds that the caller may see, earliest first, and at most 200."""
+    omitted: int
+    """How many more such holds there are."""
+    peaks: list[float]
+    """The highest share held of any resource, by anyone, in 96 equal parts of the window from `now` on."""
+
+
+@documented
+class Timeline(TypedDict):
+    """Some rows of a pool's timeline."""
+
+    now: InstantText
+    """The ledger's time. Holds that ended before it are gone."""
+    total: int
+    """How many nodes match."""
+    items: list[TimelineRow]
+    """From `offset` on, by name."""
+
+
+@documented
+class Concern(TypedDict):
+    """Something that an operator should know."""
+
+    kind: ConcernKind
+    """What is wrong."""
+    of: Literal["node", "reservation", "dag"]
+    """What it is wrong with."""
+    id: str
+    """The node's name, or the id of the reservation or DAG."""
+    name: str | None
+    """The name of the reservation or DAG."""
+    pool: str
+    """The pool that it is in."""
+
+
+@documented
+class Attention(TypedDict):
+    """What is under way and what is wrong, among all nodes and the bookings that the caller may see."""
+
+    reservations: dict[str, int]
+    """How many live reservations are in each state."""
+    dags: dict[str, int]
+    """How many live DAGs are in each state."""
+    counts: dict[ConcernKind, int]
+    """How many concerns there are of each kind."""
+    concerns: list[Concern]
+    """Gravest kind first, and at most `limit` of each."""
+
+
+def show_span(booking: Reservation, hold: Hold, spec: NodeSpec) -> Span:
+    here = [placement for placement in hold.placements if placement.node == spec.name]
+    granted = Hold(hold.window, tuple(here)).total()
+    capacity = {resource: units for resource, units in spec.capacity.items() if resource != GPU_MEMORY}
+    return {
+        "id": booking.topic,
+        "task": None,
+        "name": booking.ask.name or booking.bank,
+        "tenant": booking.tenant,
+        "state": booking.state,
+        "start": format_instant(hold.window.start_ms),
+        "end": instant_or_none(hold.window.end_ms),
+        "granted": to_numbers(granted.items()),
+        "share": max((granted.get(resource, 0) / units for resource, units in capacity.items()), default=0),
+        "exclusive": any(placement.exclusive for placement in here),
+        "troubled": booking.degraded,
+    }

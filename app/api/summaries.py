@@ -1,0 +1,174 @@
+"""Routes that sum up a pool. Each copies what it needs on the writer, and shapes it on another thread."""
+
+import asyncio
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, get_args
+
+import numpy as np
+from fastapi import Query, Response
+
+from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.pools import PoolName
+from app.api.schemas.fields import PositiveDuration
+from app.api.schemas.reservations import show_reservation
+from app.api.schemas.summaries import (
+    Attention,
+    Concern,
+    ConcernKind,
+    NodeSummary,
+    NodeSummaryPage,
+    PoolLoad,
+    QueueFront,
+    Timeline,
+)
+from app.api.timeline import TimelineQuery, read_timeline
+from app.ledger.amounts import to_numbers
+from app.ledger.arrays import Ints
+from app.ledger.gauges import Gauges
+from app.ledger.ledger import Ledger
+from app.ledger.model import NodeSpec, Window
+from app.ledger.times import DAY, format_instant
+from app.service.queue import Outlook
+from app.service.transaction import Transaction
+from app.store.records.reservations import Reservation
+
+router = guarded_router("Summaries")
+READERS = granted_to("scheduler", "viewer")
+
+
+@router.get("/summaries/attention", response_model=Attention, openapi_extra=READERS)
+async def get_attention(call: Call, limit: Limit = DEFAULT_LIMIT) -> Response:
+    """Count what is under way, and list what is down, overcommitted, degraded, overdue, late or draining."""
+
+    def copy(tx: Transaction) -> tuple[list[Concern], list[Reservation]]:
+        nodes = [concern for pool in tx.state.pools for concern in _node_concerns(pool, tx.ledger(pool))]
+        return nodes, list(tx.state.reservations.values())
+
+    def shape(concerns: list[Concern], reservations: list[Reservation]) -> Attention:
+        reservations = [booking for booking in reservations if call.caller.sees(booking.tenant)]
+        concerns += [
+            Concern(
+                kind="degraded", of="reservation", id=booking.id, name=booking.ask.name, pool=booking.pool
+            )
+            for booking in reservations
+            if booking.degraded
+        ]
+        by_kind = {kind: [c for c in concerns if c["kind"] == kind] for kind in get_args(ConcernKind)}
+        return {
+            "reservations": Counter(booking.state for booking in reservations),
+            "dags": {},
+            "counts": {kind: len(some) for kind, some in by_kind.items()},
+            "concerns": [
+                concern
+                for some in by_kind.values()
+                for concern in heapq.nsmallest(limit, some, lambda c: c["id"])
+            ],
+        }
+
+    return Json(await asyncio.to_thread(shape, *await call.run(copy)))
+
+
+@router.get("/summaries/pools/{name}/load", response_model=PoolLoad, openapi_extra=READERS)
+async def get_pool_load(
+    call: Call,
+    name: PoolName,
+    duration: Annotated[
+        PositiveDuration | None, Query(description="How far ahead; 3 days by default.")
+    ] = None,
+    points: Annotated[int, Query(ge=1, le=1000, description="Into how many parts to cut that time.")] = 144,
+) -> Response:
+    """Read how full the pool is now, and at most in each part of the time ahead."""
+
+    def copy(tx: Transaction) -> Gauges:
+        window, ledger = Window.lasting(tx.now_ms, duration or 3 * DAY), tx.ledger(name)
+        if duration:
+            tx.check_horizon("duration", window.end_ms)
+        return Gauges(ledger, ledger.fleet.index.order, window)
+
+    def shape(gauges: Gauges) -> PoolLoad:
+        held, offline = gauges.total_shares()
+        start, end = map(format_instant, gauges.window)
+        return {
+            "start": start,
+            "end": end,
+            "held": held,
+            "offline": offline,
+            "peaks": gauges.total_peaks(points),
+        }
+
+    return Json(await asyncio.to_thread(shape, await call.run(copy)))
+
+
+@router.get("/summaries/pools/{name}/nodes", response_model=NodeSummaryPage, openapi_extra=READERS)
+async def list_node_summaries(
+    call: Call, name: PoolName, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Response:
+    """List the pool's nodes, with how full each of them and each GPU card is now."""
+
+    def copy(tx: Transaction) -> tuple[list[NodeSpec], Gauges, set[str], str | None]:
+        ledger = tx.ledger(name)
+        names, following = page_of_keys(ledger.fleet.columns, cursor, limit)
+        columns = np.array([ledger.fleet.columns[node] for node in names], np.int64)
+        gauges = Gauges(ledger, columns, Window.lasting(tx.now_ms, 1))
+        specs = [ledger.fleet.specs[column] for column in columns.tolist()]
+        return specs, gauges, set(_overcommitted(ledger, columns)), following
+
+    def shape(
+        specs: list[NodeSpec], gauges: Gauges, short: set[str], following: str | None
+    ) -> NodeSummaryPage:
+        items = [
+            NodeSummary(
+                name=spec.name,
+                state=spec.state,
+                overcommitted=spec.name in short,
+                labels=spec.labels,
+                capacity=to_numbers(spec.capacity.items()),
+                held=held,
+                cards=cards,
+            )
+            for spec, held, cards in zip(specs, gauges.node_shares(), gauges.card_shares(), strict=True)
+        ]
+        return {"items": items, "next": following}
+
+    return Json(await asyncio.to_thread(shape, *await call.run(copy)))
+
+
+@router.get("/summaries/pools/{name}/queue", response_model=QueueFront, openapi_extra=READERS)
+async def get_queue_front(
+    call: Call,
+    name: PoolName,
+    limit: Annotated[int, Query(ge=1, le=100, description="The most to return.")] = 10,
+) -> Response:
+    """List the caller's queued reservations that are nearest to the front."""
+
+    def show(tx: Transaction) -> QueueFront:
+        outlook = Outlook(tx)
+        seen = (waiting for waiting in outlook.in_order(name) if tx.caller.sees(waiting.tenant))
+        return {"items": [show_reservation(tx, waiting, outlook) for waiting in islice(seen, limit)]}
+
+    return await call.reply(show)
+
+
+@router.get("/summaries/pools/{name}/timeline", response_model=Timeline, openapi_extra=READERS)
+async def get_timeline(call: Call, name: PoolName, query: Annotated[TimelineQuery, Query()]) -> Response:
+    """Read nodes against time: the reservations and DAG tasks that each holds, and how full it is."""
+    return Json(await read_timeline(call, name, query))
+
+
+def _overcommitted(ledger: Ledger, columns: Ints) -> list[str]:
+    """Only a node with less than nothing free can be, so the exact check is made for few."""
+    suspects = columns[(ledger.timelines.least_of(columns, Window(ledger.now_ms)) < 0).any(axis=0)]
+    names = (ledger.fleet.specs[column].name for column in suspects.tolist())
+    return [name for name in names if ledger.overcommitted(name)]
+
+
+def _node_concerns(pool: str, ledger: Ledger) -> Iterator[Concern]:
+    for spec in ledger.fleet.specs.values():
+        if spec.state != "ready":
+            yield Concern(kind=spec.state, of="node", id=spec.name, name=None, pool=pool)
+    for name in _overcommitted(ledger, ledger.fleet.index.order):
+        yield Concern(kind="overcommitted", of="node", id=name, name=None, pool=pool)
