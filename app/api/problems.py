@@ -77,6 +77,8 @@ class Problem(TypedDict):
     """The task that found no room."""
     resource: NotRequired[str]
     """The quota's or the shared resource that is short."""
+    above_limit: NotRequired[bool]
+    """With `resource`: whether the request alone is more than the limit, so that waiting cannot help."""
     node: NotRequired[str]
     """The node that is in conflict."""
     state: NotRequired[str]

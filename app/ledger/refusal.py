@@ -110,6 +110,7 @@ def over_budget(
         ],
         closest=None,
         resource=resource,
+        above_limit=hopeless,
         earliest_start=instant_or_none(earliest_ms),
     )
 
