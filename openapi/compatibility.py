@@ -1,4 +1,4 @@
-"""`python -m openapi.compatibility` fails if openapi.json would break a client of a document in published/."""
+"""`python -m openapi.compatibility` fails if openapi.json breaks a client of a document in published/."""
 
 import argparse
 import json
@@ -78,7 +78,9 @@ class _Comparison:
         yield from _lost_values(place, old, new, sent=sent)
         yield from self._of_fields(place, old, new, sent=sent)
         for key in ("items", "additionalProperties"):
-            inner = [schema[key] if isinstance(schema.get(key), dict) else {} for schema in (old, new)]
+            inner: list[Object] = [
+                schema[key] if isinstance(schema.get(key), dict) else {} for schema in (old, new)
+            ]
             if any(inner):
                 yield from self._of_schemas(f"{place}[]", *inner, sent=sent)
 
