@@ -9,9 +9,11 @@ from sqlalchemy.exc import DBAPIError
 
 from app.ledger.times import MINUTE
 from app.service import nodes, queue, relocation
+from app.service.banks import slices
 from app.service.caller import BERTH
 from app.service.reservations import states
 from app.service.transaction import Transaction
+from app.store.records.banks import Slice
 from app.store.records.base import Due
 from app.store.records.cluster import Node
 from app.store.records.reservations import Reservation
@@ -21,6 +23,7 @@ logger = logging.getLogger(__name__)
 _WHEN_DUE: dict[str, Callable[[Transaction, Any], None]] = {
     Node.KIND: nodes.fall_silent,
     Reservation.KIND: states.advance,
+    Slice.KIND: slices.expire,
 }
 """Each must change its record, so that it is no longer due at that instant."""
 

@@ -9,10 +9,12 @@ from typing import Any, cast
 
 from app.ledger.ledger import Ledger
 from app.ledger.workload import Workload
+from app.service.banks.stock import Stocks
 from app.service.timers import Timers
 from app.service.waiting import WaitingLine
 from app.store.journal import Address
 from app.store.records.access import Tenant, Token
+from app.store.records.banks import Bank, Slice
 from app.store.records.base import Booking, Head, Record, Uptime
 from app.store.records.cluster import Node, Pool, PoolWorkload
 from app.store.records.reservations import Reservation
@@ -46,6 +48,9 @@ class State:
         self.meters = self.all(Meter)
         self.indexes: dict[str, PoolIndex] = {}
         self.tokens_by_digest: dict[str, Token] = {}
+        self.stocks = Stocks(self.nodes)
+        self.pods: dict[str, Reservation] = {}
+        """The hold of each Kubernetes pod, by its UID."""
         self.timers = Timers()
         self.unsettled: set[str] = set()
         """Pools in which capacity or policy changed since what waits there was last tried."""
@@ -110,9 +115,16 @@ class State:
 
     def _index(self, old: Any, new: Any) -> None:
         match new or old:
-            case Reservation():
+            case Reservation(id=key, bank=bank):
                 self._index_booking(old, new)
                 self._index_reservation(old, new)
+                if bank is not None:
+                    self.stocks.swap_block(bank, key, new)
+            case Bank(name=name):
+                self._index_booking(old, new)
+                self.stocks.swap_bank(name, new)
+            case Slice():
+                self.stocks.swap_slice(old, new)
             case Booking():
                 self._index_booking(old, new)
             case Node():
@@ -148,11 +160,16 @@ class State:
         if old is not None:
             index = self.indexes[old.pool]
             index.preemptible.discard(old.id)
+            # Catching up may bring a pod's new hold before the end of its old one.
+            if old.pod is not None and self.pods.get(old.pod) is old:
+                del self.pods[old.pod]
             if old.state == "queued":
                 index.line.remove(old)
             if old.claim is not None and new is None:
                 self.unsettled.add(old.pool)
         if new is not None:
+            if new.pod is not None:
+                self.pods[new.pod] = new
             if new.state == "queued":
                 self.indexes[new.pool].line.add(new)
             elif new.ask.gang.preemptible:
@@ -164,6 +181,7 @@ class State:
             self.unsettled.add(old.pool)
         if new is not None and (old is None or new.spec != old.spec):
             self.indexes[new.pool].ledger.put_node(new.spec)
+            self.stocks.node_changed(new.key)
             self.unsettled.add(new.pool)
 
     def _index_pool(self, name: str, new: Pool | None) -> None:

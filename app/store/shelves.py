@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Table, false
 
 from app.store import tables
 from app.store.records.access import Tenant, Token
+from app.store.records.banks import Bank, Slice
 from app.store.records.base import Record
 from app.store.records.cluster import Node, Pool, PoolWorkload
 from app.store.records.receipts import Receipt
@@ -59,6 +60,8 @@ _IN_LOADING_ORDER: tuple[Shelf[Any], ...] = (
     Shelf(Tenant, tables.tenants),
     Shelf(Token, tables.tokens),
     Shelf(Reservation, tables.reservations, _reservation_filters),
+    Shelf(Bank, tables.banks),
+    Shelf(Slice, tables.slices),
     Shelf(Meter, tables.meters),
     Shelf(MeterReading, tables.readings, lambda record: (record.meter, record.at_ms), live=false()),
     Shelf(Receipt, tables.receipts),

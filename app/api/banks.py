@@ -1,0 +1,171 @@
+"""Routes for slice banks and their slices."""
+
+from typing import Annotated
+
+from fastapi import Path, Query, Response
+
+from app.api.bookings import DryRun
+from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.problems import conflicts
+from app.api.schemas.banks import (
+    Slice,
+    SliceBank,
+    SliceBankInput,
+    SliceBankPage,
+    SliceInput,
+    SlicePage,
+    SliceRelease,
+    show_bank,
+    show_slice,
+)
+from app.api.schemas.fields import Name, PositiveDuration
+from app.errors import NotFoundError, quoted
+from app.service.banks import blocks, slices, terms
+from app.service.transaction import Transaction
+from app.store.records.banks import Bank
+
+router = guarded_router("Slice banks")
+BankName = Annotated[Name, Path(description="The bank's name.")]
+Holder = Annotated[Name, Path(description="Who the slice is for, such as a job's id.")]
+READERS = granted_to("scheduler", "viewer")
+WRITERS = granted_to("scheduler")
+
+
+@router.put(
+    "/slice-banks/{name}/slices/{holder}",
+    status_code=201,
+    response_model=Slice,
+    responses={
+        200: {"model": Slice, "description": "The slice that the holder already has, or a dry run."},
+        **conflicts("insufficient_capacity", "unsatisfiable", "quota_exceeded"),
+    },
+    openapi_extra=WRITERS,
+)
+async def take_slice(
+    call: Call,
+    name: BankName,
+    holder: Holder,
+    lease: SliceInput | None = None,
+    ttl: Annotated[PositiveDuration | None, Query(description="The ttl, if the body gives none.")] = None,
+    dry_run: DryRun = False,
+) -> Response:
+    """Give a holder a slice. Asking again returns the same one, and restarts its ttl."""
+
+    def decide(tx: Transaction) -> tuple[Slice, int]:
+        bank = terms.get(tx, name)
+        held = blocks.stock_of(tx, bank).slices.get(holder)
+        ttl_ms = lease.ttl if lease and lease.model_fields_set else ttl or (held.ttl_ms if held else None)
+        with tx.trial(dry_run):
+            taken = slices.renew(tx, held, ttl_ms) if held else slices.take(tx, bank, holder, ttl_ms)
+            return show_slice(tx, bank, taken), 200 if held or dry_run else 201
+
+    return Json(*await call.run(decide))
+
+
+@router.delete("/slice-banks/{name}/slices/{holder}", response_model=SliceRelease, openapi_extra=WRITERS)
+async def release_slice(call: Call, name: BankName, holder: Holder) -> Response:
+    """Give a holder's slice back. Releasing again, or after it has expired, changes nothing."""
+
+    def decide(tx: Transaction) -> SliceRelease:
+        held = blocks.stock_of(tx, terms.get(tx, name)).slices.get(holder)
+        if held is not None:
+            slices.release(tx, held)
+        return {"bank": name, "holder": holder, "released": held is not None}
+
+    return await call.reply(decide)
+
+
+@router.get("/slice-banks/{name}/slices/{holder}", response_model=Slice, openapi_extra=READERS)
+async def get_slice(call: Call, name: BankName, holder: Holder) -> Response:
+    """Read a holder's slice, without renewing it."""
+
+    def show(tx: Transaction) -> Slice:
+        bank = terms.get(tx, name)
+        held = blocks.stock_of(tx, bank).slices.get(holder)
+        if held is None:
+            raise NotFoundError(f"{quoted(holder)} has no slice of this bank; take one with PUT.")
+        return show_slice(tx, bank, held)
+
+    return await call.reply(show)
+
+
+@router.get("/slice-banks/{name}/slices", response_model=SlicePage, openapi_extra=READERS)
+async def list_slices(
+    call: Call, name: BankName, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Response:
+    """List the slices that are in use."""
+
+    def show(tx: Transaction) -> SlicePage:
+        bank = terms.get(tx, name)
+        held = blocks.stock_of(tx, bank).slices
+        holders, following = page_of_keys(held, cursor, limit)
+        return {"items": [show_slice(tx, bank, held[holder]) for holder in holders], "next": following}
+
+    return await call.reply(show)
+
+
+@router.put(
+    "/slice-banks/{name}",
+    response_model=SliceBank,
+    responses={
+        201: {"model": SliceBank, "description": "Created."},
+        **conflicts("unsatisfiable", "quota_exceeded", "in_use"),
+    },
+    openapi_extra=WRITERS,
+)
+async def put_slice_bank(
+    call: Call, name: BankName, bank: SliceBankInput, dry_run: DryRun = False
+) -> Response:
+    """Create a bank or change its terms. If a block does not fit just now, `cannot_grow` says why."""
+
+    def decide(tx: Transaction) -> tuple[SliceBank, int]:
+        status = 200 if dry_run or name in tx.state.all(Bank) else 201
+        with tx.trial(dry_run):
+            stored = terms.put(tx, bank.to_bank(name, terms.owner_for(tx, name, bank.tenant)))
+            return show_bank(tx, stored, dry_run=dry_run), status
+
+    return Json(*await call.run(decide))
+
+
+@router.get("/slice-banks", response_model=SliceBankPage, openapi_extra=READERS)
+async def list_slice_banks(
+    call: Call,
+    pool: Annotated[str | None, Query(description="Only in this pool.")] = None,
+    tenant: Annotated[str | None, Query(description="Only this tenant's.")] = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> Response:
+    """List the banks that the caller may see."""
+
+    def show(tx: Transaction) -> SliceBankPage:
+        banks = {
+            bank.name: bank
+            for bank in tx.state.all(Bank).values()
+            if tx.caller.sees(bank.tenant) and pool in (None, bank.pool) and tenant in (None, bank.tenant)
+        }
+        names, following = page_of_keys(banks, cursor, limit)
+        return {"items": [show_bank(tx, banks[name]) for name in names], "next": following}
+
+    return await call.reply(show)
+
+
+@router.get("/slice-banks/{name}", response_model=SliceBank, openapi_extra=READERS)
+async def get_slice_bank(call: Call, name: BankName) -> Response:
+    """Read a bank, with its blocks."""
+    return await call.reply(lambda tx: show_bank(tx, terms.get(tx, name)))
+
+
+@router.delete(
+    "/slice-banks/{name}", response_model=SliceBank, responses=conflicts("in_use"), openapi_extra=WRITERS
+)
+async def delete_slice_bank(call: Call, name: BankName) -> Response:
+    """Delete a bank that has no slice in use, and release its blocks. The reply is the bank as it was."""
+
+    def decide(tx: Transaction) -> SliceBank:
+        bank = terms.get(tx, name)
+        reply = show_bank(tx, bank)
+        terms.delete(tx, bank)
+        return reply
+
+    return await call.reply(decide)

@@ -1,0 +1,260 @@
+"""Slice banks and their slices."""
+
+import math
+from typing import Annotated, ClassVar, Self
+
+from pydantic import ConfigDict, PlainValidator, WithJsonSchema, model_validator
+from typing_extensions import TypedDict
+
+from app.api.problems import Problem, problem_of
+from app.api.schemas.fields import (
+    Figure,
+    InstantText,
+    Name,
+    Numbers,
+    PositiveDuration,
+    Replacement,
+    RequestAmounts,
+    documented,
+    fault,
+    reject,
+)
+from app.api.schemas.groups import Selector, Toleration, Tolerations, show_group, to_demand
+from app.errors import quoted
+from app.ledger.amounts import to_numbers, to_text
+from app.ledger.model import Group
+from app.ledger.times import format_instant, seconds_or_none
+from app.service.banks import blocks
+from app.service.banks.cutting import cards_of
+from app.service.banks.stock import BlockState
+from app.service.transaction import Transaction
+from app.store.records import banks as records
+
+_DEFAULT_SPARE = 2
+
+
+@documented
+class BankBlock(TypedDict):
+    """A reservation that a bank has cut into slices."""
+
+    reservation: str | None
+    """The reservation's id; null in a dry run."""
+    node: str
+    """Where it is."""
+    state: BlockState
+    """`draining` gives out no more slices and goes back once empty. `lost`: its node is down."""
+    granted: Numbers
+    """What it holds, after rounding."""
+    slices: int
+    """What it adds to `slices_total`: if draining, only those in use; if lost, none."""
+    used: int
+    """How many of its slices are in use."""
+
+
+@documented
+class SliceBank(TypedDict):
+    """A bank's terms, and what it holds."""
+
+    name: str
+    """Its name."""
+    pool: str
+    """The pool that its blocks are in."""
+    tenant: str
+    """Whose quota its blocks count against."""
+    block: Numbers
+    """What it asks for each time that it grows."""
+    slice: Numbers
+    """What one holder gets."""
+    spare: int
+    """How many slices it keeps free."""
+    selector: dict[str, list[str]]
+    """The values that each label of a block's node may have."""
+    tolerations: list[Toleration]
+    """The taints that its blocks accept."""
+    blocks: list[BankBlock]
+    """Oldest first."""
+    slices_total: int
+    """Those in use and those free."""
+    slices_used: int
+    """How many have a holder."""
+    slices_free: int
+    """How many can be taken without growing."""
+    cannot_grow: Problem | None
+    """While it has fewer free slices than `spare`: the refusal that its next block meets."""
+
+
+@documented
+class SliceBankPage(TypedDict):
+    """A page of banks."""
+
+    items: list[SliceBank]
+    """By name."""
+    next: str | None
+    """The cursor of the next page; null on the last."""
+
+
+@documented
+class Slice(TypedDict):
+    """One holder's part of a block."""
+
+    bank: str
+    """Its bank."""
+    holder: str
+    """Who has it."""
+    node: str
+    """Where it is."""
+    block: str
+    """The id of its block's reservation."""
+    index: int
+    """Its place in the block, from 0. No other slice in use there has the same."""
+    resources: Numbers
+    """What the holder may use."""
+    gpu_indexes: list[int]
+    """Its cards on the node, from 0."""
+    ttl: Figure | None
+    """How many seconds it lasts without a renewal."""
+    expires_at: InstantText | None
+    """When its ttl runs out unless it is renewed."""
+    created_at: InstantText
+    """When it was taken."""
+
+
+@documented
+class SlicePage(TypedDict):
+    """A page of slices."""
+
+    items: list[Slice]
+    """By holder."""
+    next: str | None
+    """The cursor of the next page; null on the last."""
+
+
+@documented
+class SliceRelease(TypedDict):
+    """A holder that now has no slice."""
+
+    bank: str
+    """The bank."""
+    holder: str
+    """The holder."""
+    released: bool
+    """False if it had none: it was released before, expired or was lost."""
+
+
+def _read_spare(given: object) -> int:
+    if given is None:
+        return _DEFAULT_SPARE
+    try:
+        number = float(str(given))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or (number > 1 and not number.is_integer()):
+        raise ValueError(f"{quoted(given)} is not a whole number; give one, or leave it out for 2")
+    return int(number) if number >= 1 else _DEFAULT_SPARE
+
+
+Spare = Annotated[int, PlainValidator(_read_spare), WithJsonSchema({"type": ["integer", "null"]})]
+
+
+class SliceBankInput(Replacement):
+    """A bank's terms."""
+
+    READ_ONLY: ClassVar[frozenset[str]] = frozenset(
+        ("name", "blocks", "slices_total", "slices_used", "slices_free", "cannot_grow")
+    )
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"block": {"memory": "2Gi"}, "slice": {"memory": "400Mi"}, "spare": 3}]
+        }
+    )
+
+    pool: Name = "default"
+    """The pool to take blocks from."""
+    tenant: Name | None = None
+    """Whom it is for. A new bank is the token's own tenant's by default, and an old one keeps its tenant."""
+    block: RequestAmounts
+    """What to reserve, on one node, each time that it grows."""
+    slice: RequestAmounts
+    """What one holder gets."""
+    spare: Spare = _DEFAULT_SPARE
+    """How many slices to keep free. Below 1 means 2."""
+    selector: Selector | None = None
+    """Labels that a block's node must have: a value, or a list of values."""
+    tolerations: Tolerations | None = None
+    """The taints that its blocks accept."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        faults = [
+            fault(f"a block must hold a slice; give at least {to_text(resource, units)}", "block", resource)
+            for resource, units in self.slice.items()
+            if self.block.get(resource, 0) < units
+        ]
+        if not any(self.slice.values()):
+            faults.append(fault('ask for something, such as {"memory": "400Mi"}', "slice"))
+        reject(faults)
+        return self
+
+    def to_bank(self, name: str, tenant: str) -> records.Bank:
+        size = {resource: units for resource, units in self.slice.items() if units}
+        block = to_demand(self.block, self.selector, self.tolerations)
+        return records.Bank(self.pool, tenant, name, block, size, self.spare)
+
+
+class SliceInput(Replacement):
+    """How long a slice lasts."""
+
+    READ_ONLY: ClassVar[frozenset[str]] = Slice.__required_keys__ - {"ttl"}
+    model_config = ConfigDict(json_schema_extra={"examples": [{"ttl": "5m"}]})
+
+    ttl: PositiveDuration | None = None
+    """It expires unless the request is repeated within this time. Absent keeps its ttl; null clears it."""
+
+
+def show_bank(tx: Transaction, bank: records.Bank, *, dry_run: bool = False) -> SliceBank:
+    stock, asked = blocks.stock_of(tx, bank), show_group(Group(bank.block))
+    shown: list[BankBlock] = []
+    for block_id, block in sorted(stock.blocks.items()):
+        (placement,) = tx.state.reservations[block_id].placements
+        shown.append(
+            {
+                "reservation": None if dry_run else block_id,
+                "node": placement.node,
+                "state": block.state,
+                "granted": to_numbers(placement.granted.items()),
+                "slices": len(block.holders) + block.free,
+                "used": len(block.holders),
+            }
+        )
+    return {
+        "name": bank.name,
+        "pool": bank.pool,
+        "tenant": bank.tenant,
+        "block": asked["resources"],
+        "slice": to_numbers(bank.slice.items()),
+        "spare": bank.spare,
+        "selector": asked["selector"],
+        "tolerations": asked["tolerations"],
+        "blocks": shown,
+        "slices_total": len(stock.slices) + stock.free,
+        "slices_used": len(stock.slices),
+        "slices_free": stock.free,
+        "cannot_grow": problem_of(blocks.why_stalled(tx, bank)) if bank.stalled else None,
+    }
+
+
+def show_slice(tx: Transaction, bank: records.Bank, held: records.Slice) -> Slice:
+    (placement,) = tx.state.reservations[held.block].placements
+    lease_ms = held.lease_ms
+    return {
+        "bank": bank.name,
+        "holder": held.holder,
+        "node": placement.node,
+        "block": held.block,
+        "index": held.index,
+        "resources": to_numbers(bank.slice.items()),
+        "gpu_indexes": list(cards_of(placement, bank.slice, held.index)),
+        "ttl": seconds_or_none(held.ttl_ms),
+        "expires_at": None if lease_ms is None else format_instant(tx.state.uptime.instant(lease_ms)),
+        "created_at": format_instant(held.created_ms),
+    }

@@ -1,0 +1,43 @@
+"""A block whose node drains, goes down, returns or is removed. It never moves: its bank grows elsewhere."""
+
+from typing import Literal
+
+from app.errors import quoted
+from app.service.banks import blocks, slices
+from app.service.banks.stock import Block
+from app.service.reservations import recovery
+from app.service.transaction import Transaction
+from app.store.records.banks import Bank
+from app.store.records.reservations import Reservation
+
+
+def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal["moved", "degraded"] | None:
+    bank, block = _find(tx, reservation)
+    (placement,) = reservation.placements
+    fate = None
+    if tx.state.nodes[placement.node].spec.state == "down":
+        _lose_slices(tx, bank, block)
+        fate = recovery.react(tx, reservation, may_move)  # it keeps its hold, as the work may still run
+    elif placement.lost:
+        blocks.give_back(tx, block, "Its node came back, and its slices had been lost.")
+    else:
+        blocks.give_back_if_drained(tx, block)
+    blocks.balance(tx, bank)
+    return fate
+
+
+def evict(tx: Transaction, reservation: Reservation, node: str) -> None:
+    bank, block = _find(tx, reservation)
+    _lose_slices(tx, bank, block)
+    blocks.give_back(tx, block, f"Its node {quoted(node)} was removed by force.")
+    blocks.balance(tx, bank)
+
+
+def _find(tx: Transaction, reservation: Reservation) -> tuple[Bank, Block]:
+    bank = tx.state.all(Bank)[str(reservation.bank)]
+    return bank, blocks.stock_of(tx, bank).blocks[reservation.id]
+
+
+def _lose_slices(tx: Transaction, bank: Bank, block: Block) -> None:
+    for holder in sorted(block.holders):
+        slices.end(tx, bank, blocks.stock_of(tx, bank).slices[holder], "lost")

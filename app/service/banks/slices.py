@@ -1,0 +1,66 @@
+"""Handing out slices and taking them back. The bank grows or shrinks in the same commit."""
+
+from msgspec.structs import replace
+
+from app.errors import InsufficientCapacityError, NoRoomError, UnsatisfiableError, quoted
+from app.service.banks import blocks
+from app.service.transaction import Transaction
+from app.store.records.banks import Bank, Slice
+
+
+def take(tx: Transaction, bank: Bank, holder: str, ttl_ms: int | None) -> Slice:
+    """A slice for a holder that has none, in the fullest block with room, so that other blocks empty."""
+    stock = blocks.stock_of(tx, bank)
+    if not stock.free:
+        bank = blocks.balance(tx, bank)
+    if not stock.free:
+        raise _sold_out(tx, bank)
+    block = stock.fullest
+    taken = renew(tx, Slice(bank.name, holder, block.id, block.first_free_index, tx.now_ms), ttl_ms)
+    _announce(tx, bank, taken, "taken")
+    blocks.balance(tx, bank)
+    return taken
+
+
+def renew(tx: Transaction, held: Slice, ttl_ms: int | None) -> Slice:
+    """Start its lease anew."""
+    renewed = replace(held, ttl_ms=ttl_ms, lease_ms=ttl_ms and tx.uptime_ms + ttl_ms)
+    return held if renewed == tx.state.all(Slice).get(held.key) else tx.put(renewed)
+
+
+def release(tx: Transaction, held: Slice, how: str = "released") -> None:
+    bank = tx.state.all(Bank)[held.bank]
+    block = blocks.stock_of(tx, bank).blocks[held.block]
+    end(tx, bank, held, how)
+    blocks.give_back_if_drained(tx, block)
+    blocks.balance(tx, bank)
+
+
+def expire(tx: Transaction, held: Slice) -> None:
+    release(tx, held, "expired")
+
+
+def end(tx: Transaction, bank: Bank, held: Slice, how: str) -> None:
+    _announce(tx, bank, held, how)
+    tx.delete(held)
+
+
+def _announce(tx: Transaction, bank: Bank, held: Slice, what: str) -> None:
+    node = tx.state.reservations[held.block].placements[0].node
+    tx.emit(
+        f"slice.{what}",
+        held.key,
+        bank.tenant,
+        bank=bank.name,
+        holder=held.holder,
+        block=held.block,
+        node=node,
+    )
+
+
+def _sold_out(tx: Transaction, bank: Bank) -> NoRoomError:
+    cause = blocks.why_stalled(tx, bank)
+    # No new block may ever fit, yet waiting helps if a slice can come back.
+    may_return = isinstance(cause, UnsatisfiableError) and blocks.stock_of(tx, bank).slices
+    detail = f"Bank {quoted(bank.name)} has no free slice, and its next block is refused: {cause.detail}"
+    return (InsufficientCapacityError if may_return else type(cause))(detail, **cause.facts)

@@ -1,0 +1,66 @@
+"""Creating, changing and deleting banks. None of it takes a slice that is in use."""
+
+from msgspec.structs import replace
+
+from app.errors import InUseError, InvalidRequestError, NotFoundError, quoted
+from app.ledger import refusal
+from app.service import tenants
+from app.service.banks import blocks
+from app.service.transaction import Transaction
+from app.store.records.banks import Bank
+
+
+def get(tx: Transaction, name: str) -> Bank:
+    """A bank that the caller may see."""
+    bank = tx.state.all(Bank).get(name)
+    if bank is None or not tx.caller.sees(bank.tenant):
+        raise NotFoundError(f"There is no slice bank {quoted(name)} for this caller; check the name.")
+    return bank
+
+
+def owner_for(tx: Transaction, name: str, tenant: str | None) -> str:
+    """The tenant that a request names; or else the bank's own, or for a new bank the caller's."""
+    owner = tx.caller.acting_for(tenant)
+    if name not in tx.state.all(Bank):
+        return owner
+    bank = get(tx, name)
+    return tenant or bank.tenant
+
+
+def put(tx: Transaction, bank: Bank) -> Bank:
+    """Make a bank or change its terms. One whose block does not fit just now is stalled, not refused."""
+    if bank.spare > tx.limits.max_bank_spare:
+        raise InvalidRequestError.at("spare", f"a bank keeps at most {tx.limits.max_bank_spare} spare slices")
+    tenants.get(tx, bank.tenant)
+    old = tx.state.all(Bank).get(bank.name)
+    if old is not None:
+        bank = replace(bank, stalled=old.stalled)
+        if bank == old:
+            return old
+        if (old.pool, old.tenant, old.slice) != (bank.pool, bank.tenant, bank.slice):
+            _empty(tx, old, "changing its `slice`, `pool` or `tenant`")
+    asks_anew = old is None or (old.pool, old.tenant, old.block) != (bank.pool, bank.tenant, bank.block)
+    if asks_anew and (hopeless := refusal.never(tx.ledger(bank.pool), blocks.block_ask(tx, bank).gang)):
+        raise hopeless
+    tx.emit("bank.updated" if old else "bank.created", bank.name, bank.tenant)
+    tx.put(bank)
+    for _, block in sorted(blocks.stock_of(tx, bank).blocks.items()):
+        blocks.give_back_if_drained(tx, block)
+    return blocks.balance(tx, bank)
+
+
+def delete(tx: Transaction, bank: Bank) -> None:
+    _empty(tx, bank, "deleting it")
+    tx.emit("bank.deleted", bank.name, bank.tenant)
+    tx.delete(bank)
+
+
+def _empty(tx: Transaction, bank: Bank, purpose: str) -> None:
+    stock = blocks.stock_of(tx, bank)
+    if used := len(stock.slices):
+        raise InUseError(
+            f"Bank {quoted(bank.name)} has {used} slice{'s' * (used != 1)} in use; "
+            f"release them all before {purpose}."
+        )
+    for _, block in sorted(stock.blocks.items()):
+        blocks.give_back(tx, block, "Its bank was changed or deleted.")
