@@ -1,0 +1,91 @@
+"""`berth agent`: register this machine, and keep saying that it is alive."""
+
+import socket
+import time
+from typing import Annotated
+
+import typer
+
+from app.cli import files, machine, nodes, options, terminal, units
+from app.cli.client import Client, route
+from app.cli.connection import connected
+from app.cli.exits import CommandError, Document, Exit, bad_input
+from app.cli.options import option, stated
+
+_BEATS_A_TIMEOUT = 6
+_SHORTEST_REQUEST_SECONDS = 5.0
+
+
+@connected
+def agent(
+    client: Client,
+    name: Annotated[str | None, option("NAME", "The node's name, if not the host name.", "--name")] = None,
+    pool: options.Pool = None,
+    label: options.Labels = None,
+    taint: options.Taints = None,
+    resource: Annotated[
+        list[str] | None, option("NAME=AMOUNT", "Add a resource, or override one found.", "--resource", "-r")
+    ] = None,
+    address: Annotated[str | None, option("HOST", "Where schedulers reach it.", "--address")] = None,
+    interval: Annotated[str, option("DURATION", "The time between heartbeats.", "--interval")] = "30s",
+    heartbeat_timeout: Annotated[
+        str | None,
+        option(
+            "DURATION", "Down after this long in silence; six intervals by default.", "--heartbeat-timeout"
+        ),
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Register and exit; no timeout by default.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Register this machine's cores, memory and GPUs, and send heartbeats."""
+    interval_seconds = options.seconds("--interval", interval)
+    timeout_seconds = None if once else round(_BEATS_A_TIMEOUT * interval_seconds, 3)
+    if heartbeat_timeout is not None:
+        timeout_seconds = options.seconds("--heartbeat-timeout", heartbeat_timeout)
+    if not (once or 0 < interval_seconds < (timeout_seconds or 0)):
+        raise bad_input("Give an --interval above zero and shorter than the --heartbeat-timeout.")
+    name = name or socket.gethostname()
+    given = stated(
+        pool=pool,
+        capacity=options.pairs(resource),
+        labels=options.pairs(label),
+        taints=options.taints(taint),
+        address=address,
+        heartbeat_timeout=timeout_seconds,
+    )
+    declaration = files.overlaid(machine.inspect(), given)
+    if not once:
+        _attend(client, name, declaration, interval_seconds)
+    node = client.send("PUT", route("nodes", name), declaration)
+    node |= client.send("POST", route("nodes", name, "heartbeat"))
+    terminal.show(node, as_json, nodes.describe)
+
+
+def _attend(client: Client, name: str, declaration: Document, interval_seconds: float) -> None:
+    """For ever, through any outage. A refusal, which no retry would mend, ends it."""
+    timeout_seconds = max(interval_seconds, _SHORTEST_REQUEST_SECONDS)
+    is_registered, last_news = False, None
+
+    def send(method: str, path: str, body: Document | None = None) -> Document:
+        return client.send(
+            method, path, body, patience_seconds=interval_seconds, timeout_seconds=timeout_seconds
+        )
+
+    while True:
+        began = time.monotonic()
+        try:
+            if not is_registered:
+                node = send("PUT", route("nodes", name), declaration)
+                terminal.note(f"Registered {name} in pool {node['pool']}: {units.amounts(node['capacity'])}")
+                is_registered = True
+            news = f"Node {name} is {send('POST', route('nodes', name, 'heartbeat'))['state']}."
+        except CommandError as error:
+            if is_registered and error.code == "not_found":
+                is_registered = False
+                continue
+            if error.status not in (Exit.UNREACHABLE, Exit.FAILED):
+                raise
+            news = f"{error} Still trying."
+        if news != last_news:
+            terminal.note(last_news := news)
+        time.sleep(max(0, began + interval_seconds - time.monotonic()))

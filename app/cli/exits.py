@@ -1,0 +1,95 @@
+"""How a command fails: an exit code that a script can branch on, and lines that say why."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+from app.cli import units
+
+Document = dict[str, Any]
+"""A JSON object, sent or received."""
+
+_MOST_FINDINGS = 20
+
+
+class Exit(IntEnum):
+    """Berth's own verdicts keep clear of the small numbers, which `berth run` passes on from its command."""
+
+    FAILED = 1
+    BAD_INPUT = 2
+    UNREACHABLE = 69
+    NOT_NOW = 75
+    NEVER = 76
+    DENIED = 77
+    LOST = 78
+    NOT_EXECUTABLE = 126
+    NO_SUCH_COMMAND = 127
+
+
+_EXIT_BY_CODE = {
+    "insufficient_capacity": Exit.NOT_NOW,
+    "quota_exceeded": Exit.NOT_NOW,
+    "in_use": Exit.NOT_NOW,
+    "unsatisfiable": Exit.NEVER,
+    "deadline_unreachable": Exit.NEVER,
+    "identity_conflict": Exit.NEVER,
+    "invalid_state": Exit.LOST,
+    "invalid_request": Exit.BAD_INPUT,
+    "invalid_graph": Exit.BAD_INPUT,
+    "idempotency_mismatch": Exit.BAD_INPUT,
+    "too_large": Exit.BAD_INPUT,
+    "not_found": Exit.BAD_INPUT,
+    "unauthenticated": Exit.DENIED,
+    "forbidden": Exit.DENIED,
+    "overloaded": Exit.UNREACHABLE,
+    "store_unavailable": Exit.UNREACHABLE,
+}
+_HEADINGS = {Exit.NOT_NOW: "Not now", Exit.NEVER: "Never", Exit.DENIED: "Denied", Exit.LOST: "Lost"}
+
+
+class CommandError(Exception):
+    """Ends the command. `problem` is the service's refusal, where there was one."""
+
+    def __init__(self, status: Exit, message: str, *notes: str, problem: Document | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.heading = _HEADINGS.get(status, "Error")
+        self.notes = notes
+        self.problem = problem
+
+    @property
+    def code(self) -> str | None:
+        return self.problem["code"] if self.problem else None
+
+
+def bad_input(message: str) -> CommandError:
+    return CommandError(Exit.BAD_INPUT, message)
+
+
+def refusal(problem: Document) -> CommandError:
+    status = Exit.NEVER if problem.get("above_limit") else _EXIT_BY_CODE.get(problem["code"], Exit.FAILED)
+    findings = problem.get("errors") or []
+    message = f"The input has {len(findings)} faults." if len(findings) > 1 else problem["detail"]
+    return CommandError(status, message, *_explain(problem), problem=problem)
+
+
+def describe_reasons(reasons: list[Document]) -> str:
+    return ", ".join(f"{each['reason']} ({units.count(each['nodes'], 'node')})" for each in reasons)
+
+
+def _explain(problem: Document) -> Iterator[str]:
+    if len(findings := problem.get("errors") or []) > 1:
+        for finding in findings[:_MOST_FINDINGS]:
+            yield ": ".join(filter(None, (finding["loc"], finding["message"])))
+        if len(findings) > _MOST_FINDINGS:
+            yield "and more; --json lists them all"
+    if task := problem.get("task"):
+        yield f"Task: {task}"
+    if (reasons := problem.get("reasons")) and "resource" not in problem:
+        yield f"Ruled out by: {describe_reasons(reasons)}"
+    if start := problem.get("earliest_start"):
+        yield f"Earliest start: {units.instant(start)}"
+    if end := problem.get("earliest_end"):
+        yield f"Earliest end: {units.instant(end)}"
+    if problem["code"] == "unauthenticated":
+        yield "Give a token in BERTH_TOKEN or with --token."

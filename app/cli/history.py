@@ -1,0 +1,84 @@
+"""`berth usage` and `berth events`."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from app.cli import options, terminal, units
+from app.cli.client import Client
+from app.cli.connection import connected
+from app.cli.exits import Document
+from app.cli.options import Json, option
+
+_PAGE_SIZE = 1000
+_FOLLOW_SECONDS = 0.5
+_HOUR_SECONDS = 3600
+
+
+@connected
+def usage(
+    client: Client,
+    start: Annotated[str | None, option("TIME", "From then, such as -7d.", "--start")] = None,
+    end: Annotated[str | None, option("TIME", "Until then; now by default.", "--end")] = None,
+    tenant: options.OfTenant = None,
+    pool: options.InPool = None,
+    as_json: Json = False,
+) -> None:
+    """Report the resource-hours that each tenant was granted."""
+    span = {"start": options.instant(start), "end": options.instant(end)}
+    terminal.show(client.get("usage", **span, tenant=tenant, pool=pool), as_json, _tabulate_usage)
+
+
+@connected
+def events(
+    client: Client,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print events as they happen.")] = False,
+    kind: Annotated[str | None, option("TYPE", "Only this type, or noun, such as `node`.", "--type")] = None,
+    subject: Annotated[str | None, option("ID", "Only about this id or name.", "--subject")] = None,
+    cursor: Annotated[
+        str | None, option("CURSOR", "Start after it. By default 0, or `now` with --follow.", "--cursor")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each event.")] = False,
+) -> None:
+    """Print every change, in commit order."""
+    query = {"type": kind, "subject": subject, "limit": _PAGE_SIZE}
+    page = client.get("events", **query, cursor=cursor or ("now" if follow else None))
+    while True:
+        if as_json:
+            for event in page["items"]:
+                terminal.write_json(event, indent=None)
+        else:
+            terminal.write(map(_line, page["items"]))
+        if len(page["items"]) < _PAGE_SIZE:
+            if not follow:
+                return
+            time.sleep(_FOLLOW_SECONDS)
+        page = client.poll("events", **query, cursor=page["next"])
+
+
+def _tabulate_usage(report: Document) -> None:
+    used = [entry["resource_seconds"] for entry in report["items"]]
+    names = sorted({name for seconds in used for name in seconds}, key=units.resource_order)
+    terminal.table(
+        ("TENANT", "POOL", *(f"{name.upper()}-HOURS" for name in names)),
+        (
+            [entry["tenant"], entry["pool"], *(_hours(name, seconds.get(name)) for name in names)]
+            for entry, seconds in zip(report["items"], used, strict=True)
+        ),
+        "Nothing was used.",
+    )
+
+
+def _hours(resource: str, seconds: float | None) -> str:
+    return units.amount(resource, seconds / _HOUR_SECONDS) if seconds else ""
+
+
+def _line(event: Document) -> list[terminal.Piece]:
+    style = terminal.STATE_STYLES.get(event["type"].rpartition(".")[2], "")
+    return [
+        (f"{event['cursor']:>5}  {units.instant(event['time'])}  ", "dim"),
+        (f"{event['type']:<21}  ", style),
+        event["subject"],
+        (f"  by {event['actor']}  {units.pairs(event['data'])}".rstrip(), "dim"),
+    ]

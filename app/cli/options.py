@@ -1,0 +1,106 @@
+"""Options that several commands have, and how their text is read. The service judges the values."""
+
+import time
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.exits import Document, bad_input
+from app.ledger.times import SECOND, format_instant, parse_duration
+
+
+def option(metavar: str, description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=description)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the id.")]
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Id = Annotated[str, typer.Argument(metavar="ID")]
+
+Cpu = Annotated[str | None, option("CORES", "Cores, such as 4 or 500m.", "--cpu")]
+Memory = Annotated[str | None, option("BYTES", "Memory, such as 16Gi.", "--memory")]
+Gpu = Annotated[str | None, option("CARDS", "Whole cards, or in a request a share of one.", "--gpu")]
+GpuMemory = Annotated[str | None, option("BYTES", "Memory on one card, such as 20Gi.", "--gpu-memory")]
+Resources = Annotated[
+    list[str] | None, option("NAME=AMOUNT", "Any resource, by name. Repeatable.", "--resource", "-r")
+]
+Labels = Annotated[list[str] | None, option("KEY=VALUE", "A label. Repeatable.", "--label", "-l")]
+Taints = Annotated[list[str] | None, option("KEY[=VALUE]", "A taint. Repeatable.", "--taint")]
+Tolerations = Annotated[
+    list[str] | None, option("KEY[=VALUE]", "A taint to accept. Repeatable.", "--tolerate")
+]
+
+Pool = Annotated[str | None, option("NAME", "The pool, if not `default`.", "--pool")]
+Tenant = Annotated[str | None, option("NAME", "Whom it is for, if not the token's tenant.", "--tenant")]
+BookingName = Annotated[str | None, option("TEXT", "A name to find it by.", "--name")]
+Start = Annotated[str | None, option("TIME", "When to start: 2027-03-01T09:00Z, or +2h.", "--start")]
+End = Annotated[str | None, option("TIME", "When to end.", "--end")]
+Deadline = Annotated[str | None, option("TIME", "It must end by then.", "--deadline")]
+Duration = Annotated[str | None, option("DURATION", "How long it lasts, such as 1h30m.", "--duration")]
+QueueTimeout = Annotated[
+    str | None, option("DURATION", "Leave the queue after this long.", "--queue-timeout")
+]
+Priority = Annotated[int | None, option("N", "Higher is served first.", "--priority")]
+Preemptible = Annotated[bool, typer.Option("--preemptible", help="It may be evicted, and may borrow quota.")]
+Exclusive = Annotated[bool, typer.Option("--exclusive", help="Take whole nodes.")]
+IdempotencyKey = Annotated[
+    str | None, option("KEY", "The same command with the same key books once.", "--idempotency-key")
+]
+
+InPool = Annotated[str | None, option("NAME", "Only in this pool.", "--pool")]
+OfTenant = Annotated[str | None, option("NAME", "Only this tenant's.", "--tenant")]
+OnNode = Annotated[str | None, option("NAME", "Only on this node.", "--node")]
+OfName = Annotated[str | None, option("TEXT", "Only of this name.", "--name")]
+InStates = Annotated[list[str] | None, option("STATE", "Only in this state. Repeatable.", "--state")]
+Everything = Annotated[bool, typer.Option("--all", "-a", help="Also those that have ended.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N.")]
+
+
+def stated(**fields: object) -> Document:
+    """The fields that were given. A flag that is off, and an empty list or mapping, were not."""
+    return {name: v for name, v in fields.items() if v is not None and v is not False and v not in ([], {})}
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise bad_input(f"Write {text!r} as KEY=VALUE.")
+    return key, value
+
+
+def pairs(texts: list[str] | None) -> dict[str, str]:
+    read: dict[str, str] = {}
+    for key, value in map(pair, texts or ()):
+        if read.setdefault(key, value) != value:
+            raise bad_input(f"Give one value for {key!r}.")
+    return read
+
+
+def resources(
+    cpu: str | None, memory: str | None, gpu: str | None, gpu_memory: str | None, others: list[str] | None
+) -> dict[str, str]:
+    named = stated(cpu=cpu, memory=memory, gpu=gpu, gpu_memory=gpu_memory)
+    return pairs([*(f"{name}={amount}" for name, amount in named.items()), *(others or ())])
+
+
+def taints(texts: list[str] | None) -> list[Document]:
+    """Taints, or tolerations, which have the same shape."""
+    split = (text.partition("=") for text in texts or ())
+    return [{"key": key, "value": value if equals else None} for key, equals, value in split]
+
+
+def seconds(option_name: str, text: str) -> float:
+    try:
+        return parse_duration(text) / SECOND
+    except ValueError as error:
+        raise bad_input(f"{option_name}: {error}.") from None
+
+
+def instant(text: str | None) -> str | None:
+    """`now`, `+2h` and `-7d` count from this machine's clock. Anything else is sent as it is."""
+    if text is None or not (text == "now" or text.startswith(("+", "-"))):
+        return text
+    offset_seconds = 0 if text == "now" else seconds(text, text[1:]) * (-1 if text[0] == "-" else 1)
+    return format_instant(round((time.time() + offset_seconds) * SECOND))

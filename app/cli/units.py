@@ -1,0 +1,71 @@
+"""The API's plain numbers and UTC instants, as people read them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from app.ledger.amounts import BUILT_IN, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE, MEMORY
+
+_BINARY = ((2**50, "Pi"), (2**40, "Ti"), (2**30, "Gi"), (2**20, "Mi"), (2**10, "Ki"))
+_DECIMAL = ((10**12, "T"), (10**9, "G"), (10**6, "M"))
+_SCALES = {MEMORY: _BINARY, GPU_MEMORY: _BINARY, MEMBW_READ: _DECIMAL, MEMBW_WRITE: _DECIMAL}
+_KUBERNETES_BYTES = ("ephemeral-storage", "hugepages-")
+_TIME_UNITS = ((86_400, "d"), (3_600, "h"), (60, "m"), (1, "s"))
+
+
+def amount(resource: str, number: float) -> str:
+    scales = _BINARY if resource.startswith(_KUBERNETES_BYTES) else _SCALES.get(resource, ())
+    for size, suffix in scales:
+        if abs(number) >= size:
+            return _decimal(number / size, 1) + suffix
+    return _decimal(number, 3 if abs(number) >= 0.001 else 6)
+
+
+def amounts(numbers: Mapping[str, float]) -> str:
+    return " ".join(f"{name}={amount(name, numbers[name])}" for name in sorted(numbers, key=resource_order))
+
+
+def resource_order(resource: str) -> tuple[int, str]:
+    return (BUILT_IN.index(resource) if resource in BUILT_IN else len(BUILT_IN), resource)
+
+
+def fraction(resource: str, part: Mapping[str, float], whole: Mapping[str, float]) -> str:
+    """`12/64`; nothing where there is no such resource."""
+    if not whole.get(resource):
+        return ""
+    return f"{amount(resource, part.get(resource, 0))}/{amount(resource, whole[resource])}"
+
+
+def duration(seconds: float | None) -> str:
+    """In its two largest units: `2h5m`."""
+    if seconds is None:
+        return ""
+    if seconds < 60:
+        return f"{_decimal(seconds, 3 if seconds < 1 else 1)}s"
+    rest, parts = round(seconds), list[str]()
+    for size, suffix in _TIME_UNITS:
+        whole, rest = divmod(rest, size)
+        if whole or parts:
+            parts.append(f"{whole}{suffix}" if whole else "")
+    return "".join(parts[:2])
+
+
+def instant(text: str | None) -> str:
+    """In local time, with its zone."""
+    return f"{datetime.fromisoformat(text).astimezone():%Y-%m-%d %H:%M:%S %Z}" if text else ""
+
+
+def pairs(labels: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(labels.items()))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _decimal(number: float, places: int) -> str:
+    return f"{number:.{places}f}".rstrip("0").rstrip(".")

@@ -1,0 +1,66 @@
+"""The command, in this process or as a process of its own, against a real server."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from app.cli.main import cli as application
+
+
+class Command:
+    def __init__(self, server):
+        self.server = server
+        self.processes = []
+
+    def __call__(self, *words, exits=0, stdin=None, **environment):
+        environment = {"BERTH_URL": self.server.url, "COLUMNS": "100", **environment}
+        result = CliRunner().invoke(
+            application, list(map(str, words)), input=stdin, env=environment, catch_exceptions=False
+        )
+        assert result.exit_code == exits, result.output
+        return result
+
+    def json(self, *words, **options):
+        return json.loads(self(*words, "--json", **options).stdout)
+
+    def spawn(self, *words, **environment):
+        process = subprocess.Popen(
+            [Path(sys.executable).with_name("berth"), *map(str, words)],
+            env={**os.environ, "BERTH_URL": self.server.url, **environment},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.processes.append(process)
+        return process
+
+
+@pytest.fixture
+def database_url(tmp_path):
+    """The command sees only HTTP, so one database serves."""
+    return f"sqlite:///{tmp_path / 'berth.db'}"
+
+
+@pytest.fixture
+def command_for():
+    commands = []
+
+    def make(server):
+        commands.append(Command(server))
+        return commands[-1]
+
+    yield make
+    for process in [process for command in commands for process in command.processes]:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def cli(berth, command_for):
+    return command_for(berth)

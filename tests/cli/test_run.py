@@ -1,0 +1,123 @@
+"""`berth run`, as a process of its own."""
+
+import signal
+import sys
+
+import psutil
+import pytest
+
+from tests.cli.faults import Proxy, eventually
+
+STUBBORN = "trap '' TERM; sleep 60 & echo $!; wait"
+"""It ignores TERM, and prints the id of a process that it started, which does too."""
+
+
+@pytest.fixture
+def run(cli, berth):
+    berth.node("here", cpu=4, gpu=4)
+
+    def start(script, *options):
+        words = ("run", "--node", "here", "--cpu", "4", "--grace", "0.2", *options)
+        return cli.spawn(*words, "--", "sh", "-c", script, CUDA_VISIBLE_DEVICES="7")
+
+    return start
+
+
+def latest(berth):
+    return berth.read("reservations", name="sh")["items"][-1]
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_the_command_gets_its_cards_and_input_and_its_exit_code_is_passed_on(run, berth):
+    taken = berth.reserve({"gpu": 2})["placements"][0]["gpu_indexes"]
+    process = run('read word; echo "$word $CUDA_VISIBLE_DEVICES"; exit 3', "--gpu", "2")
+    cards = ",".join(str(card) for card in range(4) if card not in taken)
+    assert process.communicate("hello\n") == (f"hello {cards}\n", "")
+    assert (process.returncode, latest(berth)["state"]) == (3, "released")
+
+
+def test_a_command_without_a_gpu_sees_none_and_leaves_nothing_behind(run):
+    process = run('sleep 60 & echo "$! [${CUDA_VISIBLE_DEVICES-unset}]"')
+    straggler, cards = process.stdout.readline().split()
+    assert (cards, process.wait()) == ("[]", 0)
+    eventually(lambda: is_gone(int(straggler)))
+
+
+def test_what_cannot_run_is_refused_and_holds_nothing(cli, berth, tmp_path):
+    cli("pools", "set", "lab")
+    berth.node("here", cpu=4, pool="lab")
+    here = ("run", "--node", "here", "--cpu")
+    cli(*here, "1", "no-such-program", exits=127)
+    cli(*here, "1", tmp_path, exits=126)
+    cli(*here, "5", sys.executable, exits=76)
+    assert "berth agent" in cli("run", "--node", "there", "--cpu", "1", sys.executable, exits=2).stderr
+    berth.reserve({"cpu": 4}, pool="lab")
+    cli(*here, "1", "--no-wait", sys.executable, exits=75)
+    assert len(berth.read("reservations")["items"]) == 1
+
+
+def test_it_waits_its_turn_and_leaves_the_queue_on_a_signal(run, berth):
+    blocker = berth.reserve({"cpu": 4})
+    leaver, stayer = run("echo left"), run("echo ran")
+    assert "in the queue" in leaver.stderr.readline()
+    assert "in the queue" in stayer.stderr.readline()
+    leaver.terminate()
+    assert (leaver.wait(), leaver.stdout.read()) == (143, "")
+    assert len(berth.read("reservations", state="queued")["items"]) == 1
+    berth.release(blocker)
+    assert (stayer.wait(), stayer.stdout.read()) == (0, "ran\n")
+
+
+def test_signals_reach_the_command_and_term_is_enforced(run, berth):
+    process = run("trap 'echo interrupted' INT; trap '' TERM; echo up; while :; do sleep 0.05; done")
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert process.stdout.readline() == "interrupted\n"
+    process.terminate()
+    assert (process.wait(), latest(berth)["state"]) == (137, "released")
+
+
+def test_eviction_stops_the_whole_process_group(run, berth):
+    process = run(STUBBORN, "--preemptible", "--ttl", "4")
+    worker = int(process.stdout.readline())
+    berth.reserve({"cpu": 4}, when_full="preempt")
+    assert process.wait() == 78
+    assert "preempted" in process.stderr.read()
+    eventually(lambda: is_gone(worker))
+
+
+def test_the_end_of_the_window_stops_the_command_between_renewals(run):
+    process = run("sleep 60", "--duration", "0.5")
+    assert process.wait() == 78
+    assert "window ended" in process.stderr.read()
+
+
+def test_a_short_outage_is_ridden_out_and_one_past_the_ttl_is_not(run, berth, clock):
+    with Proxy(berth) as proxy:
+        process = run("echo up; sleep 60", "--ttl", "4", "--url", proxy.url, "--retry-for", "0")
+        process.stdout.readline()
+        proxy.is_down = True
+        eventually(lambda: proxy.turned_away)
+        before = latest(berth)["expires_at"]
+        clock.go_to(1)
+        proxy.is_down = False
+        eventually(lambda: latest(berth)["expires_at"] > before)
+        assert process.poll() is None
+        proxy.is_down = True
+        assert process.wait() == 78
+    assert "whole ttl" in process.stderr.read()
+
+
+def test_killing_the_client_ends_the_command_and_the_hold(run, berth, clock):
+    process = run(STUBBORN)
+    worker = int(process.stdout.readline())
+    process.kill()
+    eventually(lambda: is_gone(worker))
+    clock.go_to(61)
+    assert latest(berth)["state"] == "expired"
