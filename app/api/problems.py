@@ -75,6 +75,10 @@ class Problem(TypedDict):
     """The group that found no room."""
     task: NotRequired[str]
     """The task that found no room."""
+    step: NotRequired[str]
+    """From sizing: the step that cannot run."""
+    short: NotRequired[dict[str, int]]
+    """From sizing: how many bytes of `driver_memory` or `worker_memory` are lacking."""
     resource: NotRequired[str]
     """The quota's or the shared resource that is short."""
     above_limit: NotRequired[bool]
