@@ -14,6 +14,7 @@ from fastapi_offline import FastAPIOffline
 from app.api import (
     banks,
     batches,
+    dags,
     dashboard,
     events,
     kubernetes,
@@ -31,6 +32,7 @@ from app.api import (
 from app.api.gate import Gate
 from app.api.metrics import Metrics
 from app.kubernetes import extender
+from app.service.dags import intake
 from app.service.engine import Clock, Engine
 from app.service.writer import Writer
 from app.settings import Settings
@@ -40,6 +42,7 @@ from app.store.database import Database
 _ROUTERS = (
     reservations.router,
     batches.router,
+    dags.router,
     kubernetes.router,
     banks.router,
     nodes.router,
@@ -69,8 +72,9 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
         app.state.writer = writer = Writer(Engine(database, settings, clock), metrics.count_batch)
         try:
             await writer.run(lambda _: None)  # loads the ledger before the first request
+            intake.warm_up()
             async with extender.running(writer, settings) as pods:
-                yield {"writer": writer, "metrics": metrics, "extender": pods}
+                yield {"writer": writer, "metrics": metrics, "extender": pods, "intake": intake.Intake(writer)}
         finally:
             await writer.stop()
             database.close()

@@ -1,5 +1,6 @@
 """Every setting, read from `BERTH_*` environment variables. docs/settings.md lists them."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
@@ -29,7 +30,11 @@ class Settings(Limits):
     database_url: str = "sqlite:///berth.db"
     admin_token: SecretStr | None = None
     max_backlog: PositiveInt = 4_096
+    max_parallel_plans: PositiveInt = 4
+    max_pending_dags: PositiveInt = 128
     lock_timeout_seconds: PositiveFloat = 5.0
     retention_days: float = Field(30.0, ge=1)
+    kubeconfig: Path | None = None
+    kubernetes_in_cluster: bool = False
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from app.ledger.amounts import CARD, GPU
 from app.ledger.arrays import Ints
 from app.ledger.budget import Budget
-from app.ledger.fit import Need, Room
+from app.ledger.fit import Need, Room, rows_short
 from app.ledger.fleet import Fleet
 from app.ledger.floor import Floor
+from app.ledger.memo import Memo
 from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, StrategyName, Window
 from app.ledger.pack import Pack
 from app.ledger.strategies import Balanced, Spread, Strategy
@@ -39,6 +40,8 @@ class Ledger:
         self.holds: dict[Owner, Hold] = {}
         self.now_ms = 0
         """Nothing asks about a time before this one, so a hold that has begun is counted from time 0."""
+        self.runs: Memo[Ints] = Memo()
+        """What `openings` has found for each demand."""
         self._counted: dict[Owner, Window] = {}
         self._owners_on: dict[str, dict[Owner, tuple[Placement, ...]]] = {}
         self._quotas: dict[str, Quota] = {}
@@ -55,7 +58,7 @@ class Ledger:
         self.strategy = _STRATEGIES[policy.strategy](policy)
         self.strategy.learn(self._workload)
         self._needs.clear()
-        self._floor.forget_rankings()
+        self._forget()
         if before.shared != policy.shared:
             self._add_rows(before.shared.keys() - policy.shared.keys(), 0)
             self._draw_up_budgets(None, policy.shared)
@@ -75,7 +78,7 @@ class Ledger:
     def learn(self, workload: Workload) -> None:
         self._workload = workload
         if self.strategy.learn(workload):
-            self._floor.forget_rankings()
+            self._floor.rankings.forget()
 
     def put_node(self, spec: NodeSpec) -> None:
         """Add or change a node. Its holds stay, and are counted anew against its new limits."""
@@ -85,7 +88,7 @@ class Ledger:
         for owner, placements in self._owners_on.setdefault(spec.name, {}).items():
             self.timelines.take(column, self._counted[owner], self.taken(column, placements))
         self._floor.touch(column)
-        self._floor.forget_rankings()
+        self._forget()
 
     def drop_node(self, name: str) -> None:
         """Remove a node. A hold that still names it takes nothing there."""
@@ -94,7 +97,7 @@ class Ledger:
         if not self._owners_on[name]:
             del self._owners_on[name]
         self._floor.touch(column)
-        self._floor.forget_rankings()
+        self._forget()
 
     def put(self, owner: Owner, hold: Hold | None) -> None:
         """Set or clear an owner's hold. This records; `allows` and `place` are what check."""
@@ -140,14 +143,20 @@ class Ledger:
     def taken(self, column: int, placements: Iterable[Placement]) -> Ints:
         return self.fleet.taken(column, placements, self.policy.shared)
 
-    def room(self, columns: Ints, window: Window, rows: list[int] | None = None) -> Room:
-        """Exactly what these nodes have free throughout the window; with `rows`, only those are exact."""
+    def room(self, columns: Ints, window: Window, need: Need | None = None) -> Room:
+        """What these nodes have free throughout the window.
+
+        With `need` it is exact only as far as one such member's fit goes, which takes less reading.
+        """
         if len(columns) <= 8:
             return Room(self.fleet, columns, self.timelines.least_of(columns, window))
         room = self.floor.room(columns)
         unsure = self.floor.understates(window)[columns].nonzero()[0]
-        if len(unsure):
-            room.free[:, unsure] = self.timelines.least_of(columns[unsure], window, rows)
+        if len(unsure) and need is None:
+            room.free[:, unsure] = self.timelines.least_of(columns[unsure], window)
+        elif len(unsure) and need is not None and (rows := rows_short(room, need)):
+            for row, least in zip(rows, self.timelines.least_of(columns[unsure], window, rows), strict=True):
+                room.free[row, unsure] = least
         return room
 
     def idle_room(self, columns: Ints) -> Room:
@@ -177,7 +186,7 @@ class Ledger:
         """The nodes that lack what the hold adds to the owner's present one."""
         before = self.holds.get(owner)
         crowded = []
-        for node, placements in _by_node(hold).items():
+        for node, placements in by_node(hold).items():
             if (column := self.fleet.columns.get(node)) is None:
                 crowded.append(node)
                 continue
@@ -218,7 +227,7 @@ class Ledger:
         hold = self.holds[owner]
         span = Window(max(hold.window.start_ms, self.now_ms), hold.window.end_ms)
         troubled = set()
-        for node, placements in _by_node(hold).items():
+        for node, placements in by_node(hold).items():
             column = self.fleet.columns[node]
             if self.fleet.specs[column].state != "ready" or (
                 span.start_ms < span.end_ms
@@ -244,13 +253,13 @@ class Ledger:
     def _add(self, owner: Owner, hold: Hold) -> None:
         window = hold.window if hold.window.start_ms > self.now_ms else Window(0, hold.window.end_ms)
         self.holds[owner], self._counted[owner] = hold, window
-        for node, placements in _by_node(hold).items():
+        for node, placements in by_node(hold).items():
             self._owners_on.setdefault(node, {})[owner] = placements
             for placement in placements:
                 self._add_rows_held(placement)
             if (column := self.fleet.columns.get(node)) is not None:
                 self.timelines.take(column, window, self.taken(column, placements))
-                self._floor.touch(column)
+                self._touch(column)
         for budget, units in self._draws(hold):
             budget.take(window, units)
 
@@ -261,9 +270,17 @@ class Ledger:
             placements = self._owners_on[node].pop(owner)
             if (column := self.fleet.columns.get(node)) is not None:
                 self.timelines.give_back(column, window, self.taken(column, placements))
-                self._floor.touch(column)
+                self._touch(column)
         for budget, units in self._draws(hold):
             budget.give_back(window, units)
+
+    def _touch(self, column: int) -> None:
+        self._floor.touch(column)
+        self.runs.touch(column)
+
+    def _forget(self) -> None:
+        self._floor.rankings.forget()
+        self.runs.forget()
 
     def _draws(self, hold: Hold) -> list[tuple[Budget, int]]:
         budgets = self.budgets(hold.tenant, hold.preemptible)
@@ -293,10 +310,10 @@ class Ledger:
             self.timelines.insert_row(row)
 
 
-def _by_node(hold: Hold) -> dict[str, tuple[Placement, ...]]:
+def by_node(hold: Hold) -> dict[str, tuple[Placement, ...]]:
     if len(hold.placements) == 1:
         return {hold.placements[0].node: hold.placements}
-    by_node: dict[str, list[Placement]] = {}
+    grouped: dict[str, list[Placement]] = {}
     for placement in hold.placements:
-        by_node.setdefault(placement.node, []).append(placement)
-    return {node: tuple(placements) for node, placements in by_node.items()}
+        grouped.setdefault(placement.node, []).append(placement)
+    return {node: tuple(placements) for node, placements in grouped.items()}

@@ -11,11 +11,13 @@ from app.ledger.times import MINUTE
 from app.service import nodes, queue, relocation
 from app.service.banks import slices
 from app.service.caller import BERTH
+from app.service.dags import timeouts
 from app.service.reservations import states
 from app.service.transaction import Transaction
 from app.store.records.banks import Slice
 from app.store.records.base import Due
 from app.store.records.cluster import Node
+from app.store.records.dags import Dag, Task
 from app.store.records.reservations import Reservation
 
 logger = logging.getLogger(__name__)
@@ -23,6 +25,8 @@ logger = logging.getLogger(__name__)
 _WHEN_DUE: dict[str, Callable[[Transaction, Any], None]] = {
     Node.KIND: nodes.fall_silent,
     Reservation.KIND: states.advance,
+    Dag.KIND: timeouts.advance_dag,
+    Task.KIND: timeouts.advance_task,
     Slice.KIND: slices.expire,
 }
 """Each must change its record, so that it is no longer due at that instant."""

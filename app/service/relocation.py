@@ -7,10 +7,12 @@ from app.ledger.ledger import Owner
 from app.service.banks import blocks
 from app.service.banks import recovery as block_recovery
 from app.service.caller import BERTH
+from app.service.dags import recovery as task_recovery
 from app.service.reservations import recovery
 from app.service.transaction import Transaction
 from app.store.records.banks import Bank
 from app.store.records.base import Booking, Record
+from app.store.records.dags import Dag, Task
 from app.store.records.reservations import Reservation
 
 Fate = Literal["moved", "degraded"]
@@ -28,8 +30,12 @@ class Recovery(NamedTuple):
     """The named node is being removed by force."""
 
 
+_OF_DAGS = Recovery(task_recovery.react, task_recovery.retry, task_recovery.evict)
+"""Tasks sit on nodes, and their DAG wants room for them."""
 _RECOVERIES = {
     Reservation.KIND: Recovery(recovery.react, recovery.retry, recovery.evict),
+    Dag.KIND: _OF_DAGS,
+    Task.KIND: _OF_DAGS,
     Bank.KIND: Recovery(block_recovery.react, blocks.balance, block_recovery.evict),
 }
 

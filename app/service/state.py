@@ -10,6 +10,7 @@ from typing import Any, cast
 from app.ledger.ledger import Ledger
 from app.ledger.workload import Workload
 from app.service.banks.stock import Stocks
+from app.service.dags.board import Board
 from app.service.timers import Timers
 from app.service.waiting import WaitingLine
 from app.store.journal import Address
@@ -17,6 +18,7 @@ from app.store.records.access import Tenant, Token
 from app.store.records.banks import Bank, Slice
 from app.store.records.base import Booking, Head, Record, Uptime
 from app.store.records.cluster import Node, Pool, PoolWorkload
+from app.store.records.dags import Task
 from app.store.records.reservations import Reservation
 from app.store.records.usage import Meter
 from app.store.shelves import SHELVES, R
@@ -51,6 +53,8 @@ class State:
         self.stocks = Stocks(self.nodes)
         self.pods: dict[str, Reservation] = {}
         """The hold of each Kubernetes pod, by its UID."""
+        self.boards: dict[str, Board] = {}
+        """The unfinished tasks of each DAG that has any."""
         self.timers = Timers()
         self.unsettled: set[str] = set()
         """Pools in which capacity or policy changed since what waits there was last tried."""
@@ -125,6 +129,9 @@ class State:
                 self.stocks.swap_bank(name, new)
             case Slice():
                 self.stocks.swap_slice(old, new)
+            case Task(dag=dag, turn=turn):
+                self._index_booking(old, new)
+                self._index_task(dag, turn, new)
             case Booking():
                 self._index_booking(old, new)
             case Node():
@@ -174,6 +181,12 @@ class State:
                 self.indexes[new.pool].line.add(new)
             elif new.ask.gang.preemptible:
                 self.indexes[new.pool].preemptible.add(new.id)
+
+    def _index_task(self, dag: str, turn: int, new: Task | None) -> None:
+        board = self.boards.get(dag) or self.boards.setdefault(dag, Board())
+        board.swap(turn, new)
+        if not board.tasks:
+            del self.boards[dag]
 
     def _index_node(self, old: Node | None, new: Node | None) -> None:
         if old is not None and (new is None or new.pool != old.pool):

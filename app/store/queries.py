@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
 
 from app.store import tables
 from app.store.records.base import Event
+from app.store.records.dags import Task
 from app.store.records.usage import MeterReading
 from app.store.shelves import SHELVES, R, label_words, words
 
@@ -50,12 +51,29 @@ def _conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]
         conditions.append(columns.state.in_(wanted.states))
         if FINAL_STATES.isdisjoint(wanted.states):
             conditions.append(columns.retired_ms.is_(None))  # indexed, so history is not scanned
+    if table is tables.dags:
+        conditions.append(columns.state.is_not(None))  # one that is still being admitted has none
     if wanted.node is not None and table is tables.dags:
         on_node = tables.tasks.c.nodes.contains(words([wanted.node]), autoescape=True)
         conditions.append(select(1).where(tables.tasks.c.dag == columns.key, on_node).exists())
     elif wanted.node is not None:
         conditions.append(columns.nodes.contains(words([wanted.node]), autoescape=True))
     return conditions
+
+
+def tasks(
+    connection: Connection,
+    dag: str,
+    states: Sequence[str] = (),
+    after_turn: int = -1,
+    limit: int | None = None,
+) -> list[Task]:
+    """A DAG's tasks in the order of its admitted plan."""
+    columns = tables.tasks.c
+    query = select(columns.document).where(columns.dag == dag, columns.turn > after_turn)
+    if states:
+        query = query.where(columns.state.in_(states))
+    return list(map(SHELVES[Task.KIND].decode, connection.scalars(query.order_by(columns.turn).limit(limit))))
 
 
 class EventFilter(NamedTuple):

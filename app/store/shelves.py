@@ -12,6 +12,7 @@ from app.store.records.access import Tenant, Token
 from app.store.records.banks import Bank, Slice
 from app.store.records.base import Record
 from app.store.records.cluster import Node, Pool, PoolWorkload
+from app.store.records.dags import Dag, Task
 from app.store.records.receipts import Receipt
 from app.store.records.reservations import Reservation
 from app.store.records.usage import Meter, MeterReading
@@ -53,6 +54,15 @@ def _reservation_filters(record: Reservation) -> tuple[object, ...]:
     return record.pool, record.tenant, record.state, record.ask.name, label_words(record.ask.labels), nodes
 
 
+def _dag_filters(record: Dag) -> tuple[object, ...]:
+    state = record.state if record.admitting_until_ms is None else None
+    return record.pool, record.tenant, state, record.ask.name, label_words(record.ask.labels), None
+
+
+def _task_filters(record: Task) -> tuple[object, ...]:
+    return record.dag, record.turn, record.state, words({placement.node for placement in record.placements})
+
+
 _IN_LOADING_ORDER: tuple[Shelf[Any], ...] = (
     Shelf(Pool, tables.pools),
     Shelf(PoolWorkload, tables.workloads),
@@ -60,6 +70,8 @@ _IN_LOADING_ORDER: tuple[Shelf[Any], ...] = (
     Shelf(Tenant, tables.tenants),
     Shelf(Token, tables.tokens),
     Shelf(Reservation, tables.reservations, _reservation_filters),
+    Shelf(Dag, tables.dags, _dag_filters),
+    Shelf(Task, tables.tasks, _task_filters),
     Shelf(Bank, tables.banks),
     Shelf(Slice, tables.slices),
     Shelf(Meter, tables.meters),

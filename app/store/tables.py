@@ -60,7 +60,15 @@ tenants = _records("tenants")
 tokens = _records("tokens")
 reservations = _bookings("reservations")
 dags = _bookings("dags")
-tasks = _records("tasks", Column("dag", Text), Column("nodes", Text), Index("tasks_dag", "dag"))
+tasks = _records(
+    "tasks",
+    Column("dag", Text),
+    Column("turn", BigInteger),
+    Column("state", Text),
+    Column("nodes", Text),
+    Index("tasks_dag", "dag", "turn"),
+    Index("tasks_state", "dag", "state", "turn"),
+)
 banks = _records("banks")
 slices = _records("slices")
 receipts = _records("receipts")

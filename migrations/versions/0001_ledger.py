@@ -36,8 +36,11 @@ def upgrade() -> None:
         filters = ("pool", "tenant", "state", "name", "labels", "nodes")
         _create_records(name, *(Column(column, Text) for column in filters))
         op.create_index(f"{name}_tenant", name, ["tenant", "key"])
-    _create_records("tasks", Column("dag", Text), Column("nodes", Text))
-    op.create_index("tasks_dag", "tasks", ["dag"])
+    _create_records(
+        "tasks", Column("dag", Text), Column("turn", BigInteger), Column("state", Text), Column("nodes", Text)
+    )
+    op.create_index("tasks_dag", "tasks", ["dag", "turn"])
+    op.create_index("tasks_state", "tasks", ["dag", "state", "turn"])
     _create_records("readings", Column("meter", Text), Column("at_ms", BigInteger))
     op.create_index("readings_meter", "readings", ["meter", "at_ms"])
 

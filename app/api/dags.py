@@ -1,0 +1,172 @@
+"""Routes that admit a DAG, follow it, report on its tasks and cancel it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, Literal, get_args
+
+from fastapi import Body, Path, Query, Response
+from pydantic import SkipValidation
+from sqlalchemy import Connection
+
+from app.api.bookings import BookingQuery, DryRun, IdempotencyKey, Wait, find_page, read_states, wait_seconds
+from app.api.call import OUTCOMES, REPLAYED, Call, Json, file_body, granted_to, guarded_router
+from app.api.paging import DEFAULT_LIMIT, Limit, cut
+from app.api.problems import conflicts
+from app.api.reservations import NO_ROOM
+from app.api.schemas.dag_requests import DagFileQuery, DagRequest, TaskReport, read_dag, to_ask
+from app.api.schemas.dags import Dag, DagPage, Task, TaskPage, show_dag, show_summary, show_task
+from app.errors import BerthError
+from app.formats import DAG_READERS
+from app.graph.model import Graph
+from app.service.dags import drafting, reports, run
+from app.service.dags.intake import Intake, Replay
+from app.store import journal, queries
+from app.store.records import dags as records
+
+router = guarded_router("DAGs")
+Id = Annotated[str, Path(description="The DAG's id.")]
+READERS = granted_to("scheduler", "viewer")
+_ADMISSION = {200: {"model": Dag, "description": "What a dry run would book."}, **conflicts(*NO_ROOM)}
+
+
+@router.post(
+    "/dags", status_code=201, response_model=Dag, responses=_ADMISSION, openapi_extra=granted_to("scheduler")
+)
+async def create_dag(
+    call: Call,
+    request: Annotated[DagRequest, SkipValidation(), Body()],
+    dry_run: DryRun = False,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Book every task on real nodes for its own window, around all that is booked, or book nothing."""
+    return await _admit(call, lambda: read_dag(request, call.caller, call.settings), dry_run, idempotency_key)
+
+
+@router.post(
+    "/dags/from/{format}",
+    status_code=201,
+    response_model=Dag,
+    responses=_ADMISSION,
+    openapi_extra={**granted_to("scheduler"), **file_body("The workflow, as its own tool reads it.")},
+)
+async def import_dag(
+    call: Call,
+    format: Annotated[Literal["bijux", "wfformat", "argo"], Path(description="The workflow's format.")],
+    query: Annotated[DagFileQuery, Query()],
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Admit a DAG from a bijux graph, a WfFormat record or an Argo Workflow."""
+    ask, read = to_ask(query, call.caller), DAG_READERS[format]
+    return await _admit(
+        call,
+        lambda: (ask, read(call.content, call.settings, query.default_duration)),
+        query.dry_run,
+        idempotency_key,
+    )
+
+
+@router.get("/dags", response_model=DagPage, openapi_extra=READERS)
+async def list_dags(call: Call, query: Annotated[BookingQuery, Query()]) -> Response:
+    """List DAGs without their tasks, finished ones too until their retention ends."""
+    found, cursor = await find_page(call, records.Dag, query, get_args(records.DagState))
+    now_ms = call.writer.engine.clock()
+    return Json(DagPage(items=[show_summary(dag, now_ms) for dag in found], next=cursor))
+
+
+@router.get("/dags/{id}", response_model=Dag, openapi_extra=READERS)
+async def get_dag(call: Call, id: Id) -> Response:
+    """Read a DAG with all its tasks, as its plan now stands."""
+    return await _as_it_stands(call, id)
+
+
+@router.get("/dags/{id}/tasks", response_model=TaskPage, openapi_extra=READERS)
+async def list_tasks(
+    call: Call,
+    id: Id,
+    state: Annotated[
+        list[str] | None, Query(max_length=16, description="Only in these states; repeat it, or use commas.")
+    ] = None,
+    wait: Wait = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Annotated[
+        str | None, Query(pattern="^[0-9]{1,9}$", description="The `next` of the page before.")
+    ] = None,
+) -> Response:
+    """List a DAG's tasks. With `wait`, answer once one matches, the DAG ends or the time is up."""
+    states = read_states(state or (), get_args(records.TaskState))
+    dag = await call.writer.poll(
+        id,
+        wait_seconds(wait),
+        lambda tx: run.get(tx, id),
+        lambda seen: seen.has_ended or not states or not seen.counts.keys().isdisjoint(states),
+        call.caller,
+    )
+
+    def read(connection: Connection) -> Response:
+        found = queries.tasks(connection, id, states, int(cursor or -1), limit + 1)
+        tasks, following = cut(found, limit, lambda task: str(task.turn))
+        dag_state = journal.read(connection, records.Dag, [id]).get(id, dag).state
+        return Json(TaskPage(items=[show_task(task) for task in tasks], next=following, dag_state=dag_state))
+
+    return await call.writer.query(read)
+
+
+@router.post(
+    "/dags/{id}/tasks/{task:path}/report",
+    response_model=Task,
+    responses=conflicts("invalid_state"),
+    openapi_extra=granted_to("scheduler"),
+)
+async def report_task(
+    call: Call, id: Id, task: Annotated[str, Path(description="The task's id.")], report: TaskReport
+) -> Response:
+    """Say what became of a task, so that the plan follows the run. A repeat changes nothing."""
+    return Json(
+        show_task(await call.run(lambda tx: reports.report(tx, id, task, report.status, report.attempt)))
+    )
+
+
+@router.delete("/dags/{id}", response_model=Dag, openapi_extra=granted_to("scheduler"))
+async def cancel_dag(call: Call, id: Id) -> Response:
+    """Free all that it holds, for running tasks too. A DAG that has ended stays as it ended."""
+    while (await call.run(lambda tx: reports.cancel(tx, id))).finished_ms is None:
+        pass
+    return await _as_it_stands(call, id)
+
+
+async def _admit(
+    call: Call, read: Callable[[], tuple[records.DagAsk, Graph]], dry_run: bool, key_header: str | None
+) -> Response:
+    intake: Intake = call.scope["state"]["intake"]
+    async with intake.turn():
+        ask, graph = await asyncio.to_thread(read)
+        key = None if dry_run else await asyncio.to_thread(call.idempotency_key, key_header)
+        try:
+            outcome = await intake.plan(ask, graph, key, call.caller)
+            if not isinstance(outcome, Replay) and dry_run:
+                end_ms = outcome.dag.window.end_ms
+                await call.run(lambda tx: drafting.check_end(tx, ask, end_ms))
+            elif not isinstance(outcome, Replay):
+                outcome = await intake.book(outcome, key, call.caller)
+        except BerthError as refusal:
+            call.count_decision("dag", refusal.code)
+            raise
+        if isinstance(outcome, Replay):
+            call.count_decision("dag", "replayed")
+            return await _as_it_stands(call, outcome.dag_id, 201, REPLAYED)
+        (dag, tasks), status = outcome, 200 if dry_run else 201
+        call.count_decision("dag", OUTCOMES[status])
+        return await asyncio.to_thread(lambda: Json(show_dag(dag, tasks, dag.created_ms), status))
+
+
+async def _as_it_stands(
+    call: Call, dag_id: str, status: int = 200, headers: dict[str, str] | None = None
+) -> Response:
+    """Finished tasks are only in the database, so the whole is read there, from one snapshot."""
+    seen, now_ms = await call.run(lambda tx: (run.get(tx, dag_id), tx.now_ms))
+
+    def read(connection: Connection) -> Response:
+        dag = journal.read(connection, records.Dag, [dag_id]).get(dag_id, seen)
+        return Json(show_dag(dag, queries.tasks(connection, dag_id), now_ms), status, headers)
+
+    return await call.writer.query(read)

@@ -1,0 +1,210 @@
+"""DAGs and their tasks as replies show them."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import get_args
+
+from typing_extensions import TypedDict
+
+from app.api.schemas.fields import Figure, InstantText, Numbers, documented
+from app.api.schemas.groups import Placement, show_placement
+from app.graph.planner import Effort
+from app.ledger.amounts import to_numbers
+from app.ledger.refusal import Reason
+from app.ledger.times import format_instant, instant_or_none, to_seconds
+from app.service.dags.overruns import timeout_ms
+from app.store.records import dags as records
+from app.store.records.dags import DagState, OnFailure, TaskState
+
+
+@documented
+class Task(TypedDict):
+    """One task, where it stands, and its hold."""
+
+    id: str
+    """Its name in the DAG."""
+    needs: list[str]
+    """The tasks that must finish first."""
+    state: TaskState
+    """`ready` once its needs are met and its hold has begun."""
+    attempt: int
+    """From 0. Echo it in reports."""
+    start: InstantText | None
+    """When its hold begins; null while it has no place, or if it finished without running."""
+    end: InstantText | None
+    """When its hold ends, or ended."""
+    placements: list[Placement]
+    """One for each member; none if it holds nothing."""
+    duration: Figure
+    """How many seconds it is expected to run, without the margin."""
+    timeout: Figure
+    """How many seconds after its start its hold may be extended to."""
+    resources: Numbers
+    """What each member asked for, with what its tags add."""
+    count: int
+    """How many members it has."""
+    tags: list[str]
+    """The tags that it was given."""
+    max_retries: int
+    """How many attempts may follow the first."""
+    overdue: bool
+    """It is running but its hold has ended: stop it."""
+    waiting_for: list[Reason] | None
+    """While it has no place: why. `needs` means that it follows a task that has none."""
+    started_at: InstantText | None
+    """When this attempt was reported to have started."""
+    finished_at: InstantText | None
+    """When it became final."""
+    reason: str | None
+    """Why Berth, and not its scheduler, ended it or its last attempt."""
+
+
+@documented
+class DagSummary(TypedDict):
+    """A DAG without its tasks."""
+
+    id: str | None
+    """Null in a dry run."""
+    name: str | None
+    """The name that it was given."""
+    state: DagState
+    """`scheduled` until the first report. All but that and `running` are final."""
+    pool: str
+    """The pool that it is in."""
+    tenant: str
+    """Whom it is for."""
+    labels: dict[str, str]
+    """The labels that it was given."""
+    fingerprint: str
+    """The graph's identity, whatever the order and spelling in which it was written."""
+    start: InstantText
+    """The first task's start."""
+    end: InstantText
+    """The last task's end, as now planned."""
+    makespan: Figure
+    """`end` less `start`, in seconds."""
+    lower_bound: Figure
+    """A makespan that no plan on this pool can beat."""
+    peak: Numbers
+    """The most of each resource that the admitted plan takes at once."""
+    counts: dict[TaskState, int]
+    """How many tasks are in each state."""
+    deadline: InstantText | None
+    """When it was to end by."""
+    late: bool
+    """Whether it ends, or ended, after its deadline."""
+    degraded: bool
+    """Whether a task has found no room since it lost its own."""
+    effort: Effort
+    """How hard its plan was searched for."""
+    margin: float
+    """How much longer than its duration each task is booked."""
+    max_parallel: int | None
+    """The most tasks that may run at once."""
+    on_failure: OnFailure
+    """What follows a task's last failure."""
+    idle_timeout: Figure
+    """How many seconds its ready tasks may be ignored."""
+    created_at: InstantText
+    """When it was asked for."""
+    finished_at: InstantText | None
+    """When its last task became final."""
+    reason: str | None
+    """Why it failed or expired."""
+
+
+@documented
+class Dag(DagSummary):
+    """A DAG with its plan."""
+
+    critical_path: list[str]
+    """A longest chain of tasks, by their durations."""
+    tasks: list[Task]
+    """In the order in which they were written."""
+
+
+@documented
+class DagPage(TypedDict):
+    """A page of DAGs."""
+
+    items: list[DagSummary]
+    """In order of arrival."""
+    next: str | None
+    """The cursor of the next page; null on the last."""
+
+
+@documented
+class TaskPage(TypedDict):
+    """A page of a DAG's tasks."""
+
+    items: list[Task]
+    """In the order of the admitted plan, so the most urgent come first."""
+    next: str | None
+    """The cursor of the next page; null on the last."""
+    dag_state: DagState
+    """The DAG's state, which tells a scheduler when to stop asking."""
+
+
+def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
+    ask, (start_ms, end_ms) = dag.ask, dag.window
+    past_deadline = ask.deadline_ms is not None and not dag.has_ended and now_ms > ask.deadline_ms
+    return {
+        "id": dag.id or None,
+        "name": ask.name,
+        "state": dag.state,
+        "pool": dag.pool,
+        "tenant": dag.tenant,
+        "labels": ask.labels,
+        "fingerprint": dag.fingerprint,
+        "start": format_instant(start_ms),
+        "end": format_instant(end_ms),
+        "makespan": to_seconds(end_ms - start_ms),
+        "lower_bound": to_seconds(dag.lower_bound_ms),
+        "peak": to_numbers(dag.peak.items()),
+        "counts": {state: dag.counts.get(state, 0) for state in get_args(TaskState)},
+        "deadline": instant_or_none(ask.deadline_ms),
+        "late": dag.is_late or past_deadline,
+        "degraded": dag.blocked,
+        "effort": ask.effort,
+        "margin": ask.margin,
+        "max_parallel": dag.max_parallel,
+        "on_failure": ask.on_failure,
+        "idle_timeout": to_seconds(ask.idle_timeout_ms),
+        "created_at": format_instant(dag.created_ms),
+        "finished_at": instant_or_none(dag.finished_ms),
+        "reason": dag.reason,
+    }
+
+
+def show_dag(dag: records.Dag, tasks: Sequence[records.Task], now_ms: int) -> Dag:
+    critical = sorted((task for task in tasks if task.critical), key=attrgetter("turn"))
+    return {
+        **show_summary(dag, now_ms),
+        "critical_path": [task.spec.id for task in critical],
+        "tasks": [show_task(task) for task in sorted(tasks, key=attrgetter("position"))],
+    }
+
+
+def show_task(task: records.Task) -> Task:
+    spec, window = task.spec, task.window
+    unplaced = window is None and task.finished_ms is None
+    return {
+        "id": spec.id,
+        "needs": list(spec.needs),
+        "state": task.state,
+        "attempt": task.attempt,
+        "start": None if window is None else format_instant(window.start_ms),
+        "end": None if window is None else format_instant(window.end_ms),
+        "placements": [show_placement(placement) for placement in task.placements],
+        "duration": to_seconds(spec.duration_ms),
+        "timeout": to_seconds(timeout_ms(task)),
+        "resources": to_numbers(spec.demand.resources),
+        "count": spec.count,
+        "tags": list(spec.tags),
+        "max_retries": spec.retry.max_retries,
+        "overdue": task.overdue,
+        "waiting_for": list(task.waiting_for or [Reason(reason="needs", nodes=0)]) if unplaced else None,
+        "started_at": instant_or_none(task.started_ms),
+        "finished_at": instant_or_none(task.finished_ms),
+        "reason": task.reason,
+    }

@@ -1,0 +1,1 @@
+"""DAGs: admission, and a plan that follows the run."""

@@ -1,0 +1,74 @@
+"""A task whose node lets it down: one that has not started is placed anew, and one that runs has failed."""
+
+from typing import Literal
+
+from app.errors import quoted
+from app.ledger.moving import place_instead
+from app.service.dags import replanning
+from app.service.dags.run import Run, changing
+from app.service.dags.timeouts import fail_attempt
+from app.service.transaction import Transaction
+from app.store.records.dags import Dag, Task
+
+Fate = Literal["moved", "degraded"]
+
+
+def react(tx: Transaction, task: Task, may_move: bool) -> Fate | None:
+    if task.hold is None:  # it gave way to a task that answered before it
+        return None
+    if task.state != "running":
+        return _move(tx, task, may_move) if tx.ledger(task.pool).troubled(task.owner) else None
+    for placement in task.placements:
+        if tx.state.nodes[placement.node].spec.state == "down":
+            return _lose(tx, task, f"Its node {quoted(placement.node)} went down.")
+    return None
+
+
+def retry(tx: Transaction, dag: Dag) -> None:
+    with changing(tx, dag.id) as run:
+        if not dag.has_ended:
+            replanning.mend(run)
+
+
+def evict(tx: Transaction, task: Task, node: str) -> None:
+    if task.state == "running":
+        _lose(tx, task, f"Its node {quoted(node)} was removed by force.")
+    elif any(placement.node == node for placement in task.placements):
+        _move(tx, task, may_move=True)
+
+
+def _lose(tx: Transaction, task: Task, reason: str) -> Fate:
+    with changing(tx, task.dag) as run:
+        fail_attempt(run, task, reason)
+    return _fate(run, task)
+
+
+def _move(tx: Transaction, task: Task, may_move: bool) -> Fate:
+    dag = tx.state.all(Dag)[task.dag]
+    if dag.admitting_until_ms is not None:
+        Run(tx, dag).lift(task)  # the last step of admission places it
+        return "degraded"
+    with changing(tx, dag.id) as run:
+        if dag.has_ended:
+            run.finish(task, "cancelled")
+        elif not may_move:
+            run.lift(task)
+            run.resume_later()
+        elif not _move_in_its_window(run, task):
+            replanning.lift(run, [task.turn])
+            replanning.mend(run)
+    return _fate(run, task)
+
+
+def _move_in_its_window(run: Run, task: Task) -> bool:
+    """On other nodes at the same time, which disturbs no other task."""
+    if task.window is None or task.window.start_ms < run.tx.now_ms:
+        return False
+    hold = place_instead(run.ledger, task.owner, task.gang, task.window)
+    if hold is not None:
+        run.book(task, hold)
+    return hold is not None
+
+
+def _fate(run: Run, task: Task) -> Fate:
+    return "moved" if task.turn in run.tasks and run.tasks[task.turn].window else "degraded"

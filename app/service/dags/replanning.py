@@ -1,0 +1,121 @@
+"""Keeping the plan true to the run, a bounded number of tasks at a time.
+
+Only the tasks at the front are moved. Those further off keep their holds, even where a need is now expected
+to end after such a hold begins: each is checked when its window begins, or moves when the front reaches it.
+"""
+
+import heapq
+from collections.abc import Iterable
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.ledger import refusal
+from app.ledger.model import Placement, Window
+from app.ledger.refusal import Reason
+from app.service.dags.board import BLOCKED, PLANNED, RUNNING, UNPLACED, first
+from app.service.dags.room import Finder
+from app.service.dags.run import Run
+from app.store.records.dags import Task
+
+FRONTIER = 32
+"""How many tasks one step of replanning looks at."""
+_MISSES = 4
+_NEXT_ON_A_NODE = 8
+
+
+def pull_forward(run: Run, freed: tuple[Placement, ...] = ()) -> None:
+    """Start tasks sooner where there is room. No task is made later."""
+    chart, finder = run.chart, Finder(run)
+    pull_startable(run, finder)
+    later = (chart.stage == PLANNED) & (chart.start_ms > run.tx.now_ms)
+    turns = first(later, FRONTIER)
+    if freed:
+        turns += first(later & (chart.node == hash(freed[0].node)), _NEXT_ON_A_NODE)
+    for turn in sorted(set(turns)):
+        if hold := finder.earlier(run.tasks[turn]):
+            run.book(run.tasks[turn], hold)
+
+
+def pull_startable(run: Run, finder: Finder) -> None:
+    """Offer what is free now to the tasks whose needs are met, until several in a row cannot use it."""
+    chart, now_ms = run.chart, run.tx.now_ms
+    misses = 0
+    turns = first((chart.stage == PLANNED) & (chart.unmet == 0) & (chart.start_ms > now_ms), FRONTIER)
+    for turn in turns:
+        if hold := finder.earlier(run.tasks[turn]):
+            run.book(run.tasks[turn], hold)
+        misses = 0 if hold and hold.window.start_ms == now_ms else misses + 1
+        if misses == _MISSES:
+            return
+    if len(turns) == FRONTIER:
+        run.resume_later()
+
+
+def lift(run: Run, turns: Iterable[int]) -> None:
+    """Take their windows from some tasks and their nearest descendants, so that `mend` keeps their order."""
+    chart, roots = run.chart, set(turns)
+    pending, lifted = sorted(roots), 0
+    while pending:
+        turn = heapq.heappop(pending)
+        if not PLANNED <= chart.stage[turn] < RUNNING or (lifted >= FRONTIER and turn not in roots):
+            continue
+        run.lift(run.tasks[turn])
+        lifted += turn not in roots
+        for dependant in chart.dependants(turn)[: FRONTIER - lifted].tolist():
+            heapq.heappush(pending, dependant)
+
+
+def too_early_after(run: Run, task: Task) -> list[int]:
+    """The first of the task's dependants that are planned to start before it is expected to end."""
+    chart = run.chart
+    dependants = chart.dependants(task.turn)
+    end_ms = chart.end_ms[task.turn] if task.window else np.iinfo(np.int64).max
+    early = dependants[(chart.start_ms[dependants] < end_ms) & (chart.stage[dependants] >= PLANNED)]
+    turns: list[int] = early[:FRONTIER].tolist()
+    return turns
+
+
+def mend(run: Run) -> None:
+    """Place the tasks that have no window, in turn. Once one finds no room, those like it are not tried."""
+    chart, finder = run.chart, Finder(run)
+    hopeless: dict[int, tuple[Reason, ...]] = {}
+    progressed = False
+    for _ in range(3 * FRONTIER):
+        turn = _next_to_place(run, hopeless)
+        if turn is None:
+            return
+        task, shape = run.tasks[turn], chart.shape.item(turn)
+        if shape not in hopeless and (hold := finder.anew(task)):
+            run.book(task, hold)
+            progressed = True
+        elif task.waiting_for is not None:
+            hopeless[shape] = task.waiting_for
+        else:
+            if shape not in hopeless:
+                hopeless[shape] = _why_not(run, task, finder.not_before_ms(task))
+            run.emit("blocked", run.put(replace(task, waiting_for=hopeless[shape])))
+            progressed = True
+    if progressed:
+        run.resume_later()
+
+
+def _next_to_place(run: Run, hopeless: Iterable[int]) -> int | None:
+    chart = run.chart
+    for stage in (UNPLACED, BLOCKED):
+        waiting = chart.stage == stage
+        if waiting.any():
+            waiting &= chart.unplaced_needs == 0
+            if stage == BLOCKED:
+                waiting &= ~np.isin(chart.shape, list(hopeless))
+            if waiting.item(turn := int(waiting.argmax())):
+                return turn
+    return None
+
+
+def _why_not(run: Run, task: Task, not_before_ms: int) -> tuple[Reason, ...]:
+    window = Window.lasting(not_before_ms, task.spec.duration_ms)
+    reasons = (
+        task.spec.holds_capacity and refusal.not_then(run.ledger, task.gang, window, None).facts["reasons"]
+    )
+    return tuple(reasons) if isinstance(reasons, list) and reasons else (Reason(reason="capacity", nodes=0),)
