@@ -1,5 +1,6 @@
 """The commands that open the database themselves: `serve` and `db`."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -31,6 +32,7 @@ def serve(
     logs.configure(settings)
     with _opened(settings) as store:
         store.migrate()  # here too, so that a database that cannot be used is one line and not a traceback
+    gc.set_threshold(50_000, 20, 20)  # the ledger is many long-lived objects and makes no cycles
     Server(settings, host, port).run()
 
 

@@ -1,6 +1,6 @@
 """The one fit: whether, and how many times, a demand fits in what nodes have free. Integers only."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +82,7 @@ class Term(NamedTuple):
     cause: str
     have: Ints
     want: Ints | int
+    rows: Sequence[int]
 
     def holds(self) -> Mask:
         covered: Mask = self.have >= self.want
@@ -97,32 +98,35 @@ def terms(room: Room, need: Need) -> Iterator[Term]:
     fleet, columns, free = room
     for resource, units in need.plain.items():
         row = fleet.rows.get(resource)
-        yield Term(resource, np.zeros(len(columns), np.int64) if row is None else free[row], units)
+        if row is None:
+            yield Term(resource, np.zeros(len(columns), np.int64), units, ())
+        else:
+            yield Term(resource, free[row], units, (row,))
     if need.read or need.write:
         read_limit, write_limit = fleet.bandwidth.take(columns, axis=1)
-        yield Term(MEMBW, free[MEMBW_ROW], need.read * write_limit + need.write * read_limit)
+        yield Term(MEMBW, free[MEMBW_ROW], need.read * write_limit + need.write * read_limit, (MEMBW_ROW,))
     if need.takes_cards:
         cards = room.cards
         if cards.min(initial=0) < 0:  # a node that holds more GPU than it has offers none
             cards = cards * (cards.min(axis=0) >= 0)
-        want = card_want(room, need)
+        want, rows = card_want(room, need), range(fleet.first_card_row, len(free))
         if need.whole_cards:
-            yield Term(
-                GPU, np.add.reduce(cards >= want, axis=0, dtype=np.int16).astype(np.int64), need.whole_cards
-            )
+            whole = np.add.reduce(cards >= want, axis=0, dtype=np.int16).astype(np.int64)
+            yield Term(GPU, whole, need.whole_cards, rows)
         else:
-            yield Term(GPU_MEMORY if need.card_bytes else GPU, cards, want)
-    yield Term(EXCLUSIVE, free[SEATS_ROW], SEATS if need.demand.exclusive else 1)
+            yield Term(GPU_MEMORY if need.card_bytes else GPU, cards, want, rows)
+    yield Term(EXCLUSIVE, free[SEATS_ROW], SEATS if need.demand.exclusive else 1, (SEATS_ROW,))
 
 
 def rows_read(fleet: Fleet, need: Need) -> list[int]:
     """The rows that `terms` looks at."""
-    rows = [SEATS_ROW, *(fleet.rows[resource] for resource in need.plain if resource in fleet.rows)]
-    if need.read or need.write:
-        rows.append(MEMBW_ROW)
-    if need.takes_cards:
-        rows.extend(range(fleet.first_card_row, len(fleet.offered)))
-    return rows
+    nowhere = Room(fleet, np.empty(0, np.int64), fleet.offered[:, :0])
+    return sorted(row for term in terms(nowhere, need) for row in term.rows)
+
+
+def rows_short(room: Room, need: Need) -> list[int]:
+    """The rows behind the conditions that fail on some node."""
+    return [row for term in terms(room, need) if not term.holds().all() for row in term.rows]
 
 
 def card_want(room: Room, need: Need) -> Ints:

@@ -4,21 +4,16 @@ The floor proves a fit in any window without reading a timeline, and for most wi
 booking changes one node, so a ranking is brought up to date by scoring only the nodes touched since.
 """
 
-from collections import OrderedDict
-
 import numpy as np
 
 from app.ledger.arrays import Floats, Ints, Mask
 from app.ledger.fit import Need, Room
 from app.ledger.fleet import Fleet
-from app.ledger.model import Demand, Window
+from app.ledger.memo import Memo
+from app.ledger.model import Window
 from app.ledger.strategies import Strategy
 from app.ledger.timelines import Timelines
 from app.ledger.times import FOREVER
-
-_LONGEST_LOG = 65_536
-_MOST_RANKINGS = 1_024
-_MOST_CACHED_SCORES = 8_000_000
 
 
 class Floor:
@@ -29,8 +24,7 @@ class Floor:
         self._first_relief_ms: Ints = np.full(fleet.offered.shape[1], FOREVER)
         self._last_squeeze_ms: Ints = np.zeros(fleet.offered.shape[1], np.int64)
         self._stale = set(fleet.specs)
-        self._touched: list[int] = []
-        self._rankings: OrderedDict[Demand, tuple[Floats, int]] = OrderedDict()
+        self.rankings: Memo[Floats] = Memo()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,13 +32,7 @@ class Floor:
 
     def touch(self, column: int) -> None:
         self._stale.add(column)
-        self._touched.append(column)
-        if len(self._touched) > _LONGEST_LOG:
-            self.forget_rankings()
-
-    def forget_rankings(self) -> None:
-        self._rankings.clear()
-        self._touched.clear()
+        self.rankings.touch(column)
 
     def room(self, columns: Ints) -> Room:
         self._refresh()
@@ -59,18 +47,13 @@ class Floor:
         """The strategy's score of every node by its floor, in name order. Not to be written to."""
         index = self._fleet.index
         eligible = index.eligible(need.demand)
-        scores, seen = self._rankings.pop(need.demand, (None, 0))
-        if scores is None or len(self._touched) - seen > 4 * len(eligible):
-            scores, changed = np.full(len(index.order), np.inf), eligible
-        else:
-            changed = np.array(list(set(self._touched[seen:])), np.int64)
-            if len(eligible) < len(scores):
-                changed = changed[index.allowed(need.demand)[changed]]
+        kept = self.rankings.take(need.demand, 4 * len(eligible))
+        scores, changed = kept or (np.full(len(index.order), np.inf), eligible)
+        if kept and len(eligible) < len(scores):
+            changed = changed[index.allowed(need.demand)[changed]]
         if len(changed):
             scores[index.rank[changed]] = strategy.rank(self.room(changed), need)
-        self._rankings[need.demand] = scores, len(self._touched)
-        if len(self._rankings) > _MOST_RANKINGS or len(self._rankings) * len(scores) > _MOST_CACHED_SCORES:
-            self._rankings.popitem(last=False)
+        self.rankings.keep(need.demand, scores, len(scores))
         return scores
 
     def _refresh(self) -> None:

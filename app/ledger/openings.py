@@ -1,8 +1,8 @@
-"""One pass over every timeline: the stretches of time in which a member fits on each node."""
+"""The stretches of time in which a member fits on each node, from one pass over the timelines."""
 
 import numpy as np
 
-from app.ledger.arrays import Ints, Mask, joined_ranges
+from app.ledger.arrays import Ints, joined_ranges
 from app.ledger.fit import Need, Room, copies, fits
 from app.ledger.ledger import Ledger
 from app.ledger.times import FOREVER
@@ -20,39 +20,72 @@ class Openings:
     """
 
     def __init__(self, ledger: Ledger, need: Need, duration_ms: int | None) -> None:
-        self._timelines = timelines = ledger.timelines
+        self._ledger = ledger
         self._need = need
-        used = slice(timelines.slots)
-        self._steps = Room(ledger.fleet, timelines.column_of[used], timelines.free[:, used])
-        firsts, stops = timelines.runs(fits(self._steps, need))
-        columns = timelines.column_of[firsts]
-        from_ms, until_ms = timelines.starts[firsts], last_starts(timelines.starts[stops], duration_ms)
-        kept: Mask = (from_ms <= until_ms) & ledger.fleet.index.allowed(need.demand)[columns]
-        self._firsts, self._stops, self._columns = firsts[kept], stops[kept], columns[kept]
-        self._from_ms, self._until_ms = from_ms[kept], until_ms[kept]
-        self._rank = ledger.fleet.index.rank
+        self._duration_ms = duration_ms
+        self._columns, self._from_ms, self._to_ms = _runs(ledger, need)
 
     def first(self, not_before_ms: int) -> int | None:
         """The earliest start that some run allows."""
-        starts_ms = self._from_ms[self._until_ms >= not_before_ms]
-        return max(int(starts_ms.min()), not_before_ms) if len(starts_ms) else None
+        starts_ms = np.maximum(self._from_ms, not_before_ms)
+        allowed = self._to_ms >= self._ends(starts_ms)
+        first_ms = int(np.where(allowed, starts_ms, FOREVER).min(initial=FOREVER))
+        return first_ms if first_ms < FOREVER else None
 
     def columns_at(self, start_ms: int) -> Ints:
         """The nodes with a run that allows this start, by name."""
-        columns = self._columns[(self._from_ms <= start_ms) & (start_ms <= self._until_ms)]
-        return columns[self._rank[columns].argsort()]
+        columns = self._columns[(self._from_ms <= start_ms) & (self._to_ms >= self._ends(start_ms))]
+        return columns.take(self._ledger.fleet.index.rank[columns].argsort())
 
     def seats(self, most_per_node: int) -> tuple[Ints, Ints]:
         """A step function over start times: no more members than this can start then."""
-        counts = self._stops - self._firsts
-        slots = joined_ranges(self._firsts, counts)[0]
-        starts = self._timelines.starts
-        from_ms = starts[slots]
-        stop_ms = np.minimum(starts[slots + 1], np.repeat(self._until_ms, counts) + 1)
+        steps, starts_ms = _steps(self._ledger, None)
+        firsts, stops = _edges(self._ledger, steps, self._need)
+        slots = joined_ranges(firsts, stops - firsts)[0]
+        until_ms = np.repeat(last_starts(starts_ms[stops], self._duration_ms), stops - firsts)
+        from_ms, stop_ms = starts_ms[slots], np.minimum(starts_ms[slots + 1], until_ms + 1)
         kept = from_ms < stop_ms
-        seats = np.minimum(copies(self._steps.only(slots[kept]), self._need), most_per_node)
-        times_ms, step_of = np.unique(
-            np.concatenate([[0], from_ms[kept], stop_ms[kept]]), return_inverse=True
-        )
+        seats = np.minimum(copies(steps.only(slots[kept]), self._need), most_per_node)
+        edges_ms = np.concatenate([[0], from_ms[kept], stop_ms[kept]])
+        times_ms, step_of = np.unique(edges_ms, return_inverse=True)
         changes = np.bincount(step_of, np.concatenate([[0], seats, -seats]))
         return times_ms, changes.cumsum().astype(np.int64)
+
+    def _ends(self, starts_ms: Ints | int) -> Ints | int:
+        return FOREVER if self._duration_ms is None else starts_ms + self._duration_ms
+
+
+def _runs(ledger: Ledger, need: Need) -> Ints:
+    """Three rows: each run's node, start and end. Only the nodes touched since last time are read again."""
+    kept = ledger.runs.take(need.demand, len(ledger.fleet.columns) // 2)
+    if kept is None:
+        runs = _scan(ledger, need, None)
+    else:
+        runs, touched = kept
+        if len(touched):
+            untouched = np.ones(ledger.fleet.offered.shape[1], bool)
+            untouched[touched] = False
+            runs = np.hstack([runs.compress(untouched.take(runs[0]), axis=1), _scan(ledger, need, touched)])
+    ledger.runs.keep(need.demand, runs, runs.size)
+    return runs
+
+
+def _scan(ledger: Ledger, need: Need, columns: Ints | None) -> Ints:
+    steps, starts_ms = _steps(ledger, columns)
+    firsts, stops = _edges(ledger, steps, need)
+    return np.array([steps.columns.take(firsts), starts_ms.take(firsts), starts_ms.take(stops)])
+
+
+def _steps(ledger: Ledger, columns: Ints | None) -> tuple[Room, Ints]:
+    """Every step of some nodes, or of all, as if each were a node; and when each starts."""
+    timelines = ledger.timelines
+    slots = slice(timelines.slots) if columns is None else timelines.slabs(columns)
+    return Room(ledger.fleet, timelines.column_of[slots], timelines.free[:, slots]), timelines.starts[slots]
+
+
+def _edges(ledger: Ledger, steps: Room, need: Need) -> tuple[Ints, Ints]:
+    """The first step of each run on an allowed node, and the step after its last."""
+    edges = np.flatnonzero(np.diff(fits(steps, need), prepend=False))
+    firsts, stops = edges[0::2], edges[1::2]
+    allowed = ledger.fleet.index.allowed(need.demand).take(steps.columns.take(firsts))
+    return firsts[allowed], stops[allowed]

@@ -24,7 +24,7 @@ from app.ledger.amounts import (
 )
 from app.ledger.arrays import Ints
 from app.ledger.budget import Budget
-from app.ledger.fit import EXCLUSIVE, Need, Room, Term, fits, rows_read, terms
+from app.ledger.fit import EXCLUSIVE, Need, Room, Term, fits, terms
 from app.ledger.gang import Seating, Stuck
 from app.ledger.ledger import Ledger
 from app.ledger.model import Gang, Group, Placement, Window
@@ -125,7 +125,7 @@ def _seat_or_stick(ledger: Ledger, gang: Gang, window: Window) -> tuple[Placemen
     columns = candidates(ledger, gang)
     if is_single(gang):
         need = ledger.need(gang.groups[0].demand)
-        room = ledger.room(columns, window, rows_read(ledger.fleet, need))
+        room = ledger.room(columns, window, need)
         if not fits(room, need).any():
             return Stuck(gang.groups[0], room)
     return Seating(ledger, gang.groups, ledger.room(columns, window)).solve()

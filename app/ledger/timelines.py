@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.ledger.arrays import Ints, Mask, joined_ranges, widened
+from app.ledger.arrays import Ints, joined_ranges, widened
 from app.ledger.model import Window
 from app.ledger.times import FOREVER
 
@@ -68,37 +68,32 @@ class Timelines:
         return least
 
     def least_of(self, columns: Ints, window: Window, rows: list[int] | None = None) -> Ints:
-        """As `least`, for many columns. With `rows`, the other rows are left at zero."""
-        least = np.zeros((len(self.free), len(columns)), np.int64)
-        if len(columns) <= 8:
-            for position, column in enumerate(columns.tolist()):
-                least[:, position] = self.least(column, window)
-            return least
+        """As `least`, for many columns, and for all rows or some."""
+        if rows is None and len(columns) <= 8:
+            least = [self.least(column, window) for column in columns.tolist()]
+            return np.array(least, np.int64).reshape(len(columns), len(self.free)).T
         slots, firsts = self.slots_in(columns, window)
-        if rows is None:
-            return np.minimum.reduceat(self.free.take(slots, axis=1), firsts, axis=1, out=least)
-        for row in rows:
-            np.minimum.reduceat(self.free[row].take(slots), firsts, out=least[row])
-        return least
+        free = self.free.take(slots, axis=1) if rows is None else [self.free[row].take(slots) for row in rows]
+        least_free: Ints = np.minimum.reduceat(free, firsts, axis=1)
+        return least_free
 
     def slots_in(self, columns: Ints, window: Window) -> tuple[Ints, Ints]:
         """The columns' slots that meet the window, and where each column's begin among them."""
         first, last = self._locate(columns, np.array([[window.start_ms], [window.end_ms - 1]]))
         return joined_ranges(first, last - first + 1)
 
-    def runs(self, good: Mask) -> tuple[Ints, Ints]:
-        """The first slot of each unbroken run of good slots, and the slot after its last."""
-        edges = np.flatnonzero(np.diff(good, prepend=False))
-        return edges[0::2], edges[1::2]
+    def slabs(self, columns: Ints) -> Ints:
+        """All the columns' slots, and the unused one that ends each."""
+        return joined_ranges(self._offsets[columns], self._lengths[columns] + 1)[0]
 
     def _locate(self, columns: Ints, instants_ms: Ints) -> Ints:
         """For each instant, the slot that holds it in each column: a binary search in all at once."""
         offsets, lengths = self._offsets[columns], self._lengths[columns]
         guards = offsets + lengths
-        found = np.tile(offsets, (len(instants_ms), 1))
+        found = offsets + np.zeros_like(instants_ms)
         for power in reversed(range(int(lengths.max(initial=1) - 1).bit_length())):
             probes = np.minimum(found + (1 << power), guards)
-            found += (self.starts.take(probes) <= instants_ms) * (1 << power)
+            found = np.where(self.starts.take(probes) <= instants_ms, probes, found)
         return found
 
     def _slab(self, column: int) -> tuple[int, int]:
