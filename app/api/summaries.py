@@ -1,15 +1,13 @@
 """Routes that sum up a pool. Each copies what it needs on the writer, and shapes it on another thread."""
 
 import asyncio
-import heapq
-from collections import Counter
-from collections.abc import Iterator
 from itertools import islice
-from typing import Annotated, get_args
+from typing import Annotated
 
 import numpy as np
 from fastapi import Query, Response
 
+from app.api.attention import read_attention
 from app.api.call import Call, Json, granted_to, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.pools import PoolName
@@ -17,8 +15,6 @@ from app.api.schemas.fields import PositiveDuration
 from app.api.schemas.reservations import show_reservation
 from app.api.schemas.summaries import (
     Attention,
-    Concern,
-    ConcernKind,
     NodeSummary,
     NodeSummaryPage,
     PoolLoad,
@@ -27,14 +23,11 @@ from app.api.schemas.summaries import (
 )
 from app.api.timeline import TimelineQuery, read_timeline
 from app.ledger.amounts import to_numbers
-from app.ledger.arrays import Ints
-from app.ledger.gauges import Gauges
-from app.ledger.ledger import Ledger
+from app.ledger.gauges import Gauges, overcommitted
 from app.ledger.model import NodeSpec, Window
 from app.ledger.times import DAY, format_instant
 from app.service.queue import Outlook
 from app.service.transaction import Transaction
-from app.store.records.reservations import Reservation
 
 router = guarded_router("Summaries")
 READERS = granted_to("scheduler", "viewer")
@@ -44,32 +37,7 @@ READERS = granted_to("scheduler", "viewer")
 async def get_attention(call: Call, limit: Limit = DEFAULT_LIMIT) -> Response:
     """Count what is under way, and list what is down, overcommitted, degraded, overdue, late or draining."""
 
-    def copy(tx: Transaction) -> tuple[list[Concern], list[Reservation]]:
-        nodes = [concern for pool in tx.state.pools for concern in _node_concerns(pool, tx.ledger(pool))]
-        return nodes, list(tx.state.reservations.values())
-
-    def shape(concerns: list[Concern], reservations: list[Reservation]) -> Attention:
-        reservations = [booking for booking in reservations if call.caller.sees(booking.tenant)]
-        concerns += [
-            Concern(
-                kind="degraded", of="reservation", id=booking.id, name=booking.ask.name, pool=booking.pool
-            )
-            for booking in reservations
-            if booking.degraded
-        ]
-        by_kind = {kind: [c for c in concerns if c["kind"] == kind] for kind in get_args(ConcernKind)}
-        return {
-            "reservations": Counter(booking.state for booking in reservations),
-            "dags": {},
-            "counts": {kind: len(some) for kind, some in by_kind.items()},
-            "concerns": [
-                concern
-                for some in by_kind.values()
-                for concern in heapq.nsmallest(limit, some, lambda c: c["id"])
-            ],
-        }
-
-    return Json(await asyncio.to_thread(shape, *await call.run(copy)))
+    return Json(await read_attention(call, limit))
 
 
 @router.get("/summaries/pools/{name}/load", response_model=PoolLoad, openapi_extra=READERS)
@@ -115,7 +83,7 @@ async def list_node_summaries(
         columns = np.array([ledger.fleet.columns[node] for node in names], np.int64)
         gauges = Gauges(ledger, columns, Window.lasting(tx.now_ms, 1))
         specs = [ledger.fleet.specs[column] for column in columns.tolist()]
-        return specs, gauges, set(_overcommitted(ledger, columns)), following
+        return specs, gauges, set(overcommitted(ledger, columns)), following
 
     def shape(
         specs: list[NodeSpec], gauges: Gauges, short: set[str], following: str | None
@@ -157,18 +125,3 @@ async def get_queue_front(
 async def get_timeline(call: Call, name: PoolName, query: Annotated[TimelineQuery, Query()]) -> Response:
     """Read nodes against time: the reservations and DAG tasks that each holds, and how full it is."""
     return Json(await read_timeline(call, name, query))
-
-
-def _overcommitted(ledger: Ledger, columns: Ints) -> list[str]:
-    """Only a node with less than nothing free can be, so the exact check is made for few."""
-    suspects = columns[(ledger.timelines.least_of(columns, Window(ledger.now_ms)) < 0).any(axis=0)]
-    names = (ledger.fleet.specs[column].name for column in suspects.tolist())
-    return [name for name in names if ledger.overcommitted(name)]
-
-
-def _node_concerns(pool: str, ledger: Ledger) -> Iterator[Concern]:
-    for spec in ledger.fleet.specs.values():
-        if spec.state != "ready":
-            yield Concern(kind=spec.state, of="node", id=spec.name, name=None, pool=pool)
-    for name in _overcommitted(ledger, ledger.fleet.index.order):
-        yield Concern(kind="overcommitted", of="node", id=name, name=None, pool=pool)

@@ -16,6 +16,7 @@ from app.ledger.ledger import Owner
 from app.ledger.model import Hold, NodeSpec, Window
 from app.ledger.times import DAY, format_instant
 from app.service.transaction import Transaction
+from app.store.records.dags import Dag, Task
 from app.store.records.reservations import Reservation
 
 _SPANS_A_ROW = 200
@@ -44,7 +45,16 @@ class _Rows(NamedTuple):
     owners: list[list[Owner]]
     holds: dict[Owner, Hold]
     reservations: dict[str, Reservation]
+    tasks: dict[str, Task]
+    dags: dict[str, Dag]
     gauges: Gauges
+
+    def booking(self, owner: Owner) -> tuple[Reservation | Task, str | None]:
+        """What a hold belongs to, and its name."""
+        kind, key = owner
+        if kind == Task.KIND:
+            return self.tasks[key], self.dags[self.tasks[key].dag].ask.name
+        return self.reservations[key], self.reservations[key].ask.name or self.reservations[key].bank
 
 
 async def read_timeline(call: Call, pool: str, query: TimelineQuery) -> Timeline:
@@ -99,6 +109,8 @@ def _copy(tx: Transaction, pool: str, names: list[str], window: Window) -> _Rows
         [list(ledger.owners_on(spec.name)) for spec in specs],
         ledger.holds.copy(),
         tx.state.reservations.copy(),
+        tx.state.all(Task).copy(),
+        tx.state.all(Dag).copy(),
         Gauges(ledger, np.array(columns, np.int64), Window(start_ms, max(window.end_ms, start_ms + 1))),
     )
 
@@ -114,7 +126,7 @@ def _shape(rows: _Rows, window: Window, tenant: str | None) -> list[TimelineRow]
             if (hold := rows.holds[owner]).window.overlaps(window) and (not tenant or hold.tenant == tenant)
         ]
         spans = [
-            show_span(rows.reservations[owner[1]], rows.holds[owner], spec)
+            show_span(*rows.booking(owner), rows.holds[owner], spec)
             for _, owner in heapq.nsmallest(_SPANS_A_ROW, seen)
         ]
         omitted = len(seen) - len(spans)

@@ -22,9 +22,12 @@ class Gauges:
         self._starts_ms = ledger.timelines.starts[slots]
         self._column_of = ledger.timelines.column_of[slots]
         self._free = ledger.timelines.free.take(slots, axis=1)
-        self._shared = [
-            (budget.resource, budget.limit, *map(np.copy, budget.steps())) for budget in ledger.shared_budgets
-        ]
+        self._shared = {
+            budget.resource: (starts_ms.copy(), 1 - left / budget.limit)
+            for budget in ledger.shared_budgets
+            if budget.limit
+            for starts_ms, left in [budget.steps()]
+        }
 
     def node_shares(self) -> list[dict[str, float]]:
         """For each node, the share that it holds of each of its resources at the window's start."""
@@ -65,10 +68,7 @@ class Gauges:
                 changes[self._firsts] = held[self._firsts]
                 totals = np.bincount(step_of, changes).cumsum()
                 peaks[resource] = self._peaks(instants_ms, totals / capacity, points)
-        for resource, limit, instants_ms, left in self._shared:
-            if limit:
-                peaks[resource] = self._peaks(instants_ms, 1 - left / limit, points)
-        return peaks
+        return peaks | {resource: self._peaks(*steps, points) for resource, steps in self._shared.items()}
 
     def total_shares(self) -> tuple[dict[str, float], dict[str, float]]:
         """At the window's start: each resource's share that is held, and that idles on nodes not ready."""
@@ -79,10 +79,9 @@ class Gauges:
             if capacity := offered.sum():
                 taken[resource] = float(held.sum() / capacity)
                 offline[resource] = float(np.maximum(offered - held, 0)[closed].sum() / capacity)
-        for resource, limit, instants_ms, left in self._shared:
-            if limit:
-                step = instants_ms.searchsorted(self.window.start_ms, "right") - 1
-                taken[resource], offline[resource] = float(1 - left[step] / limit), 0.0
+        for resource, (starts_ms, shares) in self._shared.items():
+            step = starts_ms.searchsorted(self.window.start_ms, "right") - 1
+            taken[resource], offline[resource] = float(shares[step]), 0.0
         return taken, offline
 
     def _by_resource(self) -> dict[str, tuple[Floats, Floats]]:
@@ -106,6 +105,13 @@ class Gauges:
         np.maximum.at(peaks, edges_ms.searchsorted(starts_ms[inside], "right") - 1, values[inside])
         rounded: list[float] = np.maximum(peaks, 0).round(4).tolist()
         return rounded
+
+
+def overcommitted(ledger: Ledger, columns: Ints) -> list[str]:
+    """Only a node with less than nothing free can be, so the exact check is made for few."""
+    suspects = columns[(ledger.timelines.least_of(columns, Window(ledger.now_ms)) < 0).any(axis=0)]
+    names = (ledger.fleet.specs[column].name for column in suspects.tolist())
+    return [name for name in names if ledger.overcommitted(name)]
 
 
 def _ratio(held: Floats | Ints, offered: Floats | Ints) -> Floats:

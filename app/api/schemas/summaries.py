@@ -9,6 +9,7 @@ from app.api.schemas.fields import InstantText, Numbers, documented
 from app.ledger.amounts import GPU_MEMORY, to_numbers
 from app.ledger.model import Hold, NodeSpec, NodeState
 from app.ledger.times import format_instant, instant_or_none
+from app.store.records.dags import Task
 from app.store.records.reservations import Reservation
 
 ConcernKind = Literal["down", "overcommitted", "degraded", "overdue", "late", "draining"]
@@ -92,8 +93,8 @@ class Span(TypedDict):
     """The largest share that this is of any of the node's resources."""
     exclusive: bool
     """Whether it takes the whole node."""
-    troubled: bool
-    """Whether it is degraded or overdue."""
+    degraded: bool
+    """Whether it is a reservation that has lost room."""
 
 
 @documented
@@ -154,14 +155,14 @@ class Attention(TypedDict):
     """Gravest kind first, and at most `limit` of each."""
 
 
-def show_span(booking: Reservation, hold: Hold, spec: NodeSpec) -> Span:
+def show_span(booking: Reservation | Task, name: str | None, hold: Hold, spec: NodeSpec) -> Span:
     here = [placement for placement in hold.placements if placement.node == spec.name]
     granted = Hold(hold.window, tuple(here)).total()
     capacity = {resource: units for resource, units in spec.capacity.items() if resource != GPU_MEMORY}
     return {
         "id": booking.topic,
-        "task": None,
-        "name": booking.ask.name or booking.bank,
+        "task": booking.spec.id if isinstance(booking, Task) else None,
+        "name": name,
         "tenant": booking.tenant,
         "state": booking.state,
         "start": format_instant(hold.window.start_ms),
@@ -169,5 +170,5 @@ def show_span(booking: Reservation, hold: Hold, spec: NodeSpec) -> Span:
         "granted": to_numbers(granted.items()),
         "share": max((granted.get(resource, 0) / units for resource, units in capacity.items()), default=0),
         "exclusive": any(placement.exclusive for placement in here),
-        "troubled": booking.degraded,
+        "degraded": isinstance(booking, Reservation) and booking.degraded,
     }

@@ -1,0 +1,58 @@
+// Follows the event stream. EventSource cannot send a token, so this reads it with fetch.
+
+import { request } from "./api.js";
+
+const SILENCE_MS = 40_000; // the server sends a sign of life every 15 seconds
+const FIRST_RETRY_MS = 500;
+const LONGEST_RETRY_MS = 8_000;
+
+/** Calls `onChange` when events arrive, and `onConnection` with true or the failure. Never returns. */
+export async function follow({ onChange, onConnection }) {
+  let lastEventId = null;
+  let retryMs = FIRST_RETRY_MS;
+  for (;;) {
+    let failure = new Error("The stream ended.");
+    try {
+      for await (const text of stream(lastEventId, () => onConnection(true))) {
+        retryMs = FIRST_RETRY_MS;
+        const id = [...text.matchAll(/^id: (\d+)$/gm)].at(-1)?.[1];
+        if (id) {
+          lastEventId = id;
+          onChange();
+        }
+      }
+    } catch (error) {
+      failure = error;
+    }
+    onConnection(failure);
+    await new Promise((resolve) => setTimeout(resolve, retryMs));
+    retryMs = Math.min(2 * retryMs, LONGEST_RETRY_MS);
+  }
+}
+
+/** Yields whole lines, as many as have arrived. */
+async function* stream(lastEventId, onOpen) {
+  const connection = new AbortController();
+  const hangUpLater = () => setTimeout(() => connection.abort(), SILENCE_MS);
+  let watchdog = hangUpLater();
+  try {
+    const response = await request("GET", "events/stream", {
+      query: { cursor: "now" },
+      headers: lastEventId && { "Last-Event-ID": lastEventId },
+      signal: connection.signal,
+    });
+    onOpen();
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    let pending = "";
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+      clearTimeout(watchdog);
+      watchdog = hangUpLater();
+      pending += chunk.value;
+      const end = pending.lastIndexOf("\n") + 1;
+      yield pending.slice(0, end);
+      pending = pending.slice(end);
+    }
+  } finally {
+    clearTimeout(watchdog);
+  }
+}

@@ -1,0 +1,67 @@
+// Keeps the open page fresh, with one load at a time however fast events come.
+//
+// A page is a function of its address that returns `{ title, load, view }`. `load(query)` fetches, and
+// `view(data, query)` describes what to show.
+
+import { currentAddress, replaceQuery } from "./address.js";
+
+const SHORTEST_REST_MS = 400;
+const REST_PER_LOAD_TIME = 4; // so that an open dashboard takes a small share of a busy server
+
+export const stage = { page: null, data: null, failure: null, redraw: () => {} };
+let loading = null;
+let wanted = false;
+let timer = null;
+let restUntil = 0;
+
+export function open(page) {
+  Object.assign(stage, { page, data: null, failure: null });
+  loading = null;
+  stage.redraw();
+  refresh();
+}
+
+/** Load now, as the user has done something. */
+export async function refresh() {
+  wanted = true;
+  if (loading || !stage.page) return;
+  const [page, began] = [stage.page, performance.now()];
+  wanted = false;
+  loading = page;
+  const outcome = await page.load(currentAddress().query).then(
+    (data) => ({ data, failure: null }),
+    (failure) => ({ failure }),
+  );
+  if (stage.page !== page) return;
+  loading = null;
+  Object.assign(stage, outcome);
+  stage.redraw();
+  const finished = performance.now();
+  restUntil = finished + Math.max(SHORTEST_REST_MS, REST_PER_LOAD_TIME * (finished - began));
+  if (wanted) refresh();
+}
+
+/** Load once rested, as something has changed on the server. A hidden tab waits until it is shown. */
+export function refreshSoon() {
+  timer ??= setTimeout(
+    () => {
+      timer = null;
+      if (loading || performance.now() < restUntil) refreshSoon();
+      else if (!document.hidden) refresh();
+    },
+    Math.max(restUntil - performance.now(), 50),
+  );
+}
+
+/** Change what the server is asked for. */
+export function filter(changes) {
+  replaceQuery({ cursor: null, ...changes });
+  stage.redraw();
+  refresh();
+}
+
+/** Change how what is already loaded is shown. */
+export function adjust(changes) {
+  replaceQuery(changes);
+  stage.redraw();
+}

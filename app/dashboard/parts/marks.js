@@ -1,0 +1,80 @@
+// Small things that stand in a line of text or a table's cell.
+
+import { href } from "../core/address.js";
+import { count, number, percent, resourceName } from "../core/amounts.js";
+import { h } from "../core/dom.js";
+import { resourceHue, stateHue, tenantHue, tinted } from "../core/theme.js";
+import { instant, relative } from "../core/times.js";
+
+const REASONS = new Map(
+  Object.entries({ queue: "its turn", quota: "quota", selector: "labels", needs: "an earlier task", taint: "taints", state: "node state", exclusive: "a whole node" }),
+);
+
+export const badge = (text, hue = stateHue(text)) => h("span.badge", { style: tinted(hue) }, text);
+export const swatch = (text, hue) => h("span.swatch", { style: tinted(hue) }, h("span.dot"), text);
+export const tenantMark = (tenant) => swatch(tenant, tenantHue(tenant));
+export const link = (section, name, text = name) => h("a", { href: href(section, name) }, text);
+export const nameOf = (booking) => booking.name || booking.bank || booking.id;
+export const reasonName = (reason) => REASONS.get(reason) ?? resourceName(reason);
+export const twoLines = (first, second) => [h("div", first), h("small", second)];
+
+export function nodeBadges({ state, overcommitted }) {
+  return h("span.badges", badge(state, state === "ready" ? "good" : stateHue(state)), overcommitted && badge("overcommitted"));
+}
+
+/** For a reservation, a DAG or a task. */
+export function stateBadges(booking) {
+  const flags = ["degraded", "late", "overdue"].filter((flag) => booking[flag]);
+  return h("span.badges", [booking.state, ...flags].map((text) => badge(text)));
+}
+
+export function when(text) {
+  return text ? h("time", { datetime: text }, instant(text), h("span.muted", ` · ${relative(text)}`)) : null;
+}
+
+export function whenInCell(text, otherwise = "—") {
+  return text ? twoLines(relative(text), instant(text)) : h("span.muted", otherwise);
+}
+
+export function chips(labels) {
+  const pairs = Object.entries(labels);
+  return pairs.length ? h("span.chips", pairs.map(([key, value]) => h("span.chip", `${key}=${value}`))) : null;
+}
+
+export function nodeLinks(placements, most = 2) {
+  const names = [...new Set(placements.map(({ node }) => node))];
+  const more = names.length > most && h("span.muted", `+${number(names.length - most)}`);
+  return h("span.chips", names.slice(0, most).map((name) => link("nodes", name)), more);
+}
+
+export function waitingFor(reasons) {
+  return [...new Set((reasons ?? []).slice(0, 2).map(({ reason }) => reasonName(reason)))].join(", ");
+}
+
+/** `offline` is a share that is neither held nor free. */
+export function bar(share, hue, offline = 0) {
+  const width = (part) => ({ width: `${100 * Math.min(Math.max(part, 0), 1)}%` });
+  return h(
+    "span.bar",
+    { style: tinted(share > 1 ? "bad" : hue) },
+    h("span.held", { style: width(share) }),
+    offline > 0 && h("span.offline", { style: width(offline), title: `${percent(offline)} idles on nodes that are not ready` }),
+  );
+}
+
+export function meter(resource, share, note, offline) {
+  return h(
+    "div.meter",
+    h("span.name", resourceName(resource)),
+    h("small", note),
+    h("strong", percent(share)),
+    bar(share, resourceHue(resource), offline),
+  );
+}
+
+/** One cell for each GPU card or slice, filled as far as it is held. */
+export function slots(shares, noun = "card") {
+  const cell = (share) => h("i", { style: { "--share": `${100 * Math.min(share, 1)}%` } });
+  const label = `${shares.filter((share) => share <= 0).length} of ${count(shares.length, noun)} free`;
+  return h("span.slots", { role: "img", "aria-label": label }, shares.map(cell));
+}
