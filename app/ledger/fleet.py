@@ -238,6 +238,10 @@ class FleetIndex:
         return mask
 
     @cached_property
+    def taint_keys(self) -> frozenset[str]:
+        return frozenset(taint.key for taints in self._taints[1] for taint in taints)
+
+    @cached_property
     def _card_units(self) -> Floats:
         return self._fleet.card_bytes.astype(np.float64) * CARD
 

@@ -45,7 +45,8 @@ def release(tx: Transaction, reservation: Reservation) -> Reservation:
     """Free a reservation. One that has already ended stays as it ended."""
     if reservation.finished_ms is not None:
         return reservation
-    check_changeable(reservation)
+    if reservation.pod is None or tx.caller.role != "admin":  # or a cluster that is gone would hold on
+        check_changeable(reservation)
     return finish(tx, reservation, "released", None)
 
 
@@ -65,6 +66,8 @@ def check_changeable(reservation: Reservation) -> None:
         raise InUseError(
             f"This is a block of slice bank {quoted(reservation.bank)}; change the bank instead."
         )
+    if reservation.pod is not None:
+        raise InUseError("This holds room for a Kubernetes pod; change or delete the pod instead.")
 
 
 def advance(tx: Transaction, reservation: Reservation) -> None:

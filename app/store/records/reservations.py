@@ -50,6 +50,8 @@ class Reservation(Booking, frozen=True):
     finished_ms: int | None = None
     reason: str | None = None
     bank: str | None = None
+    pod: str | None = None
+    """The UID of the Kubernetes pod for which it holds room."""
 
     @property
     def key(self) -> str:

@@ -1,0 +1,103 @@
+"""The routes that kube-scheduler calls as an extender."""
+
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Request, Response
+
+from app.api.call import Call, GuardedRoute, Json, granted_to
+from app.api.schemas.kubernetes import (
+    ExtenderArgs,
+    ExtenderBindingArgs,
+    ExtenderBindingResult,
+    ExtenderFilterResult,
+    ExtenderHostPriority,
+)
+from app.errors import BerthError, ForbiddenError, UnauthenticatedError
+from app.kubernetes.extender import Extender
+from app.kubernetes.pod import read_pod
+
+logger = logging.getLogger(__name__)
+PoolName = Annotated[str, Path(description="The pool that the cluster's nodes are in.")]
+
+
+class ExtenderRoute(GuardedRoute):
+    """On any status but 200 the scheduler writes its URL, token and all, into the pod's status."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def answer_in_the_body(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except UnauthenticatedError:
+                raise
+            except BerthError as error:
+                came_in_a_url = request.headers.get("authorization", "").lower().startswith("basic ")
+                if isinstance(error, ForbiddenError) and not came_in_a_url:
+                    raise
+                logger.info("%s failed: %s", self.name, error.code)
+                return Json(self._failure(error.detail))
+            except Exception:
+                logger.exception("%s failed", self.name)
+                return Json(self._failure("An internal error occurred; see the server's log."))
+
+        return answer_in_the_body
+
+    def _failure(self, detail: str) -> object:
+        # Not the signature of a reason: the scheduler retries an error by itself.
+        error = f"Berth failed: {detail}"
+        if self.response_model is ExtenderFilterResult:
+            return ExtenderFilterResult(
+                NodeNames=None, Nodes=None, FailedNodes={}, FailedAndUnresolvableNodes={}, Error=error
+            )
+        return ExtenderBindingResult(Error=error) if self.response_model is ExtenderBindingResult else []
+
+
+router = APIRouter(prefix="/v1/kubernetes", tags=["Kubernetes"], route_class=ExtenderRoute)
+
+
+def _extender(call: Call) -> Extender:
+    extender: Extender = call.scope["state"]["extender"]
+    return extender
+
+
+@router.post("/{pool}/filter", response_model=ExtenderFilterResult, openapi_extra=granted_to("extender"))
+async def filter_nodes_for_pod(call: Call, pool: PoolName, args: ExtenderArgs) -> Response:
+    """Keep the nodes on which the pod could be booked from now on. Any trouble is a 200 with `Error`."""
+    names = args.names
+    objections = await _extender(call).filter(call.caller, pool, read_pod(args.pod), names)
+    items = [node for node in args.node_objects if node["metadata"]["name"] not in objections]
+    return Json(
+        ExtenderFilterResult(
+            NodeNames=None if args.node_names is None else [name for name in names if name not in objections],
+            Nodes=None if args.nodes is None else {"items": items},
+            FailedNodes={name: why.reason for name, why in objections.items() if not why.is_lasting},
+            FailedAndUnresolvableNodes={
+                name: why.reason for name, why in objections.items() if why.is_lasting
+            },
+            Error="",
+        )
+    )
+
+
+@router.post(
+    "/{pool}/prioritize", response_model=list[ExtenderHostPriority], openapi_extra=granted_to("extender")
+)
+async def prioritize_nodes_for_pod(call: Call, pool: PoolName, args: ExtenderArgs) -> Response:
+    """Score the nodes by the pool's strategy. Any trouble is a 200 with an empty list."""
+    scores = await _extender(call).prioritize(call.caller, pool, read_pod(args.pod), args.names)
+    return Json([{"Host": name, "Score": score} for name, score in scores.items()])
+
+
+@router.post("/{pool}/bind", response_model=ExtenderBindingResult, openapi_extra=granted_to("extender"))
+async def bind_pod(call: Call, pool: PoolName, args: ExtenderBindingArgs) -> Response:
+    """Book the pod on the node, and bind it there. Any trouble is a 200 with `Error`."""
+    try:
+        await _extender(call).bind(call.caller, pool, args.namespace, args.name, args.uid, args.node)
+    except BerthError as refusal:
+        call.count_decision("pod", refusal.code)
+        raise
+    call.count_decision("pod", "admitted")
+    return Json(ExtenderBindingResult(Error=""))

@@ -1,0 +1,113 @@
+"""kube-scheduler's extender protocol. Its keys are capitalised, and unknown fields are normal in it."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from typing_extensions import TypedDict
+
+from app.api.schemas.fields import Name, documented
+
+_POD: dict[str, Any] = {
+    "metadata": {"namespace": "vision", "name": "train-0", "annotations": {"berth/membw-read": "20G"}},
+    "spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2", "memory": "4Gi"}}}]},
+}
+
+
+def _check_node(node: dict[str, Any]) -> dict[str, Any]:
+    metadata = node.get("metadata")
+    if not (isinstance(metadata, dict) and isinstance(metadata.get("name"), str)):
+        raise ValueError("a node needs metadata.name")
+    return node
+
+
+class _Tolerant(BaseModel):
+    model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True)
+
+
+class ExtenderNodes(_Tolerant):
+    """A Kubernetes NodeList."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"items": [{"metadata": {"name": "n1"}}]}]})
+
+    items: list[Annotated[dict[str, Any], AfterValidator(_check_node)]] | None = None
+    """Kubernetes Node objects, of which only the name is read."""
+
+
+class ExtenderArgs(_Tolerant):
+    """A pod, and the nodes that the scheduler has found for it."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"Pod": _POD, "NodeNames": ["n1", "n2"]}]})
+
+    pod: dict[str, Any] = Field(alias="Pod")
+    """A Kubernetes Pod object."""
+    node_names: list[str] | None = Field(None, alias="NodeNames")
+    """The nodes, from a scheduler that has `nodeCacheCapable` set."""
+    nodes: ExtenderNodes | None = Field(None, alias="Nodes")
+    """The nodes, from one that has not."""
+
+    @model_validator(mode="after")
+    def _has_nodes(self) -> "ExtenderArgs":
+        if self.node_names is None and self.nodes is None:
+            raise ValueError("give NodeNames or Nodes")
+        return self
+
+    @property
+    def node_objects(self) -> list[dict[str, Any]]:
+        return (self.nodes and self.nodes.items) or []
+
+    @property
+    def names(self) -> list[str]:
+        return self.node_names or [node["metadata"]["name"] for node in self.node_objects]
+
+
+class ExtenderBindingArgs(_Tolerant):
+    """A pod, and the node that the scheduler has chosen for it."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"PodName": "train-0", "PodNamespace": "vision", "PodUID": "6f1c", "Node": "n1"}]
+        }
+    )
+
+    name: Name = Field(alias="PodName")
+    """The pod's name."""
+    namespace: Name = Field(alias="PodNamespace")
+    """The pod's namespace."""
+    uid: Name = Field(alias="PodUID")
+    """The pod's UID, by which its hold is kept."""
+    node: Name = Field(alias="Node")
+    """The node's name."""
+
+
+@documented
+class ExtenderFilterResult(TypedDict):
+    """The nodes that pass, in the form in which they were sent, and why the others do not."""
+
+    NodeNames: list[str] | None
+    """The names of those that pass, if names were sent."""
+    Nodes: dict[str, Any] | None
+    """Those that pass as `items`, if objects were sent."""
+    FailedNodes: dict[str, str]
+    """Node to reason, where the end of a booking could help."""
+    FailedAndUnresolvableNodes: dict[str, str]
+    """Node to reason, where it could not."""
+    Error: str
+    """What kept Berth from judging the pod; otherwise empty."""
+
+
+@documented
+class ExtenderHostPriority(TypedDict):
+    """How well a node suits the pod, by the pool's strategy."""
+
+    Host: str
+    """The node's name."""
+    Score: int
+    """From 10 for the best down to 1; 0 where the pod cannot go."""
+
+
+@documented
+class ExtenderBindingResult(TypedDict):
+    """Whether the pod was booked and bound."""
+
+    Error: str
+    """Why it was not; empty if it was."""

@@ -1,0 +1,120 @@
+"""A pod's hold: an ordinary reservation that carries the pod's UID.
+
+It is booked with a ttl before the binding is posted, and loses the ttl once the pod is known to be bound. So
+a binding that never lands, or a replica that dies halfway, leaves nothing behind.
+"""
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.errors import InsufficientCapacityError
+from app.kubernetes.pod import SIGNATURE, Pod
+from app.kubernetes.screening import PRIORITY, demand_of, screening, tenant_of
+from app.ledger.fit import fits
+from app.ledger.ledger import Ledger
+from app.ledger.model import Demand, Gang, Group, NodeSpec, Placement, Window
+from app.ledger.times import MINUTE
+from app.service import relocation
+from app.service.reservations import admission, states
+from app.service.transaction import Transaction
+from app.store.records.reservations import Ask, Reservation
+
+UNCONFIRMED_MS = 2 * MINUTE
+"""Longer than the API server works on a request, so a binding cannot land after its hold has gone."""
+
+
+def book(tx: Transaction, pool: str, pod: Pod, node: str) -> None:
+    """Hold room on the node for a pod that is about to be bound, or raise the reason why not."""
+    held = tx.state.pods.get(pod.uid)
+    if held and held.lease_ms is None:
+        return  # another attempt has bound it meanwhile, which the API server will tell this one
+    with screening(tx, pool, pod) as screen:
+        objection = screen.objections([node]).get(node)
+    if objection:
+        raise InsufficientCapacityError(f"On {node}, {objection.reason.removeprefix(SIGNATURE)}.")
+    if held and _covers(held, node, screen.demand):
+        tx.put(replace(held, lease_ms=tx.uptime_ms + UNCONFIRMED_MS))
+        return
+    release(tx, pod.uid, "Its pod was offered another node.")
+    if screen.demand.resources:
+        ask = replace(_ask(pool, pod, screen.tenant, screen.demand, node), ttl_ms=UNCONFIRMED_MS)
+        with tx.acting_as(tx.caller._replace(tenant=screen.tenant)):
+            tx.put(replace(admission.admit(tx, ask), pod=pod.uid))
+
+
+def confirm(tx: Transaction, uid: str, node: str) -> None:
+    """The pod is bound to the node, so its hold there lasts as long as it does."""
+    held = tx.state.pods.get(uid)
+    if held and held.lease_ms is not None and held.placements[0].node == node:
+        tx.put(replace(held, ask=replace(held.ask, ttl_ms=None), lease_ms=None))
+
+
+def withdraw(tx: Transaction, uid: str, node: str) -> None:
+    """The binding to the node failed. A hold that another attempt has confirmed or moved stays."""
+    held = tx.state.pods.get(uid)
+    if held and held.lease_ms is not None and held.placements[0].node == node:
+        release(tx, uid, "Its pod could not be bound.")
+
+
+def release(tx: Transaction, uid: str, reason: str) -> None:
+    if held := tx.state.pods.get(uid):
+        states.finish(tx, held, "released", reason)
+
+
+def count(tx: Transaction, pod: Pod, node_name: str) -> bool:
+    """Make the ledger agree with a pod that is bound, whoever bound it. False if the node is unknown."""
+    node, held = tx.state.nodes.get(node_name), tx.state.pods.get(pod.uid)
+    if node is None:
+        release(tx, pod.uid, "Its pod was bound to another node.")
+        return False
+    ledger = tx.ledger(node.pool)
+    demand = _within_reason(demand_of(ledger, pod), node.spec, ledger)
+    if held and _covers(held, node_name, demand):
+        confirm(tx, pod.uid, node_name)
+        return True
+    release(tx, pod.uid, "Its pod was resized, or bound to another node.")
+    if demand.resources:
+        ask = _ask(node.pool, pod, held.tenant if held else tenant_of(tx, pod), demand, node_name)
+        window = Window(tx.now_ms)
+        hold = ask.gang.holding(window, (_seat(ledger, demand, node_name, window),))
+        reservation = Reservation(ask.pool, hold.tenant, tx.new_id(), ask, "queued", tx.now_ms, pod=pod.uid)
+        states.book(tx, reservation, hold)
+        # It runs whether or not it fits, so what has not started must give way, the queue's claim too.
+        if ledger.overcommitted(node_name) or node.spec.state == "down":
+            relocation.react(tx, [node_name])
+        tx.state.unsettled.add(node.pool)
+    return True
+
+
+def confirmed(tx: Transaction) -> set[str]:
+    """The UIDs of the pods that hold room and are known to have been bound."""
+    return {uid for uid, held in tx.state.pods.items() if held.lease_ms is None}
+
+
+def _ask(pool: str, pod: Pod, tenant: str, demand: Demand, node: str) -> Ask:
+    labels = {"kubernetes/namespace": pod.namespace, "kubernetes/pod": pod.name, "kubernetes/uid": pod.uid}
+    gang = Gang((Group(replace(demand, nodes=(node,))),), tenant)
+    return Ask(gang, pool, pod.name, labels, priority=PRIORITY)
+
+
+def _covers(held: Reservation, node: str, demand: Demand) -> bool:
+    return held.placements[0].node == node and held.ask.gang.groups[0].demand.resources == demand.resources
+
+
+def _within_reason(demand: Demand, node: NodeSpec, ledger: Ledger) -> Demand:
+    """Nothing checks a pod that names its own node. Twice what there is shows the excess, and cannot wrap."""
+    there = node.capacity | ledger.policy.shared
+    amounts = {name: min(units, 2 * there.get(name, 0)) for name, units in demand.resources}
+    return Demand.of(amounts, tolerations=demand.tolerations)
+
+
+def _seat(ledger: Ledger, demand: Demand, node: str, window: Window) -> Placement:
+    """On the cards that the strategy would pick or, failing that, on the emptiest."""
+    need, column = ledger.need(demand), ledger.fleet.columns[node]
+    room = ledger.room(np.array([column]), window)
+    if fits(room, need).item():
+        return need.grant(ledger.fleet, column, ledger.strategy.cards(room, need), "main")
+    wanted = need.whole_cards + need.shares_a_card
+    emptiest = np.argsort(-room.cards[:, 0], kind="stable").tolist()
+    cards = [*emptiest, *range(len(emptiest), wanted)][:wanted]
+    return need.grant(ledger.fleet, column, tuple(sorted(cards)), "main")

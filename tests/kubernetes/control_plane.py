@@ -1,0 +1,186 @@
+"""A real etcd, kube-apiserver and kube-scheduler on loopback, with no kubelet, for tests and benchmarks."""
+
+import secrets
+import shutil
+import ssl
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import yaml
+
+from tests.postgres import free_port
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "kubernetes"
+PODS = "/api/v1/namespaces/{}/pods"
+_PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "openssl")
+_USERS = {"admin": "admin,1,system:masters", "berth": "system:serviceaccount:berth:berth,2"}
+_COLLECTIONS = {
+    "Namespace": "/api/v1/namespaces",
+    "ServiceAccount": "/api/v1/namespaces/berth/serviceaccounts",
+    "ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+    "ClusterRoleBinding": "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+}
+
+
+def missing_programs():
+    return [program for program in _PROGRAMS if shutil.which(program) is None]
+
+
+def eventually(look, seconds=60):
+    """What `look` returns, once that is true."""
+    deadline = time.monotonic() + seconds
+    while not (seen := look()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Not so after {seconds} s")
+        time.sleep(0.05)
+    return seen
+
+
+def pod(name="web", namespace="default", annotations=None, spec=None, **requests):
+    resources = {"requests": requests, "limits": requests}
+    return {
+        "metadata": {"name": name, "namespace": namespace, "annotations": annotations},
+        "spec": {"containers": [{"name": "main", "image": "none", "resources": resources}], **(spec or {})},
+    }
+
+
+class ControlPlane:
+    """`http` is an admin's client. `kubeconfig` is Berth's, and has only the rights of the sample RBAC."""
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="berth-kubernetes-")))
+            self._port, self._etcd = free_port(), f"http://127.0.0.1:{free_port()}"
+            self._url = f"https://127.0.0.1:{self._port}"
+            self._write_credentials()
+            self.http = stack.enter_context(
+                httpx.Client(
+                    base_url=self._url,
+                    headers={"Authorization": f"Bearer {self._tokens['admin']}"},
+                    verify=ssl.create_default_context(cafile=self._folder / "tls.crt"),
+                    timeout=60,
+                    trust_env=False,
+                )
+            )
+            stack.enter_context(self._run_etcd())
+            self._api_server = stack.enter_context(ExitStack())
+            self.start_api_server()
+            for document in yaml.safe_load_all((EXAMPLES / "rbac.yaml").read_text()):
+                self.create(_COLLECTIONS[document["kind"]], document)
+            eventually(lambda: self.http.get("/api/v1/namespaces/default").is_success)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def start_api_server(self):
+        flags = {
+            "etcd-servers": self._etcd,
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "secure-port": self._port,
+            "endpoint-reconciler-type": "none",
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+            "tls-cert-file": "tls.crt",
+            "tls-private-key-file": "tls.key",
+            "token-auth-file": "tokens.csv",
+            "authorization-mode": "RBAC",
+            "service-account-issuer": self._url,
+            "service-account-key-file": "tls.key",
+            "service-account-signing-key-file": "tls.key",
+            "service-cluster-ip-range": "10.0.0.0/24",
+            "enable-priority-and-fairness": "false",
+        }
+        process = self._api_server.enter_context(self._run("kube-apiserver", flags))
+
+        def is_ready():
+            if process.poll() is not None:
+                raise RuntimeError((self._folder / "kube-apiserver.log").read_text()[-2_000:])
+            with suppress(httpx.TransportError):
+                return self.http.get("/readyz").is_success
+
+        eventually(is_ready, 240)
+
+    def stop_api_server(self):
+        self._api_server.close()
+
+    def scheduler(self, extender_url=None, **options):
+        """A context in which a scheduler runs on the sample configuration, or with no extender."""
+        config = yaml.safe_load((EXAMPLES / "scheduler.yaml").read_text())
+        config["clientConnection"] = {"kubeconfig": "admin.yaml", "qps": 5_000, "burst": 5_000}
+        config["leaderElection"] = {"leaderElect": False}
+        sample = config["extenders"].pop() | {"urlPrefix": extender_url, "tlsConfig": None}
+        config["extenders"] = [sample | options] if extender_url else []
+        (self._folder / "scheduler.yaml").write_text(yaml.safe_dump(config))
+        return self._run("kube-scheduler", {"config": "scheduler.yaml", "secure-port": 0})
+
+    def create(self, collection, document):
+        response = self.http.post(collection, json=document)
+        if response.status_code != 201:
+            raise RuntimeError(response.text)
+        return response.json()
+
+    def add_node(self, name, **allocatable):
+        allocatable = {"pods": 110, **allocatable}
+        status = {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]}
+        self.create("/api/v1/nodes", {"metadata": {"name": name}, "status": status})
+
+    def add_pod(self, document):
+        return self.create(PODS.format(document["metadata"]["namespace"]), document)
+
+    def read_pod(self, name, namespace="default"):
+        return self.http.get(f"{PODS.format(namespace)}/{name}").raise_for_status().json()
+
+    def delete_pods(self, name=None, namespace="default"):
+        """One pod, or all of the namespace's."""
+        path = PODS.format(namespace) + (f"/{name}" if name else "")
+        self.http.delete(path, params={"gracePeriodSeconds": 0}, timeout=600).raise_for_status()
+
+    def _write_credentials(self):
+        command = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout tls.key -out tls.crt"
+        names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run([*command.split(), *names], cwd=self._folder, check=True, capture_output=True)
+        self._tokens = {user: secrets.token_hex() for user in _USERS}
+        lines = [f"{self._tokens[user]},{identity}\n" for user, identity in _USERS.items()]
+        (self._folder / "tokens.csv").write_text("".join(lines))
+        cluster = {"server": self._url, "certificate-authority": str(self._folder / "tls.crt")}
+        for user, token in self._tokens.items():
+            config = {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "clusters": [{"name": "local", "cluster": cluster}],
+                "users": [{"name": user, "user": {"token": token}}],
+                "contexts": [{"name": "local", "context": {"cluster": "local", "user": user}}],
+                "current-context": "local",
+            }
+            (self._folder / f"{user}.yaml").write_text(yaml.safe_dump(config))
+        self.kubeconfig = self._folder / "berth.yaml"
+
+    def _run_etcd(self):
+        peer = f"http://127.0.0.1:{free_port()}"
+        flags = {
+            "data-dir": "etcd",
+            "listen-client-urls": self._etcd,
+            "advertise-client-urls": self._etcd,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+        }
+        return self._run("etcd", flags)
+
+    @contextmanager
+    def _run(self, program, flags):
+        command = [program, *(f"--{name}={value}" for name, value in flags.items())]
+        with (
+            (self._folder / f"{program}.log").open("a") as log,
+            subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log) as process,
+        ):
+            try:
+                yield process
+            finally:
+                process.kill()
