@@ -27,7 +27,7 @@ router = guarded_router("Sizing")
     "/sizing",
     response_model=Sizing,
     responses=conflicts("unsatisfiable"),
-    openapi_extra=granted_to("scheduler", "viewer"),
+    openapi_extra=granted_to("scheduler"),
 )
 async def size_program(call: Call, request: SizingRequest) -> Response:
     """Choose the memory of a program's driver and workers, or cost a given choice. Nothing is booked."""
