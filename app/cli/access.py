@@ -1,6 +1,5 @@
 """`berth tenants` and `berth tokens`."""
 
-import math
 from typing import Annotated
 
 import typer
@@ -8,7 +7,7 @@ import typer
 from app.cli import files, options, terminal, units
 from app.cli.client import Client, route
 from app.cli.connection import connected
-from app.cli.exits import Document, bad_input
+from app.cli.exits import Document
 from app.cli.options import Id, Json, Name, option, stated
 
 tenants = typer.Typer(help="Set the weights and quotas of the teams that share Berth.", no_args_is_help=True)
@@ -40,13 +39,12 @@ def set_tenant(
     pool: Annotated[str, option("NAME", "The pool that the quotas are in.", "--pool")] = "default",
     weight: Annotated[float | None, option("N", "Its weight in the queue's fair share.", "--weight")] = None,
     max_priority: Annotated[int | None, option("N", "The highest priority.", "--max-priority")] = None,
-    borrow: Annotated[bool | None, typer.Option(help="Whether preemptible work is free of quotas.")] = None,
+    borrow: Annotated[bool | None, options.flag("Whether preemptible work is free of quotas.")] = None,
     file: Annotated[str | None, option("FILE", "All its limits, in YAML or JSON.", "--file", "-f")] = None,
     as_json: Json = False,
 ) -> None:
     """Create a tenant, or change its limits. Without --file, what is not given stays."""
-    if weight is not None and not math.isfinite(weight):
-        raise bad_input("Give --weight as a finite number.")
+    weight = options.finite("--weight", weight)
     tenant = files.read_mapping(file) if file else client.find(route("tenants", name)) or {}
     changes = stated(weight=weight, max_priority=max_priority, quotas=quota and {pool: options.pairs(quota)})
     if borrow is not None:

@@ -2,9 +2,8 @@
 
 import socket
 import time
+from contextlib import suppress
 from typing import Annotated
-
-import typer
 
 from app.cli import files, machine, nodes, options, terminal, units
 from app.cli.client import Client, route
@@ -34,7 +33,7 @@ def agent(
             "DURATION", "Down after this long in silence; six intervals by default.", "--heartbeat-timeout"
         ),
     ] = None,
-    once: Annotated[bool, typer.Option("--once", help="Register and exit; no timeout by default.")] = False,
+    once: Annotated[bool, options.flag("Register and exit; no timeout by default.", "--once")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Register this machine's cores, memory and GPUs, and send heartbeats."""
@@ -55,7 +54,9 @@ def agent(
     )
     declaration = files.overlaid(machine.inspect(), given)
     if not once:
-        _attend(client, name, declaration, interval_seconds)
+        with suppress(SystemExit):  # a signal is how a daemon is meant to end
+            _attend(client, name, declaration, interval_seconds)
+        return
     node = client.send("PUT", route("nodes", name), declaration)
     node |= client.send("POST", route("nodes", name, "heartbeat"))
     terminal.show(node, as_json, nodes.describe)

@@ -1,7 +1,6 @@
 """`berth dag`."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Literal
@@ -30,7 +29,7 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
     @connected
     def plan(
         client: Client,
-        file: Annotated[str, typer.Argument(metavar="FILE", help="A path, or - for standard input.")],
+        file: options.File,
         file_format: Annotated[
             Literal["berth", "bijux", "wfformat", "argo"] | None,
             option("FORMAT", "berth, bijux, wfformat or argo; by default its keys tell.", "--format"),
@@ -44,6 +43,9 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
         default_duration: Annotated[
             str | None, option("DURATION", "For the tasks that state none.", "--default-duration")
         ] = None,
+        margin: Annotated[
+            float | None, option("SHARE", "0.25 books each task a quarter longer.", "--margin")
+        ] = None,
         idempotency_key: options.IdempotencyKey = None,
         rows: Rows = _ROWS,
         quiet: options.Quiet = False,
@@ -51,7 +53,15 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
     ) -> None:
         content = files.read_bytes(file)
         start, deadline = options.instant(start), options.instant(deadline)
-        given = stated(pool=pool, tenant=tenant, name=name, start=start, deadline=deadline, effort=effort)
+        given = stated(
+            pool=pool,
+            tenant=tenant,
+            name=name,
+            start=start,
+            deadline=deadline,
+            effort=effort,
+            margin=options.finite("--margin", margin),
+        )
         with terminal.progress("Reading the graph") as update:
             documents = files.parse(file, content) if file_format in (None, "berth") else []
             source = file_format or files.dag_format(documents)
@@ -88,7 +98,7 @@ def watch(client: Client, dag_id: Id, as_json: Json = False) -> None:
         while dag["state"] in _LIVE:
             if redraw:
                 redraw(_picture(dag, max(Console().height - _LINES_AROUND_THE_CHART, 1)))
-            elif tally != (tally := f"{dag['state']}: {_tally(dag['tasks'])}"):
+            elif tally != (tally := f"{dag['state']}: {_tally(dag)}"):
                 terminal.note(tally)
             # A large graph is read less often, so that watching it costs the service little.
             time.sleep(_POLL_SECONDS * max(1, len(dag["tasks"]) / 1000))
@@ -123,7 +133,7 @@ def list_dags(
 def show(
     client: Client,
     dag_id: Id,
-    tasks: Annotated[bool, typer.Option("--tasks", help="List the tasks in place of the chart.")] = False,
+    tasks: Annotated[bool, options.flag("List the tasks in place of the chart.", "--tasks")] = False,
     rows: Rows = _ROWS,
     as_json: Json = False,
 ) -> None:
@@ -141,11 +151,11 @@ def cancel(client: Client, dag_id: Id, as_json: Json = False) -> None:
 
 
 def _state(dag: Document) -> terminal.Piece:
-    return terminal.state(dag["state"], late=dag["late"])
+    return terminal.state(dag["state"], late=dag["late"], degraded=dag["degraded"])
 
 
-def _tally(tasks: list[Document]) -> str:
-    return ", ".join(f"{n:,} {state}" for state, n in sorted(Counter(t["state"] for t in tasks).items()))
+def _tally(dag: Document) -> str:
+    return ", ".join(f"{tasks:,} {state}" for state, tasks in dag["counts"].items() if tasks)
 
 
 def _describe(dag: Document, rows: int) -> None:
@@ -153,17 +163,18 @@ def _describe(dag: Document, rows: int) -> None:
 
 
 def _picture(dag: Document, rows: int) -> list[list[terminal.Piece]]:
-    makespan, bound = units.duration(dag["makespan"]), units.duration(dag["lower_bound"])
+    # Once tasks run, they may take less than the durations from which the bound was worked out.
+    bound = f" (lower bound {units.duration(dag['lower_bound'])})" if dag["state"] == "scheduled" else ""
     lines = terminal.lay_out_details(
         {
             "DAG": dag["id"],
             "Name": dag["name"],
-            "State": _state(dag),
+            "State": _state(dag) if dag["id"] else None,
             "Reason": dag["reason"],
-            "Tasks": _tally(dag["tasks"]),
+            "Tasks": _tally(dag) if dag["id"] else f"{len(dag['tasks']):,}",
             "Start": units.instant(dag["start"]),
             "End": units.instant(dag["end"]),
-            "Makespan": makespan and f"{makespan} (lower bound {bound})",
+            "Makespan": units.duration(dag["makespan"]) + bound,
             "Peak": units.amounts(dag["peak"]),
         }
     )
@@ -175,15 +186,16 @@ def _picture(dag: Document, rows: int) -> list[list[terminal.Piece]]:
 
 def _tabulate(dags: list[Document]) -> None:
     terminal.table(
-        ("ID", "TENANT", "STATE", "START", "MAKESPAN", "NAME"),
+        ("ID", "NAME", "STATE", "START", "MAKESPAN", "TENANT", "TASKS"),
         (
             [
                 dag["id"],
-                dag["tenant"],
+                dag["name"] or "",
                 _state(dag),
                 units.instant(dag["start"]),
                 units.duration(dag["makespan"]),
-                dag["name"] or "",
+                dag["tenant"],
+                _tally(dag),
             ]
             for dag in dags
         ),

@@ -91,5 +91,7 @@ def _explain(problem: Document) -> Iterator[str]:
         yield f"Earliest start: {units.instant(start)}"
     if end := problem.get("earliest_end"):
         yield f"Earliest end: {units.instant(end)}"
+    if any(finding["loc"] == "default_duration" for finding in findings):
+        yield "Here that is --default-duration, as in --default-duration 10m."
     if problem["code"] == "unauthenticated":
         yield "Give a token in BERTH_TOKEN or with --token."

@@ -147,6 +147,6 @@ def _axis(span_ms: int, cells: int) -> str:
 def _legend(rows: int, bars: int, tasks: int) -> Iterator[str]:
     yield "* on the critical path"
     if rows < bars:
-        yield "Denser is more tasks at once; --rows sets the height."
+        yield "Denser: more tasks at once"
     if bars < tasks:
         yield f"Not drawn: {units.count(tasks - bars, 'task')} with no window."

@@ -3,8 +3,6 @@
 import time
 from typing import Annotated
 
-import typer
-
 from app.cli import options, terminal, units
 from app.cli.client import Client
 from app.cli.connection import connected
@@ -33,13 +31,13 @@ def usage(
 @connected
 def events(
     client: Client,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print events as they happen.")] = False,
+    follow: Annotated[bool, options.flag("Print events as they happen.", "--follow", "-f")] = False,
     kind: Annotated[str | None, option("TYPE", "Only this type, or noun, such as `node`.", "--type")] = None,
     subject: Annotated[str | None, option("ID", "Only about this id or name.", "--subject")] = None,
     cursor: Annotated[
         str | None, option("CURSOR", "Start after it. By default 0, or `now` with --follow.", "--cursor")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each event.")] = False,
+    as_json: Annotated[bool, options.flag("Print a line of JSON for each event.", "--json")] = False,
 ) -> None:
     """Print every change, in commit order."""
     query = {"type": kind, "subject": subject, "limit": _PAGE_SIZE}

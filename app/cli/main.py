@@ -49,7 +49,10 @@ def _locate(
     url: Url = None,
     token: Token = None,
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option(
+            "--version", metavar=" ", callback=_print_version, is_eager=True, help="Print the version."
+        ),
     ] = False,
 ) -> None:
     context.obj = Address(url or os.getenv("BERTH_URL") or DEFAULT_URL, token or os.getenv("BERTH_TOKEN"))

@@ -8,13 +8,12 @@ from app.cli import files, options, terminal, units
 from app.cli.client import Client, route
 from app.cli.connection import connected
 from app.cli.exits import Document, bad_input
-from app.cli.options import DryRun, InPool, Json, Name, option, stated
+from app.cli.options import DryRun, File, InPool, Json, Name, option, stated
 
 commands = typer.Typer(help="Register, inspect, drain and label nodes.", no_args_is_help=True)
 
-Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")]
+Names = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="The nodes, by name.")]
 Selector = Annotated[list[str] | None, option("KEY=VALUE", "The nodes with this label.", "--selector", "-s")]
-File = Annotated[str, typer.Argument(metavar="FILE", help="A path, or - for standard input.")]
 _OUTCOMES = ("created", "updated", "unchanged", "missing")
 _FATES = ("moved", "degraded")
 
@@ -102,7 +101,9 @@ def apply(client: Client, file: File, dry_run: DryRun = False, as_json: Json = F
 @connected
 def import_nodes(
     client: Client,
-    source: Annotated[Literal["kubernetes", "slurm", "csv"], typer.Argument(metavar="kubernetes|slurm|csv")],
+    source: Annotated[
+        Literal["kubernetes", "slurm", "csv"], typer.Argument(metavar="FORMAT", help="What wrote the file.")
+    ],
     file: File,
     pool: options.Pool = None,
     prefix: Annotated[str | None, option("TEXT", "Put before every name.", "--prefix")] = None,
@@ -152,7 +153,9 @@ def undrain(
 @connected
 def label(
     client: Client,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[NAME]... [KEY=VALUE]...")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME|KEY=VALUE", help="Nodes, and labels to set.")
+    ] = None,
     remove: Annotated[list[str] | None, option("KEY", "A label to remove. Repeatable.", "--remove")] = None,
     selector: Selector = None,
     pool: InPool = None,
@@ -172,7 +175,7 @@ def label(
 def delete(
     client: Client,
     name: Name,
-    force: Annotated[bool, typer.Option("--force", help="End the bookings that it has.")] = False,
+    force: Annotated[bool, options.flag("End the bookings that it has.", "--force")] = False,
     as_json: Json = False,
 ) -> None:
     """Remove a node that has no bookings."""
@@ -191,7 +194,7 @@ def describe(node: Document) -> None:
             "Capacity": units.amounts(node["capacity"]),
             "Free": units.amounts(node["free"]),
             "Cards free": " ".join(f"{card}:{share:.0%}" for card, share in enumerate(node["gpu_free"])),
-            "Labels": units.pairs(node["labels"]),
+            "Labels": [f"{key}={value}" for key, value in sorted(node["labels"].items())],
             "Taints": " ".join(taints),
             "Address": node["address"],
             "Heartbeat": timeout and f"{heard}; down after {timeout} of silence",

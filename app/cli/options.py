@@ -1,5 +1,6 @@
 """Options that several commands have, and how their text is read. The service judges the values."""
 
+import math
 import time
 from typing import Annotated, Any
 
@@ -13,11 +14,16 @@ def option(metavar: str, description: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=description)
 
 
-Json = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the id.")]
+def flag(description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=" ", help=description)  # or the help shows a type beside it
+
+
+Json = Annotated[bool, flag("Print the answer as JSON.", "--json")]
+DryRun = Annotated[bool, flag("Show what would happen, and change nothing.", "--dry-run")]
+Quiet = Annotated[bool, flag("Print only the id.", "--quiet", "-q")]
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Id = Annotated[str, typer.Argument(metavar="ID")]
+File = Annotated[str, typer.Argument(metavar="FILE", help="A path, or - for standard input.")]
 
 Cpu = Annotated[str | None, option("CORES", "Cores, such as 4 or 500m.", "--cpu")]
 Memory = Annotated[str | None, option("BYTES", "Memory, such as 16Gi.", "--memory")]
@@ -43,8 +49,8 @@ QueueTimeout = Annotated[
     str | None, option("DURATION", "Leave the queue after this long.", "--queue-timeout")
 ]
 Priority = Annotated[int | None, option("N", "Higher is served first.", "--priority")]
-Preemptible = Annotated[bool, typer.Option("--preemptible", help="It may be evicted, and may borrow quota.")]
-Exclusive = Annotated[bool, typer.Option("--exclusive", help="Take whole nodes.")]
+Preemptible = Annotated[bool, flag("It may be evicted, and may borrow quota.", "--preemptible")]
+Exclusive = Annotated[bool, flag("Take whole nodes.", "--exclusive")]
 IdempotencyKey = Annotated[
     str | None, option("KEY", "The same command with the same key books once.", "--idempotency-key")
 ]
@@ -54,7 +60,7 @@ OfTenant = Annotated[str | None, option("NAME", "Only this tenant's.", "--tenant
 OnNode = Annotated[str | None, option("NAME", "Only on this node.", "--node")]
 OfName = Annotated[str | None, option("TEXT", "Only of this name.", "--name")]
 InStates = Annotated[list[str] | None, option("STATE", "Only in this state. Repeatable.", "--state")]
-Everything = Annotated[bool, typer.Option("--all", "-a", help="Also those that have ended.")]
+Everything = Annotated[bool, flag("Also those that have ended.", "--all", "-a")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N.")]
 
 
@@ -89,6 +95,13 @@ def taints(texts: list[str] | None) -> list[Document]:
     """Taints, or tolerations, which have the same shape."""
     split = (text.partition("=") for text in texts or ())
     return [{"key": key, "value": value if equals else None} for key, equals, value in split]
+
+
+def finite(option_name: str, number: float | None) -> float | None:
+    """JSON has no way to send the others."""
+    if number is not None and not math.isfinite(number):
+        raise bad_input(f"Give {option_name} as a finite number.")
+    return number
 
 
 def seconds(option_name: str, text: str) -> float:

@@ -11,7 +11,7 @@ from app.cli.exits import Document
 from app.cli.options import Json, Name, option, stated
 
 commands = typer.Typer(help="Set the policy of pools, and see what they have free.", no_args_is_help=True)
-NameOrDefault = Annotated[str, typer.Argument(metavar="[NAME]")]
+NameOrDefault = Annotated[str, typer.Argument(metavar="NAME")]
 
 
 @commands.command("list")

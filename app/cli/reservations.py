@@ -54,7 +54,7 @@ def reserve(
     label: options.Labels = None,
     pool: options.Pool = None,
     tenant: options.Tenant = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Queue if need be, and return once active.")] = False,
+    wait: Annotated[bool, options.flag("Queue if need be, and return once active.", "--wait")] = False,
     idempotency_key: options.IdempotencyKey = None,
     dry_run: DryRun = False,
     quiet: options.Quiet = False,
@@ -101,7 +101,9 @@ def reserve(
 
 @connected
 def release(
-    client: Client, ids: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: Json = False
+    client: Client,
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="One or more ids.")],
+    as_json: Json = False,
 ) -> None:
     """Free reservations. Releasing one again changes nothing."""
     released, unknown = [], []
@@ -203,16 +205,16 @@ def _asked(group: Document) -> str:
 
 def _tabulate(reservations: list[Document]) -> None:
     terminal.table(
-        ("ID", "NAME", "TENANT", "STATE", "START", "LASTS", "ASKS"),
+        ("ID", "NAME", "STATE", "START", "LASTS", "ASKS", "TENANT"),
         (
             [
                 each["id"],
                 each["name"] or "",
-                each["tenant"],
                 terminal.state(each["state"], degraded=each["degraded"]),
                 units.instant(each["start"]),
                 units.duration(each["duration"]),
                 "; ".join(map(_asked, each["groups"])),
+                each["tenant"],
             ]
             for each in reservations
         ),

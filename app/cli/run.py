@@ -27,7 +27,9 @@ _SHORTEST_TTL_SECONDS = 1
 @connected
 def run(
     client: Client,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments, after --.")
+    ],
     cpu: options.Cpu = None,
     memory: options.Memory = None,
     gpu: options.Gpu = None,
@@ -41,7 +43,7 @@ def run(
     duration: Annotated[
         str | None, option("DURATION", "Stop the command after this long.", "--duration")
     ] = None,
-    wait: Annotated[bool, typer.Option(help="Whether to queue when the node is full.")] = True,
+    wait: Annotated[bool, options.flag("Whether to queue when the node is full.")] = True,
     queue_timeout: options.QueueTimeout = None,
     ttl: Annotated[str, option("DURATION", "The lease; also the longest outage.", "--ttl")] = "60s",
     grace: Annotated[str, option("DURATION", "The time between TERM and KILL.", "--grace")] = "10s",

@@ -1,6 +1,7 @@
 """All that commands print. Text is escaped here, and none of it is ever read as markup."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -15,9 +16,11 @@ from app.cli.exits import CommandError, Document
 Reply = TypeVar("Reply")
 Piece = str | tuple[str, str]
 """Text, or text and its style."""
+Facts = Mapping[str, Piece | list[str] | None]
+"""Values by their labels. A list takes a line an item."""
 
 _GAP = "  "
-_NARROWEST_LAST_COLUMN = 12
+_CUT = ".."
 STATE_STYLES = {
     **dict.fromkeys(("ready", "active", "succeeded"), "green"),
     **dict.fromkeys(("scheduled", "running"), "cyan"),
@@ -34,7 +37,11 @@ def escaped(text: str) -> str:
 def fitted(text: str, width: int) -> str:
     """Escaped, and padded or cut to exactly that many cells."""
     text = escaped(text)
-    return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, width - 2) + ".."
+    return (
+        set_cell_size(text, width)
+        if cell_len(text) <= width
+        else set_cell_size(text, width - len(_CUT)) + _CUT
+    )
 
 
 def state(name: str, **troubles: object) -> Piece:
@@ -80,7 +87,7 @@ def write_json(reply: object, indent: int | None = 2) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Piece]], empty: str = "") -> None:
-    """A line a row, so that it can be piped. Only a terminal's last column is ever cut.
+    """A line a row, so that it can be piped. As `ps` does, it cuts lines at a terminal's edge.
 
     Rich's own tables wrap their cells, and take seconds over a few thousand nodes.
     """
@@ -89,28 +96,34 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Piece]], empty: str =
         note(empty)
         return
     lines = [[(escaped(heading), "bold") for heading in headings], *body]
-    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)][:-1]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
     console = Console()
-    room = console.width - sum(widths) - len(_GAP) * len(widths)
-    cuts = console.is_terminal and room >= _NARROWEST_LAST_COLUMN
-
-    def lay_out(line: list[tuple[str, str]]) -> list[Piece]:
-        *cells, (last, last_style) = line
-        padded = [(fitted(text, w) + _GAP, style) for (text, style), w in zip(cells, widths, strict=True)]
-        return [*padded, (fitted(last, room).rstrip() if cuts else last, last_style)]
-
-    write(map(lay_out, lines))
+    edge = console.width if console.file.isatty() else sys.maxsize
+    write(list(_aligned(line, widths, edge)) for line in lines)
 
 
-def details(facts: Mapping[str, Piece | None]) -> None:
+def _aligned(cells: list[tuple[str, str]], widths: list[int], room: int) -> Iterator[Piece]:
+    for column, ((text, style), width) in enumerate(zip(cells, widths, strict=True), 1):
+        if column == len(cells) or room < width + len(_GAP) + len(_CUT):
+            yield (text if cell_len(text) <= room else fitted(text, room)), style
+            return
+        yield fitted(text, width) + _GAP, style
+        room -= width + len(_GAP)
+
+
+def details(facts: Facts) -> None:
     write(lay_out_details(facts))
 
 
-def lay_out_details(facts: Mapping[str, Piece | None]) -> list[list[Piece]]:
+def lay_out_details(facts: Facts) -> list[list[Piece]]:
     """One object, a fact a line. Those that are empty are left out."""
     stated = {label: value for label, value in facts.items() if value}
     width = max(map(len, stated), default=0)
-    return [[(label.ljust(width) + _GAP, "bold"), value] for label, value in stated.items()]
+    return [
+        [(("" if position else label).ljust(width) + _GAP, "bold"), item]
+        for label, value in stated.items()
+        for position, item in enumerate(value if isinstance(value, list) else [value])
+    ]
 
 
 @contextmanager

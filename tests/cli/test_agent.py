@@ -64,7 +64,7 @@ def test_it_outlasts_outages_revives_its_node_and_registers_it_again(cli, berth,
         berth.delete("/v1/nodes/here").raise_for_status()
         eventually(lambda: state() == "ready")
         agent.terminate()
-        assert agent.wait() == 143
+        assert agent.wait() == 0
 
 
 def test_a_refusal_ends_it(cli, berth):
