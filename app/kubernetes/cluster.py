@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ _THREADS = 16
 _REQUEST_SECONDS = 10
 _PAGE_PODS = 500
 _WATCH_SECONDS = 15 * 60
+_RESUME_SECONDS = 0.1
 _SILENT_WATCH_SECONDS = 3 * 60
 """The API server sends a bookmark each minute, so a watch that is silent this long is dead."""
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -84,23 +86,30 @@ class Cluster:
                 return pods, page["metadata"]["resourceVersion"]
 
     async def watch(self, version: str) -> AsyncIterator[list[Pod]]:
-        """Pods as they change, for a quarter of an hour. One that is deleted has `ended`."""
-        begin = partial(
-            self._api.list_pod_for_all_namespaces,
-            watch=True,
-            field_selector=_UNFINISHED,
-            resource_version=version,
-            allow_watch_bookmarks=True,
-            timeout_seconds=_WATCH_SECONDS,
-        )
-        response = await self._on_thread(_open, begin, _SILENT_WATCH_SECONDS)
-        changes = _changes(response)
-        try:
-            while (pods := await self._on_thread(next, changes, None)) is not None:
-                yield pods
-        finally:
-            with suppress(AttributeError, OSError):  # wakes the thread that reads, if it is still connected
-                response.connection.sock.shutdown(socket.SHUT_RDWR)
+        """Pods as they change, for a quarter of an hour. One that is deleted has `ended`.
+
+        In a burst the API server hangs up on a reader that lags, so this goes on from where it had got to.
+        """
+        deadline = time.monotonic() + _WATCH_SECONDS
+        while (seconds_left := int(deadline - time.monotonic())) > 0:
+            begin = partial(
+                self._api.list_pod_for_all_namespaces,
+                watch=True,
+                field_selector=_UNFINISHED,
+                resource_version=version,
+                allow_watch_bookmarks=True,
+                timeout_seconds=seconds_left,
+            )
+            response = await self._on_thread(_open, begin, _SILENT_WATCH_SECONDS)
+            changes = _changes(response, version)
+            try:
+                while change := await self._on_thread(partial(next, changes, None)):
+                    pods, version = change
+                    yield pods
+            finally:
+                with suppress(AttributeError, OSError):  # wakes the thread that reads, if it still does
+                    response.connection.sock.shutdown(socket.SHUT_RDWR)
+            await asyncio.sleep(_RESUME_SECONDS)
 
     async def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
         def call() -> Any:
@@ -123,7 +132,7 @@ def _open(request: Callable[..., Any], read_seconds: int) -> Any:
     return response
 
 
-def _changes(response: Any) -> Iterator[list[Pod]]:
+def _changes(response: Any, version: str) -> Iterator[tuple[list[Pod], str]]:
     rest = b""
     with _as_cluster_errors():
         for chunk in response.stream(None):
@@ -132,10 +141,11 @@ def _changes(response: Any) -> Iterator[list[Pod]]:
             for event in map(msgspec.json.decode, lines):
                 if event["type"] == "ERROR":
                     raise _refusal(event["object"].get("code"), msgspec.json.encode(event["object"]))
+                version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
                     pod = read_pod(event["object"])
                     pods.append(pod._replace(ended=True) if event["type"] == "DELETED" else pod)
-            yield pods
+            yield pods, version
 
 
 @contextmanager

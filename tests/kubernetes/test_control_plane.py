@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from app.kubernetes.cluster import Cluster, ClusterError
 from tests.harness import ADMIN_TOKEN, GI, expect
 from tests.kubernetes.control_plane import PODS, ControlPlane, eventually, missing_programs, pod
 
@@ -218,6 +219,25 @@ def test_bind_books_once_across_replicas_and_leaves_nothing_when_it_fails(plane,
     clock.go_to(3_600)
     assert holds(berth) == {"once": "n1"}
     berth.release(hold_of(berth, "once"))
+
+
+def test_a_binding_of_unknown_outcome_keeps_its_hold_until_that_is_known(plane, berth, clock, monkeypatch):
+    async def time_out(*_):
+        raise ClusterError("No answer.")
+
+    monkeypatch.setattr(Cluster, "bind", time_out)
+    lost, late = (plane.add_pod(pod(name, spec=ELSEWHERE, cpu=8)) for name in ("lost", "late"))
+    assert "No answer" in bind(berth, lost, "n1")
+    assert "No answer" in bind(berth, late, "n2")
+    assert holds(berth) == {"lost": "n1", "late": "n2"}
+    offer = berth.post("/v1/kubernetes/default/filter", json={"Pod": lost, "NodeNames": ["n1", "n2"]})
+    assert offer.json()["NodeNames"] == ["n1"]
+
+    binding = {"metadata": {"name": "late"}, "target": {"name": "n2"}}
+    plane.create(f"{PODS.format('default')}/late/binding", binding)
+    eventually(lambda: hold_of(berth, "late")["ttl"] is None)
+    clock.go_to(121)
+    assert holds(berth) == {"late": "n2"}
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -1,0 +1,91 @@
+"""Pods bound a second by a real kube-scheduler, alone and with Berth as its extender."""
+
+import argparse
+import json
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+
+import psutil
+
+from benchmarks.server import Server, on_sqlite
+from tests.kubernetes.control_plane import PODS, ControlPlane, eventually, missing_programs, pod
+
+_PODS = PODS.format("default")
+
+
+def bind_all(
+    plane: ControlPlane, scheduler: AbstractContextManager, pods: int
+) -> tuple[float, dict[str, str]]:
+    """Pods a second from the first binding to the last, and where each went. All wait from the start."""
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(plane.add_pod, (pod(f"pod-{n}", cpu="500m", memory="1Gi") for n in range(pods))))
+    version = plane.http.get(_PODS, params={"limit": 1}).json()["metadata"]["resourceVersion"]
+    nodes, times = {}, []
+    with scheduler:
+        for changed in changes(plane, version):
+            if node := changed["spec"].get("nodeName"):
+                nodes[changed["metadata"]["name"]] = node
+                times.append(time.perf_counter())
+            if len(nodes) == pods:
+                return (pods - 1) / (times[-1] - times[0]), nodes
+    raise SystemExit(f"Only {len(nodes)} of {pods} pods were bound")
+
+
+def changes(plane: ControlPlane, version: str) -> Iterator[dict]:
+    """Pods as they change, for five minutes. The API server hangs up on a watch that lags."""
+    deadline = time.monotonic() + 300
+    while time.monotonic() < deadline:
+        query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": 30}
+        with plane.http.stream("GET", _PODS, params=query) as watch:
+            for line in watch.iter_lines():
+                changed = json.loads(line)["object"]
+                version = changed["metadata"]["resourceVersion"]
+                yield changed
+
+
+def held(server: Server) -> list[tuple[str, str]]:
+    active = server.listing("/v1/reservations", state="active")
+    return sorted((each["name"], each["placements"][0]["node"]) for each in active)
+
+
+def cpu_seconds(server: Server) -> float:
+    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=500)
+    parser.add_argument("--pods", type=int, default=1_000)
+    options = parser.parse_args()
+    if missing := missing_programs():
+        raise SystemExit(f"Not on PATH: {', '.join(missing)}")
+
+    with ControlPlane() as plane:
+        with ThreadPoolExecutor(4) as threads:
+            names = (f"node-{n}" for n in range(options.nodes))
+            list(threads.map(lambda name: plane.add_node(name, cpu=32, memory="128Gi"), names))
+        alone, _ = bind_all(plane, plane.scheduler(), options.pods)
+        plane.delete_pods()
+
+        with on_sqlite(kubeconfig=plane.kubeconfig) as server:
+            inventory = plane.http.get("/api/v1/nodes").content
+            server.http.post("/v1/nodes/from/kubernetes", content=inventory).raise_for_status()
+            cpu_before = cpu_seconds(server)
+            extended, nodes = bind_all(
+                plane, plane.scheduler(f"{server.url}/v1/kubernetes/default"), options.pods
+            )
+            cpu_ms = (cpu_seconds(server) - cpu_before) * 1000 / options.pods
+            if held(server) != sorted(nodes.items()):
+                raise SystemExit("Berth's holds are not where the pods are")
+            plane.delete_pods()
+            eventually(lambda: not held(server))
+
+    print(f"{options.pods:,} pods on {options.nodes:,} nodes; each had one hold, freed when it was deleted")
+    print(f"Scheduler alone: {alone:,.0f} pods a second")
+    print(f"With Berth:      {extended:,.0f} pods a second, for {cpu_ms:.1f} ms of its CPU time a pod")
+
+
+if __name__ == "__main__":
+    main()
