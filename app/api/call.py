@@ -13,6 +13,7 @@ from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from app.api import auth
+from app.api.binding import Binder
 from app.api.findings import findings_of
 from app.errors import (
     BerthError,
@@ -116,7 +117,7 @@ class GuardedRoute(APIRoute):
         return {name for field, model in zip(fields, models, strict=True) for name in model or [field.alias]}
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        handle, binder = super().get_route_handler(), Binder(self)
         roles = (self.openapi_extra or granted_to()).get(ROLES_KEY, ["admin"])
         takes_file = "requestBody" in (self.openapi_extra or {})
 
@@ -130,6 +131,9 @@ class GuardedRoute(APIRoute):
                 call.content = await _read(call)
             if self.body_field is not None and call.content:
                 call.document = await _parse(call)
+            if (arguments := binder.bind(call, call.document)) is not None:
+                response: Response = await self.endpoint(**arguments)
+                return response
             try:
                 return await handle(call)
             except RequestValidationError as error:

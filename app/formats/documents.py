@@ -89,13 +89,12 @@ def blaming(loc: str, subject: str) -> Iterator[None]:
 
 
 def _parse_json(text: str, limits: Limits) -> Any:
-    too_deep = _refusal(f"the document nests more than {limits.max_nesting_depth} levels deep")
     if sum(map(text.count, ",[{")) > MOST_VALUES:
         raise _refusal(f"the document holds more than {MOST_VALUES:,} values; split it")
     try:
         document = msgspec.json.decode(text)
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep(limits) from None
     if "\\u0000" in text and _ESCAPED_NUL.search(text):
         raise _refusal("the document holds a NUL character (\\u0000); remove it")
     level: list[Any] = [[document]]
@@ -106,9 +105,13 @@ def _parse_json(text: str, limits: Limits) -> Any:
             for child in (parent.values() if type(parent) is dict else parent)
             if type(child) is dict or type(child) is list
         ]
-    if level:
-        raise too_deep
-    return document
+        if not level:
+            return document
+    raise _too_deep(limits)
+
+
+def _too_deep(limits: Limits) -> InvalidRequestError:
+    return _refusal(f"the document nests more than {limits.max_nesting_depth} levels deep")
 
 
 def _owner(value: Any, steps: list[str]) -> str:

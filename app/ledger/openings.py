@@ -35,7 +35,8 @@ class Openings:
     def columns_at(self, start_ms: int) -> Ints:
         """The nodes with a run that allows this start, by name."""
         columns = self._columns[(self._from_ms <= start_ms) & (self._to_ms >= self._ends(start_ms))]
-        return columns.take(self._ledger.fleet.index.rank[columns].argsort())
+        by_name: Ints = columns[self._ledger.fleet.index.rank[columns].argsort()]
+        return by_name
 
     def seats(self, most_per_node: int) -> tuple[Ints, Ints]:
         """A step function over start times: no more members than this can start then."""
