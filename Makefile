@@ -25,11 +25,13 @@ run: $(VENV)/installed ## Serve the ledger in berth.db, empty at first (PORT=800
 test: $(VENV)/installed-dev ## Run the tests
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-lint: $(VENV)/installed-dev ## Check style, types and the direction of imports
+lint: $(VENV)/installed-dev ## Check style, types, imports and the OpenAPI document
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m openapi.export --check
+	$(BIN)/python -m openapi.compatibility
 
 openapi: $(VENV)/installed ## Write openapi/openapi.json from the code
 	$(BIN)/python -m openapi.export
@@ -54,7 +56,7 @@ $(VENV)/pyvenv.cfg:
 	$(call new-venv,$(VENV))
 
 $(VENV)/installed: pyproject.toml requirements.txt $(VENV)/pyvenv.cfg
-	@echo 'Installing Berth into $(VENV); this takes about a minute, once.'
+	@echo 'Installing Berth into $(VENV); this takes a minute or two, once.'
 	@$(BIN)/python $(INSTALL) --requirement requirements.txt
 	@$(BIN)/python $(INSTALL) --no-deps --editable .
 	@touch $@

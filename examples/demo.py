@@ -20,6 +20,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from examples import lively
+
 HERE = Path(__file__).parent
 HOST = "127.0.0.1"
 TOO_MUCH = {"resources": {"cpu": 8, "gpu": 8}, "duration": "1h"}
@@ -44,6 +46,8 @@ def main() -> None:
         book_reservation(client)
         book_dag(client)
         show_refusal(client)
+        console.print("\nFilling two more pools with a working day's load, for the dashboard.")
+        lively.populate(client)
         console.print(f"\nBerth is serving. The dashboard is at {url}/", style="bold")
         console.print(f"The API is described at {url}/docs\nCtrl-C stops it and discards this ledger.")
         raise SystemExit(server.wait())

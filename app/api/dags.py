@@ -23,7 +23,7 @@ from app.service.dags.intake import Intake, Replay
 from app.store import journal, queries
 from app.store.records import dags as records
 
-router = guarded_router("DAGs")
+router = guarded_router("Dags")
 Id = Annotated[str, Path(description="The DAG's id.")]
 READERS = granted_to("scheduler", "viewer")
 _ADMISSION = {200: {"model": Dag, "description": "What a dry run would book."}, **conflicts(*NO_ROOM)}

@@ -20,7 +20,8 @@ _CONVENTIONS = """
 - Replies may gain fields, states and codes. Operation ids and schema names do not change."""
 _TAGS = {
     "Reservations": "Capacity for one member or a whole gang, now or in a window.",
-    "DAGs": "Graphs of tasks, booked whole and driven by a scheduler's reports.",
+    # Generators would make a module `da_gs` of "DAGs".
+    "Dags": "Graphs of tasks, booked whole and driven by a scheduler's reports.",
     "Slice banks": "Small slots that are kept ready for instant use.",
     "Sizing": "The memory to ask for, for a driver and its workers.",
     "Nodes": "Machines, what they have, and whether they take work.",
@@ -53,9 +54,9 @@ def describe(app: FastAPI) -> dict[str, Any]:
     components["securitySchemes"] = {"token": _TOKEN}
     for name in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(name, None)
+    naming.tidy(document)
     for path, operation in operations(document):
         operation["summary"] = operation["summary"].capitalize().replace("dag", "DAG")
         responses.complete(path, operation, components["schemas"])
-    naming.tidy(document)
     examples.attach(document)
     return document

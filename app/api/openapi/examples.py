@@ -49,12 +49,9 @@ class _Composer:
         return {field: self.of_field(name, field) for field in schema["properties"] if field in shown}
 
     def of_field(self, component: str, field: str) -> object:
-        given = self._samples["schemas"].get(component, {})
-        return (
-            given[field]
-            if field in given
-            else self.of_value(field, self._schemas[component]["properties"][field])
-        )
+        schema = self._schemas[component]
+        given = schema.get("examples", [{}])[0] | self._samples["schemas"].get(component, {})
+        return given[field] if field in given else self.of_value(field, schema["properties"][field])
 
     def of_value(self, name: str, schema: Object) -> object:
         if "examples" in schema:

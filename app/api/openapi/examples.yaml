@@ -6,10 +6,16 @@ strings:
   address: gpu-01.example.org
   apart: node
   bank: notebooks
+  config: "2048,1024"
   created: gpu-01
+  critical_path: train
   cursor: "1042"
   degraded: &id 9f1c07d2a4b85e36
+  Error: ""
+  fingerprint: 7c1e4b0a9d2f63585be0c4a17f92d3e6b8a05c71f4e2d9b3a6c80f15e7d24a9b
   group: main
+  holder: notebook-42
+  Host: gpu-01
   id: *id
   Idempotency-Key: train-7-first-try
   ids: *id
@@ -20,17 +26,23 @@ strings:
   missing: gpu-04
   moved: *id
   name: gpu-01
+  needs: extract
   next: "1042"
   node: gpu-01
+  NodeNames: gpu-01
   nodes: gpu-01
   pool: default
   prefix: east-
   reason: memory
+  reservation: *id
   resource: gpu
   same: rack
+  search: rack=r1
   selector: rack=r1
   state: scheduled
+  step: join
   subject: *id
+  tags: "gpu:2"
   task: train
   tenant: default
   token: shown-once-so-keep-it
@@ -40,18 +52,34 @@ strings:
   value: vision
 
 numbers:
+  attempt: 0
+  backoff: 30
+  cards: 0.5
   count: 1
   duration: 21600
   gpu_free: 0.5
   gpu_indexes: 0
   heartbeat_timeout: 180
+  idle_timeout: 900
+  iterations: 10
+  lower_bound: 21600
+  makespan: 21600
+  margin: 0.25
+  max_parallel: 50
   max_priority: 10
+  max_retries: 2
   nodes: 12
+  omitted: 0
+  peaks: 0.75
   position: 1
   priority: 0
   queue_timeout: 3600
   queued: 0
+  Score: 10
+  share: 0.25
   status: 201
+  timeout: 64800
+  total: 12
   ttl: 60
   wait: 30
   weight: 2
@@ -59,6 +87,7 @@ numbers:
 instants:
   at: &start "2027-03-01T08:00:00.000Z"
   created_at: *start
+  cursor: *start
   deadline: "2027-03-02T06:00:00.000Z"
   earliest_end: &end "2027-03-01T14:00:00.000Z"
   earliest_start: &later "2027-03-01T10:30:00.000Z"
@@ -70,6 +99,7 @@ instants:
   now: *start
   requested_start: *start
   start: *start
+  started_at: *start
   time: *start
 
 objects:
@@ -78,6 +108,7 @@ objects:
   labels: {rack: r2, spare: null}
   quanta: {memory: 16}
   quotas: {default: {gpu: 16}}
+  short: {driver_memory: 1073741824}
 
 schemas:
   AmountChanges: {cpu: 32, license.matlab: null}
@@ -88,8 +119,22 @@ schemas:
   Selector: &selector {model: [A100, H100]}
   SelectorInput: *selector
 
+  Attention: {reservations: {active: 40, queued: 3}, dags: {running: 2}, counts: {down: 1}}
+  BankBlock: {slices: 5, used: 2}
   BatchResult: {status: 201}
   Closest: {short: {memory: 1073741824}}
+  Concern: {id: gpu-01}
+  DagSummary: &dag
+    name: nightly
+    labels: {run: "7"}
+    counts: {waiting: 1}
+    finished_at: null
+    reason: null
+  Dag: *dag
+  ExtenderFilterResult:
+    Nodes: null
+    FailedNodes: {gpu-02: Too little memory is free.}
+    FailedAndUnresolvableNodes: {cpu-01: It has no GPU.}
   FieldError: &fault {loc: resources.memory, message: "there is no unit 'Gigs'"}
   Group: {name: main, nodes: null, same: null, apart: null}
   GroupInput: {name: worker, count: 4, resources: {cpu: 16, gpu: 8}}
@@ -106,6 +151,7 @@ schemas:
     shared: {license.matlab: 10}
     capacity: {cpu: 768, memory: 6597069766656, license.matlab: 10}
     free: {cpu: 512, memory: 4398046511104, license.matlab: 8}
+  PoolLoad: {peaks: {cpu: [0.5, 0.75]}}
   Problem:
     type: about:blank
     title: Conflict
@@ -125,6 +171,20 @@ schemas:
     reason: null
     bank: null
   ReservationRequest: {name: train-7, labels: {run: "7"}}
+  SizedSlot: {worker_memory: 1073741824, workers: 8, plan: 0, seconds: 12.5, runs: 10}
+  Sizing: {driver_memory: 2147483648, max_worker_memory: 1073741824, seconds: 125}
+  SizingRequest: {min_allocation: 1Gi, max_allocation: 64Gi}
+  Slice: {block: *id, index: 0}
+  SliceBank:
+    name: notebooks
+    block: {memory: 2147483648}
+    slice: {memory: 419430400}
+    spare: 3
+    slices_total: 5
+    slices_used: 2
+    slices_free: 3
+  Span: {name: train-7, task: null}
+  Task: {id: train, waiting_for: null, started_at: null, finished_at: null, reason: null}
   Tenant: {name: vision}
   Token: &token {name: nightly pipeline, role: scheduler}
   IssuedToken: *token

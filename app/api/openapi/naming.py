@@ -4,10 +4,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from app.api.openapi.walk import Object, nested, parameters, reference
+from app.api.openapi.walk import Object, nested, outermost, parameters, reference
 from app.api.schemas import fields, groups
+from app.graph.planner import Effort
 from app.ledger.model import NodeState, StrategyName
 from app.store.records.access import Role
+from app.store.records.dags import DagState, OnFailure, TaskState
 from app.store.records.reservations import OnNodeLoss, ReservationState, WhenFull
 
 _SHARED_TYPES: dict[str, tuple[Any, str]] = {
@@ -18,6 +20,10 @@ _SHARED_TYPES: dict[str, tuple[Any, str]] = {
     "LabelsInput": (fields.Labels, "A value for each label."),
     "Selector": (dict[str, list[str]], "The values that each label may have."),
     "SelectorInput": (groups.Selector, "A value, or a list of values, for each label that a node must have."),
+    "DagState": (DagState, "`scheduled` until the first report. All but that and `running` are final."),
+    "Effort": (Effort, "How hard to search for a plan."),
+    "OnFailure": (OnFailure, "What follows a task's last failure."),
+    "TaskState": (TaskState, "A task is `ready` once its needs are met and its hold has begun."),
     "NodeState": (NodeState, "Only a ready node takes new work."),
     "OnNodeLoss": (OnNodeLoss, "What happens to members on a node that goes down."),
     "ReservationState": (ReservationState, "`released`, `expired` and `preempted` are final."),
@@ -39,17 +45,17 @@ def tidy(document: Object) -> None:
     inline = [child for schema in schemas.values() for child in nested(schema)]
     for parameter in parameters(document):
         _drop_null(parameter["schema"])
-        inline += [*nested(parameter["schema"]), parameter["schema"]]
+    for schema in outermost(document):
+        inline += [*nested(schema), schema]
     for schema in inline:
         _flatten(schema)
         title, shape = schema.pop("title", None), _shape(schema)
         if name := next((name for name in shapes if shapes[name] == shape), None):
             _refer(schema, name)
-        elif (
-            "properties" in schema and title in schemas
-        ):  # pydantic writes a model out where it is not validated
-            _refer(schema, title)
-    _inherit_descriptions(schemas)
+        elif title and "properties" in schema:  # pydantic writes a model out where its validation is put off
+            schemas.setdefault(title, {"title": title, **schema})
+            schema.clear()
+            schema |= reference(title)
     document["components"]["schemas"] = dict(sorted((schemas | shared).items()))
 
 
@@ -77,14 +83,3 @@ def _drop_null(schema: Object) -> None:
         schema["anyOf"].remove(_NULL)
         if len(schema["anyOf"]) == 1:
             schema |= schema.pop("anyOf")[0]
-
-
-def _inherit_descriptions(schemas: Object) -> None:
-    """pydantic loses the docstrings of a typed dict's base, which is the largest schema that it contains."""
-    tables = sorted((schema.get("properties", {}) for schema in schemas.values()), key=len, reverse=True)
-    for properties in reversed(tables):
-        if bare := {name for name, field in properties.items() if "description" not in field}:
-            for base in (base for base in tables if base.keys() <= properties.keys()):
-                for name in bare & base.keys():
-                    if "description" in base[name]:
-                        properties[name].setdefault("description", base[name]["description"])

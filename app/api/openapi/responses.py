@@ -1,7 +1,7 @@
 """What routes have in common: the token, the problems that they may answer with, and the replies' headers."""
 
 from app.api.call import ROLES_KEY
-from app.api.openapi.walk import Object, reference, referred_name
+from app.api.openapi.walk import Object, nested, reference, referred_name
 from app.api.problems import MEDIA_TYPE
 
 _PUBLIC = ("/healthz", "/readyz")
@@ -75,6 +75,6 @@ def _input_problems(path: str, operation: Object, takes_key: bool) -> dict[str, 
 def _describe_by_schema(message: Object, schemas: Object) -> None:
     if message.get("description", _FASTAPIS_PLACEHOLDER) == _FASTAPIS_PLACEHOLDER:
         for media in message.get("content", {}).values():
-            for branch in media["schema"].get("anyOf", [media["schema"]]):
-                if description := schemas.get(referred_name(branch), {}).get("description"):
+            for part in (media["schema"], *nested(media["schema"])):
+                if description := schemas.get(referred_name(part), {}).get("description"):
                     message["description"] = description

@@ -26,6 +26,16 @@ def parameters(document: Object) -> Iterator[Object]:
         yield from operation.get("parameters", ())
 
 
+def outermost(document: Object) -> Iterator[Object]:
+    """The schema of every parameter, body and reply."""
+    for parameter in parameters(document):
+        yield parameter["schema"]
+    for _, operation in operations(document):
+        for message in (operation.get("requestBody", {}), *operation["responses"].values()):
+            for media in message.get("content", {}).values():
+                yield media["schema"]
+
+
 def nested(schema: Object) -> Iterator[Object]:
     """Every schema written inside this one, innermost first."""
     values = [schema[key] for key in ("items", "additionalProperties") if isinstance(schema.get(key), dict)]
