@@ -3,25 +3,32 @@
 import argparse
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 
+from app.service.banks import slices, terms
+from app.service.engine import Engine
+from app.service.transaction import Transaction
+from app.settings import Settings
+from app.store.database import Database
 from benchmarks.server import Server, on_sqlite
 
 _SLICES_A_BLOCK = 5
-_CLIENTS = 64
+_LOCK_TIMEOUT_SECONDS = 120
 
 
 def open_bank(server: Server, name: str, in_use: int) -> None:
-    """A bank that racing clients have filled."""
-    terms = {"block": {"memory": "2Gi"}, "slice": {"memory": "400Mi"}}
-    server.http.put(f"/v1/slice-banks/{name}", json=terms).raise_for_status()
-    with ThreadPoolExecutor(_CLIENTS) as clients:
-        for response in clients.map(
-            lambda n: server.http.put(f"/v1/slice-banks/{name}/slices/job-{n}"), range(in_use)
-        ):
-            response.raise_for_status()
+    """A bank with slices in use. A second replica takes them in one commit, which is quicker than HTTP."""
+    body = {"block": {"memory": "2Gi"}, "slice": {"memory": "400Mi"}}
+    server.http.put(f"/v1/slice-banks/{name}", json=body).raise_for_status()
+
+    def fill(tx: Transaction) -> None:
+        for number in range(in_use):
+            slices.take(tx, terms.get(tx, name), f"job-{number}", None)
+
+    with closing(Database(server.database_url, _LOCK_TIMEOUT_SECONDS)) as database:
+        Engine(database, Settings(), lambda: time.time_ns() // 1_000_000).run(fill)
 
 
 def take_and_release(server: Server, name: str) -> tuple[list[float], float]:
@@ -54,17 +61,17 @@ def audit(server: Server, name: str, in_use: int) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--in-use", type=int, nargs="+", default=[10, 10_000], help="one bank for each")
-    parser.add_argument("--rounds", type=int, default=100, help="of ten takes and releases in each bank")
+    parser.add_argument("--rounds", type=int, default=30, help="of ten takes and releases in each bank")
     options = parser.parse_args()
     banks = {f"bank-{in_use}": in_use for in_use in options.in_use}
-    with on_sqlite() as server:
+    with on_sqlite(lock_timeout_seconds=_LOCK_TIMEOUT_SECONDS) as server:
         nodes = max(sum(banks.values()) // 100, 2)
         server.register([{"name": f"n{n}", "capacity": {"memory": "64Gi"}} for n in range(nodes)])
         for name, in_use in banks.items():
             open_bank(server, name, in_use)
+            take_and_release(server, name)  # the server catches up, and warms up
         # The banks take turns, so that noise falls on all alike.
         rounds = [{name: take_and_release(server, name) for name in banks} for _ in range(options.rounds)]
-        server.restart()
         print("| In use | Blocks | Median ms | p99 ms | Server CPU ms a take |\n|---|---|---|---|---|")
         for name, in_use in banks.items():
             takes_ms = [seconds * 1000 for results in rounds for seconds in results[name][0]]
