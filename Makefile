@@ -10,7 +10,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	$$name $(IS_RECENT) 2>/dev/null && echo $$name && exit; done; echo python3)
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo run test lint openapi publish-api clients bench
+.PHONY: help demo run test lint lint-dashboard openapi publish-api clients bench
 .DELETE_ON_ERROR:
 
 help: ## List these targets
@@ -32,6 +32,10 @@ lint: $(VENV)/installed-dev ## Check style, types, imports and the OpenAPI docum
 	$(BIN)/lint-imports
 	$(BIN)/python -m openapi.export --check
 	$(BIN)/python -m openapi.compatibility
+
+lint-dashboard: ## Check the dashboard's scripts and styles (needs npm)
+	npx --yes eslint@9.39.5 --max-warnings 0 app/dashboard
+	npx --yes prettier@3.10.3 --print-width 110 --check app/dashboard eslint.config.mjs
 
 openapi: $(VENV)/installed ## Write openapi/openapi.json from the code
 	$(BIN)/python -m openapi.export
