@@ -11,10 +11,10 @@ from typing import Any
 import httpx
 
 TENANTS = {
-    "genomics": {"quotas": {"training": {"gpu": 16}, "batch": {"cpu": 1536, "memory": "6Ti"}}},
+    "genomics": {"quotas": {"training": {"gpu": 16}, "batch": {"cpu": 1792, "memory": "6Ti"}}},
     "platform": {"max_priority": 10, "quotas": {"batch": {"cpu": 768}}},
-    "speech": {"weight": 2, "max_priority": 5, "quotas": {"training": {"gpu": 96}, "batch": {"cpu": 512}}},
-    "vision": {"weight": 2, "max_priority": 5, "quotas": {"training": {"gpu": 80}, "batch": {"cpu": 512}}},
+    "speech": {"weight": 2, "max_priority": 5, "quotas": {"training": {"gpu": 128}, "batch": {"cpu": 512}}},
+    "vision": {"weight": 2, "max_priority": 5, "quotas": {"training": {"gpu": 112}, "batch": {"cpu": 512}}},
 }
 GPU_JOBS = {
     "speech": ["asr-finetune", "tts-vocoder", "diarise-eval", "asr-distil", "wake-word"],
@@ -48,7 +48,7 @@ class Cluster:
 
     def register(self) -> None:
         self._send("PUT", "pools/training", {})
-        self._send("PUT", "pools/batch", {"quantum": {"memory": "1Gi"}})
+        self._send("PUT", "pools/batch", {"quantum": {"memory": "1Gi"}, "strategy": "spread"})
         h100 = {"cpu": 112, "memory": "2Ti", "gpu": 8, "gpu_memory": "80Gi"}
         a100 = {"cpu": 96, "memory": "1Ti", "gpu": 8, "gpu_memory": "40Gi"}
         nodes = [
@@ -112,10 +112,10 @@ class Cluster:
             self._book_gpus(name, tenant, cards, hours, hours_ahead, preemptible=number % 5 == 0)
 
     def fill_batch(self) -> None:
-        for number in range(110):
+        for number in range(130):
             tenant = self._random.choice(["genomics", *CPU_JOBS])
             name = f"{self._random.choice(CPU_JOBS[tenant])}-{number + 101}"
-            hours_ahead = 0 if number < 32 else self._random.triangular(1, 100, 10)
+            hours_ahead = 0 if number < 40 else self._random.triangular(1, 100, 10)
             cores = self._random.choice((16, 32, 48, 64, 96))
             resources = {"cpu": cores, "memory": f"{cores * self._random.choice((2, 2, 3, 4))}Gi"}
             self._book(name, tenant, "batch", self._random.randint(3, 26), hours_ahead, resources=resources)
@@ -128,7 +128,7 @@ class Cluster:
         for name, tenant, count, hours, priority in (
             ("detector-full-run", "vision", 4, 12, 5),
             ("tts-multilingual", "speech", 3, 8, 0),
-            ("depth-scale-up", "vision", 3, 16, 0),
+            ("depth-scale-up", "vision", 5, 16, 0),
         ):
             self._book_gpus(name, tenant, 8, hours, count=count, priority=priority, when_full="queue")
 

@@ -35,9 +35,11 @@ function onConnection(outcome) {
 }
 
 async function start() {
-  const tenants = await identify().then(() => getAll("tenants")).catch((failure) => {
-    render(root, signIn(failure, start));
-  });
+  const tenants = await identify()
+    .then(() => getAll("tenants"))
+    .catch((failure) => {
+      render(root, signIn(failure, start));
+    });
   if (!tenants) return;
   for (const tenant of tenants) tenantHue(tenant.name);
   stage.redraw = () => render(root, shell(connection));

@@ -9,7 +9,11 @@ import { button, field, select } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { nameOf } from "../parts/marks.js";
 
-const UNITS = [[MINUTE, "minutes"], [HOUR, "hours"], [DAY, "days"]];
+const UNITS = [
+  [MINUTE, "minutes"],
+  [HOUR, "hours"],
+  [DAY, "days"],
+];
 const CONSEQUENCES = {
   queued: "It loses its place in the queue.",
   scheduled: "Its window is given up, and others may book it at once.",
@@ -41,10 +45,24 @@ function extend(reservation) {
   ask({
     title: `Extend ${nameOf(reservation)}`,
     body: [
-      h("p.muted", `It ends at ${instant(reservation.end)}. If there is no room after that, it stays as it is.`),
+      h(
+        "p.muted",
+        `It ends at ${instant(reservation.end)}. If there is no room after that, it stays as it is.`,
+      ),
       h(
         "div.fields",
-        field("Extend by", h("input", { name: "amount", type: "number", min: 0.01, max: 99999, step: "any", value: 1, required: true })),
+        field(
+          "Extend by",
+          h("input", {
+            name: "amount",
+            type: "number",
+            min: 0.01,
+            max: 99999,
+            step: "any",
+            value: 1,
+            required: true,
+          }),
+        ),
         field("Unit", select({ name: "unit", value: HOUR }, UNITS)),
       ),
     ],
@@ -60,13 +78,18 @@ function extend(reservation) {
 }
 
 export function cancelButton(dag, kind) {
-  return mayBook() && ["scheduled", "running"].includes(dag.state) && button("Cancel", () => cancel(dag), kind);
+  return (
+    mayBook() && ["scheduled", "running"].includes(dag.state) && button("Cancel", () => cancel(dag), kind)
+  );
 }
 
 function cancel(dag) {
   ask({
     title: `Cancel ${nameOf(dag)}?`,
-    body: h("p.muted", "Every task that has not finished is cancelled, and its capacity is freed. This cannot be undone."),
+    body: h(
+      "p.muted",
+      "Every task that has not finished is cancelled, and its capacity is freed. This cannot be undone.",
+    ),
     confirm: "Cancel the DAG",
     danger: true,
     async act() {

@@ -15,12 +15,17 @@ const setState = (name, state, query) => send("PATCH", path`nodes/${name}`, { js
 export function nodeActions({ name, state }, kind) {
   if (!isAdmin()) return null;
   const reporting = (action) => () => action(name).catch((problem) => toast(problem.message));
-  return state === "ready" ? button("Drain", reporting(drain), kind) : button("Return to service", reporting(resume), kind);
+  return state === "ready"
+    ? button("Drain", reporting(drain), kind)
+    : button("Return to service", reporting(resume), kind);
 }
 
 async function drain(name) {
   const { moved, degraded } = await setState(name, "draining", { dry_run: true });
-  const fates = [...degraded.map((id) => [id, badge("no room", "bad")]), ...moved.map((id) => [id, badge("moves", "info")])];
+  const fates = [
+    ...degraded.map((id) => [id, badge("no room", "bad")]),
+    ...moved.map((id) => [id, badge("moves", "info")]),
+  ];
   const lines = await Promise.all(fates.slice(0, NAMED_IN_A_PREVIEW).map(previewLine));
   const outcome = `${count(moved.length, "booking")} would move to other nodes, and ${number(degraded.length)} would find no room.`;
   ask({
@@ -28,7 +33,11 @@ async function drain(name) {
     body: [
       h("p.muted", "It takes nothing new. What is running there stays until it ends."),
       h("p", fates.length ? outcome : "Nothing would have to move."),
-      h("ul.list", lines, fates.length > lines.length && h("li.muted", `and ${number(fates.length - lines.length)} more`)),
+      h(
+        "ul.list",
+        lines,
+        fates.length > lines.length && h("li.muted", `and ${number(fates.length - lines.length)} more`),
+      ),
     ],
     confirm: "Drain",
     danger: true,
@@ -42,14 +51,19 @@ async function drain(name) {
 /** The ids are of reservations and of DAGs alike. */
 async function previewLine([id, fate]) {
   const booking = await get(path`reservations/${id}`).catch(() => get(path`dags/${id}`));
-  const note = [booking.tenant, booking.start && `from ${instant(booking.start)}`].filter(Boolean).join(" · ");
+  const note = [booking.tenant, booking.start && `from ${instant(booking.start)}`]
+    .filter(Boolean)
+    .join(" · ");
   return h("li", h("div.grow", h("div", nameOf(booking)), h("small", note)), fate);
 }
 
 async function resume(name) {
   // Clearing what an operator set lets heartbeats and imports decide again.
   const { state } = await setState(name, null, { dry_run: true });
-  const note = state === "ready" ? "It takes new work again." : `Its heartbeats or its inventory say that it is ${state}.`;
+  const note =
+    state === "ready"
+      ? "It takes new work again."
+      : `Its heartbeats or its inventory say that it is ${state}.`;
   ask({
     title: `Return ${name} to service?`,
     body: h("p.muted", note),

@@ -11,20 +11,29 @@ export function editQuota(tenant, pool) {
   const input = (resource) =>
     field(
       resourceName(resource),
-      h("input", { name: resource, placeholder: "No limit", value: resource in limits ? quantity(resource, limits[resource]) : "" }),
+      h("input", {
+        name: resource,
+        placeholder: "No limit",
+        value: resource in limits ? quantity(resource, limits[resource]) : "",
+      }),
       `The pool has ${amount(resource, pool.capacity[resource] ?? 0)}`,
     );
   ask({
     title: `Quota of ${tenant.name} in ${pool.name}`,
     body: [
-      h("p.muted", "The most that it may be granted at any instant. Zero forbids. What it already holds stays."),
+      h(
+        "p.muted",
+        "The most that it may be granted at any instant. Zero forbids. What it already holds stays.",
+      ),
       h("div.fields", resourcesOf({ cpu: 0, memory: 0, ...pool.capacity, ...limits }).map(input)),
     ],
     confirm: "Save",
     async act(values) {
       const route = path`tenants/${tenant.name}`;
       const json = await get(route); // a PUT replaces it all, so start from what it is now
-      const given = [...values].filter(([, text]) => text.trim()).map(([resource, text]) => [resource, text.trim()]);
+      const given = [...values]
+        .filter(([, text]) => text.trim())
+        .map(([resource, text]) => [resource, text.trim()]);
       if (given.length) json.quotas[pool.name] = Object.fromEntries(given);
       else delete json.quotas[pool.name];
       await send("PUT", route, { json });

@@ -64,7 +64,8 @@ export class Chart extends HTMLElement {
 
   #regionAt({ offsetX, offsetY }) {
     return this.#regions.findLast(
-      ({ x, y, width, height }) => offsetX >= x && offsetX <= x + width && offsetY >= y && offsetY <= y + height,
+      ({ x, y, width, height }) =>
+        offsetX >= x && offsetX <= x + width && offsetY >= y && offsetY <= y + height,
     );
   }
 
@@ -94,8 +95,15 @@ export class Chart extends HTMLElement {
 }
 
 function showTooltip({ clientX, clientY }, [title, ...lines]) {
-  render(tooltip, h("strong", title), lines.filter(Boolean).map((line) => h("div", line)));
+  render(
+    tooltip,
+    h("strong", title),
+    lines.filter(Boolean).map((line) => h("div", line)),
+  );
   const place = (at, size, room) => Math.max(at + size + 24 > room ? at - size - 12 : at + 14, 0);
-  const [x, y] = [place(clientX, tooltip.offsetWidth, innerWidth), place(clientY, tooltip.offsetHeight, innerHeight)];
+  const [x, y] = [
+    place(clientX, tooltip.offsetWidth, innerWidth),
+    place(clientY, tooltip.offsetHeight, innerHeight),
+  ];
   tooltip.style.translate = `${x}px ${y}px`;
 }

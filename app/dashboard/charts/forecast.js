@@ -23,7 +23,8 @@ class Forecast extends Chart {
     for (const { at, major, label } of ticks(start, end, width, 56)) {
       const x = Math.round(LEFT + ((at - start) / (end - start)) * width);
       if (major) pen.box(x, TOP, 1, height, "line");
-      if (x > LEFT + 46 && x < pen.width - 20) pen.text(label, x, pen.height - 7, "muted", { align: "center", size: 10, weight: major ? 600 : 400 });
+      if (x > LEFT + 46 && x < pen.width - 20)
+        pen.text(label, x, pen.height - 7, "muted", { align: "center", size: 10, weight: major ? 600 : 400 });
     }
     pen.text("Now", LEFT, pen.height - 7, "text", { size: 10, weight: 600 });
     for (const resource of resources.toReversed()) {
@@ -44,7 +45,8 @@ class Forecast extends Chart {
     this.region(LEFT, TOP, width - 1, height, (x) => {
       const along = (x - LEFT) / width;
       const peak = (resource) => load.peaks[resource][Math.floor(along * load.peaks[resource].length)];
-      const line = (resource) => swatch(`${resourceName(resource)} ${percent(peak(resource))}`, resourceHue(resource));
+      const line = (resource) =>
+        swatch(`${resourceName(resource)} ${percent(peak(resource))}`, resourceHue(resource));
       return [instant(start + along * (end - start)), ...resources.map(line)];
     });
   }

@@ -12,7 +12,11 @@ class Gantt extends Lanes {
     const task = tasks[row];
     if (task.id === selected) pen.box(0, y, this.gutter, this.rowHeight, "accent", { alpha: 0.12 });
     if (critical.has(task.id)) pen.box(0, y + 3, 3, this.rowHeight - 6, CRITICAL_HUE);
-    pen.text(task.id, 12, y + this.rowHeight / 2, "text", { size: 12, weight: critical.has(task.id) ? 600 : 400, room: this.gutter - 20 });
+    pen.text(task.id, 12, y + this.rowHeight / 2, "text", {
+      size: 12,
+      weight: critical.has(task.id) ? 600 : 400,
+      room: this.gutter - 20,
+    });
     this.#answer(task, 0, y, this.gutter, this.rowHeight);
   }
 
@@ -33,7 +37,11 @@ class Gantt extends Lanes {
 
   #answer(task, ...box) {
     const { critical, onselect } = this.data;
-    this.region(...box, () => describeTask(task, critical.has(task.id)), onselect && (() => onselect(task.id)));
+    this.region(
+      ...box,
+      () => describeTask(task, critical.has(task.id)),
+      onselect && (() => onselect(task.id)),
+    );
   }
 }
 

@@ -31,8 +31,18 @@ class Graph extends Chart {
 
   get #view() {
     const { width, height } = this.#layout;
-    const scale = Math.min((this.clientWidth - 2 * MARGIN) / width, (this.clientHeight - 2 * MARGIN) / height, 1);
-    return this.#moved ?? { scale, x: (this.clientWidth - width * scale) / 2, y: (this.clientHeight - height * scale) / 2 };
+    const scale = Math.min(
+      (this.clientWidth - 2 * MARGIN) / width,
+      (this.clientHeight - 2 * MARGIN) / height,
+      1,
+    );
+    return (
+      this.#moved ?? {
+        scale,
+        x: (this.clientWidth - width * scale) / 2,
+        y: (this.clientHeight - height * scale) / 2,
+      }
+    );
   }
 
   /** Show a view; null fits the whole graph. */
@@ -68,7 +78,11 @@ class Graph extends Chart {
     const edges = tasks.flatMap(({ id, needs }) => needs.map((need) => [need, id]));
     if (edges.length <= MOST_EDGES) pen.path("strong-line", { width: 1 }, curves(edges));
     pen.path(CRITICAL_HUE, { width: 2 }, curves(edges.filter(([need, id]) => critical.get(id) === need)));
-    pen.path("accent", { width: 1.25 }, curves(edges.filter((edge) => edge.includes(selected)).slice(0, MOST_EDGES)));
+    pen.path(
+      "accent",
+      { width: 1.25 },
+      curves(edges.filter((edge) => edge.includes(selected)).slice(0, MOST_EDGES)),
+    );
     for (const task of tasks) {
       const [left, top] = at(task.id);
       if (left > pen.width || top > pen.height || left + width < 0 || top + height < 0) continue;
@@ -77,7 +91,11 @@ class Graph extends Chart {
       else pen.box(...box, taskHue(task), { alpha: task.state === "waiting" ? 0.35 : 0.9 });
       const outline = task.id === selected ? "accent" : critical.has(task.id) && CRITICAL_HUE;
       if (outline) pen.box(...box, outline, { radius: 7 * scale, outline: task.id === selected ? 2.5 : 1.5 });
-      this.region(...box, () => describeTask(task, critical.has(task.id)), onselect && (() => onselect(task.id)));
+      this.region(
+        ...box,
+        () => describeTask(task, critical.has(task.id)),
+        onselect && (() => onselect(task.id)),
+      );
     }
   }
 
@@ -96,9 +114,20 @@ function drawNamed(pen, task, box, scale) {
   const [running, radius] = [task.state === "running", 7 * scale];
   pen.box(...box, "surface", { radius });
   pen.box(...box, taskHue(task), { radius, alpha: running ? 1 : 0.14 });
-  pen.box(left + 9 * scale, top + height / 2 - 3.5 * scale, 7 * scale, 7 * scale, running ? "on-hue" : taskHue(task), { radius });
+  pen.box(
+    left + 9 * scale,
+    top + height / 2 - 3.5 * scale,
+    7 * scale,
+    7 * scale,
+    running ? "on-hue" : taskHue(task),
+    { radius },
+  );
   const size = Math.max(12 * scale, 8);
-  pen.text(task.id, left + 23 * scale, top + height / 2 + 0.5, running ? "on-hue" : "text", { size, weight: 500, room: width - 28 * scale });
+  pen.text(task.id, left + 23 * scale, top + height / 2 + 0.5, running ? "on-hue" : "text", {
+    size,
+    weight: 500,
+    room: width - 28 * scale,
+  });
 }
 
 customElements.define("berth-graph", Graph);

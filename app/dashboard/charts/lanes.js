@@ -62,7 +62,8 @@ export class Lanes extends Chart {
   draw(pen) {
     const { start, end } = this.window;
     const [left, width] = [this.gutter, pen.width - this.gutter];
-    this.xOf = (ms) => Math.min(Math.max(left + ((ms - start) / (end - start)) * width, left - 8), pen.width + 8);
+    this.xOf = (ms) =>
+      Math.min(Math.max(left + ((ms - start) / (end - start)) * width, left - 8), pen.width + 8);
     for (const { at, major, label } of ticks(start, end, width)) {
       const x = Math.round(this.xOf(at));
       pen.box(x, major ? 8 : AXIS_HEIGHT - 6, 1, pen.height, major ? "strong-line" : "line");
@@ -71,10 +72,17 @@ export class Lanes extends Chart {
     pen.text(date(start), 12, 15, "muted", { weight: 600 });
     pen.box(0, AXIS_HEIGHT - 1, pen.width, 1, "strong-line");
     const first = Math.max(Math.floor(this.scrollTop / this.rowHeight), 0);
-    const rows = Array.from({ length: Math.min(Math.ceil(pen.height / this.rowHeight), this.data.total - first) }, (_, n) => first + n);
+    const rows = Array.from(
+      { length: Math.min(Math.ceil(pen.height / this.rowHeight), this.data.total - first) },
+      (_, n) => first + n,
+    );
     const yOf = (row) => AXIS_HEIGHT + row * this.rowHeight - Math.round(this.scrollTop);
-    pen.within(left, AXIS_HEIGHT, width, pen.height, () => rows.forEach((row) => this.drawRow(pen, row, yOf(row))));
-    pen.within(0, AXIS_HEIGHT, left, pen.height, () => rows.forEach((row) => this.drawLabel(pen, row, yOf(row))));
+    pen.within(left, AXIS_HEIGHT, width, pen.height, () =>
+      rows.forEach((row) => this.drawRow(pen, row, yOf(row))),
+    );
+    pen.within(0, AXIS_HEIGHT, left, pen.height, () =>
+      rows.forEach((row) => this.drawLabel(pen, row, yOf(row))),
+    );
     pen.box(left, 0, 1, pen.height, "strong-line");
     if (now() > start && now() < end) {
       pen.box(this.xOf(now()) - 0.75, AXIS_HEIGHT - 4, 1.5, pen.height, "text");

@@ -8,8 +8,6 @@ import { Chart } from "./chart.js";
 const GAP = 2;
 const AREA_PX = 300_000;
 
-
-
 export function alarmHue(node) {
   if (node.state === "down" || node.overcommitted) return "bad";
   return node.state === "draining" ? "warn" : null;
@@ -18,7 +16,8 @@ export function alarmHue(node) {
 /** `data` is `{ nodes }`, as the summary route gives them. */
 class Mosaic extends Chart {
   #grid() {
-    const pitch = Math.min(Math.max(Math.floor(Math.sqrt(AREA_PX / this.data.nodes.length) / 4) * 4, 8), 24) + GAP;
+    const pitch =
+      Math.min(Math.max(Math.floor(Math.sqrt(AREA_PX / this.data.nodes.length) / 4) * 4, 8), 24) + GAP;
     return { pitch, columns: Math.max(Math.floor((this.clientWidth + GAP) / pitch), 1) };
   }
 
@@ -34,7 +33,14 @@ class Mosaic extends Chart {
       const [x, y] = [(position % columns) * pitch, Math.floor(position / columns) * pitch];
       if (alarmHue(node)) pen.box(x, y, size, size, alarmHue(node));
       else drawUse(pen, node, x, y, size);
-      this.region(x, y, pitch, pitch, () => describe(node), () => (location.hash = href("nodes", node.name)));
+      this.region(
+        x,
+        y,
+        pitch,
+        pitch,
+        () => describe(node),
+        () => (location.hash = href("nodes", node.name)),
+      );
     });
   }
 }
@@ -56,7 +62,9 @@ function drawUse(pen, node, x, y, size) {
 }
 
 function describe(node) {
-  const use = resourcesOf(node.held).map((resource) => `${resourceName(resource)} ${percent(node.held[resource])}`);
+  const use = resourcesOf(node.held).map(
+    (resource) => `${resourceName(resource)} ${percent(node.held[resource])}`,
+  );
   return [node.name, nodeBadges(node), use.join(" · "), node.cards.length > 0 && slots(node.cards)];
 }
 

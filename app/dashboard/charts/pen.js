@@ -11,7 +11,12 @@ export class Pen {
       Object.assign(canvas, { width: pixelsWide, height: pixelsHigh });
     }
     Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
-    Object.assign(this, { width, height, context: canvas.getContext("2d"), family: getComputedStyle(canvas).fontFamily });
+    Object.assign(this, {
+      width,
+      height,
+      context: canvas.getContext("2d"),
+      family: getComputedStyle(canvas).fontFamily,
+    });
     this.context.reset();
     this.context.scale(devicePixelRatio, devicePixelRatio);
     this.context.textBaseline = "middle";

@@ -8,16 +8,24 @@ import { badge, tenantMark } from "../parts/marks.js";
 import { Lanes } from "./lanes.js";
 
 const PADDING = 3;
-const THINNEST_SHARE = 0.07;
+const THINNEST_SHARE = 0.04;
 
 /** Give each span a `base` and a `size`, as shares of the row: the lowest gap among those that it meets. */
-export function stack(spans) {
+export function stack(spans, now) {
+  const timed = spans.map((span) => ({
+    span,
+    from: Date.parse(span.start),
+    to: span.end ? Date.parse(span.end) : Infinity,
+  }));
+  // What runs longest goes lowest, so that the room which others leave is in one piece.
+  timed.sort((a, b) => Math.max(a.from, now) - Math.max(b.from, now) || b.to - a.to);
   const placed = [];
-  for (const span of spans) {
-    const [from, to] = [Date.parse(span.start), span.end ? Date.parse(span.end) : Infinity];
+  for (const { span, from, to } of timed) {
     const size = Math.min(Math.max(span.share, THINNEST_SHARE), 1);
     let base = 0;
-    for (const other of placed.filter((one) => one.from < to && from < one.to).sort((a, b) => a.base - b.base)) {
+    for (const other of placed
+      .filter((one) => one.from < to && from < one.to)
+      .sort((a, b) => a.base - b.base)) {
       if (other.base >= base + size - 1e-6) break;
       base = Math.max(base, other.base + other.size);
     }
@@ -38,11 +46,23 @@ class Timeline extends Lanes {
     const row = this.data.rows[position - this.data.offset];
     pen.box(0, y + this.rowHeight - 1, this.gutter, 1, "line");
     if (!row) return;
-    const note = row.state !== "ready" ? row.state : row.omitted ? `${number(row.omitted)} more: zoom in` : null;
+    const note =
+      row.state !== "ready" ? row.state : row.omitted ? `${number(row.omitted)} more: zoom in` : null;
     const middle = y + this.rowHeight / 2;
-    pen.text(row.node, 12, middle - (note ? 7 : 0), "text", { size: 12, weight: 500, room: this.gutter - 20 });
+    pen.text(row.node, 12, middle - (note ? 7 : 0), "text", {
+      size: 12,
+      weight: 500,
+      room: this.gutter - 20,
+    });
     if (note) pen.text(note, 12, middle + 8, row.state === "ready" ? "muted" : stateHue(row.state));
-    this.region(0, y, this.gutter, this.rowHeight, () => [row.node, row.state], () => (location.hash = href("nodes", row.node)));
+    this.region(
+      0,
+      y,
+      this.gutter,
+      this.rowHeight,
+      () => [row.node, row.state],
+      () => (location.hash = href("nodes", row.node)),
+    );
   }
 
   drawRow(pen, position, y) {
@@ -51,14 +71,24 @@ class Timeline extends Lanes {
     if (!row) return;
     const height = this.rowHeight - 2 * PADDING - 1;
     const floor = y + PADDING + height;
-    if (row.state !== "ready") pen.box(0, y, pen.width, this.rowHeight - 1, stateHue(row.state), { alpha: 0.08 });
+    if (row.state !== "ready")
+      pen.box(0, y, pen.width, this.rowHeight - 1, stateHue(row.state), { alpha: 0.08 });
     if (this.data.partial || row.omitted) this.#drawPeaks(pen, row, floor, height);
     for (const { span, from, to, base, size } of row.bars) {
       const [x, right] = [this.xOf(from), this.xOf(to)];
       if (right <= this.gutter || x >= pen.width) continue;
-      const box = [x + 0.5, floor - (base + size) * height + 0.5, Math.max(right - x - 1, 1), Math.max(size * height - 1, 1)];
+      const box = [
+        x + 0.5,
+        floor - (base + size) * height + 0.5,
+        Math.max(right - x - 1, 1),
+        Math.max(size * height - 1, 1),
+      ];
       this.#drawBar(pen, span, ...box);
-      this.region(...box, () => describe(span), () => (location.hash = addressOf(span)));
+      this.region(
+        ...box,
+        () => describe(span),
+        () => (location.hash = addressOf(span)),
+      );
     }
   }
 
@@ -67,10 +97,19 @@ class Timeline extends Lanes {
     const begun = span.state === "active" || span.state === "running";
     pen.box(x, y, width, height, hue, { radius: 3, alpha: begun ? 0.92 : 0.3 });
     if (!begun) pen.box(x, y, Math.min(2, width), height, hue);
-    if (span.degraded) pen.box(x + 1, y + 1, Math.max(width - 2, 1), Math.max(height - 2, 1), "bad", { radius: 3, outline: 2 });
+    if (span.degraded)
+      pen.box(x + 1, y + 1, Math.max(width - 2, 1), Math.max(height - 2, 1), "bad", {
+        radius: 3,
+        outline: 2,
+      });
     const left = Math.max(x, this.gutter) + 7;
     const label = span.task ?? span.name ?? span.id;
-    if (height >= 10) pen.text(label, left, y + height / 2 + 0.5, begun ? "on-hue" : "text", { size: height < 14 ? 9 : 11, weight: 500, room: Math.min(x + width, pen.width) - left - 4 });
+    if (height >= 10)
+      pen.text(label, left, y + height / 2 + 0.5, begun ? "on-hue" : "text", {
+        size: height < 14 ? 9 : 11,
+        weight: 500,
+        room: Math.min(x + width, pen.width) - left - 4,
+      });
   }
 
   /** What is held in all, behind the holds that this view names. */
@@ -79,13 +118,16 @@ class Timeline extends Lanes {
     const xAt = (part) => this.xOf(start + (part / peaks.length) * (end - start));
     pen.path("idle", { alpha: 0.2 }, (path) => {
       path.moveTo(xAt(0), floor);
-      peaks.forEach((share, part) => [part, part + 1].forEach((edge) => path.lineTo(xAt(edge), floor - Math.min(share, 1) * height)));
+      peaks.forEach((share, part) =>
+        [part, part + 1].forEach((edge) => path.lineTo(xAt(edge), floor - Math.min(share, 1) * height)),
+      );
       path.lineTo(xAt(peaks.length), floor);
     });
   }
 }
 
-const addressOf = (span) => (span.task ? href("dags", span.id, { task: span.task }) : href("reservations", span.id));
+const addressOf = (span) =>
+  span.task ? href("dags", span.id, { task: span.task }) : href("reservations", span.id);
 
 function describe(span) {
   return [

@@ -5,7 +5,11 @@ import { queryText } from "./api.js";
 export function currentAddress() {
   const [, route, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   const [section, name] = route.split("/");
-  return { section, name: name ? decoded(name) : null, query: Object.fromEntries(new URLSearchParams(search)) };
+  return {
+    section,
+    name: name ? decoded(name) : null,
+    query: Object.fromEntries(new URLSearchParams(search)),
+  };
 }
 
 export function href(section, name, query) {

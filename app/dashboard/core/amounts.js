@@ -51,11 +51,16 @@ export function quantity(resource, value) {
 /** What all the members of a reservation ask for. */
 export function asked({ groups }) {
   const term = (group) => (group.exclusive ? "whole node" : amounts(group.resources));
-  return groups.map((group) => (group.count > 1 ? `${number(group.count)} × ` : "") + term(group)).join(" + ");
+  return groups
+    .map((group) => (group.count > 1 ? `${number(group.count)} × ` : "") + term(group))
+    .join(" + ");
 }
 
 function scaled(value, base, units) {
-  const power = Math.max(0, units.findLastIndex((_, n) => Math.abs(value) >= base ** n));
+  const power = Math.max(
+    0,
+    units.findLastIndex((_, n) => Math.abs(value) >= base ** n),
+  );
   const size = value / base ** power;
   return `${Math.abs(size) >= 100 ? number(Math.round(size)) : rough.format(size)} ${units[power]}`;
 }

@@ -9,7 +9,8 @@ const probe = overlay("span", "unseen");
 const resolved = new Map();
 const tenantNumbers = new Map();
 
-export const isDark = () => (localStorage.getItem(THEME_KEY) ?? (prefersDark.matches ? "dark" : "")) === "dark";
+export const isDark = () =>
+  (localStorage.getItem(THEME_KEY) ?? (prefersDark.matches ? "dark" : "")) === "dark";
 
 export function toggleTheme() {
   if (isDark() === prefersDark.matches) localStorage.setItem(THEME_KEY, isDark() ? "light" : "dark");

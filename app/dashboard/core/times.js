@@ -7,7 +7,12 @@ export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 
-const UNITS = [[DAY, "d"], [HOUR, "h"], [MINUTE, "m"], [SECOND, "s"]];
+const UNITS = [
+  [DAY, "d"],
+  [HOUR, "h"],
+  [MINUTE, "m"],
+  [SECOND, "s"],
+];
 const formatter = (options) => new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options }).format;
 const TIME = { hour: "2-digit", minute: "2-digit" };
 const DATE = { month: "short", day: "numeric" };
@@ -41,10 +46,14 @@ export function duration(ms) {
 export function relative(when) {
   const ahead = new Date(when) - now();
   if (Math.abs(ahead) < 5 * SECOND) return "now";
-  const text = duration(Math.abs(ahead) < MINUTE ? Math.abs(ahead) : Math.round(Math.abs(ahead) / MINUTE) * MINUTE);
+  const text = duration(
+    Math.abs(ahead) < MINUTE ? Math.abs(ahead) : Math.round(Math.abs(ahead) / MINUTE) * MINUTE,
+  );
   return ahead > 0 ? `in ${text}` : `${text} ago`;
 }
 
 export function period(start, end) {
-  return end ? `${instant(start)}, for ${duration(new Date(end) - new Date(start))}` : `From ${instant(start)}, open-ended`;
+  return end
+    ? `${instant(start)}, for ${duration(new Date(end) - new Date(start))}`
+    : `From ${instant(start)}, open-ended`;
 }

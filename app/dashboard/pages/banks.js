@@ -18,7 +18,9 @@ export const banksPage = () => ({ title: "Slice banks", load: () => getAll("slic
 
 function view(banks) {
   return [
-    heading("Slice banks", { below: "Small slots, kept ready for instant use. A bank grows and shrinks by itself." }),
+    heading("Slice banks", {
+      below: "Small slots, kept ready for instant use. A bank grows and shrinks by itself.",
+    }),
     banks.length ? paged(banks, (some) => some.map(bankCard)) : noBanks(),
   ];
 }
@@ -32,7 +34,11 @@ function bankCard(bank) {
       "div.meter",
       h("span.name", `${number(bank.slices_used)} of ${count(bank.slices_total, "slice")} in use`),
       h("small", `Slices of ${amounts(bank.slice)}, from blocks of ${amounts(bank.block)}`),
-      h("span.figures-of", `${number(bank.slices_free)} free`, h("span.muted", ` · keeps ${number(bank.spare)} spare`)),
+      h(
+        "span.figures-of",
+        `${number(bank.slices_free)} free`,
+        h("span.muted", ` · keeps ${number(bank.spare)} spare`),
+      ),
       bar(bank.slices_used / (bank.slices_total || 1), "cpu"),
     ),
     bank.cannot_grow && h("p.notice", `It cannot grow. ${bank.cannot_grow.detail}`),
@@ -46,8 +52,17 @@ function blockTile({ reservation, node, state, slices, used }) {
   const shares = () => Array.from({ length: slices }, (_, position) => Number(position < used));
   return h(
     "a.tile",
-    { key: reservation, href: href("reservations", reservation), class: alarm && "alarmed", style: alarm && tinted(alarm) },
-    h("span.spread", h("span.name", node), h("span.muted", alarm ? state : `${number(used)}/${number(slices)}`)),
+    {
+      key: reservation,
+      href: href("reservations", reservation),
+      class: alarm && "alarmed",
+      style: alarm && tinted(alarm),
+    },
+    h(
+      "span.spread",
+      h("span.name", node),
+      h("span.muted", alarm ? state : `${number(used)}/${number(slices)}`),
+    ),
     slices > MOST_SLOTS ? bar(used / slices, "cpu") : slots(shares(), "slice"),
   );
 }

@@ -10,7 +10,17 @@ import { duration, instant, relative, SECOND } from "../core/times.js";
 import { button, choiceFilter, searchFilter } from "../parts/controls.js";
 import { noMatches } from "../parts/first-steps.js";
 import { card, facts, figures, heading, table } from "../parts/layout.js";
-import { badge, link, nameOf, nodeLinks, stateBadges, tenantMark, waitingFor, when, whenInCell } from "../parts/marks.js";
+import {
+  badge,
+  link,
+  nameOf,
+  nodeLinks,
+  stateBadges,
+  tenantMark,
+  waitingFor,
+  when,
+  whenInCell,
+} from "../parts/marks.js";
 import { paged } from "../parts/paged.js";
 import { byStart, ganttCard, graphCard, planFigures, progress, tally, TASK_STATES } from "../parts/plan.js";
 
@@ -50,7 +60,9 @@ function view({ title, dag }, query) {
 }
 
 function taskList({ tasks }, { search = "", state }) {
-  const found = byStart(tasks).filter((task) => (!state || task.state === state) && task.id.toLowerCase().includes(search.toLowerCase()));
+  const found = byStart(tasks).filter(
+    (task) => (!state || task.state === state) && task.id.toLowerCase().includes(search.toLowerCase()),
+  );
   const rows = (some) =>
     table(some, ({ id }) => id, {
       Task: ({ id }) => taskButton(id),
@@ -60,12 +72,21 @@ function taskList({ tasks }, { search = "", state }) {
       Start: ({ start }) => whenInCell(start),
       Duration: (task) => duration(task.duration * SECOND),
     });
-  const filters = [choiceFilter("state", "State", [["", "Any state"], ...TASK_STATES], { apply: adjust }), searchFilter("search", "Task", adjust)];
-  return h("section.card.flush", { key: "tasks" }, h("header", h("h2", count(found.length, "task")), h("div.row", filters)), found.length ? paged(found, rows) : noMatches());
+  const filters = [
+    choiceFilter("state", "State", [["", "Any state"], ...TASK_STATES], { apply: adjust }),
+    searchFilter("search", "Task", adjust),
+  ];
+  return h(
+    "section.card.flush",
+    { key: "tasks" },
+    h("header", h("h2", count(found.length, "task")), h("div.row", filters)),
+    found.length ? paged(found, rows) : noMatches(),
+  );
 }
 
 function taskCard(task, critical) {
-  const more = task.needs.length > NEEDS_SHOWN && h("span.muted", `+${number(task.needs.length - NEEDS_SHOWN)}`);
+  const more =
+    task.needs.length > NEEDS_SHOWN && h("span.muted", `+${number(task.needs.length - NEEDS_SHOWN)}`);
   return card(
     task.id,
     { aside: button("Close", () => select(null), "quiet") },
@@ -77,7 +98,10 @@ function taskCard(task, critical) {
       ["Start", when(task.start)],
       ["End", when(task.end)],
       ["Attempt", `${number(task.attempt + 1)} of at most ${number(task.max_retries + 1)}`],
-      ["Needs", task.needs.length > 0 && h("span.chips", task.needs.slice(0, NEEDS_SHOWN).map(taskButton), more)],
+      [
+        "Needs",
+        task.needs.length > 0 && h("span.chips", task.needs.slice(0, NEEDS_SHOWN).map(taskButton), more),
+      ],
       ["Reason", task.reason],
     ]),
   );

@@ -12,7 +12,13 @@ import { heading, table } from "../parts/layout.js";
 import { link, nameOf, stateBadges, tenantMark, twoLines, whenInCell } from "../parts/marks.js";
 import { progress, tally } from "../parts/plan.js";
 
-const STATES = [["", "All"], ["scheduled,running", "Live"], ["succeeded", "Succeeded"], ["failed,expired", "Failed"], ["cancelled", "Cancelled"]];
+const STATES = [
+  ["", "All"],
+  ["scheduled,running", "Live"],
+  ["succeeded", "Succeeded"],
+  ["failed,expired", "Failed"],
+  ["cancelled", "Cancelled"],
+];
 
 export const dagsPage = () => ({ title: "DAGs", load, view });
 

@@ -9,12 +9,23 @@ import { button, segments } from "../parts/controls.js";
 import { ask, toast } from "../parts/dialog.js";
 import { noNodes } from "../parts/first-steps.js";
 import { dagAnswer, refused, reservationAnswer } from "../parts/fit-answer.js";
-import { DEFAULTS, guessFormat, reservationCall, requestFields, valueOf, workflowCall, workflowFields } from "../parts/fit-forms.js";
+import {
+  DEFAULTS,
+  guessFormat,
+  reservationCall,
+  requestFields,
+  valueOf,
+  workflowCall,
+  workflowFields,
+} from "../parts/fit-forms.js";
 import { empty, heading } from "../parts/layout.js";
 import { poolsInUse } from "../parts/pools.js";
 
 const TYPING_PAUSE_MS = 350;
-const MODES = [["", "A request"], ["workflow", "A workflow file"]];
+const MODES = [
+  ["", "A request"],
+  ["workflow", "A workflow file"],
+];
 
 export function fitPage() {
   // An emptied field stays empty here, though the address drops it.
@@ -71,13 +82,24 @@ export function fitPage() {
   async function book() {
     const tried = trial;
     if (tried.call.json?.when_full === "preempt") {
-      const body = h("p.muted", "If there is no other room, preemptible reservations are evicted to make it.");
-      ask({ title: "Book it, and evict if need be?", body, confirm: "Book it", danger: true, act: () => commit(tried) });
+      const body = h(
+        "p.muted",
+        "If there is no other room, preemptible reservations are evicted to make it.",
+      );
+      ask({
+        title: "Book it, and evict if need be?",
+        body,
+        confirm: "Book it",
+        danger: true,
+        act: () => commit(tried),
+      });
       return;
     }
     booking = true;
     stage.redraw();
-    await commit(tried).then(toast, (problem) => (problem.status < 500 ? (tried.problem = problem) : toast(problem.message)));
+    await commit(tried).then(toast, (problem) =>
+      problem.status < 500 ? (tried.problem = problem) : toast(problem.message),
+    );
     booking = false;
     stage.redraw();
   }
@@ -85,17 +107,28 @@ export function fitPage() {
   function answer() {
     if (trial?.problem) {
       const later = trial.problem.earliest_start && !values.mode && values.when_full !== "later";
-      return refused(trial.problem, later && button("Try the earliest start", () => change({ when_full: "later" })));
+      return refused(
+        trial.problem,
+        later && button("Try the earliest start", () => change({ when_full: "later" })),
+      );
     }
     if (!trial?.reply) {
-      return empty(values.mode ? "Choose a workflow file" : "Say what each member needs", "The answer appears here. Nothing is booked until you say so.");
+      return empty(
+        values.mode ? "Choose a workflow file" : "Say what each member needs",
+        "The answer appears here. Nothing is booked until you say so.",
+      );
     }
-    const action = h("button.button.primary", { onclick: book, disabled: booking || trial.edits !== edits }, "Book it");
+    const action = h(
+      "button.button.primary",
+      { onclick: book, disabled: booking || trial.edits !== edits },
+      "Book it",
+    );
     return (trial.reply.tasks ? dagAnswer : reservationAnswer)(trial.reply, action);
   }
 
   const form = {
-    oninput: ({ target }) => (target.type === "file" ? take(target.files[0]) : change({ [target.name]: valueOf(target) })),
+    oninput: ({ target }) =>
+      target.type === "file" ? take(target.files[0]) : change({ [target.name]: valueOf(target) }),
     onsubmit(event) {
       event.preventDefault();
       check();
@@ -110,15 +143,24 @@ export function fitPage() {
   };
 
   function view(cluster) {
-    const top = heading("Will it fit?", { below: "A dry run against everything that is booked, by the same rules as a real request." });
+    const top = heading("Will it fit?", {
+      below: "A dry run against everything that is booked, by the same rules as a real request.",
+    });
     if (!cluster.pools.length) return [top, noNodes()];
     const fields = values.mode ? workflowFields(values, cluster, file) : requestFields(values, cluster);
     const modes = segments("What to try", MODES, values.mode, (mode) => change({ mode }));
-    const panel = h("form.card", form, modes, h("div.stack", { key: values.mode }, fields), h("button.button", "Check again"));
+    const panel = h(
+      "form.card",
+      form,
+      modes,
+      h("div.stack", { key: values.mode }, fields),
+      h("button.button", "Check again"),
+    );
     return [top, h("div.bench", dropping, panel, h("div.stack", answer()))];
   }
 
   return { title: "Will it fit?", load, view };
 }
 
-const post = ({ route, query, json, body }, more, headers) => send("POST", route, { query: { ...query, ...more }, json, body, headers });
+const post = ({ route, query, json, body }, more, headers) =>
+  send("POST", route, { query: { ...query, ...more }, json, body, headers });

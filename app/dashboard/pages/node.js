@@ -26,13 +26,24 @@ export function nodePage(name, firstQuery) {
   }
 
   const view = ({ node, timeline, reservations }) => [
-    heading(name, { above: link("nodes", null, "Nodes"), beside: nodeBadges(node), below: amounts(node.capacity), actions: nodeActions(node) }),
+    heading(name, {
+      above: link("nodes", null, "Nodes"),
+      beside: nodeBadges(node),
+      below: amounts(node.capacity),
+      actions: nodeActions(node),
+    }),
     h("div.halves", card("Held now", {}, use(node)), card("About", {}, about(node))),
-    h("section.card.flush", h("header", h("h2", "Timeline"), h("div.row", panel.controls())), panel.chart(timeline)),
+    h(
+      "section.card.flush",
+      h("header", h("h2", "Timeline"), h("div.row", panel.controls())),
+      panel.chart(timeline),
+    ),
     h(
       "section.card.flush",
       h("header", h("h2", "Reservations")),
-      reservations.items.length ? reservationTable(reservations.items) : h("p.muted", "No live reservation is placed here."),
+      reservations.items.length
+        ? reservationTable(reservations.items)
+        : h("p.muted", "No live reservation is placed here."),
       cursorPager(reservations.next),
     ),
   ];
@@ -41,10 +52,21 @@ export function nodePage(name, firstQuery) {
 }
 
 function use({ share, free, gpu_free: freeOnCards }) {
-  const note = (resource) => resource in free && `${amount(resource, Math.abs(free[resource]))} ${free[resource] < 0 ? "over" : "free"}`;
-  const gpu = (left, index) => h("div.gpu", h("small", `GPU ${index}`), h("strong", left >= 1 ? "free" : percent(1 - left)), bar(1 - left, "gpu"));
+  const note = (resource) =>
+    resource in free &&
+    `${amount(resource, Math.abs(free[resource]))} ${free[resource] < 0 ? "over" : "free"}`;
+  const gpu = (left, index) =>
+    h(
+      "div.gpu",
+      h("small", `GPU ${index}`),
+      h("strong", left >= 1 ? "free" : percent(1 - left)),
+      bar(1 - left, "gpu"),
+    );
   return [
-    h("div.meters", resourcesOf(share).map((resource) => meter(resource, share[resource], note(resource)))),
+    h(
+      "div.meters",
+      resourcesOf(share).map((resource) => meter(resource, share[resource], note(resource))),
+    ),
     freeOnCards.length > 0 && h("div.gpus", freeOnCards.map(gpu)),
   ];
 }

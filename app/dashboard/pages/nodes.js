@@ -14,7 +14,11 @@ import { paged } from "../parts/paged.js";
 import { poolsInUse } from "../parts/pools.js";
 
 const STATES = [["", "Any state"], "ready", "draining", "down", "overcommitted"];
-const ORDERS = [["", "By name"], ["fullest", "Fullest first"], ["emptiest", "Emptiest first"]];
+const ORDERS = [
+  ["", "By name"],
+  ["fullest", "Fullest first"],
+  ["emptiest", "Emptiest first"],
+];
 const LABELS_SHOWN = 3;
 
 export const nodesPage = () => ({ title: "Nodes", load, view });
@@ -27,7 +31,8 @@ async function load() {
 
 function view({ pools, nodes }, { pool, state, search, order }) {
   if (!nodes.length) return [heading("Nodes"), noNodes()];
-  const inState = (node) => !state || node.state === state || (state === "overcommitted" && node.overcommitted);
+  const inState = (node) =>
+    !state || node.state === state || (state === "overcommitted" && node.overcommitted);
   const found = matching(nodes, search).filter((node) => (!pool || node.pool === pool) && inState(node));
   const fullness = (node) => Math.max(0, ...Object.values(node.held));
   if (order) found.sort((a, b) => (order === "fullest" ? -1 : 1) * (fullness(a) - fullness(b)));
@@ -47,11 +52,17 @@ function view({ pools, nodes }, { pool, state, search, order }) {
 function nodeTable(nodes) {
   const use = (resource) => (node) =>
     resource in node.held &&
-    h("div.gauge", bar(node.held[resource], resource), h("small", `${percent(node.held[resource])} of ${amount(resource, node.capacity[resource] ?? 0)}`));
+    h(
+      "div.gauge",
+      bar(node.held[resource], resource),
+      h("small", `${percent(node.held[resource])} of ${amount(resource, node.capacity[resource] ?? 0)}`),
+    );
   return table(nodes, ({ name }) => name, {
     Node: ({ name, pool }) => twoLines(link("nodes", name), pool),
     State: nodeBadges,
-    GPU: nodes.some((node) => node.cards.length) && ((node) => node.cards.length > 0 && h("div.gauge", slots(node.cards))),
+    GPU:
+      nodes.some((node) => node.cards.length) &&
+      ((node) => node.cards.length > 0 && h("div.gauge", slots(node.cards))),
     CPU: use("cpu"),
     Memory: use("memory"),
     Labels: ({ labels }) => chips(Object.fromEntries(Object.entries(labels).slice(0, LABELS_SHOWN))),

@@ -2,41 +2,40 @@
 
 import "../charts/forecast.js";
 import { href } from "../core/address.js";
-import { amount, asked, count, number, resourcesOf } from "../core/amounts.js";
+import { amount, count, number, resourcesOf } from "../core/amounts.js";
 import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { adjust, filter } from "../core/stage.js";
-import { tinted } from "../core/theme.js";
-import { relative } from "../core/times.js";
+import { attentionCard, CONCERNS_OF_A_KIND, dagsCard, queueCard } from "../parts/bulletins.js";
 import { poolFilter, searchFilter, segments } from "../parts/controls.js";
 import { noNodes } from "../parts/first-steps.js";
-import { icon } from "../parts/icons.js";
 import { card, heading } from "../parts/layout.js";
-import { badge, link, meter, nameOf, tenantMark, waitingFor } from "../parts/marks.js";
+import { meter } from "../parts/marks.js";
 import { loadNodes, matching, nodeMap } from "../parts/node-map.js";
 import { poolsInUse } from "../parts/pools.js";
 
 const HORIZONS = ["1d", "3d", "7d"];
 const MOST_POOLS = 12;
 const MOST_METERS = 5;
-const CONCERNS_OF_A_KIND = 4;
+const DAGS_SHOWN = 4;
 const QUEUED_OF_A_POOL = 5;
-const NOTES = {
-  down: "Node is down",
-  draining: "Node takes nothing new",
-  overcommitted: "Node holds more than it has",
-  degraded: "Has lost room",
-  overdue: "A task ran past its hold",
-  late: "DAG will miss its deadline",
-};
 const horizonOf = (query) => (HORIZONS.includes(query.ahead) ? query.ahead : "3d");
 
 export const overviewPage = () => ({ title: "Overview", load, view });
 
 async function load(query) {
-  const [pools, attention] = await Promise.all([poolsInUse(), get("summaries/attention", { limit: CONCERNS_OF_A_KIND })]);
+  const [pools, attention, dags] = await Promise.all([
+    poolsInUse(),
+    get("summaries/attention", { limit: CONCERNS_OF_A_KIND }),
+    get("dags", { pool: query.pool, state: "scheduled,running", limit: DAGS_SHOWN }),
+  ]);
   const chosen = pools.filter(({ name }) => !query.pool || name === query.pool).slice(0, MOST_POOLS);
-  return { pools, attention, shown: await Promise.all(chosen.map((pool) => loadPool(pool, horizonOf(query)))) };
+  return {
+    pools,
+    attention,
+    dags: dags.items,
+    shown: await Promise.all(chosen.map((pool) => loadPool(pool, horizonOf(query)))),
+  };
 }
 
 async function loadPool(pool, duration) {
@@ -48,20 +47,34 @@ async function loadPool(pool, duration) {
   return { pool, use, nodes, queue: queue.items };
 }
 
-function view({ pools, attention, shown }, query) {
+function view({ pools, attention, dags, shown }, query) {
   if (!pools.length) return [heading("Overview"), noNodes()];
   const actions = [
     pools.length > 2 && poolFilter(pools),
     searchFilter("search", "Node or label", adjust),
-    segments("Time ahead", HORIZONS.map((name) => [name, name]), horizonOf(query), (ahead) => filter({ ahead })),
+    segments(
+      "Time ahead",
+      HORIZONS.map((name) => [name, name]),
+      horizonOf(query),
+      (ahead) => filter({ ahead }),
+    ),
   ];
   const unshown = !query.pool && pools.length - shown.length;
   return [
     heading("Overview", { below: summary(pools, attention), actions }),
     h(
       "div.columns",
-      h("div.stack", shown.map((one) => poolCard(one, query)), unshown > 0 && h("p.muted", `Choose a pool above to see any of ${number(unshown)} more.`)),
-      h("div.stack.side", attentionCard(attention), queueCard(shown, attention.reservations.queued ?? 0)),
+      h(
+        "div.stack",
+        shown.map((one) => poolCard(one, query)),
+        unshown > 0 && h("p.muted", `Choose a pool above to see any of ${number(unshown)} more.`),
+      ),
+      h(
+        "div.stack.side",
+        attentionCard(attention),
+        queueCard(shown, attention.reservations.queued ?? 0),
+        dags.length > 0 && dagsCard(dags),
+      ),
     ),
   ];
 }
@@ -81,48 +94,30 @@ function summary(pools, { reservations, dags }) {
 
 function poolCard({ pool, use, nodes }, query) {
   const resources = resourcesOf(use.held).slice(0, MOST_METERS);
-  const note = (resource) => resource in pool.free && `${amount(resource, pool.free[resource])} of ${amount(resource, pool.capacity[resource])} free`;
-  const aside = [count(pool.nodes, "node"), h("a", { href: href("timeline", null, { pool: pool.name }) }, "Timeline")];
+  const note = (resource) =>
+    resource in pool.free &&
+    `${amount(resource, pool.free[resource])} of ${amount(resource, pool.capacity[resource])} free`;
+  const aside = [
+    count(pool.nodes, "node"),
+    h("a", { href: href("timeline", null, { pool: pool.name }) }, "Timeline"),
+  ];
   return card(
     pool.name,
     { key: pool.name, aside },
     h(
       "div.use",
-      h("div.meters", resources.map((resource) => meter(resource, use.held[resource], note(resource), use.offline[resource]))),
-      h("berth-forecast", { data: { load: use, resources: resources.slice(0, 3) }, role: "img", "aria-label": `What is booked in ${pool.name} from now on` }),
+      h(
+        "div.meters",
+        resources.map((resource) =>
+          meter(resource, use.held[resource], note(resource), use.offline[resource]),
+        ),
+      ),
+      h("berth-forecast", {
+        data: { load: use, resources: resources.slice(0, 3) },
+        role: "img",
+        "aria-label": `What is booked in ${pool.name} from now on`,
+      }),
     ),
     nodeMap(matching(nodes, query.search)),
   );
-}
-
-function attentionCard({ counts, concerns }) {
-  const total = Object.values(counts).reduce((a, b) => a + b, 0);
-  if (!total) return h("section.card.verdict", { style: tinted("good") }, icon("check"), h("div", h("h2", "All is well"), h("small", "Nothing is down, degraded, overcommitted or late.")));
-  const line = (concern) =>
-    h("li", { key: concern.kind + concern.id }, h("div.grow", link(`${concern.of}s`, concern.id, nameOf(concern)), h("small", `${NOTES[concern.kind]} · ${concern.pool}`)), badge(concern.kind));
-  const more = Object.entries(counts).filter(([, many]) => many > CONCERNS_OF_A_KIND);
-  const rest = ([kind, many]) => {
-    const text = `${number(many - CONCERNS_OF_A_KIND)} more ${kind}`;
-    const of = concerns.find((concern) => concern.kind === kind).of;
-    return h("li", { key: kind }, h("a", { href: href(`${of}s`, null, { state: of === "dag" ? null : kind }) }, text));
-  };
-  return card("Needs attention", { key: "attention", aside: number(total) }, h("ul.list", concerns.map(line), more.map(rest)));
-}
-
-function queueCard(shown, total) {
-  const line = (waiting) =>
-    h(
-      "li",
-      { key: waiting.id },
-      h("span.position", { title: `Position in ${waiting.pool}` }, number(waiting.position)),
-      h(
-        "div.grow",
-        h("div.spread", link("reservations", waiting.id, nameOf(waiting)), h("small", tenantMark(waiting.tenant))),
-        h("small", asked(waiting)),
-        h("small", `Waits for ${waitingFor(waiting.waiting_for) || "room"}`, waiting.estimated_start && ` · ${relative(waiting.estimated_start)}`),
-      ),
-    );
-  const queues = shown.filter(({ queue }) => queue.length).map(({ pool, queue }) => [h("h3", pool.name), h("ul.list", { key: pool.name }, queue.map(line))]);
-  const aside = total > 0 && h("a", { href: href("reservations", null, { state: "queued" }) }, `${number(total)} waiting`);
-  return card("Queue", { key: "queue", aside }, queues.length ? queues : h("p.muted", "Nothing is waiting."));
 }

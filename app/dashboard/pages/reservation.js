@@ -14,7 +14,10 @@ const EVENTS_SHOWN = 12;
 
 export function reservationPage(id) {
   async function load() {
-    const [reservation, events] = await Promise.all([get(path`reservations/${id}`), get("events", { subject: id, limit: 1000 })]);
+    const [reservation, events] = await Promise.all([
+      get(path`reservations/${id}`),
+      get("events", { subject: id, limit: 1000 }),
+    ]);
     return { title: nameOf(reservation), reservation, events: events.items.slice(-EVENTS_SHOWN).reverse() };
   }
   return { title: "Reservation", load, view };
@@ -29,8 +32,17 @@ function view({ title, reservation, events }) {
       below: asked(reservation),
       actions: reservationActions(reservation),
     }),
-    h("div.halves", card("When", {}, timing(reservation), reasonBars(reasons ?? [])), card("Request", {}, request(reservation))),
-    placements.length > 0 && h("section.card.flush", h("header", h("h2", count(placements.length, "member"))), placementTable(placements)),
+    h(
+      "div.halves",
+      card("When", {}, timing(reservation), reasonBars(reasons ?? [])),
+      card("Request", {}, request(reservation)),
+    ),
+    placements.length > 0 &&
+      h(
+        "section.card.flush",
+        h("header", h("h2", count(placements.length, "member"))),
+        placementTable(placements),
+      ),
     events.length > 0 && card("History", { key: "history" }, h("ul.list", events.map(eventLine))),
   ];
 }
@@ -58,7 +70,9 @@ function request(reservation) {
     ["Slice bank", reservation.bank && link("banks", null, reservation.bank)],
     ["Priority", `${reservation.priority}${reservation.preemptible ? ", preemptible" : ""}`],
     ["When full", reservation.when_full],
-    ...reservation.groups.slice(0, 10).map((group) => [reservation.groups.length > 1 ? `Nodes of ${group.name}` : "Nodes", rules(group)]),
+    ...reservation.groups
+      .slice(0, 10)
+      .map((group) => [reservation.groups.length > 1 ? `Nodes of ${group.name}` : "Nodes", rules(group)]),
     ["Labels", chips(reservation.labels)],
     ["Id", h("code", reservation.id)],
   ]);
@@ -75,5 +89,10 @@ function rules({ selector, nodes, same, apart }) {
 }
 
 function eventLine({ cursor, type, time, actor }) {
-  return h("li", { key: cursor }, h("span.grow", type.split(".")[1], h("span.muted", ` by ${actor}`)), h("span.muted", instant(time)));
+  return h(
+    "li",
+    { key: cursor },
+    h("span.grow", type.split(".")[1], h("span.muted", ` by ${actor}`)),
+    h("span.muted", instant(time)),
+  );
 }

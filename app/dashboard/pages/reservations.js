@@ -22,7 +22,15 @@ export const reservationsPage = () => ({ title: "Reservations", load, view });
 
 async function load(query) {
   const { pool, tenant, name, state, cursor } = query;
-  const listed = { pool, tenant, name, cursor, state: state || LIVE_RESERVATIONS, order: "newest", limit: PAGE_SIZE };
+  const listed = {
+    pool,
+    tenant,
+    name,
+    cursor,
+    state: state || LIVE_RESERVATIONS,
+    order: "newest",
+    limit: PAGE_SIZE,
+  };
   const [page, pools, tenants] = await Promise.all([
     state === "degraded" ? loadDegraded(query) : get("reservations", listed),
     getAll("pools"),
@@ -34,8 +42,16 @@ async function load(query) {
 /** Being degraded is a flag and not a state, so it is the summary that knows which are. */
 async function loadDegraded(query) {
   const { concerns } = await get("summaries/attention", { limit: PAGE_SIZE });
-  const found = await Promise.all(concerns.filter(({ kind, of }) => kind === "degraded" && of === "reservation").map(({ id }) => get(path`reservations/${id}`)));
-  return { items: found.filter((item) => ["pool", "tenant", "name"].every((key) => !query[key] || item[key] === query[key])) };
+  const found = await Promise.all(
+    concerns
+      .filter(({ kind, of }) => kind === "degraded" && of === "reservation")
+      .map(({ id }) => get(path`reservations/${id}`)),
+  );
+  return {
+    items: found.filter((item) =>
+      ["pool", "tenant", "name"].every((key) => !query[key] || item[key] === query[key]),
+    ),
+  };
 }
 
 function view({ page, pools, tenants }, query) {
@@ -49,6 +65,10 @@ function view({ page, pools, tenants }, query) {
       tenantFilter(tenants),
       searchFilter("name", "Exact name"),
     ),
-    h("section.card.flush", page.items.length ? reservationTable(page.items) : nothing(), cursorPager(page.next)),
+    h(
+      "section.card.flush",
+      page.items.length ? reservationTable(page.items) : nothing(),
+      cursorPager(page.next),
+    ),
   ];
 }

@@ -22,7 +22,13 @@ export function signIn(failure, retry) {
     retry();
   }
 
-  const token = { name: "token", type: "password", required: true, autofocus: true, pattern: "\\s*[ -~]+\\s*" };
+  const token = {
+    name: "token",
+    type: "password",
+    required: true,
+    autofocus: true,
+    pattern: "\\s*[ -~]+\\s*",
+  };
   const asking = [
     h("h1", "Sign in"),
     h("p.muted", "Use the server's BERTH_ADMIN_TOKEN, or a token that an admin has issued to you."),

@@ -24,9 +24,16 @@ async function load() {
 function view({ tenants, pools }, { search = "" }) {
   const found = tenants.filter(({ name }) => name.toLowerCase().includes(search.trim().toLowerCase()));
   found.sort((a, b) => (a.name === "default") - (b.name === "default"));
-  const grid = (some) => h("div.grid", some.map((tenant) => tenantCard(tenant, pools)));
+  const grid = (some) =>
+    h(
+      "div.grid",
+      some.map((tenant) => tenantCard(tenant, pools)),
+    );
   return [
-    heading("Tenants", { below: "What each is granted now, against its quota.", actions: isAdmin() && searchFilter("search", "Tenant", adjust) }),
+    heading("Tenants", {
+      below: "What each is granted now, against its quota.",
+      actions: isAdmin() && searchFilter("search", "Tenant", adjust),
+    }),
     found.length ? paged(found, grid) : noMatches(),
     isAdmin() && tenants.length === 1 && onlyDefaultTenant(),
   ];
@@ -40,16 +47,32 @@ function tenantCard(tenant, pools) {
   ];
   const aside = h("a", { href: href("reservations", null, { tenant: tenant.name }) }, "Reservations");
   const relevant = pools.filter(({ name, nodes }) => nodes > 0 || Object.hasOwn(tenant.quotas, name));
-  return card(tenantMark(tenant.name), { key: tenant.name, aside }, h("small", terms.join(" · ")), relevant.map((pool) => poolUse(tenant, pool)));
+  return card(
+    tenantMark(tenant.name),
+    { key: tenant.name, aside },
+    h("small", terms.join(" · ")),
+    relevant.map((pool) => poolUse(tenant, pool)),
+  );
 }
 
 function poolUse(tenant, pool) {
   const [limits, used] = [tenant.quotas[pool.name] ?? {}, tenant.in_use[pool.name] ?? {}];
-  const resources = resourcesOf({ ...used, ...limits }).filter((resource) => resource in limits || resource !== "gpu_memory");
+  const resources = resourcesOf({ ...used, ...limits }).filter(
+    (resource) => resource in limits || resource !== "gpu_memory",
+  );
   const label = `Edit the quota of ${tenant.name} in ${pool.name}`;
-  const edit = isAdmin() && tenant.name !== "default" && h("button.button.quiet", { "aria-label": label, onclick: () => editQuota(tenant, pool) }, "Edit quota");
-  const line = (resource) => quotaLine(resource, used[resource] ?? 0, limits[resource], pool.capacity[resource]);
-  return h("div.quota", { key: pool.name }, h("div.spread", h("h3", pool.name), edit), resources.length ? resources.map(line) : h("small", "No quota, and nothing in use."));
+  const edit =
+    isAdmin() &&
+    tenant.name !== "default" &&
+    h("button.button.quiet", { "aria-label": label, onclick: () => editQuota(tenant, pool) }, "Edit quota");
+  const line = (resource) =>
+    quotaLine(resource, used[resource] ?? 0, limits[resource], pool.capacity[resource]);
+  return h(
+    "div.quota",
+    { key: pool.name },
+    h("div.spread", h("h3", pool.name), edit),
+    resources.length ? resources.map(line) : h("small", "No quota, and nothing in use."),
+  );
 }
 
 /** Without a limit, the bar is the tenant's share of the pool. */
@@ -59,7 +82,11 @@ function quotaLine(resource, used, limit, capacity) {
   return h(
     "div.meter",
     h("span.name", resourceName(resource), " ", limited && used > limit && badge("over quota", "warn")),
-    h("span.figures-of", amount(resource, used), h("span.muted", limited ? ` of ${amount(resource, limit)}` : " · no limit")),
+    h(
+      "span.figures-of",
+      amount(resource, used),
+      h("span.muted", limited ? ` of ${amount(resource, limit)}` : " · no limit"),
+    ),
     bar(Math.min(share, 1), limited ? (used > limit ? "warn" : resourceHue(resource)) : "idle"),
   );
 }

@@ -18,17 +18,29 @@ export function timelinePage(firstQuery) {
   async function load({ pool: chosen, search, tenant }) {
     const [pools, tenants] = await Promise.all([poolsInUse(), getAll("tenants")]);
     const pool = chosen ?? pools[0]?.name;
-    return { pools, tenants, pool, timeline: pool && (await panel.load(pool, { search: search?.trim(), tenant })) };
+    return {
+      pools,
+      tenants,
+      pool,
+      timeline: pool && (await panel.load(pool, { search: search?.trim(), tenant })),
+    };
   }
 
   function view({ pools, tenants, pool, timeline }) {
     if (!timeline) return [heading("Timeline"), noNodes()];
     const seen = new Set(timeline.rows.flatMap(({ spans }) => spans.map(({ tenant }) => tenant)));
     return [
-      heading("Timeline", { below: `${count(timeline.total, "node")}. A bar is as tall as its share of the node, and solid once it runs.` }),
+      heading("Timeline", {
+        below: `${count(timeline.total, "node")}. A bar is as tall as its share of the node, and solid once it runs.`,
+      }),
       h(
         "div.filters",
-        choiceFilter("pool", "Pool", pools.map(({ name }) => name), { fallback: pool }),
+        choiceFilter(
+          "pool",
+          "Pool",
+          pools.map(({ name }) => name),
+          { fallback: pool },
+        ),
         tenantFilter(tenants),
         searchFilter("search", "Node or label"),
         h("span.grow"),

@@ -15,7 +15,11 @@ export function reservationTable(reservations) {
     Name: (item) => twoLines(link("reservations", item.id, nameOf(item)), asked(item)),
     State: stateBadges,
     Tenant: ({ tenant }) => tenantMark(tenant),
-    Where: (item) => twoLines(item.position ? `No. ${number(item.position)} in the queue` : nodeLinks(item.placements), item.pool),
+    Where: (item) =>
+      twoLines(
+        item.position ? `No. ${number(item.position)} in the queue` : nodeLinks(item.placements),
+        item.pool,
+      ),
     Start: (item) => whenInCell(item.start ?? item.estimated_start),
     End: (item) => whenInCell(item.finished_at ?? item.end, item.start ? "open-ended" : "—"),
     _Actions: mayBook() && ((item) => h("div.actions", reservationActions(item, "quiet"))),
@@ -28,7 +32,8 @@ export function placementTable(placements) {
       Node: ({ node, lost }) => h("span.badges", link("nodes", node), lost && badge("lost")),
       Group: placements.some(({ group }) => group !== "main") && (({ group }) => group),
       Granted: ({ granted }) => amounts(granted),
-      Cards: placements.some((member) => member.gpu_indexes.length) && ((member) => member.gpu_indexes.join(", ")),
+      Cards:
+        placements.some((member) => member.gpu_indexes.length) && ((member) => member.gpu_indexes.join(", ")),
     }),
   );
 }

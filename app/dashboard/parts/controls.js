@@ -9,13 +9,18 @@ export function button(label, onclick, kind) {
   return h("button.button", { type: "button", key: label, class: kind, onclick }, label);
 }
 
-export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
+export const field = (label, control, hint) =>
+  h("label.field", h("span", label), control, hint && h("small", hint));
 export const checkbox = (label, props) => h("label.check", h("input", { type: "checkbox", ...props }), label);
 
 /** Each choice is a value, or a pair of a value and its label. */
 export function select(props, choices) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
-  return h("select", props, pairs.map(([value, label]) => h("option", { key: value, value }, label)));
+  return h(
+    "select",
+    props,
+    pairs.map(([value, label]) => h("option", { key: value, value }, label)),
+  );
 }
 
 // A filter shows one parameter of the address, and `apply` changes it.
@@ -32,15 +37,23 @@ export function choiceFilter(name, label, choices, { apply = filter, fallback = 
   return select({ key: name, "aria-label": label, value, onchange }, choices);
 }
 
-export const poolFilter = (pools, options) => choiceFilter("pool", "Pool", [["", "All pools"], ...pools.map(({ name }) => name)], options);
+export const poolFilter = (pools, options) =>
+  choiceFilter("pool", "Pool", [["", "All pools"], ...pools.map(({ name }) => name)], options);
 
 export function tenantFilter(tenants) {
-  return session.role === "admin" && choiceFilter("tenant", "Tenant", [["", "All tenants"], ...tenants.map(({ name }) => name)]);
+  return (
+    session.role === "admin" &&
+    choiceFilter("tenant", "Tenant", [["", "All tenants"], ...tenants.map(({ name }) => name)])
+  );
 }
 
 export function segments(label, choices, chosen, choose) {
   const segment = ([value, text]) =>
-    h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text);
+    h(
+      "button",
+      { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) },
+      text,
+    );
   return h("div.segments", { role: "group", "aria-label": label }, choices.map(segment));
 }
 
@@ -48,5 +61,7 @@ export function segments(label, choices, chosen, choose) {
 export function cursorPager(next) {
   const { section, name, query } = currentAddress();
   const to = (cursor, text) => h("a.button", { href: href(section, name, { ...query, cursor }) }, text);
-  return (next || query.cursor) && h("div.pager", query.cursor && to(null, "Newest"), next && to(next, "Older"));
+  return (
+    (next || query.cursor) && h("div.pager", query.cursor && to(null, "Newest"), next && to(next, "Older"))
+  );
 }

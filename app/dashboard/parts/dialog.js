@@ -33,7 +33,17 @@ export function ask({ title, body, confirm, danger, act }) {
       button(act ? "Back" : "Close", () => dialog.close()),
       act && h("button.button", { class: danger ? "danger" : "primary", disabled: busy }, confirm),
     ];
-    render(dialog, h("form.stack", { onsubmit }, h("h2", title), body, problem && problemNotice(problem), h("div.pager", buttons)));
+    render(
+      dialog,
+      h(
+        "form.stack",
+        { onsubmit },
+        h("h2", title),
+        body,
+        problem && problemNotice(problem),
+        h("div.pager", buttons),
+      ),
+    );
   }
 
   draw({});

@@ -31,14 +31,22 @@ export const noDags = () =>
   empty(
     "No DAGs yet",
     "Submit a graph of tasks, and Berth books each one on a node.",
-    curl("POST", "dags", '{"defaults": {"resources": {"cpu": 1}, "duration": "5m"},\n       "tasks": [{"id": "extract"}, {"id": "train", "needs": ["extract"]}]}'),
+    curl(
+      "POST",
+      "dags",
+      '{"defaults": {"resources": {"cpu": 1}, "duration": "5m"},\n       "tasks": [{"id": "extract"}, {"id": "train", "needs": ["extract"]}]}',
+    ),
   );
 
 export const noBanks = () =>
   empty(
     "No slice banks yet",
     "A bank keeps small slots ready for notebooks and job drivers.",
-    curl("PUT", "slice-banks/drivers", '{"block": {"memory": "2Gi"}, "slice": {"memory": "400Mi"}, "spare": 3}'),
+    curl(
+      "PUT",
+      "slice-banks/drivers",
+      '{"block": {"memory": "2Gi"}, "slice": {"memory": "400Mi"}, "spare": 3}',
+    ),
   );
 
 export const onlyDefaultTenant = () =>

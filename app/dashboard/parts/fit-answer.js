@@ -20,22 +20,46 @@ const REFUSALS = {
 };
 
 function verdict(hue, symbol, title, text, action) {
-  return h("section.card.verdict", { style: tinted(hue), role: "status" }, icon(symbol), h("div.grow", h("h2", title), h("p.muted", text)), action);
+  return h(
+    "section.card.verdict",
+    { style: tinted(hue), role: "status" },
+    icon(symbol),
+    h("div.grow", h("h2", title), h("p.muted", text)),
+    action,
+  );
 }
 
 export function refused(problem, action) {
   if (!(problem.code in REFUSALS)) return card("This cannot be checked yet", {}, problemNotice(problem));
   const explained = problem.reasons?.length || problem.closest || problem.task || problem.earliest_end;
-  return [verdict("bad", "cross", REFUSALS[problem.code], sentence(problem), action), explained && card("Why not", {}, refusalDetails(problem))];
+  return [
+    verdict("bad", "cross", REFUSALS[problem.code], sentence(problem), action),
+    explained && card("Why not", {}, refusalDetails(problem)),
+  ];
 }
 
 export function reservationAnswer(reservation, action) {
-  const { state, start, end, placements, requested_start: requested, estimated_start: estimate } = reservation;
+  const {
+    state,
+    start,
+    end,
+    placements,
+    requested_start: requested,
+    estimated_start: estimate,
+  } = reservation;
   if (state === "queued") {
-    const outlook = estimate ? `It should start ${relative(estimate)}, at ${instant(estimate)}.` : "No start is in sight.";
+    const outlook = estimate
+      ? `It should start ${relative(estimate)}, at ${instant(estimate)}.`
+      : "No start is in sight.";
     const text = `It would wait for ${waitingFor(reservation.waiting_for) || "room"}. ${outlook}`;
     return [
-      verdict("warn", "clock", `It would be number ${number(reservation.position)} in the queue`, text, action),
+      verdict(
+        "warn",
+        "clock",
+        `It would be number ${number(reservation.position)} in the queue`,
+        text,
+        action,
+      ),
       reservation.waiting_for?.length > 0 && card("Why it waits", {}, reasonBars(reservation.waiting_for)),
     ];
   }

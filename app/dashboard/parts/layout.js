@@ -5,7 +5,12 @@ import { h } from "../core/dom.js";
 export function heading(title, { above, beside, below, actions } = {}) {
   return h(
     "header.heading",
-    h("div", above && h("p.crumb", above), h("div.row", h("h1", title), beside), below && h("p.muted", below)),
+    h(
+      "div",
+      above && h("p.crumb", above),
+      h("div.row", h("h1", title), beside),
+      below && h("p.muted", below),
+    ),
     h("div.row", actions),
   );
 }
@@ -17,19 +22,29 @@ export function card(title, { aside, key } = {}, ...content) {
 /** Pairs of a label and a value. A pair with no value is left out. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value || value === 0);
-  return h("dl.facts", given.map(([label, value]) => [h("dt", label), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([label, value]) => [h("dt", label), h("dd", value)]),
+  );
 }
 
 export function figures(items) {
-  const figure = ([label, value, note]) => h("div.figure.card", h("span.muted", label), h("strong", value), h("small", note));
+  const figure = ([label, value, note]) =>
+    h("div.figure.card", h("span.muted", label), h("strong", value), h("small", note));
   return h("div.figures", items.filter(Boolean).map(figure));
 }
 
 /** `columns` maps each header to a function of an item. A header that starts with "_" is only read aloud. */
 export function table(items, keyOf, columns) {
   const shown = Object.entries(columns).filter(([, cell]) => cell);
-  const header = ([name]) => h("th", { scope: "col" }, name.startsWith("_") ? h("span.unseen", name.slice(1)) : name);
-  const row = (item, position) => h("tr", { key: keyOf(item, position) }, shown.map(([, cell]) => h("td", cell(item))));
+  const header = ([name]) =>
+    h("th", { scope: "col" }, name.startsWith("_") ? h("span.unseen", name.slice(1)) : name);
+  const row = (item, position) =>
+    h(
+      "tr",
+      { key: keyOf(item, position) },
+      shown.map(([, cell]) => h("td", cell(item))),
+    );
   return h("div.scroller", h("table", h("thead", h("tr", shown.map(header))), h("tbody", items.map(row))));
 }
 

@@ -7,7 +7,15 @@ import { resourceHue, stateHue, tenantHue, tinted } from "../core/theme.js";
 import { instant, relative } from "../core/times.js";
 
 const REASONS = new Map(
-  Object.entries({ queue: "its turn", quota: "quota", selector: "labels", needs: "an earlier task", taint: "taints", state: "node state", exclusive: "a whole node" }),
+  Object.entries({
+    queue: "its turn",
+    quota: "quota",
+    selector: "labels",
+    needs: "an earlier task",
+    taint: "taints",
+    state: "node state",
+    exclusive: "a whole node",
+  }),
 );
 
 export const badge = (text, hue = stateHue(text)) => h("span.badge", { style: tinted(hue) }, text);
@@ -19,13 +27,20 @@ export const reasonName = (reason) => REASONS.get(reason) ?? resourceName(reason
 export const twoLines = (first, second) => [h("div", first), h("small", second)];
 
 export function nodeBadges({ state, overcommitted }) {
-  return h("span.badges", badge(state, state === "ready" ? "good" : stateHue(state)), overcommitted && badge("overcommitted"));
+  return h(
+    "span.badges",
+    badge(state, state === "ready" ? "good" : stateHue(state)),
+    overcommitted && badge("overcommitted"),
+  );
 }
 
 /** For a reservation, a DAG or a task. */
 export function stateBadges(booking) {
   const flags = ["degraded", "late", "overdue"].filter((flag) => booking[flag]);
-  return h("span.badges", [booking.state, ...flags].map((text) => badge(text)));
+  return h(
+    "span.badges",
+    [booking.state, ...flags].map((text) => badge(text)),
+  );
 }
 
 export function when(text) {
@@ -38,13 +53,22 @@ export function whenInCell(text, otherwise = "—") {
 
 export function chips(labels) {
   const pairs = Object.entries(labels);
-  return pairs.length ? h("span.chips", pairs.map(([key, value]) => h("span.chip", `${key}=${value}`))) : null;
+  return pairs.length
+    ? h(
+        "span.chips",
+        pairs.map(([key, value]) => h("span.chip", `${key}=${value}`)),
+      )
+    : null;
 }
 
 export function nodeLinks(placements, most = 2) {
   const names = [...new Set(placements.map(({ node }) => node))];
   const more = names.length > most && h("span.muted", `+${number(names.length - most)}`);
-  return h("span.chips", names.slice(0, most).map((name) => link("nodes", name)), more);
+  return h(
+    "span.chips",
+    names.slice(0, most).map((name) => link("nodes", name)),
+    more,
+  );
 }
 
 export function waitingFor(reasons) {
@@ -58,7 +82,11 @@ export function bar(share, hue, offline = 0) {
     "span.bar",
     { style: tinted(share > 1 ? "bad" : hue) },
     h("span.held", { style: width(share) }),
-    offline > 0 && h("span.offline", { style: width(offline), title: `${percent(offline)} idles on nodes that are not ready` }),
+    offline > 0 &&
+      h("span.offline", {
+        style: width(offline),
+        title: `${percent(offline)} idles on nodes that are not ready`,
+      }),
   );
 }
 

@@ -15,7 +15,10 @@ export const loadNodes = (pool) => getAll(path`summaries/pools/${pool}/nodes`);
 
 export function matching(nodes, search) {
   const text = search?.trim().toLowerCase();
-  const words = (node) => [node.name, ...Object.entries(node.labels).map(([key, value]) => `${key}=${value}`)];
+  const words = (node) => [
+    node.name,
+    ...Object.entries(node.labels).map(([key, value]) => `${key}=${value}`),
+  ];
   return text ? nodes.filter((node) => words(node).some((word) => word.toLowerCase().includes(text))) : nodes;
 }
 
@@ -23,26 +26,54 @@ export function nodeMap(nodes) {
   if (!nodes.length) return h("p.muted", "No node of this pool matches.");
   if (nodes.length > MOST_TILES) {
     return [
-      h("berth-mosaic", { data: { nodes }, role: "img", "aria-label": `A map of ${count(nodes.length, "node")}` }),
-      h("small", `${count(nodes.length, "node")} by name. Point at one to see it, or search to narrow them to named tiles.`),
+      h("berth-mosaic", {
+        data: { nodes },
+        role: "img",
+        "aria-label": `A map of ${count(nodes.length, "node")}`,
+      }),
+      h(
+        "small",
+        `${count(nodes.length, "node")} by name. Point at one to see it, or search to narrow them to named tiles.`,
+      ),
     ];
   }
   const label = GROUPING_LABELS.find((key) => nodes.some((node) => key in node.labels));
-  const groups = [...Map.groupBy(nodes, (node) => node.labels[label] ?? "")].sort(([a], [b]) => a.localeCompare(b));
-  const group = ([name, some]) => h("div.rack", { key: name }, label && h("h3", { title: `${label}=${name}` }, name), h("div.tiles", some.map(tile)));
+  const groups = [...Map.groupBy(nodes, (node) => node.labels[label] ?? "")].sort(([a], [b]) =>
+    a.localeCompare(b),
+  );
+  const group = ([name, some]) =>
+    h(
+      "div.rack",
+      { key: name },
+      label && h("h3", { title: `${label}=${name}` }, name),
+      h("div.tiles", some.map(tile)),
+    );
   return h("div.racks", groups.map(group));
 }
 
 function tile(node) {
   const alarm = alarmHue(node);
   const trouble = node.overcommitted ? "overcommitted" : node.state;
-  const use = resourcesOf(node.held).map((resource) => `${resourceName(resource)} ${percent(node.held[resource])}`);
+  const use = resourcesOf(node.held).map(
+    (resource) => `${resourceName(resource)} ${percent(node.held[resource])}`,
+  );
   const bars = ["cpu", "memory"].filter((resource) => resource in node.held);
   return h(
     "a.tile",
-    { key: node.name, href: href("nodes", node.name), class: alarm && "alarmed", style: alarm && tinted(alarm), title: [node.name, trouble, ...use].join(" · ") },
+    {
+      key: node.name,
+      href: href("nodes", node.name),
+      class: alarm && "alarmed",
+      style: alarm && tinted(alarm),
+      title: [node.name, trouble, ...use].join(" · "),
+    },
     h("span.name", node.name),
     node.cards.length > 0 && slots(node.cards),
-    alarm ? h("span.trouble", trouble) : h("span.bars", bars.map((resource) => bar(node.held[resource], resourceHue(resource)))),
+    alarm
+      ? h("span.trouble", trouble)
+      : h(
+          "span.bars",
+          bars.map((resource) => bar(node.held[resource], resourceHue(resource))),
+        ),
   );
 }

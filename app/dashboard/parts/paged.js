@@ -14,5 +14,8 @@ export function paged(items, show) {
   const turn = (label, to) =>
     h("button.button", { disabled: to < 0 || to > last, onclick: () => adjust({ page: to || null }) }, label);
   const range = `${number(page * PAGE_SIZE + 1)}–${number(page * PAGE_SIZE + some.length)} of ${number(items.length)}`;
-  return [show(some), last > 0 && h("div.pager", h("span.muted", range), turn("Previous", page - 1), turn("Next", page + 1))];
+  return [
+    show(some),
+    last > 0 && h("div.pager", h("span.muted", range), turn("Previous", page - 1), turn("Next", page + 1)),
+  ];
 }

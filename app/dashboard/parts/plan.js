@@ -14,11 +14,19 @@ export const TASK_STATES = ["succeeded", "skipped", "running", "ready", "failed"
 
 const criticalOf = ({ critical_path: ids }) => new Map(ids.map((id, position) => [id, ids[position - 1]]));
 const planned = (task) => (task.start ? Date.parse(task.start) : Number.MAX_SAFE_INTEGER);
-export const byStart = (tasks) => tasks.map((task) => [planned(task), task]).sort(([a], [b]) => a - b).map(([, task]) => task);
+export const byStart = (tasks) =>
+  tasks
+    .map((task) => [planned(task), task])
+    .sort(([a], [b]) => a - b)
+    .map(([, task]) => task);
 
 /** `counts` has the number of tasks in each state. */
 export function progress(counts) {
-  const part = (state) => h("i", { title: `${counts[state]} ${state}`, style: { ...tinted(state === "waiting" ? "track" : stateHue(state)), flex: counts[state] } });
+  const part = (state) =>
+    h("i", {
+      title: `${counts[state]} ${state}`,
+      style: { ...tinted(state === "waiting" ? "track" : stateHue(state)), flex: counts[state] },
+    });
   return h("span.progress", TASK_STATES.filter((state) => counts[state]).map(part));
 }
 
@@ -30,14 +38,21 @@ export function planFigures(dag) {
   return [
     ["Start", relative(dag.start), instant(dag.start)],
     ["End", relative(dag.end), instant(dag.end)],
-    ["Makespan", duration(dag.makespan * SECOND), `No plan beats ${duration(dag.lower_bound * SECOND)}`],
+    [
+      "Makespan",
+      duration(dag.makespan * SECOND),
+      `Lower bound at admission: ${duration(dag.lower_bound * SECOND)}`,
+    ],
   ];
 }
 
 export function graphCard(dag, selection) {
   const edges = dag.tasks.reduce((sum, { needs }) => sum + needs.length, 0);
   const states = TASK_STATES.filter((state) => dag.tasks.some((task) => task.state === state));
-  const legend = [...states.map((state) => swatch(state, stateHue(state))), swatch("critical path", CRITICAL_HUE)];
+  const legend = [
+    ...states.map((state) => swatch(state, stateHue(state))),
+    swatch("critical path", CRITICAL_HUE),
+  ];
   return h(
     "section.card.flush",
     { key: "graph" },
@@ -48,7 +63,14 @@ export function graphCard(dag, selection) {
       role: "img",
       "aria-label": `A graph of ${count(dag.tasks.length, "task")}`,
     }),
-    edges > MOST_EDGES && h("p", h("small", `Of ${count(edges, "edge")}, those of the critical path and of the task that you click are drawn.`)),
+    edges > MOST_EDGES &&
+      h(
+        "p",
+        h(
+          "small",
+          `Of ${count(edges, "edge")}, those of the critical path and of the task that you click are drawn.`,
+        ),
+      ),
   );
 }
 
@@ -61,7 +83,13 @@ export function ganttCard(dag, selection) {
     { key: "gantt" },
     h("header", h("h2", "Schedule"), zoomButtons("berth-gantt")),
     h("berth-gantt.lanes", {
-      data: { tasks: byStart(dag.tasks), total: dag.tasks.length, home, critical: criticalOf(dag), ...selection },
+      data: {
+        tasks: byStart(dag.tasks),
+        total: dag.tasks.length,
+        home,
+        critical: criticalOf(dag),
+        ...selection,
+      },
       tabindex: 0,
       role: "img",
       "aria-label": "Tasks against time. Arrow keys move, and plus and minus zoom.",

@@ -12,9 +12,14 @@ import { icon } from "./icons.js";
 import { empty } from "./layout.js";
 import { showShortcuts } from "./shortcuts.js";
 
-const CONNECTIONS = { connecting: ["Connecting", "idle"], live: ["Live", "good"], disconnected: ["Disconnected", "bad"] };
+const CONNECTIONS = {
+  connecting: ["Connecting", "idle"],
+  live: ["Live", "good"],
+  disconnected: ["Disconnected", "bad"],
+};
 
-export const brand = () => h("a.brand", { href: href("") }, h("img", { src: "dashboard/icon.svg", alt: "" }), "Berth");
+export const brand = () =>
+  h("a.brand", { href: href("") }, h("img", { src: "dashboard/icon.svg", alt: "" }), "Berth");
 
 export function shell(connection) {
   const { page, data, failure } = stage;
@@ -44,17 +49,28 @@ function placeholder(failure) {
 
 function navigation(current) {
   const entry = ({ at, label, icon: name }) =>
-    h("a", { href: href(at), "aria-current": at === current && "page", class: at === "fit" && "call" }, icon(name), label);
+    h(
+      "a",
+      { href: href(at), "aria-current": at === current && "page", class: at === "fit" && "call" },
+      icon(name),
+      label,
+    );
   return h("nav", { "aria-label": "Sections" }, sections().map(entry));
 }
 
 function footer(connection) {
   const [label, hue] = CONNECTIONS[connection];
-  const tool = (name, title, onclick) => h("button.tool", { title, "aria-label": title, onclick }, icon(name));
+  const tool = (name, title, onclick) =>
+    h("button.tool", { title, "aria-label": title, onclick }, icon(name));
   return h(
     "footer",
     h("p.connection", { role: "status", style: tinted(hue) }, h("span.dot"), label),
-    h("p.muted", session.role === "admin" ? "Admin" : `${session.tenant} · ${session.role}`, h("br"), `Times in ${zone}`),
+    h(
+      "p.muted",
+      session.role === "admin" ? "Admin" : `${session.tenant} · ${session.role}`,
+      h("br"),
+      `Times in ${zone}`,
+    ),
     h(
       "div.row",
       tool(isDark() ? "sun" : "moon", isDark() ? "Light theme" : "Dark theme", toggleTheme),

@@ -10,7 +10,12 @@ import { DAY, HOUR, iso } from "../core/times.js";
 import { segments } from "./controls.js";
 import { zoomButtons } from "./zoom.js";
 
-const RANGES = new Map([["2h", 2 * HOUR], ["12h", 12 * HOUR], ["2d", 2 * DAY], ["1w", 7 * DAY]]);
+const RANGES = new Map([
+  ["2h", 2 * HOUR],
+  ["12h", 12 * HOUR],
+  ["2d", 2 * DAY],
+  ["1w", 7 * DAY],
+]);
 const [ROWS_ABOVE, ROWS_LOADED] = [20, 80];
 const SETTLE_MS = 120;
 const PAST_SHARE = 0.04;
@@ -55,7 +60,7 @@ export function timelinePanel(query, rowHeight = 52) {
       return {
         total: reply.total,
         offset,
-        rows: reply.items.map((row) => ({ ...row, bars: stack(row.spans) })),
+        rows: reply.items.map((row) => ({ ...row, bars: stack(row.spans, Date.parse(reply.now)) })),
         ahead: { start: Math.max(from, Date.parse(reply.now)), end: Math.max(to, Date.parse(reply.now)) },
         partial: !isAdmin() || Boolean(filters.tenant),
         subject: JSON.stringify([pool, filters]),
@@ -63,7 +68,12 @@ export function timelinePanel(query, rowHeight = 52) {
     },
 
     controls: () => [
-      segments("Time in view", [...RANGES.keys()].map((name) => [name, name]), view.window ? null : range(), chooseRange),
+      segments(
+        "Time in view",
+        [...RANGES.keys()].map((name) => [name, name]),
+        view.window ? null : range(),
+        chooseRange,
+      ),
       zoomButtons("berth-timeline"),
     ],
 

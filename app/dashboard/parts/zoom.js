@@ -5,7 +5,16 @@ const STEP = 1.6;
 /** Buttons for the page's chart of that tag. */
 export function zoomButtons(tag) {
   const control = (text, label, act) =>
-    h("button", { type: "button", title: label, "aria-label": label, onclick: () => document.querySelectorAll(tag).forEach(act) }, text);
+    h(
+      "button",
+      {
+        type: "button",
+        title: label,
+        "aria-label": label,
+        onclick: () => document.querySelectorAll(tag).forEach(act),
+      },
+      text,
+    );
   return h(
     "div.segments",
     { key: "zoom", role: "group", "aria-label": "Zoom" },

@@ -1,0 +1,109 @@
+// The overview's side cards: what is wrong, what waits, and what is under way.
+
+import { href } from "../core/address.js";
+import { asked, number } from "../core/amounts.js";
+import { h } from "../core/dom.js";
+import { tinted } from "../core/theme.js";
+import { relative } from "../core/times.js";
+import { icon } from "./icons.js";
+import { card } from "./layout.js";
+import { badge, link, nameOf, tenantMark, waitingFor } from "./marks.js";
+import { progress, tally } from "./plan.js";
+
+export const CONCERNS_OF_A_KIND = 4;
+const NOTES = {
+  down: "Node is down",
+  draining: "Node takes nothing new",
+  overcommitted: "Node holds more than it has",
+  degraded: "Has lost capacity",
+  overdue: "A task ran past its hold",
+  late: "DAG will miss its deadline",
+};
+
+export function attentionCard({ counts, concerns }) {
+  const total = Object.values(counts).reduce((a, b) => a + b, 0);
+  if (!total)
+    return h(
+      "section.card.verdict",
+      { style: tinted("good") },
+      icon("check"),
+      h("div", h("h2", "All is well"), h("small", "Nothing is down, degraded, overcommitted or late.")),
+    );
+  const line = (concern) =>
+    h(
+      "li",
+      { key: concern.kind + concern.id },
+      h(
+        "div.grow",
+        link(`${concern.of}s`, concern.id, nameOf(concern)),
+        h("small", `${NOTES[concern.kind]} · ${concern.pool}`),
+      ),
+      badge(concern.kind),
+    );
+  const more = Object.entries(counts).filter(([, many]) => many > CONCERNS_OF_A_KIND);
+  const rest = ([kind, many]) => {
+    const text = `${number(many - CONCERNS_OF_A_KIND)} more ${kind}`;
+    const of = concerns.find((concern) => concern.kind === kind).of;
+    return h(
+      "li",
+      { key: kind },
+      h("a", { href: href(`${of}s`, null, { state: of === "dag" ? null : kind }) }, text),
+    );
+  };
+  return card(
+    "Needs attention",
+    { key: "attention", aside: number(total) },
+    h("ul.list", concerns.map(line), more.map(rest)),
+  );
+}
+
+export function queueCard(shown, total) {
+  const line = (waiting) =>
+    h(
+      "li",
+      { key: waiting.id },
+      h("span.position", { title: `Position in ${waiting.pool}` }, number(waiting.position)),
+      h(
+        "div.grow",
+        h(
+          "div.spread",
+          link("reservations", waiting.id, nameOf(waiting)),
+          h("small", tenantMark(waiting.tenant)),
+        ),
+        h("small", asked(waiting)),
+        h(
+          "small",
+          `Waits for ${waitingFor(waiting.waiting_for) || "room"}`,
+          waiting.estimated_start && `, may start ${relative(waiting.estimated_start)}`,
+        ),
+      ),
+    );
+  const queues = shown
+    .filter(({ queue }) => queue.length)
+    .map(({ pool, queue }) => [h("h3", pool.name), h("ul.list", { key: pool.name }, queue.map(line))]);
+  const aside =
+    total > 0 &&
+    h("a", { href: href("reservations", null, { state: "queued" }) }, `${number(total)} waiting`);
+  return card("Queue", { key: "queue", aside }, queues.length ? queues : h("p.muted", "Nothing is waiting."));
+}
+
+export function dagsCard(dags) {
+  const line = (dag) => {
+    const { done, total } = tally(dag.counts);
+    return h(
+      "li",
+      { key: dag.id },
+      h(
+        "div.grow",
+        h("div.spread", link("dags", dag.id, nameOf(dag)), h("small", tenantMark(dag.tenant))),
+        progress(dag.counts),
+        h("small", `${number(done)} of ${number(total)} done, ends ${relative(dag.end)}`),
+      ),
+    );
+  };
+  return card(
+    "DAGs under way",
+    { key: "dags", aside: link("dags", null, "All") },
+    h("ul.list", dags.map(line)),
+  );
+}

@@ -1,0 +1,174 @@
+"""What the dashboard shows, and how it keeps up."""
+
+import re
+
+from playwright.sync_api import expect
+
+from examples.lively import populate
+from tests import harness
+from tests.harness import ADMIN_TOKEN, at
+
+HOSTILE = "<img src=x onerror=alert(1)> \"' & ?#%20"
+
+
+def test_empty_pages_show_a_first_command_and_fill_in_live(berth, page):
+    for section, route in (
+        ("reservations", "reservations"),
+        ("dags", "dags"),
+        ("banks", "slice-banks"),
+        ("", "nodes"),
+    ):
+        page.goto(f"{berth.url}/#/{section}")
+        expect(page.locator("pre")).to_contain_text(f"{berth.url}/v1/{route}")
+    expect(page.locator(".connection")).to_have_text("Live")
+
+    berth.node("gpu-01", cpu=8, gpu=4)
+    expect(page.get_by_role("img", name="4 of 4 cards free")).to_be_visible()
+    expect(page.get_by_text("All is well")).to_be_visible()
+    berth.reserve({"gpu": 3})
+    expect(page.locator(".meter").first).to_have_text(re.compile("1 of 4 free.*75%"))
+
+
+def test_every_page_shows_the_lively_cluster(berth, page, clock):
+    populate(berth)
+    clock.go_to(2 * 3600)
+    page.goto(berth.url)
+    expect(page.locator(".side .card").first).to_contain_text(re.compile("h100-04.*asr-pretrain.*epyc-07"))
+    expect(page.locator(".side")).to_contain_text("detector-full-run")
+    expect(page.locator(".tile")).to_have_count(48)
+
+    page.get_by_role("link", name="variant-calling").click()
+    page.get_by_role("button", name="align-s3").click()
+    expect(page.locator(".drawer")).to_contain_text("runningcritical path")
+    page.reload()
+    expect(page.locator(".drawer")).to_contain_text("align-s3")
+    berth.post(
+        f"/v1/dags/{berth.read('dags')['items'][0]['id']}/tasks/align-s3/report", json={"status": "succeeded"}
+    )
+    expect(page.locator(".drawer")).to_contain_text("succeeded")
+
+    for key, text in (
+        ("t", "24 nodes"),
+        ("n", "48 nodes"),
+        ("r", "in the queue"),
+        ("b", "27 of 32 slices"),
+        ("e", "of 16"),
+    ):
+        page.keyboard.type(f"g{key}")
+        expect(page.locator("main")).to_contain_text(text)
+    page.get_by_role("button", name="Dark theme").click()
+    page.reload()
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+def test_the_timeline_opens_what_is_clicked_and_shares_its_zoom(berth, page):
+    berth.node("a", cpu=4)
+    berth.reserve({"cpu": 4}, name="long-job", duration="2d")
+    page.goto(f"{berth.url}/#/timeline")
+    chart = page.locator("berth-timeline canvas[style]")
+    chart.hover(position={"x": 600, "y": 58})
+    expect(page.locator(".tooltip")).to_contain_text(re.compile(r"long-job.*1 Mar, 09:00 GMT\+9, for 2d"))
+
+    page.locator("berth-timeline").press("+")
+    expect(page).to_have_url(re.compile("from=.*to="))
+    page.reload()
+    expect(page.get_by_role("button", name="2d")).to_have_attribute("aria-pressed", "false")
+    chart.click(position={"x": 600, "y": 58})
+    expect(page.get_by_role("heading", level=1)).to_have_text("long-job")
+
+
+def test_updates_leave_focus_typed_text_and_scroll_alone(berth, page):
+    nodes = [{"name": f"node-{number:03}", "capacity": {"cpu": 4}} for number in range(200)]
+    berth.post("/v1/nodes", json={"nodes": nodes}).raise_for_status()
+    page.goto(berth.url)
+    expect(page.get_by_role("img", name="A map of 200 nodes")).to_be_visible()
+    search = page.get_by_role("searchbox")
+    search.press_sequentially("node-19")
+    berth.node("node-19x", cpu=4)
+    expect(page.locator(".tile")).to_have_count(11)
+    expect(search).to_be_focused()
+    expect(search).to_have_value("node-19")
+
+    page.goto(f"{berth.url}/#/timeline")
+    expect(page.locator("berth-timeline canvas[style]")).to_be_visible()
+    page.locator("berth-timeline").evaluate("chart => { chart.scrollTop = 5200; }")
+    berth.node("one-more", cpu=4)
+    expect(page.locator(".heading")).to_contain_text("202 nodes")
+    page.locator("berth-timeline canvas").click(position={"x": 40, "y": 58})
+    expect(page.get_by_role("heading", level=1)).to_have_text("node-100")
+
+
+def test_it_says_when_it_is_disconnected_and_then_catches_up(berth, page):
+    berth.node("before", cpu=1)
+    page.route("**/v1/events/stream*", lambda route: route.abort())
+    page.goto(f"{berth.url}/#/nodes")
+    expect(page.get_by_role("alert")).to_contain_text("Disconnected")
+    expect(page.get_by_role("link", name="before")).to_be_visible()
+
+    berth.node("meanwhile", cpu=1)
+    page.unroute("**/v1/events/stream*")
+    expect(page.get_by_role("link", name="meanwhile")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_hostile_names_stay_text(berth, page):
+    def create(route, **body):
+        return (
+            berth.request("PUT" if "/" in route else "POST", f"/v1/{route}", json=body)
+            .raise_for_status()
+            .json()
+        )
+
+    escaped = "".join(f"%{byte:02X}" for byte in HOSTILE.encode())
+    create(f"pools/{escaped}")
+    create(f"tenants/{escaped}", quotas={HOSTILE: {HOSTILE: 9}})
+    create(
+        f"nodes/{escaped}",
+        pool=HOSTILE,
+        capacity={"cpu": 9, HOSTILE: 9, "constructor": 1},
+        labels={"rack": HOSTILE},
+    )
+    owner = {"pool": HOSTILE, "tenant": HOSTILE}
+    booked = create("reservations", name=HOSTILE, labels={HOSTILE: HOSTILE}, resources={HOSTILE: 1}, **owner)
+    dag = create(
+        "dags", name=HOSTILE, tasks=[{"id": HOSTILE, "duration": 60, "resources": {"cpu": 1}}], **owner
+    )
+    create(f"slice-banks/{escaped}", block={"cpu": 2}, slice={"cpu": 1}, **owner)
+
+    lists = ("", "timeline", "nodes", "reservations", "dags", "banks", "tenants", "fit")
+    for route in (*lists, f"reservations/{booked['id']}", f"dags/{dag['id']}", "nodes"):
+        page.goto(f"{berth.url}/#/{route}")
+        page.reload()
+        expect(page.locator("main")).to_contain_text(HOSTILE)
+        expect(page.locator("main img")).to_have_count(0)
+        expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined|native code"))
+    page.get_by_role("link", name=HOSTILE).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(HOSTILE)
+
+
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    page.get_by_role("button", name="Sign in").click()
+
+
+def test_a_token_opens_the_shared_link_and_only_what_its_role_may_do(secured, page):
+    secured.node("a", cpu=8)
+    secured.member("vision").reserve({"cpu": 1}, name="ours", start=at(60), duration=60)
+    secured.reserve({"cpu": 1}, name="theirs")
+    viewer = harness.expect(secured.post("/v1/tokens", json={"tenant": "vision", "role": "viewer"}), 201)
+
+    page.goto(f"{secured.url}/#/reservations")
+    sign_in(page, "not-a-token")
+    expect(page.get_by_role("alert")).to_contain_text("does not know this token")
+    sign_in(page, viewer["token"])
+    expect(page.locator("tbody a").first).to_have_text("ours")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.get_by_role("button", name="Release")).to_have_count(0)
+    expect(page.get_by_role("link", name="Will it fit?")).to_have_count(0)
+
+    expect(page.locator(".connection")).to_have_text("Live")
+    harness.expect(secured.delete(f"/v1/tokens/{viewer['id']}"), 200)
+    sign_in(page, ADMIN_TOKEN)
+    expect(page.get_by_role("button", name="Release")).to_have_count(2)
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
