@@ -56,8 +56,8 @@ def cpu_seconds(server: Server) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=500)
-    parser.add_argument("--pods", type=int, default=1_000)
+    parser.add_argument("--nodes", type=int, default=200)
+    parser.add_argument("--pods", type=int, default=400)
     options = parser.parse_args()
     if missing := missing_programs():
         raise SystemExit(f"Not on PATH: {', '.join(missing)}")
