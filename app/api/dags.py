@@ -34,7 +34,7 @@ _ADMISSION = {200: {"model": Dag, "description": "What a dry run would book."}, 
 )
 async def create_dag(
     call: Call,
-    request: Annotated[DagRequest, SkipValidation(), Body()],
+    request: Annotated[DagRequest, SkipValidation(), Body(title="DagRequest")],
     dry_run: DryRun = False,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
