@@ -1,0 +1,38 @@
+"""Run every benchmark in turn, each in a process of its own, and print their tables."""
+
+import argparse
+import subprocess
+import sys
+
+_WITH_DATA = ("conformance", "packing", "trace_replay", "psplib", "wfcommons", "margin", "queueing")
+_WITHOUT = (
+    "admission",
+    "ledger_scale",
+    "bandwidth",
+    "dag_scale",
+    "slices",
+    "sizing",
+    "dashboard",
+    "kubernetes_pods",
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--data", required=True, help="the folder of data sets; see docs/benchmarks")
+    parser.add_argument("--placement", help="a venv that has OpenStack Placement, to measure it too")
+    options = parser.parse_args()
+    runs = {name: [] for name in _WITHOUT} | {name: ["--data", options.data] for name in _WITH_DATA}
+    if options.placement:
+        runs["admission"] += ["--placement", options.placement]
+    failed = []
+    for name, arguments in runs.items():
+        print(f"\n## {name}", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=False).returncode:
+            failed.append(name)
+    if failed:
+        raise SystemExit(f"These did not finish: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()
