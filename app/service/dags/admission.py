@@ -18,7 +18,7 @@ from app.ledger.sliding import slide
 from app.ledger.times import MINUTE, SECOND
 from app.service import tenants
 from app.service.dags import drafting, replanning
-from app.service.dags.board import PLANNED, first
+from app.service.dags.board import PLANNED, UNPLACED, first
 from app.service.dags.drafting import Draft
 from app.service.dags.room import searches_allowed
 from app.service.dags.run import TASKS_A_COMMAND, changing
@@ -92,7 +92,9 @@ def _complete(tx: Transaction, dag: Dag, repaired: bool) -> Dag:
     with changing(tx, dag.id) as run:
         run.dag = replace(dag, admitting_until_ms=None)
         chart = run.chart
-        replanning.mend(run)  # what lost its node between two commands
+        for turn in first(chart.stage == UNPLACED, replanning.FRONTIER):  # it lost its node meanwhile
+            replanning.lift(run, replanning.too_early_after(run, run.tasks[turn]))
+        replanning.mend(run)
         drafting.check_end(tx, dag.ask, int(chart.end_ms.max()))
         if repaired:
             holds = (task.hold for task in run.tasks.values())

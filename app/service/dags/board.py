@@ -57,6 +57,7 @@ class Chart:
         """When it is expected to end; 0 without a window."""
         self.node: Ints = rows[3]
         """A hash of its first node's name."""
+        self.delayed: Mask = rows[4] > 0
         self._known: Mask = self.stage != FINISHED
         specs = [tasks[turn].spec if turn in tasks else None for turn in range(size)]
         self.takes_time: Mask = np.array([bool(spec and spec.duration_ms) for spec in specs])
@@ -82,7 +83,7 @@ class Chart:
 
     def set(self, turn: int, task: Task | None) -> None:
         before = self.stage.item(turn)
-        stage, self.start_ms[turn], self.end_ms[turn], self.node[turn] = _row(task)
+        stage, self.start_ms[turn], self.end_ms[turn], self.node[turn], self.delayed[turn] = _row(task)
         self.stage[turn] = stage
         if change := (stage != FINISHED) - (before != FINISHED):
             self.unmet[self.dependants(turn)] += change
@@ -128,11 +129,11 @@ def first(chosen: Mask, most: int) -> list[int]:
     return earliest
 
 
-def _row(task: Task | None) -> tuple[int, int, int, int]:
+def _row(task: Task | None) -> tuple[int, int, int, int, bool]:
     if task is None:
-        return FINISHED, FOREVER, 0, 0
+        return FINISHED, FOREVER, 0, 0, False
     if task.window is None:
-        return UNPLACED if task.waiting_for is None else BLOCKED, FOREVER, 0, 0
+        return UNPLACED if task.waiting_for is None else BLOCKED, FOREVER, 0, 0, task.delayed
     stage = RUNNING if task.state == "running" else READY if task.state == "ready" else PLANNED + task.begun
     node = hash(task.placements[0].node) if task.placements else 0
-    return stage, task.window.start_ms, task.window.end_ms + SILENCE_MS * task.overdue, node
+    return stage, task.window.start_ms, task.window.end_ms + SILENCE_MS * task.overdue, node, task.delayed

@@ -49,14 +49,18 @@ def _move(tx: Transaction, task: Task, may_move: bool) -> Fate:
         Run(tx, dag).lift(task)  # the last step of admission places it
         return "degraded"
     with changing(tx, dag.id) as run:
+        is_large = len(run.tasks) > replanning.SMALL_DAG
         if dag.has_ended:
             run.finish(task, "cancelled")
-        elif not may_move:
+        elif not may_move or (is_large and dag.resume_ms is not None):
             run.lift(task)
             run.resume_later()
+            return "moved"
         elif not _move_in_its_window(run, task):
             replanning.lift(run, [task.turn])
             replanning.mend(run)
+            if is_large:  # so that its other tasks on these nodes wait for the commands that follow
+                run.resume_later()
     return _fate(run, task)
 
 

@@ -13,15 +13,18 @@ from msgspec.structs import replace
 from app.ledger import refusal
 from app.ledger.model import Placement, Window
 from app.ledger.refusal import Reason
+from app.ledger.times import FOREVER
 from app.service.dags.board import BLOCKED, PLANNED, RUNNING, UNPLACED, first
 from app.service.dags.room import Finder
 from app.service.dags.run import Run
 from app.store.records.dags import Task
 
-FRONTIER = 32
-"""How many tasks one step of replanning looks at."""
+FRONTIER = 16
+"""How many tasks of a large DAG one step of replanning looks at."""
+SMALL_DAG = 64
+"""With no more unfinished tasks than this, the whole plan is kept in order."""
 _MISSES = 4
-_NEXT_ON_A_NODE = 8
+_NEXT_ON_A_NODE = 4
 
 
 def pull_forward(run: Run, freed: tuple[Placement, ...] = ()) -> None:
@@ -29,7 +32,7 @@ def pull_forward(run: Run, freed: tuple[Placement, ...] = ()) -> None:
     chart, finder = run.chart, Finder(run)
     pull_startable(run, finder)
     later = (chart.stage == PLANNED) & (chart.start_ms > run.tx.now_ms)
-    turns = first(later, FRONTIER)
+    turns = first(later, _reach(run))
     if freed:
         turns += first(later & (chart.node == hash(freed[0].node)), _NEXT_ON_A_NODE)
     for turn in sorted(set(turns)):
@@ -41,28 +44,28 @@ def pull_startable(run: Run, finder: Finder) -> None:
     """Offer what is free now to the tasks whose needs are met, until several in a row cannot use it."""
     chart, now_ms = run.chart, run.tx.now_ms
     misses = 0
-    turns = first((chart.stage == PLANNED) & (chart.unmet == 0) & (chart.start_ms > now_ms), FRONTIER)
+    turns = first((chart.stage == PLANNED) & (chart.unmet == 0) & (chart.start_ms > now_ms), SMALL_DAG)
     for turn in turns:
         if hold := finder.earlier(run.tasks[turn]):
             run.book(run.tasks[turn], hold)
         misses = 0 if hold and hold.window.start_ms == now_ms else misses + 1
         if misses == _MISSES:
             return
-    if len(turns) == FRONTIER:
+    if len(turns) == SMALL_DAG:
         run.resume_later()
 
 
 def lift(run: Run, turns: Iterable[int]) -> None:
     """Take their windows from some tasks and their nearest descendants, so that `mend` keeps their order."""
     chart, roots = run.chart, set(turns)
-    pending, lifted = sorted(roots), 0
+    pending, left = sorted(roots), _reach(run)
     while pending:
         turn = heapq.heappop(pending)
-        if not PLANNED <= chart.stage[turn] < RUNNING or (lifted >= FRONTIER and turn not in roots):
+        if not PLANNED <= chart.stage[turn] < RUNNING or (not left and turn not in roots):
             continue
         run.lift(run.tasks[turn])
-        lifted += turn not in roots
-        for dependant in chart.dependants(turn)[: FRONTIER - lifted].tolist():
+        left -= turn not in roots
+        for dependant in chart.dependants(turn)[:left].tolist():
             heapq.heappush(pending, dependant)
 
 
@@ -70,9 +73,9 @@ def too_early_after(run: Run, task: Task) -> list[int]:
     """The first of the task's dependants that are planned to start before it is expected to end."""
     chart = run.chart
     dependants = chart.dependants(task.turn)
-    end_ms = chart.end_ms[task.turn] if task.window else np.iinfo(np.int64).max
+    end_ms = chart.end_ms[task.turn] if task.window else FOREVER
     early = dependants[(chart.start_ms[dependants] < end_ms) & (chart.stage[dependants] >= PLANNED)]
-    turns: list[int] = early[:FRONTIER].tolist()
+    turns: list[int] = early[: _reach(run)].tolist()
     return turns
 
 
@@ -81,7 +84,7 @@ def mend(run: Run) -> None:
     chart, finder = run.chart, Finder(run)
     hopeless: dict[int, tuple[Reason, ...]] = {}
     progressed = False
-    for _ in range(3 * FRONTIER):
+    for _ in range(3 * _reach(run)):
         turn = _next_to_place(run, hopeless)
         if turn is None:
             return
@@ -96,8 +99,14 @@ def mend(run: Run) -> None:
                 hopeless[shape] = _why_not(run, task, finder.not_before_ms(task))
             run.emit("blocked", run.put(replace(task, waiting_for=hopeless[shape])))
             progressed = True
+        if progressed and finder.is_spent:
+            break
     if progressed:
         run.resume_later()
+
+
+def _reach(run: Run) -> int:
+    return SMALL_DAG if len(run.tasks) <= SMALL_DAG else FRONTIER
 
 
 def _next_to_place(run: Run, hopeless: Iterable[int]) -> int | None:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from app.errors import InvalidStateError, NotFoundError, quoted
 from app.ledger.times import SECOND, format_instant
-from app.service.dags import overruns, replanning
+from app.service.dags import overruns, replanning, yielding
 from app.service.dags.board import FINISHED, RUNNING, first
 from app.service.dags.run import Run, changing, get
 from app.service.transaction import Transaction
@@ -42,6 +42,8 @@ def report(tx: Transaction, dag_id: str, task_id: str, status: Status, attempt: 
         if not run.dag.has_ended and (status != "started" or unfinished_work):
             replanning.pull_forward(run, task.placements)
             replanning.mend(run)
+        if not run.dag.has_ended and status == "started":
+            yielding.catch_up(run)
     return tx.state.all(Task).get(key, task)
 
 

@@ -12,6 +12,7 @@ from app.service.dags.run import Run
 from app.store.records.dags import Task
 
 _HOLDS_SEARCHED = 60_000
+_SEARCHES_OVERDRAWN = 8
 _TRIES_AROUND_THE_LIMIT = 8
 
 
@@ -26,6 +27,11 @@ class Finder:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._searches = searches_allowed(run.ledger)
+
+    @property
+    def is_spent(self) -> bool:
+        """A task that has nowhere to slide is searched for past the allowance, but only a few are."""
+        return self._searches < -_SEARCHES_OVERDRAWN
 
     def not_before_ms(self, task: Task) -> int:
         """FOREVER while one of its needs has no window."""

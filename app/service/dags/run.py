@@ -67,7 +67,7 @@ class Run:
         """Take its window from a task, which then waits to be placed anew."""
         if task.window is not None:
             self.lifted[task.turn] = Hold(task.window, task.placements, task.tenant)
-        self.put(replace(task, state="waiting", window=None, placements=(), begun=False))
+        self.put(replace(task, state="waiting", window=None, placements=(), begun=False, delayed=True))
 
     def finish(self, task: Task, state: TaskState, reason: str | None = None) -> Task:
         """A finished task keeps as much of its window as it used."""

@@ -2,12 +2,14 @@
 
 from msgspec.structs import replace
 
-from app.service.dags import admission, overruns, replanning, reports
+from app.service.dags import admission, overruns, replanning, reports, yielding
 from app.service.dags.board import PLANNED, first
 from app.service.dags.room import Finder
 from app.service.dags.run import Run, changing
 from app.service.transaction import Transaction
 from app.store.records.dags import Dag, Task
+
+_BEGUN_AT_ONCE = 256
 
 
 def advance_dag(tx: Transaction, dag: Dag) -> None:
@@ -51,7 +53,7 @@ def fail_attempt(run: Run, task: Task, reason: str) -> None:
 def begin_all(run: Run, *also: int) -> None:
     """Begin the windows whose time has come, or push back the tasks that the run has not kept up with."""
     chart = run.chart
-    due = first((chart.stage == PLANNED) & (chart.start_ms <= run.tx.at_ms), 8 * replanning.FRONTIER)
+    due = first((chart.stage == PLANNED) & (chart.start_ms <= run.tx.at_ms), _BEGUN_AT_ONCE)
     behind = []
     for turn in sorted({*due, *also}):
         if _is_behind(run, turn):
@@ -61,7 +63,7 @@ def begin_all(run: Run, *also: int) -> None:
     if behind:
         replanning.lift(run, behind + _missed(run, behind[0]))
         replanning.pull_startable(run, Finder(run))
-        replanning.mend(run)
+        yielding.catch_up(run)
 
 
 def _is_behind(run: Run, turn: int) -> bool:

@@ -109,6 +109,8 @@ class Task(Booking, frozen=True):
     placements: tuple[Placement, ...] = ()
     begun: bool = False
     """Whether its window has begun."""
+    delayed: bool = False
+    """Whether it has lost a window to an overrun, a failure or a node."""
     not_before_ms: int = 0
     """The end of its backoff."""
     lapses: int = 0

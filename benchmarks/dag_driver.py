@@ -1,0 +1,121 @@
+"""A scheduler in simulated time: it drives a DAG through the engine while others book the same pool."""
+
+import heapq
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from app.errors import NoRoomError
+from app.graph.model import Graph
+from app.ledger.amounts import CORE, CPU
+from app.ledger.model import Demand, Gang, Group, NodeSpec
+from app.ledger.times import FOREVER, parse_instant
+from app.service import nodes
+from app.service.dags import admission, drafting, reports
+from app.service.dags.board import READY, first
+from app.service.engine import Engine
+from app.service.reservations.admission import admit
+from app.settings import Settings
+from app.store import queries
+from app.store.database import Database
+from app.store.records.dags import Dag, DagAsk, Task
+from app.store.records.reservations import Ask, Reservation
+
+
+@dataclass
+class Conditions:
+    spread: float = 0.5
+    """A run time is the duration times a number drawn evenly from `speed` ± this."""
+    speed: float = 1.0
+    failures: float = 0.0
+    """The share of attempts that fail."""
+    others_load: float = 0.0
+    """The share of the pool's cores that other bookings ask for, each at the earliest start that fits."""
+
+
+@dataclass
+class Driver:
+    database_url: str
+    capacities: Mapping[str, Mapping[str, int]]
+    after_each_step: Callable[["Driver"], None] = lambda _: None
+    now_ms: int = parse_instant("2027-03-01T00:00:00Z")
+    promises: list[Reservation] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.database = Database(self.database_url, 5)
+        self.database.migrate()
+        self.engine = Engine(self.database, Settings(), lambda: self.now_ms)
+        specs = [NodeSpec(name, dict(capacity)) for name, capacity in self.capacities.items()]
+        self.engine.run(lambda tx: nodes.register(tx, specs))
+
+    def close(self) -> None:
+        self.database.close()
+
+    def admit(self, graph: Graph, ask: DagAsk) -> Dag:
+        draft = drafting.draft(self.engine.run(lambda tx: drafting.survey(tx, ask, graph)))
+        return self.book(draft)
+
+    def book(self, draft: drafting.Draft, progress: admission.Progress | None = None) -> Dag:
+        while progress is None or not progress.is_complete:
+            progress = self.engine.run(partial(admission.book, draft=draft, progress=progress))
+        return progress.dag
+
+    def reserve(self, cores: int, duration_ms: int | None, start_ms: int | None = None) -> None:
+        gang = Gang((Group(Demand.of({CPU: cores * CORE})),))
+        ask = Ask(gang, start_ms=start_ms, duration_ms=duration_ms, when_full="later")
+        try:
+            self.promises.append(self.engine.run(lambda tx: admit(tx, ask)))
+        except NoRoomError:
+            return
+
+    def report(self, task: Task, status: reports.Status) -> None:
+        self.engine.run(lambda tx: reports.report(tx, task.dag, task.spec.id, status, task.attempt))
+
+    def ready(self, dag: Dag) -> list[Task]:
+        board = self.engine.state.boards.get(dag.id)
+        return [board.tasks[turn] for turn in first(board.chart.stage == READY, 1_000)] if board else []
+
+    def tasks(self, dag: Dag) -> list[Task]:
+        with self.database.snapshot() as connection:
+            return queries.tasks(connection, dag.id)
+
+    def drive(self, dag: Dag, conditions: Conditions, seed: int) -> tuple[Dag, set[str]]:
+        """The DAG at its end, and the tasks that were ever overdue. Those are left to finish."""
+        others, others_ms = random.Random(seed), max(dag.lower_bound_ms // 10, 1_000)
+        cores = sum(capacity[CPU] for capacity in self.capacities.values()) / CORE
+        arrivals_per_ms = conditions.others_load * cores / (2.5 * others_ms)
+        arrival_ms = self.now_ms if arrivals_per_ms else FOREVER
+        ending: list[tuple[int, int, int, reports.Status]] = []
+        overdue: set[str] = set()
+        while True:
+            self.engine.run(lambda _: None)
+            board = self.engine.state.boards.get(dag.id)
+            if board is None:
+                return self.engine.run(lambda tx: tx.booking(Dag, dag.id)), overdue
+            overdue.update(
+                task.spec.id for _, turn, _, _ in ending if (task := board.tasks.get(turn)) and task.overdue
+            )
+            if ending and ending[0][0] <= self.now_ms:
+                _, turn, attempt, status = heapq.heappop(ending)
+                if (task := board.tasks.get(turn)) and task.attempt == attempt:
+                    self.report(task, status)
+            elif ready := self.ready(dag):
+                self.report(ready[0], "started")
+                heapq.heappush(ending, self._outcome(ready[0], conditions, seed))
+            elif arrival_ms <= self.now_ms:
+                self.reserve(others.randint(1, 4), round(others_ms * others.uniform(0.5, 1.5)))
+                arrival_ms += round(others.expovariate(arrivals_per_ms))
+            else:
+                timer_ms = self.engine.state.timers.next_ms() or FOREVER
+                self.now_ms = min(ending[0][0] if ending else FOREVER, arrival_ms, timer_ms)
+                if self.now_ms == FOREVER:
+                    raise RuntimeError("the DAG is stuck")
+            self.after_each_step(self)
+
+    def _outcome(self, task: Task, conditions: Conditions, seed: int) -> tuple[int, int, int, reports.Status]:
+        """Drawn for the attempt alone, so that it is the same whatever the plan."""
+        dice = random.Random(f"{seed}/{task.spec.id}/{task.attempt}")
+        factor = conditions.speed + dice.uniform(-conditions.spread, conditions.spread)
+        status: reports.Status = "failed" if dice.random() < conditions.failures else "succeeded"
+        return self.now_ms + round(task.spec.duration_ms * factor), task.turn, task.attempt, status

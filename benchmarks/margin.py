@@ -1,0 +1,134 @@
+"""What `margin` buys when run times are off, and what a report costs as the DAG grows.
+
+python -m benchmarks.margin --data DIR [--seeds 2] [--most-tasks 110] [--sizes 100 1000 10000 100000]
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from app.formats import wfformat
+from app.graph.model import Graph, Retry
+from app.ledger.amounts import CORE, CPU, MEMORY
+from app.settings import Limits
+from app.store.records.dags import Dag, DagAsk
+from benchmarks.dag_driver import Conditions, Driver
+from benchmarks.dag_shapes import montage
+from benchmarks.plan_audit import Booking, Job, audited_makespan
+
+MARGINS = (0, 0.1, 0.25, 0.5, 1.0)
+LOADS = (0.0, 0.4)
+_REPORTS = 200
+
+
+@contextmanager
+def pool(nodes: int) -> Iterator[Driver]:
+    capacities = {f"node-{number}": {CPU: 8 * CORE, MEMORY: 64 * 2**30} for number in range(nodes)}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Driver(f"sqlite:///{folder}/berth.db", capacities)) as driver,
+    ):
+        yield driver
+
+
+def audit(driver: Driver, dag: Dag) -> None:
+    """What was held, by the DAG and by the others, kept to every dependency and capacity."""
+    held = [(task.spec.id, task, task.spec.needs) for task in driver.tasks(dag)]
+    held += [(f"reservation {promise.id}", promise, ()) for promise in driver.promises]
+    if dag.state != "succeeded":
+        raise ValueError(f"the DAG did not succeed: {dag.counts}")
+    jobs, plan = {}, {}
+    for name, booking, _ in held:
+        for placement in booking.placements:
+            jobs[name] = Job(booking.window.duration_ms, placement.granted, ())
+            plan[name] = Booking(*booking.window, placement.node)
+    audited_makespan(jobs, driver.capacities, plan)
+    by_name = {name: booking for name, booking, _ in held}
+    for name, task, needs in held:
+        if any(by_name[need].finished_ms > task.started_ms for need in needs):
+            raise ValueError(f"{name} started before all that it needs had finished")
+
+
+def realised(graph: Graph, margin: float, load: float, seed: int) -> tuple[int, int, float]:
+    """The promised and the realised makespan, and the share of tasks that were overdue."""
+    with pool(4) as driver:
+        dag = driver.admit(graph, DagAsk(margin=margin))
+        ended, overdue = driver.drive(dag, Conditions(others_load=load), seed)
+        audit(driver, ended)
+    return dag.window.duration_ms, ended.window.duration_ms, len(overdue) / len(graph.tasks)
+
+
+def compare_margins(graphs: Mapping[str, Graph], seeds: int) -> None:
+    print(f"{len(graphs)} workflows, {seeds} seeds. Makespans are over the plan with no margin.\n")
+    print(
+        "| Others' load | Margin | Promised | Realised | Worst workflow | Ended as promised | Tasks overdue |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for load in LOADS:
+        plans_ms: dict[str, int] = {}
+        for margin in MARGINS:
+            promised, ratios, kept, overdue = [], [], [], []
+            for name, graph in graphs.items():
+                runs = [realised(graph, margin, load, seed) for seed in range(seeds)]
+                plan_ms = plans_ms.setdefault(name, runs[0][0])
+                promised.append(runs[0][0] / plan_ms)
+                ratios.append(statistics.mean(took_ms for _, took_ms, _ in runs) / plan_ms)
+                kept += [took_ms <= promised_ms for promised_ms, took_ms, _ in runs]
+                overdue += [share for _, _, share in runs]
+            print(
+                f"| {load:.0%} | {margin} | {statistics.mean(promised):.2f} | {statistics.mean(ratios):.2f} "
+                f"| {max(ratios):.2f} | {statistics.mean(kept):.0%} | {statistics.mean(overdue):.1%} |",
+                flush=True,
+            )
+
+
+def time_reports(tasks: int) -> None:
+    """Early finishes, the dearest reports, in Montage-shaped DAGs with a node for each 100 tasks."""
+    with pool(max(tasks // 100, 1)) as driver:
+        dag = driver.admit(montage((tasks - 2) // 3), DagAsk())
+        costs_ms = []
+        while len(costs_ms) < min(_REPORTS, tasks // 2):
+            driver.now_ms += 100
+            driver.engine.run(lambda _: None)
+            for task in driver.ready(dag)[:1]:
+                began = time.process_time()
+                driver.report(task, "succeeded")
+                costs_ms.append((time.process_time() - began) * 1000)
+    slowest_ms = statistics.quantiles(costs_ms, n=20)[-1]
+    print(f"| {tasks:,} | {statistics.median(costs_ms):.1f} | {slowest_ms:.1f} |", flush=True)
+
+
+def read_workflows(folder: Path, most_tasks: int) -> dict[str, Graph]:
+    """With retries, since an attempt that stays overdue for five minutes has failed."""
+    graphs = {
+        path.stem: wfformat.read(path.read_bytes(), Limits(), None) for path in sorted(folder.glob("*.json"))
+    }
+    return {
+        name: replace(graph, tasks=tuple(replace(task, retry=Retry(100)) for task in graph.tasks))
+        for name, graph in graphs.items()
+        if len(graph.tasks) <= most_tasks
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds wfcommons/")
+    parser.add_argument("--seeds", type=int, default=2, help="runs of each workflow; 0 skips them")
+    parser.add_argument("--most-tasks", type=int, default=110, help="larger workflows are left out")
+    parser.add_argument("--sizes", type=int, nargs="*", default=[100, 1_000, 10_000, 100_000])
+    options = parser.parse_args()
+    if options.seeds:
+        compare_margins(read_workflows(options.data / "wfcommons", options.most_tasks), options.seeds)
+    print("\n| Tasks | Median ms of CPU | 95th percentile |\n|---|---|---|")
+    for size in options.sizes:
+        time_reports(size)
+
+
+if __name__ == "__main__":
+    main()
