@@ -127,7 +127,7 @@ class Cluster:
     def queue_up(self) -> None:
         for name, tenant, count, hours, priority in (
             ("detector-full-run", "vision", 4, 12, 5),
-            ("tts-multilingual", "speech", 3, 8, 0),
+            ("tts-multilingual", "speech", 6, 8, 0),
             ("depth-scale-up", "vision", 5, 16, 0),
         ):
             self._book_gpus(name, tenant, 8, hours, count=count, priority=priority, when_full="queue")

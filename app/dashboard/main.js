@@ -5,7 +5,7 @@ import { getAll, storeToken } from "./core/api.js";
 import { overlay, render } from "./core/dom.js";
 import { follow } from "./core/live.js";
 import { identify } from "./core/session.js";
-import { open, refresh, refreshSoon, stage } from "./core/stage.js";
+import { open, refreshSoon, stage } from "./core/stage.js";
 import { tenantHue } from "./core/theme.js";
 import { pageAt } from "./pages/sections.js";
 import { signIn } from "./pages/sign-in.js";
@@ -17,10 +17,7 @@ const root = overlay("div", "app");
 let connection = "connecting";
 
 function navigate() {
-  const address = currentAddress();
-  const page = pageAt(address);
-  page.key = location.hash;
-  open(page);
+  open(pageAt(currentAddress()));
   scrollTo(0, 0);
 }
 
@@ -48,7 +45,6 @@ async function start() {
     document.querySelector("main").focus({ preventScroll: true });
   });
   addEventListener("themechange", stage.redraw);
-  document.addEventListener("visibilitychange", () => document.hidden || refresh());
   setInterval(() => document.hidden || identify().then(refreshSoon, refreshSoon), TICK_MS);
   listenForShortcuts();
   navigate();

@@ -27,12 +27,15 @@ async function drain(name) {
     ...moved.map((id) => [id, badge("moves", "info")]),
   ];
   const lines = await Promise.all(fates.slice(0, NAMED_IN_A_PREVIEW).map(previewLine));
-  const outcome = `${count(moved.length, "booking")} would move to other nodes, and ${number(degraded.length)} would find no room.`;
+  const outcome = [
+    moved.length && `${count(moved.length, "booking")} would move to other nodes.`,
+    degraded.length && `${count(degraded.length, "booking")} would find no room.`,
+  ];
   ask({
     title: `Drain ${name}?`,
     body: [
       h("p.muted", "It takes nothing new. What is running there stays until it ends."),
-      h("p", fates.length ? outcome : "Nothing would have to move."),
+      h("p", outcome.filter(Boolean).join(" ") || "Nothing would have to move."),
       h(
         "ul.list",
         lines,

@@ -2,12 +2,13 @@
 
 import { h, overlay, render } from "../core/dom.js";
 import { Pen } from "./pen.js";
+import { steer } from "./steering.js";
 
 const DRAG_THRESHOLD_PX = 4;
 const tooltip = overlay("div", "tooltip");
 tooltip.hidden = true;
 
-/** A subclass has `draw(pen)`, and may have `drag(dx, dy)`. What it draws is in `data`. */
+/** A subclass has `draw(pen)`, and may have what `steer` needs. What it draws is in `data`. */
 export class Chart extends HTMLElement {
   canvas = document.createElement("canvas");
   #data = null;
@@ -31,6 +32,7 @@ export class Chart extends HTMLElement {
   connectedCallback() {
     this.prepend(this.canvas);
     this.#resizes.observe(this);
+    if (this.drag) steer(this);
     addEventListener("themechange", this.invalidate);
     Object.assign(this.canvas, {
       onpointerdown: (event) => this.#press(event),
@@ -49,7 +51,8 @@ export class Chart extends HTMLElement {
   }
 
   invalidate = () => {
-    this.#frame ??= requestAnimationFrame(() => {
+    if (this.#frame) return;
+    this.#frame = requestAnimationFrame(() => {
       this.#frame = null;
       if (!this.isConnected || !this.clientWidth) return;
       this.#regions = [];

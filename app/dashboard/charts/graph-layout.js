@@ -2,13 +2,21 @@
 
 export const BOX = { width: 148, height: 28 };
 const [COLUMN_PITCH, WRAPPED_PITCH, ROW_PITCH] = [BOX.width + 56, BOX.width + 8, BOX.height + 10];
+const SCREEN_ASPECT = 2.2;
+const TALLEST_COLUMNS = [512, 256, 128, 64, 32, 16];
 
-/** Returns each task's `{ x, y }` by id, and the size of it all. A layer too tall to read is wrapped. */
+/** Returns each task's `{ x, y }` by id, and the size of it all. Wide layers wrap if that fills a screen better. */
 export function layOut(tasks) {
-  const tallest = Math.max(16, Math.ceil(Math.sqrt(tasks.length)));
+  const inLayers = [...layers(tasks)];
+  const extent = ({ width, height }) => Math.max(width / SCREEN_ASPECT, height);
+  const layouts = TALLEST_COLUMNS.map((tallest) => place(inLayers, tallest));
+  return layouts.reduce((best, layout) => (extent(layout) < extent(best) ? layout : best));
+}
+
+function place(inLayers, tallest) {
   const places = new Map();
   let [x, height] = [0, 0];
-  for (const layer of layers(tasks)) {
+  for (const layer of inLayers) {
     const pull = ({ needs }) => needs.reduce((sum, id) => sum + places.get(id).y, 0) / (needs.length || 1);
     const ordered = layer.map((task) => [pull(task), task.id]).sort(([a], [b]) => a - b);
     const columns = Math.ceil(layer.length / tallest);
@@ -20,7 +28,7 @@ export function layOut(tasks) {
     x += (columns - 1) * WRAPPED_PITCH + COLUMN_PITCH;
     height = Math.max(height, rows * ROW_PITCH);
   }
-  for (const place of places.values()) place.y += (height + ROW_PITCH - BOX.height) / 2;
+  for (const corner of places.values()) corner.y += (height + ROW_PITCH - BOX.height) / 2;
   return { places, width: x - COLUMN_PITCH + BOX.width, height };
 }
 

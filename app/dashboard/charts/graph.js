@@ -7,26 +7,16 @@ import { CRITICAL_HUE, describeTask, taskHue } from "./tasks.js";
 const MARGIN = 22;
 const READABLE_SCALE = 0.5;
 export const MOST_EDGES = 600;
-const MOVES = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] };
 
 /** `data` is `{ tasks, critical, selected, onselect }`. `critical` maps each task on that path to the one before it. */
 class Graph extends Chart {
   #layout = null;
   #moved = null;
 
-  connectedCallback() {
-    super.connectedCallback();
-    this.onkeydown = (event) => this.#key(event);
-    this.onwheel = (event) => {
-      if (!event.ctrlKey && !event.metaKey) return;
-      event.preventDefault();
-      this.zoom(Math.exp(-Math.max(Math.min(event.deltaY, 40), -40) / 120), event.offsetX, event.offsetY);
-    };
-  }
-
   receive({ tasks }) {
     this.#layout ??= layOut(tasks); // a DAG's shape never changes
     this.style.setProperty("--content", `${this.#layout.height + 2 * MARGIN}px`);
+    this.style.aspectRatio = `${this.#layout.width} / ${1.1 * this.#layout.height}`;
   }
 
   get #view() {
@@ -97,15 +87,6 @@ class Graph extends Chart {
         onselect && (() => onselect(task.id)),
       );
     }
-  }
-
-  #key(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.key in MOVES) this.drag(...MOVES[event.key]);
-    else if ("+=-".includes(event.key)) this.zoom(event.key === "-" ? 1 / 1.5 : 1.5);
-    else if (event.key === "0") this.show(null);
-    else return;
-    event.preventDefault();
   }
 }
 

@@ -7,7 +7,6 @@ import { ticks } from "./ticks.js";
 
 const AXIS_HEIGHT = 32;
 const [SHORTEST_MS, LONGEST_MS] = [10 * SECOND, 1800 * DAY];
-const ZOOM_STEP = 1.5;
 
 /**
  * `data` has `total` rows, the `home` window, an optional first `window`, and an optional `onview`.
@@ -29,8 +28,6 @@ export class Lanes extends Chart {
     super.connectedCallback();
     this.append(this.#spacer);
     this.onscroll = () => this.#changed();
-    this.onkeydown = (event) => this.#key(event);
-    this.onwheel = (event) => this.#wheel(event);
   }
 
   receive(data, before) {
@@ -45,7 +42,8 @@ export class Lanes extends Chart {
     this.#changed();
   }
 
-  zoom(factor, along = 0.5) {
+  zoom(factor, x = (this.gutter + this.clientWidth) / 2) {
+    const along = Math.max((x - this.gutter) / (this.clientWidth - this.gutter), 0);
     const { start, end } = this.window;
     const span = Math.min(Math.max((end - start) / factor, SHORTEST_MS), LONGEST_MS);
     const pivot = start + along * (end - start);
@@ -56,7 +54,7 @@ export class Lanes extends Chart {
     const { start, end } = this.window;
     const shift = (-dx / (this.clientWidth - this.gutter)) * (end - start);
     this.scrollTop -= dy;
-    this.show({ start: start + shift, end: end + shift });
+    if (dx) this.show({ start: start + shift, end: end + shift });
   }
 
   draw(pen) {
@@ -93,31 +91,5 @@ export class Lanes extends Chart {
   #changed() {
     this.invalidate();
     this.data.onview?.({ window: this.#moved, firstRow: Math.floor(this.scrollTop / this.rowHeight) });
-  }
-
-  #wheel(event) {
-    if (event.ctrlKey || event.metaKey) {
-      const along = Math.max((event.offsetX - this.gutter) / (this.clientWidth - this.gutter), 0);
-      this.zoom(Math.exp(-Math.max(Math.min(event.deltaY, 40), -40) / 120), along);
-    } else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
-      this.drag(-event.deltaX, 0);
-    } else {
-      return;
-    }
-    event.preventDefault();
-  }
-
-  #key(event) {
-    const action = {
-      ArrowLeft: () => this.drag(80, 0),
-      ArrowRight: () => this.drag(-80, 0),
-      "+": () => this.zoom(ZOOM_STEP),
-      "=": () => this.zoom(ZOOM_STEP),
-      "-": () => this.zoom(1 / ZOOM_STEP),
-      0: () => this.show(null),
-    }[event.key];
-    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    action();
   }
 }

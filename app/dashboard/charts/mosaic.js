@@ -45,11 +45,12 @@ class Mosaic extends Chart {
   }
 }
 
+const shade = (share) => (share > 0 ? 0.12 + 0.73 * Math.min(share, 1) ** 2 : 0);
+
 function drawUse(pen, node, x, y, size) {
   pen.box(x, y, size, size, "track");
   if (!node.cards.length) {
-    const height = Math.ceil(size * Math.min(Math.max(0, ...Object.values(node.held)), 1));
-    pen.box(x, y + size - height, size, height, "cpu");
+    pen.box(x, y, size, size, "cpu", { alpha: shade(Math.max(0, ...Object.values(node.held))) });
     return;
   }
   const across = Math.ceil(Math.sqrt(node.cards.length * 2) / 2) * 2;
@@ -57,7 +58,7 @@ function drawUse(pen, node, x, y, size) {
   const [width, height] = [size / perRow, size / Math.ceil(node.cards.length / perRow)];
   node.cards.forEach((share, card) => {
     const [left, top] = [x + (card % perRow) * width, y + Math.floor(card / perRow) * height];
-    if (share > 0) pen.box(left, top, width, height, "gpu", { alpha: 0.3 + 0.7 * Math.min(share, 1) });
+    pen.box(left, top, width, height, "gpu", { alpha: shade(share) });
   });
 }
 

@@ -27,8 +27,15 @@ export function render(parent, ...content) {
   let next = parent.firstChild;
   for (const node of nodes) {
     if (node === next) next = node.nextSibling;
-    else parent.insertBefore(node, next);
+    else insert(parent, node, next);
   }
+}
+
+/** Moving a node takes the focus out of it. */
+function insert(parent, node, next) {
+  const focused = node.contains(document.activeElement) ? document.activeElement : null;
+  parent.insertBefore(node, next);
+  focused?.focus({ preventScroll: true });
 }
 
 function identity(view) {

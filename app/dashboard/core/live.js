@@ -24,6 +24,11 @@ export async function follow({ onChange, onConnection }) {
     } catch (error) {
       failure = error;
     }
+    if (document.hidden) {
+      lastEventId = null; // the page loads afresh when it is shown, so there is nothing to catch up on
+      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+      continue;
+    }
     onConnection(failure);
     await new Promise((resolve) => setTimeout(resolve, retryMs));
     retryMs = Math.min(2 * retryMs, LONGEST_RETRY_MS);
@@ -32,7 +37,10 @@ export async function follow({ onChange, onConnection }) {
 
 /** Yields whole lines, as many as have arrived. */
 async function* stream(lastEventId, onOpen) {
+  // A browser allows a server six connections in all, so a hidden tab gives up its own.
+  if (document.hidden) return;
   const connection = new AbortController();
+  document.addEventListener("visibilitychange", () => connection.abort(), { signal: connection.signal });
   const hangUpLater = () => setTimeout(() => connection.abort(), SILENCE_MS);
   let watchdog = hangUpLater();
   try {
@@ -54,5 +62,6 @@ async function* stream(lastEventId, onOpen) {
     }
   } finally {
     clearTimeout(watchdog);
+    connection.abort();
   }
 }

@@ -28,10 +28,18 @@ const MODES = [
 ];
 
 export function fitPage() {
-  // An emptied field stays empty here, though the address drops it.
-  const values = { mode: "", ...DEFAULTS, tenant: session.tenant, ...currentAddress().query };
+  const { query } = currentAddress();
+  // A link that this form wrote names its pool, and has no duration only if that was emptied.
+  const values = {
+    mode: "",
+    ...DEFAULTS,
+    ...(query.pool && { duration: "" }),
+    tenant: session.tenant,
+    ...query,
+  };
   let file = null;
   let trial = null; // the latest dry run: its `call`, and its `reply` or `problem`
+  let opened = false;
   let edits = 0;
   let booking = false;
   let typing = null;
@@ -39,11 +47,13 @@ export function fitPage() {
   async function load() {
     const [pools, tenants] = await Promise.all([poolsInUse(), getAll("tenants")]);
     values.pool ??= pools[0]?.name;
-    if (!trial && pools.length) check();
+    if (!opened && pools.length) check();
+    opened = pools.length > 0;
     return { pools, tenants };
   }
 
   async function check() {
+    clearTimeout(typing);
     const tried = { edits, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
     try {
       tried.call = values.mode ? workflowCall(values, file) : reservationCall(values);
@@ -58,7 +68,7 @@ export function fitPage() {
 
   function change(changes) {
     Object.assign(values, changes);
-    replaceQuery({ pool: values.pool, ...changes });
+    replaceQuery(values);
     edits += 1;
     clearTimeout(typing);
     typing = setTimeout(check, TYPING_PAUSE_MS);

@@ -40,17 +40,16 @@ async function load(query) {
 }
 
 /** Being degraded is a flag and not a state, so it is the summary that knows which are. */
-async function loadDegraded(query) {
-  const { concerns } = await get("summaries/attention", { limit: PAGE_SIZE });
-  const found = await Promise.all(
-    concerns
-      .filter(({ kind, of }) => kind === "degraded" && of === "reservation")
-      .map(({ id }) => get(path`reservations/${id}`)),
-  );
+async function loadDegraded({ pool, tenant, name, cursor = "" }) {
+  const { concerns } = await get("summaries/attention", { limit: 1000 });
+  const ids = concerns
+    .filter((one) => one.kind === "degraded" && one.of === "reservation" && one.id > cursor)
+    .filter((one) => (!pool || one.pool === pool) && (!name || one.name === name))
+    .map(({ id }) => id);
+  const found = await Promise.all(ids.slice(0, PAGE_SIZE).map((id) => get(path`reservations/${id}`)));
   return {
-    items: found.filter((item) =>
-      ["pool", "tenant", "name"].every((key) => !query[key] || item[key] === query[key]),
-    ),
+    items: found.filter((item) => !tenant || item.tenant === tenant),
+    next: ids.length > PAGE_SIZE && ids[PAGE_SIZE - 1],
   };
 }
 

@@ -40,20 +40,18 @@ export function attentionCard({ counts, concerns }) {
       ),
       badge(concern.kind),
     );
-  const more = Object.entries(counts).filter(([, many]) => many > CONCERNS_OF_A_KIND);
-  const rest = ([kind, many]) => {
-    const text = `${number(many - CONCERNS_OF_A_KIND)} more ${kind}`;
-    const of = concerns.find((concern) => concern.kind === kind).of;
-    return h(
-      "li",
-      { key: kind },
-      h("a", { href: href(`${of}s`, null, { state: of === "dag" ? null : kind }) }, text),
-    );
+  const ofOneKind = ([kind, some]) => {
+    const [more, { of }] = [counts[kind] - some.length, some.at(-1)];
+    const address = href(`${of}s`, null, { state: of === "dag" ? "scheduled,running" : kind });
+    return [
+      some.map(line),
+      more > 0 && h("li", { key: kind }, h("a", { href: address }, `${number(more)} more ${kind}`)),
+    ];
   };
   return card(
     "Needs attention",
     { key: "attention", aside: number(total) },
-    h("ul.list", concerns.map(line), more.map(rest)),
+    h("ul.list", [...Map.groupBy(concerns, ({ kind }) => kind)].map(ofOneKind)),
   );
 }
 
@@ -74,7 +72,7 @@ export function queueCard(shown, total) {
         h(
           "small",
           `Waits for ${waitingFor(waiting.waiting_for) || "room"}`,
-          waiting.estimated_start && `, may start ${relative(waiting.estimated_start)}`,
+          waiting.estimated_start && ` · expected ${relative(waiting.estimated_start)}`,
         ),
       ),
     );

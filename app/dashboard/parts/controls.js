@@ -62,6 +62,7 @@ export function cursorPager(next) {
   const { section, name, query } = currentAddress();
   const to = (cursor, text) => h("a.button", { href: href(section, name, { ...query, cursor }) }, text);
   return (
-    (next || query.cursor) && h("div.pager", query.cursor && to(null, "Newest"), next && to(next, "Older"))
+    (next || query.cursor) &&
+    h("div.pager", query.cursor && to(null, "First page"), next && to(next, "Next page"))
   );
 }

@@ -8,10 +8,10 @@ import { checkbox, field, select } from "./controls.js";
 import { icon } from "./icons.js";
 
 const WHEN_FULL = [
-  ["later", "Book the earliest start"],
+  ["later", "Book it for later"],
   ["reject", "Refuse it"],
   ["queue", "Wait in the queue"],
-  ["preempt", "Evict preemptible work"],
+  ["preempt", "Evict others"],
 ];
 const FORMATS = [
   ["berth", "Berth JSON"],

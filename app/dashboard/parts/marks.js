@@ -72,7 +72,7 @@ export function nodeLinks(placements, most = 2) {
 }
 
 export function waitingFor(reasons) {
-  return [...new Set((reasons ?? []).slice(0, 2).map(({ reason }) => reasonName(reason)))].join(", ");
+  return [...new Set((reasons ?? []).slice(0, 2).map(({ reason }) => reasonName(reason)))].join(" and ");
 }
 
 /** `offline` is a share that is neither held nor free. */

@@ -6,9 +6,15 @@ import { count, percent, resourceName, resourcesOf } from "../core/amounts.js";
 import { getAll, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { resourceHue, tinted } from "../core/theme.js";
-import { bar, slots } from "./marks.js";
+import { bar, slots, swatch } from "./marks.js";
 
 const MOST_TILES = 160;
+const MOSAIC_LEGEND = [
+  ["GPU card held", "gpu"],
+  ["Use of a node without cards", "cpu"],
+  ["Draining", "warn"],
+  ["Down or overcommitted", "bad"],
+];
 const GROUPING_LABELS = ["rack", "topology.kubernetes.io/zone", "zone", "partition"];
 
 export const loadNodes = (pool) => getAll(path`summaries/pools/${pool}/nodes`);
@@ -32,8 +38,10 @@ export function nodeMap(nodes) {
         "aria-label": `A map of ${count(nodes.length, "node")}`,
       }),
       h(
-        "small",
-        `${count(nodes.length, "node")} by name. Point at one to see it, or search to narrow them to named tiles.`,
+        "small.legend",
+        MOSAIC_LEGEND.map(([text, hue]) => swatch(text, hue)),
+        h("span.grow"),
+        "Search to see names",
       ),
     ];
   }

@@ -35,14 +35,15 @@ export function tally(counts) {
 }
 
 export function planFigures(dag) {
+  // Tasks that finish early can beat a bound that was worked out from their durations.
+  const bound =
+    dag.makespan >= dag.lower_bound
+      ? `No plan beats ${duration(dag.lower_bound * SECOND)}`
+      : "Shorter than first planned";
   return [
     ["Start", relative(dag.start), instant(dag.start)],
     ["End", relative(dag.end), instant(dag.end)],
-    [
-      "Makespan",
-      duration(dag.makespan * SECOND),
-      `Lower bound at admission: ${duration(dag.lower_bound * SECOND)}`,
-    ],
+    ["Makespan", duration(dag.makespan * SECOND), bound],
   ];
 }
 

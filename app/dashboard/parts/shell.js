@@ -37,7 +37,7 @@ export function shell(connection) {
       "main",
       { tabindex: -1, "aria-busy": String(!data && !failure) },
       stale && h("p.banner", { role: "alert" }, stale),
-      h("div.page", { key: page.key }, shown ? page.view(shown, query) : placeholder(failure)),
+      h("div.page", shown ? page.view(shown, query) : placeholder(failure)),
     ),
   ];
 }

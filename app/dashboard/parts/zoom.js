@@ -1,6 +1,5 @@
+import { ZOOM_STEP } from "../charts/steering.js";
 import { h } from "../core/dom.js";
-
-const STEP = 1.6;
 
 /** Buttons for the page's chart of that tag. */
 export function zoomButtons(tag) {
@@ -18,8 +17,8 @@ export function zoomButtons(tag) {
   return h(
     "div.segments",
     { key: "zoom", role: "group", "aria-label": "Zoom" },
-    control("−", "Zoom out", (chart) => chart.zoom(1 / STEP)),
-    control("+", "Zoom in", (chart) => chart.zoom(STEP)),
+    control("−", "Zoom out", (chart) => chart.zoom(1 / ZOOM_STEP)),
+    control("+", "Zoom in", (chart) => chart.zoom(ZOOM_STEP)),
     control("Reset", "Reset the view", (chart) => chart.show(null)),
   );
 }
