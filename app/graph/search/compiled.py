@@ -1,10 +1,14 @@
-"""The search's one compiled entry point, and its cache."""
+"""The search's one compiled entry point, and its cache. Run as a program, it fills the cache."""
 
 import hashlib
 import inspect
+import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,16 +26,26 @@ def load() -> Callable[..., int]:
 
 @cache
 def _load() -> Callable[..., int]:
+    try:
+        try_orders = _declare(cached=True)
+    except RuntimeError:  # no directory can be written to, so each process compiles for itself
+        try_orders = _declare(cached=False)
+    else:
+        if not any(Path(try_orders.stats.cache_path).glob(f"*{try_orders.__qualname__}*.nbc")):
+            # Compiling holds the GIL for seconds, which would slow every request of this process.
+            quietly = subprocess.DEVNULL
+            subprocess.run(
+                [sys.executable, "-P", "-m", __name__], stdout=quietly, stderr=quietly, check=False
+            )
+    try_orders(*_no_orders())
+    return cast("Callable[..., int]", try_orders)
+
+
+def _declare(*, cached: bool) -> Any:
     # Numba's cache notices changes only to the entry's own file, so its name stands for all the others.
     sources = "".join(inspect.getsource(module) for module in (jit, lanes, passes, seating, tables))
     passes.try_orders.__qualname__ = f"try_orders_{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
-    try_orders: Callable[..., int]
-    try:
-        try_orders = jit.entry(passes.try_orders, cache=True)
-    except RuntimeError:  # no directory can be written to, so each process compiles for itself
-        try_orders = jit.entry(passes.try_orders, cache=False)
-    try_orders(*_no_orders())
-    return try_orders
+    return jit.entry(passes.try_orders, cache=cached)
 
 
 def _no_orders() -> tuple[object, ...]:
@@ -41,3 +55,7 @@ def _no_orders() -> tuple[object, ...]:
     board = Board(Steps(row, table, row), records(Lane, 0), table, table, keys, table, table)
     schedule, frontier = Schedule(row, row, row), Frontier(row, row, row, keys)
     return jobs, board, frontier, schedule, schedule, np.zeros((0, 0)), row, 0, 0, True, 0, 0, 0
+
+
+if __name__ == "__main__":
+    _declare(cached=True)(*_no_orders())
