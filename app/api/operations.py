@@ -1,5 +1,6 @@
 """Routes for probes and for Prometheus."""
 
+import asyncio
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
@@ -41,9 +42,13 @@ async def check_health() -> Response:
 )
 async def check_readiness(request: Request) -> Response:
     """Say that the ledger is loaded and the database takes commits. It needs no token."""
-    if request.state.writer.closing:
+    writer = request.state.writer
+    if writer.closing:
         raise StoreUnavailableError("This replica is shutting down; use another.")
-    await request.state.writer.run(lambda _: None)
+    try:
+        await asyncio.wait_for(writer.run(lambda _: None), writer.engine.settings.lock_timeout_seconds)
+    except TimeoutError:
+        raise StoreUnavailableError("The ledger does not answer in time; use another replica.") from None
     return Json(Health(status="ok"))
 
 

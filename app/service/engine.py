@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from sqlalchemy import Connection
-from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
+from sqlalchemy.exc import DBAPIError
 
 from app.errors import BerthError, StoreUnavailableError, UnauthenticatedError
 from app.ledger.times import DAY, MINUTE, SECOND
@@ -19,7 +19,7 @@ from app.service.state import State
 from app.service.transaction import Transaction
 from app.settings import Settings
 from app.store import journal, retention
-from app.store.database import Database
+from app.store.database import Database, is_outage
 from app.store.records.access import DEFAULT_TENANT, Tenant, Token
 from app.store.records.base import Head, Record, Uptime
 from app.store.records.cluster import DEFAULT_POOL, Pool
@@ -70,7 +70,7 @@ class Engine:
         try:
             return self._execute(commands)
         except Exception as error:
-            if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError | DataError):
+            if isinstance(error, DBAPIError) and is_outage(error):
                 if not self.interrupted:
                     logger.error("The store is unavailable: %s", error.orig)
                 self.interrupted = True
@@ -94,9 +94,13 @@ class Engine:
 
     def _execute(self, commands: Sequence[Command]) -> list[Outcome]:
         while True:
+            may_lag = self.state is None or self.interrupted
             state = self.state or self._load()
+            if may_lag:  # a long way is made up without the lock, so that other replicas go on meanwhile
+                with self.database.snapshot() as connection:
+                    self._catch_up(connection, state, journal.read_head(connection))
             with self.database.writing() as connection:
-                if self._catch_up(connection, state):
+                if self._catch_up(connection, state, journal.lock_head(connection)):
                     return self._transact(connection, state, commands)
             self.state = None
 
@@ -107,15 +111,14 @@ class Engine:
         self.state, self.changed_topics = State(head, records), None
         return self.state
 
-    def _catch_up(self, connection: Connection, state: State) -> bool:
-        head = journal.lock_head(connection)
+    def _catch_up(self, connection: Connection, state: State, head: Head) -> bool:
         if head != state.head:
-            is_later = head.revision > state.head.revision
-            changed = journal.read_changes(connection, state.head.revision, head) if is_later else None
+            changed = journal.read_changes(connection, state.head, head)
             if changed is None:
                 return False
             self._announce([(state.get(at) or record) for at, record in changed.items()], head, state.head)
-            state.catch_up(head, changed)
+            with self.database.working(connection):
+                state.catch_up(head, changed)
         return True
 
     def _transact(self, connection: Connection, state: State, commands: Sequence[Command]) -> list[Outcome]:
@@ -123,10 +126,11 @@ class Engine:
         tx = Transaction(state, connection, self.settings)
         uptime = state.uptime
         try:
-            if self.interrupted:
-                self._resume(tx)
-            lifecycle.run_due(tx)
-            outcomes = [self._decide(tx, command) for command in commands]
+            with self.database.working(connection):
+                if self.interrupted:
+                    self._resume(tx)
+                lifecycle.run_due(tx)
+                outcomes = [self._decide(tx, command) for command in commands]
             self._commit(tx)
         except DBAPIError:
             # If the commit did land, the next batch finds it in the log, as it would another replica's.
@@ -170,6 +174,8 @@ class Engine:
         records = {address: new for address, _, new in tx.changes}
         in_memory = {at: None for at, old, new in tx.changes if old or (new and new.retired_ms is None)}
         journal.write(tx.connection, head, records, in_memory, tx.events)
+        if self.interrupted:
+            journal.try_room(tx.connection)
         if sweeps:
             more = retention.sweep(tx.connection, head, tx.now_ms - round(self.settings.retention_days * DAY))
             self._sweep_ms = tx.now_ms + (SECOND // 10 if more else MINUTE)

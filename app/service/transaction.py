@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeVar, cast
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from app.errors import InvalidRequestError, NotFoundError, quoted, suggestion
 from app.ledger.amounts import Amounts, add_to
@@ -27,7 +27,6 @@ ADMINS = ""
 """The audience of an event that no tenant may see."""
 
 _ID_BITS_PER_MS = 20
-_CHANGES_BETWEEN_SIGNS_OF_LIFE = 4_096
 
 
 class Change(NamedTuple):
@@ -173,8 +172,6 @@ class Transaction:
         self.changes.append(Change(address, old, new))
         if new is not None and new.retired_ms is not None:
             self._retired.setdefault(address, []).append(new)
-        if len(self.changes) % _CHANGES_BETWEEN_SIGNS_OF_LIFE == 0:
-            self.connection.execute(select(1))  # or PostgreSQL takes a long command for a frozen replica
         if isinstance(booking := new or old, Booking):
             before = old.in_use if isinstance(old, Booking) else {}
             after = booking.in_use if new else {}

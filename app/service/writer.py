@@ -1,6 +1,7 @@
 """The single writer: a thread that commits, as one batch, all the commands that waited for the last one."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections import deque
@@ -19,7 +20,10 @@ from app.service.transaction import Transaction
 T = TypeVar("T")
 _LARGEST_BATCH = 256
 _REPLICA_POLL_SECONDS = 0.1
-_OVERSLEPT_SECONDS = 5
+_STALLED_SECONDS = 5
+_LAST_COMMITS_SECONDS = 8
+
+logger = logging.getLogger(__name__)
 
 
 class Writer:
@@ -103,20 +107,30 @@ class Writer:
         self._loop.call_soon_threadsafe(self._wake, None)
 
     async def stop(self) -> None:
-        """Finish the commands that are waiting, then end the thread."""
+        """Finish the commands that are waiting, then end the thread. A store that hangs is not waited for."""
         self._stopped = True
         self._arrived.set()
-        await asyncio.to_thread(self._thread.join)
+        await asyncio.to_thread(self._thread.join, _LAST_COMMITS_SECONDS)
 
     def _serve(self) -> None:
+        began = time.perf_counter()
         while not self._stopped or self._backlog:
-            self._sleep()
-            batch = [self._backlog.popleft() for _ in range(min(len(self._backlog), _LARGEST_BATCH))]
-            began = time.perf_counter()
-            outcomes = self.engine.execute([command for command, _ in batch])
+            batch: list[tuple[Command, asyncio.Future[Any]]] = []
+            outcomes: list[Outcome] = []
+            try:
+                self._sleep()
+                batch += [self._backlog.popleft() for _ in range(min(len(self._backlog), _LARGEST_BATCH))]
+                before, began = began, time.perf_counter()
+                if began - before > _STALLED_SECONDS:  # frozen or held up, which is downtime too
+                    self.engine.interrupted = True
+                outcomes = self.engine.execute([command for command, _ in batch])
+                if batch:
+                    self._on_batch(len(batch), time.perf_counter() - began)
+            except Exception as error:  # without this thread, every request would wait for ever
+                logger.exception("The writer failed")
+                self.engine.state = None
+                outcomes = outcomes or [Outcome(error=error)] * len(batch)
             topics, self.engine.changed_topics = self.engine.changed_topics, set()
-            if batch:
-                self._on_batch(len(batch), time.perf_counter() - began)
             self._loop.call_soon_threadsafe(self._deliver, [future for _, future in batch], outcomes, topics)
 
     def _sleep(self) -> None:
@@ -124,10 +138,7 @@ class Writer:
         if self._backlog or self._stopped:
             return
         seconds = self.engine.wait_ms() / 1000
-        began = time.monotonic()
         self._arrived.wait(min(seconds, _REPLICA_POLL_SECONDS) if self._watchers else seconds)
-        if time.monotonic() - began > _OVERSLEPT_SECONDS:  # the process was frozen, which is downtime too
-            self.engine.interrupted = True
 
     def _deliver(
         self, futures: list[asyncio.Future[Any]], outcomes: list[Outcome], topics: set[str] | None

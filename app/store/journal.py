@@ -1,5 +1,6 @@
 """The writer's statements: lock the head, read what changed, write a batch."""
 
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
@@ -30,6 +31,9 @@ Address = tuple[str, str]
 
 _KEYS_A_STATEMENT = 5_000
 _ROWS_A_STATEMENT = 10_000
+_TRIAL_BYTES = 256 * 1024
+_decode_logged = msgspec.json.Decoder(tuple[int, dict[str, list[str]]]).decode
+"""A row of the change log: its commit's time, and the keys that it changed by kind."""
 _HEAD = select(tables.head)
 _LOCKED_HEAD = _HEAD.with_for_update()
 _UPDATE_HEAD = tables.head.update()
@@ -39,9 +43,13 @@ def lock_head(connection: Connection) -> Head:
     return Head(*connection.execute(_LOCKED_HEAD).one())
 
 
+def read_head(connection: Connection) -> Head:
+    return Head(*connection.execute(_HEAD).one())
+
+
 def read_live(connection: Connection) -> tuple[Head, Iterator[Record]]:
     """The head and every live record. The rows are fetched at once, and decoded as they are taken."""
-    head = Head(*connection.execute(_HEAD).one())
+    head = read_head(connection)
     documents = [
         (shelf, connection.scalars(select(shelf.table.c.document).where(shelf.live)).all())
         for shelf in SHELVES.values()
@@ -49,16 +57,19 @@ def read_live(connection: Connection) -> tuple[Head, Iterator[Record]]:
     return head, (shelf.decode(document) for shelf, texts in documents for document in texts)
 
 
-def read_changes(connection: Connection, after: int, head: Head) -> dict[Address, Record | None] | None:
-    """The records that commits since a revision wrote or deleted; None if the log no longer reaches back."""
-    logged = connection.scalars(
-        select(tables.changes.c.records).where(tables.changes.c.revision > after)
-    ).all()
-    if len(logged) != head.revision - after:
+def read_changes(connection: Connection, after: Head, head: Head) -> dict[Address, Record | None] | None:
+    """The records that commits since a head wrote or deleted.
+
+    None if the log does not hold that head: it is too old or, after a restore, of another history.
+    """
+    log = tables.changes.c
+    since = select(log.records).where(log.revision >= after.revision).order_by(log.revision)
+    logged = [_decode_logged(text) for text in connection.scalars(since).all()]
+    if not 1 < len(logged) == head.revision - after.revision + 1 or logged[0][0] != after.time_ms:
         return None
     keys: dict[str, dict[str, None]] = {kind: {} for kind in SHELVES}
-    for text in logged:
-        for kind, changed in msgspec.json.decode(text, type=dict[str, list[str]]).items():
+    for _, by_kind in logged[1:]:
+        for kind, changed in by_kind.items():
             keys[kind] |= dict.fromkeys(changed)
     records: dict[Address, Record | None] = {}
     for kind, changed_keys in keys.items():
@@ -99,8 +110,14 @@ def write(
     keys: dict[str, list[str]] = {}
     for kind, key in shared:
         keys.setdefault(kind, []).append(key)
-    _upsert(connection, tables.changes, [(head.revision, msgspec.json.encode(keys).decode())])
+    _upsert(connection, tables.changes, [(head.revision, msgspec.json.encode((head.time_ms, keys)).decode())])
     connection.execute(_UPDATE_HEAD, head._asdict())
+
+
+def try_room(connection: Connection) -> None:
+    """Write a batch's worth and take it back. A full disk may still take a commit of the head alone."""
+    _upsert(connection, tables.changes, [(-1, secrets.token_hex(_TRIAL_BYTES // 2))])
+    connection.execute(tables.changes.delete().where(tables.changes.c.revision == -1))
 
 
 def _upsert(connection: Connection, table: Table, rows: Iterable[Sequence[object]]) -> None:
