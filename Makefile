@@ -45,7 +45,7 @@ publish-api: openapi ## Make the document a promise: CI then fails on a change t
 
 clients: $(CLIENTS)/python/generated $(CLIENTS)/typescript/generated ## Generate clients in build/clients (needs npm)
 
-bench: $(VENV)/installed-bench ## Run the benchmarks on the data sets in a folder (DATA=...)
+bench: $(if $(DATA),$(VENV)/installed-bench) ## Run the benchmarks on the data sets in a folder (DATA=...)
 	@test -n "$(DATA)" || { echo 'Name the folder of data sets: make bench DATA=path' >&2; exit 2; }
 	$(BIN)/python -m benchmarks --data "$(DATA)"
 

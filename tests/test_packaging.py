@@ -78,6 +78,7 @@ def submit(server, path, file_name):
 
 
 @installs
+@pytest.mark.timeout(1800)
 def test_a_read_only_installation_migrates_books_and_serves_its_own_pages(installation, tmp_path):
     with InstalledServer(installation, tmp_path) as server:
         expect(submit(server, "/v1/nodes", "fleet.json"), 200)

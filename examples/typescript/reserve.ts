@@ -1,5 +1,6 @@
 // Book two cores, read a refusal, and release. After `make clients`: node build/clients/typescript/reserve.js
 
+import { randomUUID } from "node:crypto";
 import createClient from "openapi-fetch";
 import type { paths } from "./berth.js";
 
@@ -10,7 +11,7 @@ const berth = createClient<paths>({
 });
 
 const { data: booked, error } = await berth.POST("/v1/reservations", {
-  params: { header: { "Idempotency-Key": crypto.randomUUID() } },
+  params: { header: { "Idempotency-Key": randomUUID() } },
   body: { resources: { cpu: 2, memory: "4Gi" }, duration: "10m" },
 });
 if (!booked?.id) throw new Error(error?.detail);
