@@ -52,6 +52,15 @@ def test_nothing_later_may_delay_the_head(berth, clock):
     assert states(berth, head, behind) == ["active", "queued"]
 
 
+def test_a_head_that_is_outranked_claims_its_next_room(berth):
+    berth.node("n1", cpu=4)
+    berth.reserve({"cpu": 2}, duration=10)
+    queue(berth, 4, duration=10)
+    berth.reserve({"cpu": 1}, duration=30, priority=1)
+    berth.refusal("insufficient_capacity", {"cpu": 1}, start=at(30), duration=5)
+    berth.reserve({"cpu": 1}, duration=30)
+
+
 def test_a_head_behind_open_ended_work_is_protected_too(berth):
     berth.node("n1", cpu=4)
     berth.node("n2", cpu=1)

@@ -42,7 +42,8 @@ def lower_bound_ms(problem: Problem, tails_ms: Ints) -> int:
 def _work_ms(shares: Floats, durations_ms: Ints) -> Ints:
     """For each k, how long the first k tasks take if they waste nothing."""
     work_ms = np.ceil((shares * durations_ms).cumsum() * (1 - _ROUNDING))
-    return work_ms.clip(max=FOREVER // 2).astype(np.int64)
+    bounded_ms: Ints = work_ms.clip(max=FOREVER // 2).astype(np.int64)
+    return bounded_ms
 
 
 def _rounds_ms(shares: Floats, durations_ms: Ints) -> Ints:

@@ -18,7 +18,7 @@ class Eligibility:
 
     def __init__(self, pool: PoolCopy) -> None:
         self._fleet = pool.fleet
-        self.has_cards: Mask = pool.fleet.offered[pool.fleet.first_card_row :].any(axis=0)
+        self.has_cards: Mask = pool.fleet.index.has_cards
         self._sets: list[Ints] = []
         self._by_content: dict[bytes, int] = {}
         self._by_demand: dict[Hashable, int] = {}

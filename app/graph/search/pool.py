@@ -55,7 +55,7 @@ class PoolCopy(NamedTuple):
         ends_later = np.append(self.starts_ms[1:], FOREVER)[: len(lanes)] > self.start_ms
         slots = np.flatnonzero((lanes >= 0) & (self.starts_ms < FOREVER) & ends_later)
         slots = slots[np.argsort(lanes[slots], kind="stable")]
-        free = self.free[np.ix_(rows, slots)].clip(min=0)
+        free = self.free[np.ix_(np.array(rows, np.int64), slots)].clip(min=0)
         free *= self.free[SEATS_ROW, slots] > 0
         if (cards := np.array(rows) >= self.fleet.first_card_row).any():
             # As in the ledger's fit, a node that holds more GPU than it has offers none.

@@ -30,7 +30,8 @@ class Search:
         tails_ms = np.array(problem.chains.tails_ms())
         self._tasks = tasks = len(tails_ms)
         self._longest_chain_first: Floats = -(tails_ms + problem.jobs.records["duration_ms"]).astype(float)
-        self._frontier = Frontier(*np.zeros((3, tasks), np.int64), np.zeros(tasks))
+        unmet, ready_ms, heap = np.zeros((3, tasks), np.int64)
+        self._frontier = Frontier(unmet, ready_ms, heap, np.zeros(tasks))
         self._draft = problem.blank_schedule()
         self._allowances = allowances(effort, tasks)
         self._most_work = self._orders_left = 0

@@ -35,6 +35,9 @@ def admit(tx: Transaction, ask: Ask, bank: str | None = None) -> Reservation:
         return queue.join(
             tx, replace(reservation, not_before_ms=ask.start_ms if window.start_ms > tx.now_ms else None)
         )
+    head = tx.pool(ask.pool).line.head
+    if head is not None and ask.priority > head.ask.priority:
+        tx.state.unsettled.add(ask.pool)  # it may take what the head has claimed
     return states.book(tx, reservation, hold)
 
 
