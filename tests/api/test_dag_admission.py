@@ -1,8 +1,11 @@
 """Admitting DAGs over HTTP: the plan, its refusals, and what is left of them afterwards."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 
+from app.service.dags import admission, drafting, run
 from tests.dags import cpu_task, submit, windows
 from tests.harness import GI, at, expect
 
@@ -155,3 +158,56 @@ def test_a_plan_bends_around_its_quota_and_stays_its_tenants_own(secured):
     assert theirs.read("dags")["items"] == theirs.read("events", subject=dag["id"])["items"] == []
     expect(theirs.post("/v1/dags", json={"tasks": [cpu_task("a", 1)], "tenant": "vision"}), 403, "forbidden")
     expect(secured.delete("/v1/tenants/vision"), 409, "in_use")
+
+
+def test_a_dag_that_takes_several_commits_is_booked_whole_or_not_at_all(berth, monkeypatch):
+    monkeypatch.setattr(admission, "TASKS_A_COMMAND", 3)
+    monkeypatch.setattr(run, "TASKS_A_COMMAND", 3)
+    berth.node("n", cpu=1)
+    tasks = [cpu_task(f"t{number}", 10) for number in range(10)]
+    dag = submit(berth, *tasks)
+    assert sorted(windows(dag).values()) == [(start, start + 10) for start in range(0, 100, 10)]
+    assert expect(berth.delete(f"/v1/dags/{dag['id']}"), 200)["counts"]["cancelled"] == 10
+
+    plan = drafting.draft
+
+    def plan_while_another_books(survey):
+        berth.client().reserve({"cpu": 1}, start=at(50), duration=50)
+        return plan(survey)
+
+    monkeypatch.setattr(drafting, "draft", plan_while_another_books)
+    refused = berth.post("/v1/dags", json={"tasks": tasks, "deadline": at(100)})
+    assert expect(refused, 409, "deadline_unreachable")["earliest_end"] == at(150)
+    assert [listed["id"] for listed in berth.read("dags")["items"]] == [dag["id"]]
+    berth.reserve({"cpu": 1}, duration=50)
+    berth.reserve({"cpu": 1}, start=at(100))
+
+
+def test_past_a_bound_dags_are_turned_away_while_reservations_go_on(launch, monkeypatch):
+    berth = launch(max_pending_dags=1)
+    berth.node("n", cpu=2)
+    planning, go_on, plan = Event(), Event(), drafting.draft
+
+    def plan_slowly(survey):
+        planning.set()
+        go_on.wait(30)
+        return plan(survey)
+
+    monkeypatch.setattr(drafting, "draft", plan_slowly)
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(submit, berth.client(), cpu_task("a", 10, cpu=2))
+        assert planning.wait(30)
+        turned_away = berth.post("/v1/dags", json={"tasks": [cpu_task("a", 10)]})
+        berth.reserve({"cpu": 1}, duration=60)
+        go_on.set()
+    expect(turned_away, 429, "overloaded")
+    assert windows(slow.result()) == {"a": (60, 70)}
+
+
+def test_a_dag_does_not_delay_the_head_of_the_queue(berth, clock):
+    berth.node("n", cpu=2)
+    berth.reserve({"cpu": 1}, duration=100)
+    head = expect(berth.ask({"cpu": 2}, duration=100, when_full="queue"), 202)
+    assert windows(submit(berth, cpu_task("long", 150))) == {"long": (200, 350)}
+    clock.go_to(100)
+    assert berth.now(head)["start"] == at(100)

@@ -198,3 +198,35 @@ def test_tasks_answer_to_nodes_that_drain_fail_shrink_and_go(berth, clock):
     assert (dag.task("a")["attempt"], nodes(), dag.read()["degraded"]) == (2, [[], [], []], True)
     berth.node("n3", cpu=2)
     assert (dag.states()["a"], nodes()) == ("ready", [["n3"]] * 3)
+
+
+def test_an_overrun_keeps_to_the_quota_by_pushing_back_its_own_tasks(berth, clock):
+    berth.node("n1", cpu=1)
+    berth.node("n2", cpu=1)
+    expect(berth.put("/v1/tenants/vision", json={"quotas": {"default": {"cpu": 1}}}), 201)
+    dag = Driven(berth, cpu_task("a", 100), cpu_task("b", 50), tenant="vision")
+    berth.reserve({"cpu": 1}, tenant="vision", start=at(200), duration=100)
+    dag.report("a", "started")
+    clock.go_to(100)
+    assert dag.windows() == {"a": (0, 125), "b": (125, 175)}
+    clock.go_to(210)
+    assert (dag.windows(), dag.task("a")["overdue"]) == ({"a": (0, 200), "b": (300, 350)}, True)
+
+
+def test_a_task_of_no_duration_holds_its_dependants_until_it_is_reported(berth, clock):
+    berth.node("n", cpu=1)
+    dag = Driven(berth, cpu_task("gate", 0), cpu_task("work", 100, "gate"))
+    assert dag.states() == {"gate": "ready", "work": "waiting"}
+    dag.refused("work", "started")
+    clock.go_to(250)
+    assert dag.states() == {"gate": "ready", "work": "waiting"}
+    dag.report("gate", "succeeded")
+    assert (dag.states()["work"], dag.windows()["work"]) == ("ready", (250, 350))
+
+
+def test_a_jump_of_the_clock_gives_an_overrun_its_whole_timeout(berth, clock):
+    berth.node("n", cpu=2)
+    dag = Driven(berth, cpu_task("a", 100), cpu_task("ignored", 50), cpu_task("ignored too", 50))
+    dag.report("a", "started")
+    clock.go_to(800)
+    assert (dag.windows()["a"], dag.states()["a"], dag.task("a")["overdue"]) == ((0, 600), "running", True)

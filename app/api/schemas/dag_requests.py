@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
 from app.api.findings import findings_of
+from app.api.schemas.bounds import IN_TURN
 from app.api.schemas.fields import (
     Count,
     Duration,
@@ -72,7 +73,7 @@ class TaskInput(TaskDefaults):
 
     id: str
     """Its name, unique in the DAG."""
-    needs: list[str] | None = None
+    needs: Annotated[list[str], Field(fail_fast=True)] | None = None
     """The ids of the tasks that must succeed, or be skipped, before it starts."""
 
 
@@ -81,7 +82,7 @@ class DagRequest(Input):
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    tasks: list[TaskInput]
+    tasks: Annotated[list[TaskInput], IN_TURN]
     """In any order."""
     defaults: TaskDefaults | None = None
     """For the fields that a task leaves out."""

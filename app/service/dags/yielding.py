@@ -68,7 +68,9 @@ def catch_up(run: Run) -> None:
 def _rivals(run: Run, hold: Hold, end_ms: int, yielding: Mask) -> list[tuple[Task, Hold]]:
     """Those that hold, during the extension, one of the same nodes or budgets."""
     chart = run.chart
-    meeting = yielding & (chart.start_ms < end_ms) & (chart.end_ms > hold.window.end_ms)
+    # The ledger counts a hold that has begun from time 0, so it is in the way of a timer that is caught up.
+    before_ms = max(end_ms, run.tx.now_ms + 1)
+    meeting = yielding & (chart.start_ms < before_ms) & (chart.end_ms > hold.window.end_ms)
     nodes = {placement.node for placement in hold.placements}
     budgeted = {budget.resource for budget in run.ledger.budgets(hold.tenant, False)} & hold.total().keys()
     beside, elsewhere = [], []
