@@ -1,9 +1,11 @@
 """The dashboard in Chromium with 5,000 nodes, 50,000 reservations and a DAG of 2,000 tasks."""
 
 import argparse
+import os
 import random
 import statistics
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -14,7 +16,7 @@ from tests.dashboard import chromium
 
 NODES, RESERVATIONS, TASKS = 5_000, 50_000, 2_000
 TENANTS = [f"team-{number}" for number in range(1, 8)]
-REPEATS, FRAMES = 5, 120
+REPEATS, FRAMES = 3, 120
 DRAWN = "tag => document.querySelector(`${tag} canvas`)?.style.width"
 # Moves a chart once a frame, as a drag would, and returns the time between frames.
 DRAG = """async ([tag, dx, dy, frames]) => {
@@ -96,14 +98,30 @@ def time_routes(http: httpx.Client, dag: str) -> None:
         print(f"GET /v1/{route}: {median_ms:.0f} ms, {len(replies[0].content) / 1000:.0f} kB")
 
 
-def visit(browser: Browser, address: str, tag: str, faults: list[object]) -> tuple[Page, float]:
-    """A new tab with an empty cache, and the seconds until its chart was drawn."""
+def new_tab(browser: Browser, faults: list[object]) -> Page:
     page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)  # for DRAWN
     page.on("pageerror", lambda error: faults.append(error))
+    return page
+
+
+def main_thread_clock(page: Page) -> Callable[[], float]:
+    """Reads the CPU time of the page's tasks in milliseconds. Waiting for a core does not count."""
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def read() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+    return read
+
+
+def visit(page: Page, address: str, tag: str) -> float:
+    """Returns the seconds until the chart was drawn."""
     began = time.perf_counter()
     page.goto(address)
     page.wait_for_function(DRAWN, arg=tag, timeout=120_000)
-    return page, time.perf_counter() - began
+    return time.perf_counter() - began
 
 
 def time_pages(browser: Browser, url: str, dag: str) -> None:
@@ -114,14 +132,23 @@ def time_pages(browser: Browser, url: str, dag: str) -> None:
         (f"dags/{dag}", "berth-gantt", (-2, -12)),
         (f"dags/{dag}", "berth-graph", (-2, -1)),
     ):
-        seconds, gaps_ms = [], []
+        seconds, gaps_ms, opening_ms, frame_ms = [], [], [], []
         for _ in range(REPEATS):
-            page, took = visit(browser, f"{url}/#/{route}", tag, faults)
-            seconds.append(took)
-            gaps_ms += page.evaluate(DRAG, [tag, *move, FRAMES]) if move else []
+            page = new_tab(browser, faults)
+            cpu_ms = main_thread_clock(page)
+            seconds.append(visit(page, f"{url}/#/{route}", tag))
+            opening_ms.append(cpu_ms())
+            if move:
+                gaps_ms += page.evaluate(DRAG, [tag, *move, FRAMES])
+                frame_ms.append((cpu_ms() - opening_ms[-1]) / FRAMES)
             page.close()
-        frames = f"; between frames {spread(gaps_ms)}" if move else ""
-        print(f"{tag}: drawn after {statistics.median(seconds):.2f} s{frames}")
+        print(
+            f"{tag}: drawn after {statistics.median(seconds):.2f} s, {statistics.median(opening_ms):.0f} ms of CPU"
+        )
+        if move:
+            print(
+                f"  dragged: {statistics.median(frame_ms):.1f} ms of CPU a frame, between frames {spread(gaps_ms)}"
+            )
     if faults:
         raise SystemExit(f"The dashboard failed: {faults[0]}")
 
@@ -148,10 +175,11 @@ def main() -> None:
         raise SystemExit("This benchmark needs Chromium on PATH.")
     with on_sqlite() as server, chromium.launch() as browser:
         dag = fill(server.http)
+        print(f"Load average: {os.getloadavg()[0]:.1f}")
         time_routes(server.http, dag)
         time_pages(browser, server.url, dag)
         time_bookings(server.http, "with no dashboard open")
-        visit(browser, f"{server.url}/", "berth-mosaic", [])
+        visit(new_tab(browser, []), f"{server.url}/", "berth-mosaic")
         time_bookings(server.http, "with the overview open")
 
 

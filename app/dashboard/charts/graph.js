@@ -11,10 +11,12 @@ export const MOST_EDGES = 600;
 /** `data` is `{ tasks, critical, selected, onselect }`. `critical` maps each task on that path to the one before it. */
 class Graph extends Chart {
   #layout = null;
+  #edges = null;
   #moved = null;
 
   receive({ tasks }) {
     this.#layout ??= layOut(tasks); // a DAG's shape never changes
+    this.#edges ??= tasks.flatMap(({ id, needs }) => needs.map((need) => [need, id]));
     this.style.setProperty("--content", `${this.#layout.height + 2 * MARGIN}px`);
     this.style.aspectRatio = `${this.#layout.width} / ${1.1 * this.#layout.height}`;
   }
@@ -65,7 +67,7 @@ class Graph extends Chart {
         path.bezierCurveTo(bend, fromY + middle, bend, toY + middle, toX, toY + middle);
       }
     };
-    const edges = tasks.flatMap(({ id, needs }) => needs.map((need) => [need, id]));
+    const edges = this.#edges;
     if (edges.length <= MOST_EDGES) pen.path("strong-line", { width: 1 }, curves(edges));
     pen.path(CRITICAL_HUE, { width: 2 }, curves(edges.filter(([need, id]) => critical.get(id) === need)));
     pen.path(

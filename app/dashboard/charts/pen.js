@@ -65,11 +65,12 @@ export class Pen {
     this.context.clip();
     draw();
     this.context.restore();
-    this.font = null;
+    this.font = this.hue = null; // the context has forgotten them
   }
 
   #ink(hue, alpha) {
-    this.context.fillStyle = this.context.strokeStyle = colour(hue);
+    if (hue !== this.hue) this.context.fillStyle = this.context.strokeStyle = colour(hue);
+    this.hue = hue;
     this.context.globalAlpha = alpha;
     return this.context;
   }

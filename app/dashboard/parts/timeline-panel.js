@@ -25,6 +25,7 @@ export function timelinePanel(query, rowHeight = 52) {
   const page = location.hash.split("?")[0];
   let view = { window: start < end ? { start, end } : null, firstRow: 0 };
   let settling = null;
+  let loadedAround = 0;
 
   const range = () => (RANGES.has(currentAddress().query.range) ? currentAddress().query.range : "2d");
 
@@ -39,8 +40,8 @@ export function timelinePanel(query, rowHeight = 52) {
       settling = null;
       if (location.hash.split("?")[0] !== page) return;
       const [from, to] = view.window ? [iso(view.window.start), iso(view.window.end)] : [];
-      if (from === currentAddress().query.from && to === currentAddress().query.to) refresh();
-      else filter({ from, to });
+      if (from !== currentAddress().query.from || to !== currentAddress().query.to) filter({ from, to });
+      else if (Math.abs(view.firstRow - loadedAround) > ROWS_ABOVE / 2) refresh();
     }, SETTLE_MS);
   }
 
@@ -54,6 +55,7 @@ export function timelinePanel(query, rowHeight = 52) {
       const shown = view.window ?? home();
       const margin = (shown.end - shown.start) / 4;
       const [from, to] = [Math.max(shown.start - margin, 0), Math.max(shown.end + margin, 1)];
+      loadedAround = view.firstRow;
       const offset = Math.max(view.firstRow - ROWS_ABOVE, 0);
       const asked = { ...filters, start: iso(from), end: iso(to), offset, limit: ROWS_LOADED };
       const reply = await get(path`summaries/pools/${pool}/timeline`, asked);
