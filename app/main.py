@@ -29,6 +29,7 @@ from app.api import (
     tenants,
     usage,
 )
+from app.api.bodies import Bodies
 from app.api.gate import Gate
 from app.api.metrics import Metrics
 from app.kubernetes import extender
@@ -74,7 +75,13 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
             await writer.run(lambda _: None)  # loads the ledger before the first request
             intake.warm_up()
             async with extender.running(writer, settings) as pods:
-                yield {"writer": writer, "metrics": metrics, "extender": pods, "intake": intake.Intake(writer)}
+                yield {
+                    "writer": writer,
+                    "metrics": metrics,
+                    "bodies": Bodies(settings.max_body_bytes),
+                    "extender": pods,
+                    "intake": intake.Intake(writer),
+                }
         finally:
             await writer.stop()
             database.close()

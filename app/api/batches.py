@@ -1,6 +1,6 @@
 """Routes that make or release many reservations in one request."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
@@ -16,13 +16,13 @@ from app.api.schemas.reservation_requests import BatchRequest, ReleaseRequest, R
 from app.api.schemas.reservations import BatchResult, BatchResults, show_reservation
 from app.errors import BerthError, InvalidRequestError
 from app.service import idempotency, lifecycle
-from app.service.caller import Caller
 from app.service.reservations import admission, states
 from app.service.transaction import Transaction
 from app.store.records.receipts import Outcome
 from app.store.records.reservations import Ask, Reservation
 
 router = guarded_router("Reservations")
+_FINDINGS_AN_ITEM = 20
 
 
 @router.post("/reservations/batch", response_model=BatchResults, openapi_extra=granted_to("scheduler"))
@@ -30,8 +30,7 @@ async def create_reservations(
     call: Call, batch: BatchRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Decide each request in order, as if it were sent alone, and commit them together."""
-    _check_size(call, "requests", batch.requests)
-    asks = [_read_item(item, call.caller) for item in batch.requests]
+    asks = await call.digest(lambda: [_read_item(item, call) for item in batch.requests])
     key = None if dry_run else call.idempotency_key(idempotency_key)
 
     def book(tx: Transaction, ask: Ask | BerthError) -> BatchResult:
@@ -59,7 +58,6 @@ async def create_reservations(
 @router.post("/reservations/release", response_model=BatchResults, openapi_extra=granted_to("scheduler"))
 async def release_reservations(call: Call, request: ReleaseRequest) -> Response:
     """Release each reservation, as DELETE would. An id that is not found does not stop the others."""
-    _check_size(call, "ids", request.ids)
 
     def release(tx: Transaction, reservation_id: str) -> BatchResult:
         released = states.release(tx, tx.booking(Reservation, reservation_id))
@@ -72,16 +70,13 @@ async def release_reservations(call: Call, request: ReleaseRequest) -> Response:
     )
 
 
-def _check_size(call: Call, loc: str, items: Sized) -> None:
-    if len(items) > call.settings.max_batch_items:
-        raise InvalidRequestError.at(loc, f"a batch has at most {call.settings.max_batch_items} items")
-
-
-def _read_item(item: object, caller: Caller) -> Ask | BerthError:
+def _read_item(item: object, call: Call) -> Ask | BerthError:
     try:
-        return ReservationRequest.model_validate(item).to_ask(caller)
+        ReservationRequest.check_counts(item, call.settings)
+        return ReservationRequest.model_validate(item).to_ask(call.caller)
     except ValidationError as error:
-        return InvalidRequestError(findings_of(error.errors(include_url=False), ReservationRequest))
+        faults = error.errors(include_url=False)[:_FINDINGS_AN_ITEM]
+        return InvalidRequestError(findings_of(faults, ReservationRequest))
     except BerthError as error:
         return error
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from collections.abc import Callable, Coroutine, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
@@ -10,17 +11,17 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from app.api import auth
 from app.api.binding import Binder
 from app.api.findings import findings_of
+from app.api.schemas.fields import Input
 from app.errors import (
     BerthError,
     Finding,
     ForbiddenError,
     InvalidRequestError,
-    TooLargeError,
     UnsupportedMediaTypeError,
     quoted,
     suggestion,
@@ -39,6 +40,7 @@ REPLAYED = {"Idempotency-Replayed": "true"}
 OUTCOMES = {200: "dry_run", 201: "admitted", 202: "queued"}
 _READ_ON_THE_LOOP_BYTES = 256 * 1024
 _LONGEST_KEY = 255
+_BLANK_PARAMETER = re.compile(rb"(?:^|&)(?!dry)[a-z_]+=(?=&|$)")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -75,6 +77,10 @@ class Call(Request):
 
     async def json(self) -> Any:
         return self.document
+
+    async def digest(self, work: Callable[[], T]) -> T:
+        """Do work that grows with the body: off the event loop, if that is large."""
+        return await asyncio.to_thread(work) if len(self.content) > _READ_ON_THE_LOOP_BYTES else work()
 
     def run(self, decide: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Run a command on the writer, as the caller."""
@@ -120,24 +126,30 @@ class GuardedRoute(APIRoute):
         handle, binder = super().get_route_handler(), Binder(self)
         roles = (self.openapi_extra or granted_to()).get(ROLES_KEY, ["admin"])
         takes_file = "requestBody" in (self.openapi_extra or {})
+        body_type = self.body_field and self.body_field.field_info.annotation
+        body_model = body_type if isinstance(body_type, type) and issubclass(body_type, Input) else Input
 
         async def guarded(request: Request) -> Response:
-            call = Call(request.scope, request.receive)
+            call = Call(_without_blanks(request.scope), request.receive)
             call.caller = await auth.authenticate(call.writer, call.headers.get("authorization"))
             if call.caller.role not in roles:
                 raise ForbiddenError(f"This route needs a token with the role {' or '.join(roles)}.")
             self._check_target(call)
-            if self.body_field is not None or takes_file:
-                call.content = await _read(call)
+            if self.body_field is None and not takes_file:
+                return await answer(call)
+            async with call.scope["state"]["bodies"].holding(call) as call.content:
+                return await answer(call)
+
+        async def answer(call: Call) -> Response:
             if self.body_field is not None and call.content:
                 call.document = await _parse(call)
+                body_model.check_counts(call.document, call.settings)
             if (arguments := binder.bind(call, call.document)) is not None:
                 response: Response = await self.endpoint(**arguments)
                 return response
             try:
                 return await handle(call)
             except RequestValidationError as error:
-                body_type = self.body_field and self.body_field.field_info.annotation
                 errors = [{**fault, "loc": fault["loc"][1:]} for fault in error.errors()]
                 raise InvalidRequestError(findings_of(errors, body_type)) from None
 
@@ -162,25 +174,15 @@ def file_body(description: str) -> Mapping[str, Any]:
     return {"requestBody": {"description": description, "required": True, "content": content}}
 
 
+def _without_blanks(scope: Scope) -> Scope:
+    """Clients send no value as `?cursor=`, which counts as absent. A blank `dry_run` must not book."""
+    if scope["query_string"]:
+        scope["query_string"] = _BLANK_PARAMETER.sub(b"", scope["query_string"])
+    return scope
+
+
 def _unknown_parameter(name: str, known: set[str]) -> Finding:
     return Finding(name[:100], f"this route has no query parameter {quoted(name)}{suggestion(name, known)}")
-
-
-async def _read(call: Call) -> bytes:
-    limit = call.settings.max_body_bytes
-    declared = call.headers.get("content-length", "")
-    chunks, size = [], 0
-    if not (declared.isdecimal() and int(declared) > limit):
-        try:
-            async for chunk in call.stream():
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > limit:
-                    break
-            else:
-                return b"".join(chunks)
-        except ClientDisconnect:
-            raise InvalidRequestError.at("", "the body ended early; send it again") from None
-    raise TooLargeError(f"The body is over the limit of {limit:,} bytes; send it in parts.")
 
 
 async def _parse(call: Call) -> Any:
@@ -192,6 +194,4 @@ async def _parse(call: Call) -> Any:
         raise UnsupportedMediaTypeError(
             "This route reads JSON; send the header `Content-Type: application/json`."
         )
-    if len(call.content) > _READ_ON_THE_LOOP_BYTES:
-        return await asyncio.to_thread(read_json, call.content, call.settings)
-    return read_json(call.content, call.settings)
+    return await call.digest(lambda: read_json(call.content, call.settings))

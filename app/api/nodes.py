@@ -74,8 +74,6 @@ async def put_node(
 @router.post("/nodes", response_model=NodeChanges, responses=CONFLICTS, openapi_extra=granted_to("agent"))
 async def register_nodes(call: Call, registration: NodeRegistration, dry_run: DryRun = False) -> Response:
     """Register or declare anew many nodes, all or none."""
-    if len(registration.nodes) > (limit := call.settings.max_registration_nodes):
-        raise InvalidRequestError.at("nodes", f"register at most {limit} nodes at a time")
     for name, times in Counter(node.name for node in registration.nodes).most_common(1):
         if times > 1:
             raise InvalidRequestError.at(

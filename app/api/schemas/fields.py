@@ -18,13 +18,15 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails
 
+from app.api.schemas.bounds import MOST_ENTRIES, check_width
 from app.api.schemas.descriptions import documented as documented
 from app.errors import InvalidRequestError, quoted
 from app.ledger.amounts import Amounts, Number, Role, check_request, parse_amount
 from app.ledger.times import parse_duration, parse_instant
+from app.settings import Limits
 
 LONGEST_NAME = 253
-_MOST_RESOURCES = 4_096
+_MOST_FAULTY_AMOUNTS = 32
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/]")
 _AMOUNT = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string"}]}
 _DURATION = WithJsonSchema(_AMOUNT | {"examples": ["1h30m"]})
@@ -32,6 +34,18 @@ _DURATION = WithJsonSchema(_AMOUNT | {"examples": ["1h30m"]})
 
 class Input(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    COUNTED: ClassVar[dict[str, str]] = {}
+    """Lists whose length a setting limits, and that setting."""
+
+    _check_width = model_validator(mode="before")(staticmethod(check_width))
+
+    @classmethod
+    def check_counts(cls, body: object, limits: Limits) -> None:
+        """Refuse a list past its limit before any of its items is validated."""
+        for name, setting in cls.COUNTED.items():
+            items = body.get(name) if isinstance(body, dict) else None
+            if isinstance(items, list) and len(items) > (limit := getattr(limits, setting)):
+                raise InvalidRequestError.at(name, f"give at most {limit} {name} at a time")
 
 
 class Replacement(Input):
@@ -67,7 +81,7 @@ def check_name(text: str) -> str:
 
 def read_amounts(role: Role, given: object, *, nullable: bool = False) -> Amounts:
     """With `nullable`, null is read as zero."""
-    if not isinstance(given, dict) or len(given) > _MOST_RESOURCES:
+    if not isinstance(given, dict) or len(given) > MOST_ENTRIES:
         raise ValueError('give an object of up to 4,096 amounts, such as {"cpu": 2, "memory": "4Gi"}')
     amounts, faults = {}, []
     for resource, value in given.items():
@@ -77,6 +91,8 @@ def read_amounts(role: Role, given: object, *, nullable: bool = False) -> Amount
             amounts[resource] = 0 if nullable and value is None else parse_amount(resource, value, role)
         except ValueError as error:
             faults.append(fault(str(error), resource))
+            if len(faults) == _MOST_FAULTY_AMOUNTS:
+                break
     reject(faults)
     if role == "request":
         check_request(amounts)

@@ -20,7 +20,7 @@ class TolerationInput(Input):
 
 
 Selector = Annotated[
-    dict[LabelKey, Text | Annotated[list[Text], Field(min_length=1, max_length=10_000)]],
+    dict[LabelKey, Text | Annotated[list[Text], Field(min_length=1, max_length=10_000, fail_fast=True)]],
     Field(max_length=64, examples=[{"model": ["A100", "H100"]}]),
 ]
 Tolerations = Annotated[list[TolerationInput], Field(max_length=256)]
@@ -51,7 +51,7 @@ class GroupFields(Input):
     """Labels that a node must have: a value, or a list of values."""
     tolerations: Tolerations | None = None
     """The taints that it accepts."""
-    nodes: Annotated[list[Name], Field(min_length=1, max_length=100_000)] | None = None
+    nodes: Annotated[list[Name], Field(min_length=1, max_length=100_000, fail_fast=True)] | None = None
     """Only these nodes."""
     exclusive: StrictBool = False
     """Each member takes a whole node, the smallest that holds `resources`."""

@@ -20,6 +20,9 @@ def _check_node(node: dict[str, Any]) -> dict[str, Any]:
     return node
 
 
+_Node = Annotated[dict[str, Any], AfterValidator(_check_node)]
+
+
 class _Tolerant(BaseModel):
     model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True)
 
@@ -29,7 +32,7 @@ class ExtenderNodes(_Tolerant):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"items": [{"metadata": {"name": "n1"}}]}]})
 
-    items: list[Annotated[dict[str, Any], AfterValidator(_check_node)]] | None = None
+    items: Annotated[list[_Node], Field(fail_fast=True)] | None = None
     """Kubernetes Node objects, of which only the name is read."""
 
 
@@ -40,7 +43,7 @@ class ExtenderArgs(_Tolerant):
 
     pod: dict[str, Any] = Field(alias="Pod")
     """A Kubernetes Pod object."""
-    node_names: list[str] | None = Field(None, alias="NodeNames")
+    node_names: Annotated[list[str], Field(fail_fast=True)] | None = Field(None, alias="NodeNames")
     """The nodes, from a scheduler that has `nodeCacheCapable` set."""
     nodes: ExtenderNodes | None = Field(None, alias="Nodes")
     """The nodes, from one that has not."""

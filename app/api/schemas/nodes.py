@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
+from app.api.schemas.bounds import IN_TURN
 from app.api.schemas.fields import (
     CapacityAmounts,
     CapacityChanges,
@@ -198,7 +199,9 @@ class NamedNodeInput(NodeInput):
 class NodeRegistration(Input):
     """Nodes to register, all or none."""
 
-    nodes: list[NamedNodeInput]
+    COUNTED: ClassVar[dict[str, str]] = {"nodes": "max_registration_nodes"}
+
+    nodes: Annotated[list[NamedNodeInput], IN_TURN]
     """Each name once."""
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, WithJsonSchema
 
 from app.api.findings import findings_of
+from app.api.schemas.bounds import IN_TURN
 from app.api.schemas.fields import Input, Text
 from app.errors import Finding, InvalidRequestError, quoted
 from app.ledger.amounts import MEMORY, parse_amount
@@ -55,7 +56,7 @@ class _BlockInput(Input):
 
 
 class _PlannedInput(_BlockInput):
-    plans: list[PlanInput] = []
+    plans: Annotated[list[PlanInput], IN_TURN] = []
     """The ways in which its condition can run. Without any it costs nothing."""
 
     def _plans(self) -> tuple[Plan, ...]:
@@ -70,7 +71,7 @@ class StepInput(_PlannedInput):
 
     kind: Literal["step"]
     """What this block is."""
-    plans: list[PlanInput] = Field(min_length=1)
+    plans: Annotated[list[PlanInput], IN_TURN] = Field(min_length=1)
     """The ways in which it can run."""
 
     def to_block(self) -> Block:
@@ -84,7 +85,7 @@ class LoopInput(_PlannedInput):
     """What this block is."""
     iterations: float = Field(ge=0, le=_MOST_RUNS, strict=True)
     """How often its body is expected to run."""
-    body: list["BlockInput"]
+    body: Annotated[list["BlockInput"], IN_TURN]
     """What it repeats."""
 
     def to_block(self) -> Block:
@@ -98,9 +99,9 @@ class BranchInput(_PlannedInput):
     """What this block is."""
     probability: float = Field(0.5, ge=0, le=1, strict=True)
     """How likely `then` is."""
-    then: list["BlockInput"] = []
+    then: Annotated[list["BlockInput"], IN_TURN] = []
     """What runs if the condition holds."""
-    otherwise: list["BlockInput"] = Field([], alias="else")
+    otherwise: Annotated[list["BlockInput"], IN_TURN] = Field([], alias="else")
     """What runs if it does not."""
 
     def to_block(self) -> Block:
@@ -113,7 +114,7 @@ class FunctionInput(_BlockInput):
 
     kind: Literal["function"]
     """What this block is."""
-    body: list["BlockInput"]
+    body: Annotated[list["BlockInput"], IN_TURN]
     """What it runs."""
 
     def to_block(self) -> Block:
@@ -123,7 +124,7 @@ class FunctionInput(_BlockInput):
 BlockInput = Annotated[StepInput | LoopInput | BranchInput | FunctionInput, Field(discriminator="kind")]
 for _model in (LoopInput, BranchInput, FunctionInput):
     _model.model_rebuild()
-_PROGRAM = TypeAdapter(list[BlockInput])
+_PROGRAM: TypeAdapter[list[BlockInput]] = TypeAdapter(Annotated[list[BlockInput], IN_TURN])
 
 
 def read_slots(program: object, max_slots: int) -> list[Slot]:

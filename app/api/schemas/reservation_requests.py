@@ -1,10 +1,11 @@
 """Requests to make, change and release reservations."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import ConfigDict, Field, SkipValidation, StrictBool, model_validator
 from pydantic_core import InitErrorDetails
 
+from app.api.schemas.bounds import IN_TURN
 from app.api.schemas.fields import (
     Input,
     Instant,
@@ -30,6 +31,7 @@ class ReservationRequest(GroupFields):
     """One group's fields at the top level, or a gang as `groups`; and when and how to book it."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"resources": {"cpu": 2, "memory": "4Gi"}}]})
+    COUNTED: ClassVar[dict[str, str]] = {"groups": "max_reservation_members"}
 
     name: Text | None = None
     """A name to find it by. It need not be unique."""
@@ -39,7 +41,7 @@ class ReservationRequest(GroupFields):
     """Whom it is for; the token's own tenant by default."""
     labels: Labels | None = None
     """Labels to find it by."""
-    groups: Annotated[list[GroupInput], Field(min_length=1)] | None = None
+    groups: Annotated[list[GroupInput], Field(min_length=1), IN_TURN] | None = None
     """A gang, which is booked whole or not at all."""
     start: Instant | None = None
     """Now by default."""
@@ -156,12 +158,16 @@ class ReservationPatch(Input):
 class BatchRequest(Input):
     """Reservations to decide in order, each as if it were sent alone."""
 
+    COUNTED: ClassVar[dict[str, str]] = {"requests": "max_batch_items"}
+
     requests: list[SkipValidation[ReservationRequest]]
     """A request that is not valid gets its own 422 among the results."""
 
 
 class ReleaseRequest(Input):
     """Reservations to release."""
+
+    COUNTED: ClassVar[dict[str, str]] = {"ids": "max_batch_items"}
 
     ids: list[Text]
     """Their ids."""
