@@ -88,7 +88,9 @@ class Database:
             try:
                 yield connection
             except OperationalError as error:
-                if _sqlstate(error) == _LOCK_NOT_AVAILABLE:
+                if self.is_sqlite:  # a COMMIT that fails may leave the transaction open, and the lock held
+                    connection.invalidate()
+                elif _sqlstate(error) == _LOCK_NOT_AVAILABLE:
                     connection.rollback()
                     holders.end_frozen(connection, self._lock_timeout_seconds)
                 raise

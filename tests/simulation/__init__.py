@@ -1,0 +1,1 @@
+"""The whole service under random commands and faults. docs/benchmarks/simulation.md has the method."""

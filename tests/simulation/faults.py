@@ -1,0 +1,58 @@
+"""Replicas whose store fails on cue, whose clock is off, and that can be restarted."""
+
+import sqlite3
+
+from app.service.engine import Engine
+from app.settings import Settings
+from app.store.database import Database
+
+STORE_FAULTS = ("failed statement", "failed commit", "commit left open", "unknown commit")
+FAULTS = (*STORE_FAULTS, "crashed command", "restart", "outage", "skewed clock", "change of replica")
+
+
+class PlannedCrashError(Exception):
+    """A command breaks off halfway, as one with a bug would."""
+
+
+class FaultyDatabase(Database):
+    """Faults are raised where the driver would raise them, so SQLAlchemy treats them as real ones."""
+
+    def __init__(self, url):
+        super().__init__(url, lock_timeout_seconds=0.1)
+        self._session.append("PRAGMA synchronous = OFF")
+        self.armed = None
+        self._statements_left = 0
+        self.engine.dialect.do_execute = self._execute
+        self.engine.dialect.do_commit = self._commit
+
+    def arm(self, fault, after_statements=0):
+        self.armed, self._statements_left = fault, after_statements
+
+    def _execute(self, cursor, statement, parameters, context=None):
+        self._statements_left -= 1
+        if self.armed == "failed statement" and self._statements_left < 0:
+            self._strike()
+        cursor.execute(statement, parameters)
+
+    def _commit(self, connection):
+        if self.armed in (None, "failed statement", "unknown commit"):
+            connection.commit()
+        elif self.armed == "failed commit":  # SQLite may or may not roll back when a COMMIT fails
+            connection.rollback()
+        if self.armed not in (None, "failed statement"):
+            self._strike()
+
+    def _strike(self):
+        self.armed = None
+        raise sqlite3.OperationalError("disk I/O error")
+
+
+class Replica:
+    def __init__(self, url, true_time):
+        self.database = FaultyDatabase(url)
+        self.skew_ms = 0
+        self._true_time = true_time
+        self.restart()
+
+    def restart(self):
+        self.engine = Engine(self.database, Settings(), lambda: self._true_time() + self.skew_ms)

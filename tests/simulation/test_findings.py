@@ -1,0 +1,37 @@
+"""Faults that the simulation or a review found, each in the fewest steps that show it."""
+
+import pytest
+
+from app.errors import StoreUnavailableError
+from app.ledger.model import Demand, Gang, Group, NodeSpec
+from app.service import nodes
+from app.service.reservations import admission
+from app.store.records.reservations import Ask
+from tests.simulation.faults import Replica
+
+START_MS = 1_800_000_000_000
+
+
+@pytest.fixture
+def replicas(tmp_path):
+    """Two, with one node of four cores. Time passes for each by its `skew_ms`."""
+    pair = [Replica(f"sqlite:///{tmp_path / 'berth.db'}", lambda: START_MS) for _ in range(2)]
+    pair[0].database.migrate()
+    pair[0].engine.run(lambda tx: nodes.register(tx, [NodeSpec("n0", {"cpu": 4_000})]))
+    yield pair
+    for replica in pair:
+        replica.database.close()
+
+
+def reserve(replica, cores, **asked):
+    gang = Gang((Group(Demand.of({"cpu": cores * 1_000})),))
+    return replica.engine.run(lambda tx: admission.admit(tx, Ask(gang, **asked)))
+
+
+def test_a_commit_that_fails_without_rolling_back_keeps_neither_the_lock_nor_its_rows(replicas):
+    first, second = replicas
+    first.database.arm("commit left open")
+    with pytest.raises(StoreUnavailableError):
+        reserve(first, 4)
+    assert reserve(second, 3).state == "active"
+    assert reserve(first, 1).state == "active"
