@@ -1,0 +1,69 @@
+"""The committed records, read from the tables on a connection of the auditor's own."""
+
+import sqlite3
+from typing import NamedTuple
+
+from app.store.records.base import Event, Head
+from app.store.shelves import SHELVES
+
+_KINDS = ("pool", "workload", "node", "tenant", "reservation", "dag", "task", "bank", "slice", "meter")
+_RECENT = " UNION ALL ".join(
+    f"SELECT '{kind}', key, document, retired_ms FROM {SHELVES[kind].table.name} WHERE retired_ms {test}"
+    for kind in _KINDS
+    for test in (["IS NULL", ">= :since_ms"] if kind in ("reservation", "dag", "task") else ["IS NULL"])
+)
+
+
+class Machine(NamedTuple):
+    """A node with its operator's overrides applied."""
+
+    pool: str
+    state: str
+    capacity: dict
+
+
+class Change(NamedTuple):
+    kind: str
+    old: object
+    new: object
+
+
+class Books:
+    def __init__(self, path):
+        self.connection = sqlite3.connect(path, isolation_level=None)
+        self.head = self.previous_head = Head(0, 0, 0, 0, 0, 0)
+        self.live = {kind: {} for kind in _KINDS}
+        self.nodes = self.previous_nodes = {}
+        self.changes = {}
+        """By kind and key, what the last `read` found to be different."""
+        self.events = []
+        self._rows = set()
+
+    def read(self):
+        query = self.connection.execute
+        self.previous_head, self.previous_nodes = self.head, self.nodes
+        self.head = Head(*query("SELECT * FROM head").fetchone())
+        after = (self.previous_head.last_event,)
+        self.events = [Event(*row) for row in query("SELECT * FROM events WHERE cursor > ?", after)]
+        rows = set(query(_RECENT, {"since_ms": self.previous_head.time_ms}))
+        found = {(kind, key): None for kind, key, _, retired_ms in self._rows - rows if retired_ms is None}
+        found |= {(kind, key): SHELVES[kind].decode(text) for kind, key, text, _ in rows - self._rows}
+        self._rows, self.changes = rows, {}
+        for (kind, key), new in sorted(found.items()):
+            self.changes[kind, key] = Change(kind, self.live[kind].pop(key, None), new)
+            if new is not None and getattr(new, "finished_ms", None) is None:
+                self.live[kind][key] = new
+        self.nodes = {name: _machine(node) for name, node in self.live["node"].items()}
+
+    def stored(self, kind, key):
+        """A record, live or retired."""
+        shelf = SHELVES[kind]
+        row = self.connection.execute(f"SELECT document FROM {shelf.table.name} WHERE key = ?", (key,))
+        return next((shelf.decode(text) for (text,) in row.fetchall()), None)
+
+
+def _machine(node):
+    state = node.overrides.state or node.declared.state
+    if node.silent and node.overrides.state != "draining":
+        state = "down"
+    return Machine(node.declared.pool, state, node.declared.capacity | node.overrides.capacity)

@@ -1,0 +1,134 @@
+"""Nothing is overbooked: wherever and whenever a booking takes more than it did, the total is in its limit.
+
+So a shrink or a lowered limit excuses what was already held, and nothing else.
+"""
+
+from collections import defaultdict
+from fractions import Fraction
+
+MILLIONTHS = 1_000_000
+_NOT_SUMMED = ("gpu", "gpu_memory", "membw_read", "membw_write")
+_NO_SUCH_THING = 2
+"""More than the whole of a card, a bus or a node."""
+
+
+def holds(booking):
+    if booking is None or booking.finished_ms is not None or getattr(booking, "silent_ms", None) is not None:
+        return False
+    return bool(booking.window and booking.placements)
+
+
+def has_started(booking):
+    return booking.state in ("active", "running")
+
+
+class Capacity:
+    def __init__(self, books):
+        self._books = books
+        self._takers = defaultdict(dict)
+        """For each limit, the window and the amount of each booking that counts against it."""
+        self._limits_of = {}
+        self._terms = None
+
+    def check(self):
+        books = self._books
+        changed = {at: change for at, change in books.changes.items() if at[0] in ("reservation", "task")}
+        sizes = {name: (node.pool, node.capacity) for name, node in books.nodes.items()}
+        terms = (sizes, dict(books.live["pool"]), dict(books.live["tenant"]))
+        if terms != self._terms:
+            self._terms = terms
+            for at in self._limits_of.keys() - changed.keys():
+                self._enter(at, books.live[at[0]][at[1]])
+        for at, change in changed.items():
+            self._enter(at, change.new)
+        for at, (_, old, new) in changed.items():
+            if holds(new) and not (
+                holds(old) and (old.window, old.placements) == (new.window, new.placements)
+            ):
+                self._check_growth(at, old, new)
+        for name, before in books.previous_nodes.items():
+            if name in books.nodes and books.nodes[name].capacity != before.capacity:
+                self._check_resized(name)
+
+    def _check_growth(self, at, old, new):
+        took = self._takes(old) if holds(old) else {}
+        for limit in self._limits_of[at]:
+            (start_ms, end_ms), amount = self._takers[limit][at]
+            spans = [(start_ms, end_ms)]
+            if amount <= took.get(limit, 0):
+                spans = [(start_ms, min(end_ms, old.window[0])), (max(start_ms, old.window[1]), end_ms)]
+            for span in spans:
+                self._check_span(at, limit, *span, self._size(limit, whole_slices=True))
+
+    def _check_resized(self, node):
+        """What has not started must leave a node that has become too small for it."""
+        for limit, takers in self._takers.items():
+            for at, (window, _) in takers.items() if limit[1] == node else ():
+                if not has_started(self._books.live[at[0]][at[1]]):
+                    self._check_span(at, limit, *window, self._size(limit, whole_slices=False))
+
+    def _check_span(self, at, limit, start_ms, end_ms, size):
+        start_ms = max(start_ms, self._books.head.time_ms)
+        if start_ms >= end_ms:
+            return
+        meeting = [
+            (window, amount)
+            for window, amount in self._takers[limit].values()
+            if window[0] < end_ms and start_ms < window[1]
+        ]
+        for instant_ms in {max(window[0], start_ms) for window, _ in meeting}:
+            total = sum(amount for window, amount in meeting if window[0] <= instant_ms < window[1])
+            assert total <= size, f"overbooked: {at} makes {total} of {size} in {limit} at {instant_ms}"
+
+    def _enter(self, at, booking):
+        for limit in self._limits_of.pop(at, ()):
+            del self._takers[limit][at]
+        if holds(booking):
+            self._limits_of[at] = takes = self._takes(booking)
+            for limit, amount in takes.items():
+                self._takers[limit][at] = (booking.window, amount)
+
+    def _takes(self, booking):
+        """What it takes of each limit. A card, a bus and a node's seats each count as one whole."""
+        books, takes = self._books, defaultdict(int)
+        shared = books.live["pool"][booking.pool].policy.shared
+        tenant = books.live["tenant"][booking.tenant]
+        borrows = tenant.may_borrow and booking.KIND == "reservation" and booking.ask.gang.preemptible
+        quota = {} if borrows else tenant.quotas.get(booking.pool, {})
+        for placement in booking.placements:
+            node, granted = placement.node, placement.granted
+            capacity = books.nodes[node].capacity if node in books.nodes else {}
+            takes["seats", node, None] += MILLIONTHS if placement.exclusive else 1
+            for resource, units in granted.items():
+                if resource in quota:
+                    takes["quota", (booking.tenant, booking.pool), resource] += units
+                if resource in shared:
+                    takes["shared", booking.pool, resource] += units
+                elif resource.startswith("membw"):
+                    takes["bus", node, None] += _share(units, capacity.get(resource))
+                elif resource not in _NOT_SUMMED:
+                    takes["node", node, resource] += units
+            for card in placement.cards:
+                if "gpu_memory" in granted:
+                    takes["card", node, card] += _share(granted["gpu_memory"], capacity.get("gpu_memory"))
+                else:
+                    takes["card", node, card] += _share(min(granted["gpu"], MILLIONTHS), MILLIONTHS)
+        return takes
+
+    def _size(self, limit, whole_slices):
+        books, (kind, where, what) = self._books, limit
+        if kind == "quota":
+            return books.live["tenant"][where[0]].quotas[where[1]][what]
+        if kind == "shared":
+            return books.live["pool"][where].policy.shared[what]
+        node = books.nodes[where]
+        if kind == "node":
+            step = books.live["pool"][node.pool].policy.quantum.get(what, 1) if whole_slices else 1
+            return node.capacity.get(what, 0) // step * step
+        if kind == "card":
+            return int(what < node.capacity.get("gpu", 0) // MILLIONTHS)
+        return MILLIONTHS if kind == "seats" else 1
+
+
+def _share(units, whole):
+    return Fraction(units, whole) if whole else _NO_SUCH_THING

@@ -1,0 +1,102 @@
+"""The committed records agree with each other, with what was asked, and with the time."""
+
+from collections import Counter, defaultdict
+
+from tests.simulation.auditor.capacity import MILLIONTHS, has_started, holds
+
+
+def check_commit(books):
+    """What is cheap enough to check after every batch."""
+    head, before = books.head, books.previous_head
+    assert head.time_ms >= before.time_ms and head.paused_ms >= before.paused_ms, "time ran backwards"
+    cursors = [event.cursor for event in books.events]
+    assert cursors == list(range(before.last_event + 1, head.last_event + 1)), "events have a gap"
+    for kind, _, new in books.changes.values():
+        if kind == "reservation" and holds(new) and not (new.degraded and new.state == "scheduled"):
+            for group in new.ask.gang.groups:
+                members = [placement for placement in new.placements if placement.group == group.name]
+                _check_grants(new, members, group.demand, group.count)
+                nodes = {member.node for member in members}
+                assert group.same != "node" or len(nodes) == 1, f"split up: {new}"
+                assert group.apart != "node" or len(nodes) == group.count, f"not apart: {new}"
+        elif kind == "task" and holds(new):
+            _check_grants(new, new.placements, new.spec.demand, new.spec.count)
+    for booking in (*books.live["reservation"].values(), *books.live["task"].values()):
+        if holds(booking):
+            _check_standing(books, booking)
+
+
+def check_totals(books):
+    _check_meters(books)
+    _check_banks(books)
+    _check_dags(books)
+    claims = Counter(queued.pool for queued in books.live["reservation"].values() if queued.claim)
+    assert max(claims.values(), default=0) <= 1, "a queue has two heads"
+
+
+def check_empty(books):
+    for kind in ("reservation", "dag", "task", "bank", "slice"):
+        assert not books.live[kind], f"leaked: {books.live[kind]}"
+    _check_meters(books)
+
+
+def _check_grants(booking, members, demand, count):
+    assert len(members) == count, f"not whole: {booking}"
+    for member in members:
+        granted = member.granted
+        assert not demand.nodes or member.node in demand.nodes, f"on a node not asked for: {booking}"
+        assert len(set(member.cards)) == -(-granted.get("gpu", 0) // MILLIONTHS), f"wrong cards: {booking}"
+        enough = member.exclusive or all(granted.get(name, 0) >= units for name, units in demand.resources)
+        assert enough and member.exclusive == demand.exclusive, f"granted less than asked: {booking}"
+
+
+def _check_standing(books, booking):
+    for placement in booking.placements:
+        node = books.nodes.get(placement.node)
+        assert node and node.pool == booking.pool, f"on a node that its pool lacks: {booking}"
+        if has_started(booking):
+            assert placement.lost == (node.state == "down"), f"wrong about a {node.state} node: {booking}"
+        else:
+            assert node.state == "ready", f"due to start on a node that is {node.state}: {booking}"
+    if booking.KIND == "reservation":
+        now_ms, (start_ms, end_ms) = books.head.time_ms, booking.window
+        assert now_ms < end_ms, f"outlived its window: {booking}"
+        assert booking.degraded or has_started(booking) == (start_ms <= now_ms), f"mistimed: {booking}"
+
+
+def _check_meters(books):
+    in_use = defaultdict(Counter)
+    for booking in (*books.live["reservation"].values(), *books.live["task"].values()):
+        if holds(booking) and (booking.begun if booking.KIND == "task" else booking.state == "active"):
+            for placement in booking.placements:
+                in_use[booking.tenant, booking.pool].update(placement.granted)
+    metered = {(meter.tenant, meter.pool): meter.level for meter in books.live["meter"].values()}
+    for account in in_use.keys() | metered.keys():
+        assert Counter(metered.get(account)) == in_use[account], f"the meter of {account} is off"
+
+
+def _check_banks(books):
+    slices, blocks = books.live["slice"].values(), books.live["reservation"]
+    assert len({(held.block, held.index) for held in slices}) == len(slices), "a slice has two holders"
+    for held in slices:
+        assert held.block in blocks, f"its block is gone: {held}"
+        granted = blocks[held.block].placements[0].granted
+        size = books.live["bank"][held.bank].slice
+        assert all((held.index + 1) * size[name] <= granted[name] for name in size), f"overbooked: {held}"
+    assert {block.bank for block in blocks.values()} <= {None, *books.live["bank"]}, "leaked: a block"
+
+
+def _check_dags(books):
+    tasks_of = defaultdict(dict)
+    for task in books.live["task"].values():
+        tasks_of[task.dag][task.spec.id] = task
+    assert tasks_of.keys() == books.live["dag"].keys(), "leaked: a DAG without tasks, or the reverse"
+    for dag_id, tasks in tasks_of.items():
+        dag = books.live["dag"][dag_id]
+        going = [task for task in tasks.values() if task.state != "waiting"]
+        assert all(tasks.keys().isdisjoint(task.spec.needs) for task in going), f"out of order: {dag}"
+        lasting = sum(task.spec.duration_ms > 0 for task in going)
+        assert lasting <= (dag.max_parallel or lasting), f"past its max_parallel: {dag}"
+        if dag.admitting_until_ms is None:
+            counted = Counter(task.state for task in tasks.values())
+            assert all(dag.counts.get(state) == n for state, n in counted.items()), f"miscounted: {dag}"

@@ -1,0 +1,77 @@
+"""A replica's memory equals a rebuild from the database."""
+
+from collections import defaultdict
+
+from app.service.state import State
+from app.service.transaction import CLAIM
+from app.store import journal
+from app.store.shelves import SHELVES
+
+
+def check_memory(engine):
+    state = engine.state
+    with engine.database.snapshot() as connection:
+        rebuilt = State(*journal.read_live(connection))
+    rebuilt.advance(state.now_ms)
+    kept, expected = _picture(state), _picture(rebuilt)
+    for part in sorted(kept.keys() | expected.keys()):
+        assert kept.get(part) == expected.get(part), (
+            f"memory differs from the database in {part}: {kept.get(part)} instead of {expected.get(part)}"
+        )
+    ringing = set(state.timers._heap)
+    for address, due in rebuilt.timers._armed.items():
+        armed = state.timers._armed.get(address)
+        in_time = (armed, address) in ringing and armed <= due
+        assert in_time or _is_being_admitted(state, address), f"memory has no timer in time for {address}"
+
+
+def _is_being_admitted(state, address):
+    """Such a task's timer is let go, and set again by the last step of admission."""
+    return address[0] == "task" and state.get(("dag", state.get(address).dag)).admitting_until_ms is not None
+
+
+def _picture(state):
+    picture = {f"{kind} records": state.all(shelf.record_type) for kind, shelf in SHELVES.items()}
+    picture |= {"head": state.head, "uptime": state.uptime, "stocks": state.stocks.by_bank}
+    for dag, board in state.boards.items():
+        chart = board.chart
+        arrays = (chart.stage, chart.start_ms, chart.end_ms, chart.unmet, chart.unplaced_needs)
+        picture[f"board {dag}"] = {t: (task, [a[t] for a in arrays]) for t, task in board.tasks.items()}
+    for pool, index in state.indexes.items():
+        line = index.line
+        shapes = {shape: line._by_duration[slot] for shape, slot in line._slots.items()}
+        picture[f"queue of {pool}"] = line.head, line.length, list(line.in_order(defaultdict(int))), shapes
+        picture[f"indexes of {pool}"] = index.wanting_room, index.preemptible
+        with index.ledger.supposing({CLAIM: None}):
+            picture |= {f"{part} of {pool}": seen for part, seen in _ledger(index.ledger, state.now_ms)}
+    return picture
+
+
+def _ledger(ledger, now_ms):
+    fleet = ledger.fleet
+    yield "holds", dict(ledger.holds)
+    yield "terms", (ledger.policy, ledger._quotas, ledger._workload)
+    # Rows are in order of first sight, which differs from one replica to the next.
+    plain = sorted(fleet.rows, key=fleet.rows.get)
+    rows = ["seats", "membw", *plain, *range(len(fleet.offered) - fleet.first_card_row)]
+    for node, column in fleet.columns.items():
+        yield f"node {node}", (fleet.specs[column], dict(ledger.owners_on(node)))
+        yield f"timeline {node}", _from_now(*ledger.timelines.steps(column), rows, now_ms)
+    for tenant, budgets in ledger._budgets.items():
+        for budget in budgets:
+            yield (
+                f"budget {tenant} {budget.resource}",
+                _from_now(*budget._timeline.steps(0), ["left"], now_ms),
+            )
+
+
+def _from_now(starts_ms, free, rows, now_ms):
+    by_start = {
+        max(start_ms, now_ms): {row: units for row, units in zip(rows, amounts, strict=True) if units}
+        for start_ms, amounts in zip(starts_ms.tolist(), free.T.tolist(), strict=True)
+    }
+    steps = []
+    for start_ms, amounts in by_start.items():
+        if not steps or steps[-1][1] != amounts:
+            steps.append((start_ms, amounts))
+    return steps

@@ -1,0 +1,105 @@
+"""A yes stays true: no promise moves without a cause, and nothing acknowledged is lost or doubled."""
+
+from app.errors import StoreUnavailableError
+from app.service.dags.admission import Progress
+from app.store.records.banks import Slice
+from app.store.records.dags import Task
+from app.store.records.reservations import Reservation
+
+
+class Promises:
+    def __init__(self, books):
+        self._books = books
+        self._ids_by_name = {}
+
+    def check(self, answered):
+        """`answered` pairs the steps of the batch that was last read with their outcomes."""
+        books = self._books
+        # A step that met a store fault may have taken effect; one that was refused has not.
+        effective = [
+            step
+            for step, (_, error) in answered
+            if not step.dry_run and (error is None or isinstance(error, StoreUnavailableError))
+        ]
+        self._by_owner = {step.changes for step in effective}
+        self._preempting = any(step.preempts for step in effective)
+        self._troubled = {event.subject for event in books.events if event.type.startswith("node.")}
+        self._removed = {event.subject for event in books.events if event.type == "node.deleted"}
+        requested = {step.books for step in effective}
+        for kind, old, new in books.changes.values():
+            if kind == "reservation" and old is None:
+                self._check_new(new, requested)
+            elif kind == "reservation":
+                self._check_reservation(old, new)
+            elif kind == "task" and old is not None and old.state == "running":
+                self._check_running_task(old, new)
+            elif kind == "dag" and new is None:
+                assert old.admitting_until_ms is not None, f"lost: {old}"
+        for _, (value, _) in answered:
+            self._check_acknowledged(value)
+
+    def _check_new(self, new, requested):
+        if new.bank is None:
+            assert new.ask.name in requested, f"a refusal or a dry run booked {new}"
+            assert self._ids_by_name.setdefault(new.ask.name, new.id) == new.id, f"doubled: {new}"
+        assert not new.window or new.window[0] >= self._books.previous_head.time_ms, f"in the past: {new}"
+
+    def _check_acknowledged(self, value):
+        books = self._books
+        if isinstance(value, Reservation):
+            stored = books.live["reservation"].get(value.id) or books.stored("reservation", value.id)
+            if stored != value:
+                self._check_reservation(value, stored)
+        elif isinstance(value, Task) and value.state == "running":
+            self._check_running_task(value, books.stored("task", value.key))
+        elif isinstance(value, Progress) and value.is_complete:
+            stored = books.stored("dag", value.dag.id)
+            assert stored and stored.admitting_until_ms is None, f"lost: {value.dag}"
+        elif isinstance(value, Slice) and books.live["slice"].get(value.key) is None:
+            endings = [e for e in books.events if e.subject == value.key and e.type != "slice.taken"]
+            assert endings, f"lost: {value}"
+
+    def _check_reservation(self, old, new):
+        assert new is not None, f"lost: {old}"
+        assert old.finished_ms is None, f"changed after its end: {old} became {new}"
+        if new.finished_ms is not None:
+            assert self._may_end(old, new), f"ended without a cause: {old} became {new}"
+        if old.window is None:
+            return
+        moved = f"promise moved: {old} became {new}"
+        assert new.window is not None, moved
+        if old.state == "active":
+            assert new.window[0] == old.window[0] and len(new.placements) == len(old.placements), moved
+            for before, after in zip(old.placements, new.placements, strict=True):
+                may_move = old.ask.on_node_loss == "move" and (before.lost or before.node in self._troubled)
+                assert before.node == after.node or may_move, moved
+        if old.id in self._by_owner:
+            return
+        assert new.ask == old.ask, moved
+        let_down = old.degraded or any(placement.node in self._troubled for placement in old.placements)
+        assert new.placements == old.placements or let_down, moved
+        # One that waited for room past its start begins when it finds some.
+        begins_late = let_down and old.window[0] < new.window[0] <= self._books.head.time_ms
+        assert new.window[1] == old.window[1] and (new.window[0] == old.window[0] or begins_late), moved
+
+    def _may_end(self, old, new):
+        if new.state == "preempted":
+            return old.ask.gang.preemptible and self._preempting
+        if new.state == "released":
+            on_removed_node = any(placement.node in self._removed for placement in new.placements)
+            return old.id in self._by_owner or old.bank is not None or on_removed_node
+        ask, at_ms = new.ask, new.finished_ms
+        if new.window is None:
+            timed_out = ask.queue_timeout_ms is not None and at_ms >= new.created_ms + ask.queue_timeout_ms
+            return timed_out or (
+                ask.deadline_ms is not None and at_ms + (ask.duration_ms or 0) > ask.deadline_ms
+            )
+        if old.lease_ms is not None:
+            return at_ms >= min(new.window[1], old.lease_ms + self._books.head.paused_ms)
+        return at_ms >= new.window[1] or (ask.ttl_ms is not None and at_ms >= new.window[0] + ask.ttl_ms)
+
+    def _check_running_task(self, old, new):
+        assert new is not None, f"lost: {old}"
+        if new.attempt == old.attempt and new.finished_ms is None:
+            kept = (new.state, new.placements, new.window[0]) == (old.state, old.placements, old.window[0])
+            assert kept and new.window[1] >= old.window[1], f"promise moved: {old} became {new}"

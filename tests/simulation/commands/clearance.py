@@ -1,0 +1,39 @@
+"""Every owner gives back all that it has."""
+
+from functools import partial
+
+from app.service.banks import slices, terms
+from app.service.dags import admission, reports
+from app.service.reservations import states
+from app.store.records.banks import Slice
+from app.store.records.reservations import Reservation
+from tests.simulation.commands.world import Step
+
+
+def steps(books):
+    owned = [key for key, reservation in books.live["reservation"].items() if reservation.bank is None]
+    return [
+        *(Step(partial(_release_slice, key)) for key in books.live["slice"]),
+        *(Step(partial(_delete_bank, key)) for key in books.live["bank"]),
+        *(Step(partial(_end_dag, dag)) for dag in books.live["dag"].values()),
+        *(Step(partial(_release, key), changes=key) for key in owned),
+    ]
+
+
+def _release_slice(key, tx):
+    slices.release(tx, tx.state.all(Slice)[key])
+
+
+def _delete_bank(name, tx):
+    terms.delete(tx, terms.get(tx, name))
+
+
+def _end_dag(dag, tx):
+    if dag.admitting_until_ms is None:
+        reports.cancel(tx, dag.id)
+    while not admission.withdraw(tx, dag.id):
+        pass
+
+
+def _release(key, tx):
+    states.release(tx, tx.booking(Reservation, key))

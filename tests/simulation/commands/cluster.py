@@ -1,0 +1,111 @@
+"""What operators and agents do to nodes, pools and tenants."""
+
+from app.ledger.model import NodeSpec, Policy, Taint
+from app.service import nodes, pools, tenants
+from app.store.records.access import Tenant
+from tests.simulation.commands.world import CARD, GIB, NODES, Step
+
+
+def register_nodes(world, names=None):
+    absent = [name for name in NODES if name not in world.books.live["node"]]
+    specs = [_spec(world, name) for name in names or absent or [world.pick(*NODES)]]
+    reset = world.chance(0.5)
+    return Step(lambda tx: nodes.register(tx, specs, reset=reset))
+
+
+def take_inventory(world):
+    live = world.books.live["node"].values()
+    specs = [node.declared for node in live if node.pool == "default" and world.chance(0.8)]
+    return Step(lambda tx: nodes.take_inventory(tx, specs, "default", "", drain_missing=True))
+
+
+def resize_node(world):
+    smaller = {"cpu": 2_000}, {"memory": 4 * GIB}, {"gpu": CARD}, {"gpu_memory": 12 * GIB}
+    slower = {"membw_read": 21, "membw_write": 10}
+    return _patch(world.pick(*NODES), {"capacity": world.pick(*smaller, slower, None, None)})
+
+
+def drain_node(world):
+    return _patch(world.pick(*NODES), {"state": world.pick("draining", "down")})
+
+
+def drain_dry_run(world):
+    drain = drain_node(world)
+
+    def decide(tx):
+        with tx.trial():
+            drain.decide(tx)
+
+    return Step(decide, dry_run=True)
+
+
+def reopen_node(world):
+    closed = [name for name, node in world.books.nodes.items() if node.state != "ready"]
+    return _patch(world.pick(*closed), {"state": "ready"}) if closed else None
+
+
+def heartbeat(world):
+    name = world.pick(*NODES)
+    return Step(lambda tx: nodes.heartbeat(tx, nodes.get(tx, name)))
+
+
+def delete_node(world):
+    name, force = world.pick(*NODES), world.chance(0.7)
+    return Step(lambda tx: nodes.delete(tx, nodes.get(tx, name), force=force))
+
+
+def put_pool(world, name=None):
+    name = name or world.pick("side", *world.books.live["pool"])
+    policy = Policy(
+        world.pick({}, {}, {"memory": GIB}, {"cpu": 1_500, "gpu": CARD // 2}),
+        world.pick("pack", "best_fit", "spread", "balanced"),
+        world.pick({}, {"licence": 1}, {"licence": 4}, {"licence": 4}),
+    )
+    return Step(lambda tx: pools.put(tx, name, policy))
+
+
+def delete_pool(world):
+    """It takes the pool's nodes away first, or it would hardly ever be allowed."""
+
+    def decide(tx):
+        for node in sorted(tx.state.nodes.values(), key=lambda node: node.key):
+            if node.pool == "side":
+                nodes.delete(tx, node, force=True)
+        pools.delete(tx, "side")
+
+    return Step(decide)
+
+
+def put_tenant(world, name=None):
+    limits = world.pick({}, {"cpu": 3_000}, {"cpu": 12_000, "gpu": 2 * CARD}, {"gpu": 0}, {"memory": 9 * GIB})
+    name = name or world.pick("red", "blue")
+    tenant = Tenant(name, world.pick(1.0, 2.0), world.pick(None, 0), world.chance(0.7), {"default": limits})
+    return Step(lambda tx: tenants.put(tx, tenant))
+
+
+def delete_tenant(world):
+    name = world.pick("red", "blue")
+    return Step(lambda tx: tenants.delete(tx, tenants.get(tx, name)))
+
+
+def _patch(name, change):
+    return Step(lambda tx: nodes.patch(tx, [nodes.get(tx, name)], change))
+
+
+def _spec(world, name):
+    number = NODES.index(name)
+    capacity = {"cpu": world.pick(4_000, 8_000, 8_000), "memory": world.pick(8, 16) * GIB + GIB // 2}
+    if number % 2 == 0:
+        capacity |= {"gpu": world.pick(2, 4) * CARD, "gpu_memory": world.pick(16, 24) * GIB}
+    if number % 3 != 2:
+        capacity |= {"membw_read": world.pick(21, 40), "membw_write": 19}
+    if world.chance(0.2):
+        capacity["licence"] = 2
+    return NodeSpec(
+        name,
+        capacity,
+        {"rack": f"r{number % 2}"},
+        (Taint("team"),) if world.chance(0.1) else (),
+        pool="side" if (number >= 4) != world.chance(0.05) else "default",
+        heartbeat_timeout_ms=world.pick(None, None, 15_000),
+    )

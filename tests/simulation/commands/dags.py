@@ -1,0 +1,79 @@
+"""Admitting DAGs in several commands, as the server does, and driving their runs badly."""
+
+from functools import partial
+
+from app.graph import planner
+from app.graph.model import Retry, Task
+from app.graph.validation import build_graph
+from app.ledger.model import Demand
+from app.service.dags import admission, drafting, reports
+from app.settings import Limits
+from app.store.records.dags import DagAsk
+from tests.simulation.commands.world import Step
+
+_LIMITS = Limits()
+_MOST_LIVE = 3
+
+
+def plan_dag(world):
+    if len(world.books.live["dag"]) >= _MOST_LIVE:
+        return None
+    tasks = [_task(world, number) for number in range(world.pick(1, 3, 5, 8))]
+    graph = build_graph(tasks, _LIMITS, max_parallel=world.pick(None, None, 2))
+    ask = DagAsk(
+        world.pool(),
+        world.tenant(),
+        world.new_name(),
+        start_ms=world.pick(None, None, world.now_ms + world.span_ms()),
+        deadline_ms=world.pick(None, None, None, world.now_ms + 3 * world.span_ms()),
+        margin=world.pick(0, 0.25),
+        on_failure=world.pick("fail", "continue"),
+        idle_timeout_ms=world.span_ms(),
+    )
+
+    def draft(survey):
+        try:
+            return _book(world, drafting.draft(survey), None)
+        except planner.NoPlaceError as error:
+            stuck = tasks[int(error.task_id)]
+        return Step(lambda tx: drafting.refuse(tx, ask, stuck), "refuse dag", dry_run=True)
+
+    return Step(lambda tx: drafting.survey(tx, ask, graph), then=draft, dry_run=True)
+
+
+def report(world):
+    going = [task for task in world.books.live["task"].values() if task.state != "waiting"]
+    task = world.pick(*going) if going and world.chance(0.9) else world.any_live("task")
+    if task is None:
+        return None
+    usual = "succeeded" if task.state == "running" else "started"
+    status = world.pick(*[usual] * 4, "started", "started", "succeeded", "failed", "skipped")
+    return Step(lambda tx: reports.report(tx, task.dag, task.spec.id, status, task.attempt))
+
+
+def cancel_dag(world):
+    dag = world.any_live("dag")
+    return dag and Step(lambda tx: reports.cancel(tx, dag.id))
+
+
+def _book(world, draft, progress):
+    if progress and progress.is_complete:
+        return None
+    if progress and world.chance(0.1):
+        withdrawal = Step(lambda tx: admission.withdraw(tx, progress.dag.id), "withdraw dag")
+        return world.pick(withdrawal, None)
+    return Step(lambda tx: admission.book(tx, draft, progress), "book dag", partial(_book, world, draft))
+
+
+def _task(world, number):
+    return Task(
+        str(number),
+        world.pick(0, 1_000, 5_000, 5_000, 10_000, 20_000),
+        Demand()
+        if world.chance(0.1)
+        else Demand.of(world.resources() if world.chance(0.4) else {"cpu": 1_000}),
+        tuple(str(earlier) for earlier in range(number) if world.chance(0.3)),
+        world.pick(1, 1, 1, 2),
+        world.pick(None, world.span_ms()),
+        Retry(world.pick(0, 2), world.pick(0, 3_000)),
+    )

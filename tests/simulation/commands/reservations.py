@@ -1,0 +1,101 @@
+"""What a scheduler does with reservations."""
+
+from app.api.bookings import book_once
+from app.ledger.model import Gang, Group
+from app.service import idempotency, queue
+from app.service.reservations import admission, amendment, states
+from app.store.records.reservations import Ask, Reservation
+from tests.simulation.commands.world import Step
+
+_CROWD = 30
+"""With this many reservations live, schedulers release as often as they ask."""
+
+
+def reserve(world):
+    if world.dice.random() * _CROWD < len(world.books.live["reservation"]) - _CROWD / 2:
+        return None
+    ask = _ask(world)
+    step = Step(lambda tx: admission.admit(tx, ask), books=ask.name, preempts=ask.when_full == "preempt")
+    step.kind = f"reserve ({ask.when_full})"
+    return step
+
+
+def reserve_with_key(world):
+    ask = _ask(world)
+    key = idempotency.Key(ask.name, "digest")
+
+    def decide(tx):
+        return book_once(tx, key, ask.gang.tenant, Reservation, lambda: admission.admit(tx, ask))[0]
+
+    def send_again(_):
+        return Step(decide, "replay", books=ask.name) if world.chance(0.3) else None
+
+    return Step(decide, then=send_again, books=ask.name, preempts=ask.when_full == "preempt", resent=True)
+
+
+def reserve_dry_run(world):
+    ask = _ask(world)
+
+    def decide(tx):
+        with tx.trial():
+            admission.admit(tx, ask)
+
+    return Step(decide, books=ask.name, dry_run=True)
+
+
+def amend(world):
+    change = world.pick(
+        {"duration_ms": world.span_ms()},
+        {"end_ms": world.pick(None, world.now_ms + world.span_ms())},
+        {"start_ms": world.pick(None, world.now_ms + world.span_ms())},
+        {"ttl_ms": world.pick(None, world.span_ms())},
+        {"resources": world.resources()},
+        {"resources": world.resources(), "duration_ms": world.span_ms()},
+    )
+    return _on_one(world, lambda tx, reservation: amendment.amend(tx, reservation, change), changes=True)
+
+
+def release(world):
+    return _on_one(world, states.release, changes=True)
+
+
+def renew(world):
+    return _on_one(world, states.renew)
+
+
+def read(world):
+    return _on_one(world, lambda tx, found: found.state == "queued" and queue.Outlook(tx).of(found))
+
+
+def _on_one(world, act, changes=False):
+    if (target := world.any_live("reservation")) is None:
+        return None
+    return Step(
+        lambda tx: act(tx, tx.booking(Reservation, target.id)), changes=target.id if changes else None
+    )
+
+
+def _ask(world):
+    when_full = world.pick("reject", "reject", "reject", "later", "later", "queue", "preempt")
+    duration_ms = None if world.chance(0.1) else world.span_ms()
+    may_be_late = when_full in ("later", "queue") and duration_ms and world.chance(0.2)
+    groups = tuple(_group(world, name) for name in world.pick(*[["main"]] * 9, ["driver", "worker"]))
+    return Ask(
+        Gang(groups, world.tenant(), world.chance(0.3)),
+        world.pool(),
+        world.new_name(),
+        start_ms=world.now_ms + world.span_ms() if world.chance(0.25) else None,
+        duration_ms=duration_ms,
+        when_full=when_full,
+        deadline_ms=world.now_ms + duration_ms + world.span_ms() if may_be_late else None,
+        queue_timeout_ms=world.span_ms() if when_full == "queue" and world.chance(0.7) else None,
+        ttl_ms=world.span_ms() if world.chance(0.3) else None,
+        priority=world.pick(0, 0, 0, 1, -1),
+        on_node_loss=world.pick("keep", "move"),
+    )
+
+
+def _group(world, name):
+    count = world.pick(1, 1, 1, 1, 1, 1, 2, 3)
+    bond = world.pick({}, {}, {"same": "rack"}, {"same": "node"}, {"apart": "node"}) if count > 1 else {}
+    return Group(world.demand(may_be_exclusive=True), count, name, **bond)

@@ -1,0 +1,83 @@
+"""What generators draw on: the seeded dice, the committed records, and a small cluster's vocabulary."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+from app.ledger.model import Demand, Toleration
+
+GIB = 2**30
+CARD = 1_000_000
+NODES = ("n0", "n1", "n2", "n3", "n4", "n5")
+TENANTS = ("default", "default", "red", "blue")
+
+
+@dataclass(slots=True)
+class Step:
+    """One command, and what its sender knows about it."""
+
+    decide: Callable
+    kind: str = ""
+    then: Callable | None = None
+    """Takes the acknowledged value, and returns the sender's next step, if any."""
+    books: str | None = None
+    """The name, unique to the request, of what it books."""
+    changes: str | None = None
+    """The reservation that its owner changes or releases."""
+    preempts: bool = False
+    dry_run: bool = False
+    resent: bool = False
+    """Whether it has an idempotency key, and so is sent again if its outcome is unknown."""
+
+
+class World:
+    def __init__(self, dice, books):
+        self.dice = dice
+        self.books = books
+        self.now_ms = 1_800_000_000_000
+        self.follow_ups = deque()
+        self._names = count()
+
+    def chance(self, probability):
+        return self.dice.random() < probability
+
+    def pick(self, *options):
+        return options[int(self.dice.random() * len(options))]
+
+    def any_live(self, kind):
+        records = self.books.live[kind]
+        return self.pick(*records.values()) if records else None
+
+    def new_name(self):
+        return f"job{next(self._names)}"
+
+    def pool(self):
+        return "side" if self.chance(0.25) else "default"
+
+    def tenant(self):
+        return self.pick(*TENANTS)
+
+    def span_ms(self):
+        """Mostly round, so that windows often touch; sometimes a millisecond off."""
+        return self.pick(1, 5, 10, 10, 20, 30, 60, 120) * 1_000 + self.pick(0, 0, 0, 0, 0, 0, 1, -1)
+
+    def resources(self):
+        resources = {"cpu": self.pick(1, 500, 1_000, 1_000, 2_000, 4_000)}
+        extras = (
+            {"memory": self.pick(GIB // 2, GIB, 3 * GIB, 8 * GIB)},
+            {"gpu": self.pick(CARD // 4, CARD // 2, 600_000, CARD, 2 * CARD)},
+            {"gpu_memory": self.pick(4, 8, 12) * GIB},
+            {"membw_read": self.pick(0, 7, 10, 21), "membw_write": self.pick(1, 5, 19)},
+            {"licence": self.pick(1, 2)},
+        )
+        return resources | self.pick({}, {}, {}, extras[0], *extras)
+
+    def demand(self, *, may_be_exclusive=False):
+        return Demand.of(
+            self.resources(),
+            {"rack": [self.pick("r0", "r1")]} if self.chance(0.1) else None,
+            [Toleration("team")] if self.chance(0.3) else (),
+            self.dice.sample(NODES, 2) if self.chance(0.05) else (),
+            exclusive=may_be_exclusive and self.chance(0.04),
+        )

@@ -1,0 +1,186 @@
+"""One episode: two replicas on a new database take batches of commands and faults, and all is audited."""
+
+import logging
+import random
+from collections import Counter
+from contextlib import ExitStack, closing
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from app.errors import BerthError, StoreUnavailableError
+from app.service.dags import admission
+from app.service.engine import Command
+from tests.simulation.auditor import consistency
+from tests.simulation.auditor.books import Books
+from tests.simulation.auditor.capacity import Capacity
+from tests.simulation.auditor.memory import check_memory
+from tests.simulation.auditor.promises import Promises
+from tests.simulation.commands import clearance, cluster
+from tests.simulation.commands.mix import EVERYDAY, NEW_LIMITS
+from tests.simulation.commands.world import NODES, Step, World
+from tests.simulation.faults import STORE_FAULTS, PlannedCrashError, Replica
+
+_RAM = Path("/dev/shm")
+
+
+class SimulationError(AssertionError):
+    pass
+
+
+def run_episode(seed, steps):
+    """Send at least that many commands, then release everything. Returns a count of all that happened."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory(dir=_RAM if _RAM.is_dir() else None))
+        # So that small DAGs, too, are booked over several commands.
+        stack.enter_context(patch.object(admission, "TASKS_A_COMMAND", 4))
+        log = BufferingHandler(capacity=10**6)
+        stack.enter_context(patch.multiple(logging.getLogger("app"), handlers=[log], propagate=False))
+        episode = stack.enter_context(closing(Episode(seed, Path(folder) / "berth.db", log.buffer)))
+        try:
+            episode.run(steps)
+        except Exception as error:
+            raise SimulationError(
+                f"Seed {seed}, step {episode.tally['steps']}: {error!r}\n"
+                f"Reproduce it with: python -m tests.simulation --seed {seed} --steps {steps}"
+            ) from error
+        return episode.tally
+
+
+class Episode:
+    def __init__(self, seed, path, logged):
+        self.tally = Counter()
+        self._logged = logged
+        self._books = Books(path)
+        self._world = World(random.Random(seed), self._books)
+        self._replicas = [Replica(f"sqlite:///{path}", lambda: self._world.now_ms) for _ in range(2)]
+        self._replica = self._replicas[0]
+        self._replica.database.migrate()
+        self._capacity, self._promises = Capacity(self._books), Promises(self._books)
+
+    def close(self):
+        self._books.connection.close()
+        for replica in self._replicas:
+            replica.database.close()
+
+    def run(self, steps):
+        world = self._world
+        self._send([cluster.put_pool(world, "default"), cluster.put_pool(world, "side")])
+        self._send([cluster.register_nodes(world, NODES)])
+        self._send([cluster.put_tenant(world, "red"), cluster.put_tenant(world, "blue")])
+        while self.tally["steps"] < steps:
+            self._pass_time()
+            self._take_turn()
+        self._release_everything()
+
+    def _pass_time(self):
+        world = self._world
+        world.now_ms += world.pick(0, 0, 1, 999, 1_000, 1_000, 2_000, 5_000, 5_000, 10_000)
+        if world.chance(0.005):
+            world.now_ms += 400_000  # the replicas were not told, so every lease runs out
+        if world.chance(0.25):
+            self._replica = self._replicas[self._replica is self._replicas[0]]
+            self.tally["fault", "change of replica"] += 1
+        if world.chance(0.03):
+            world.pick(*self._replicas).skew_ms = world.pick(0, 0, 300, -300, 4_000, -4_000, -70_000)
+            self.tally["fault", "skewed clock"] += 1
+        if world.chance(0.015):
+            world.pick(*self._replicas).restart()
+            self.tally["fault", "restart"] += 1
+        if world.chance(0.005):
+            world.now_ms += world.span_ms()
+            for replica in self._replicas:
+                replica.restart()
+            self.tally["fault", "outage"] += 1
+
+    def _take_turn(self):
+        world = self._world
+        fault = world.pick(*STORE_FAULTS) if world.chance(0.12) else None
+        if world.chance(0.04):
+            self._send_alone(world.pick(EVERYDAY, EVERYDAY, NEW_LIMITS).draw(world))
+        batch = [EVERYDAY.draw(world) for _ in range(world.pick(0, 2, 16, 48, 64, 96))]
+        while world.follow_ups:
+            batch.insert(world.dice.randint(0, len(batch)), world.follow_ups.popleft())
+        if world.chance(0.25):
+            self._send([])
+            batch.insert(0, NEW_LIMITS.draw(world))
+        elif batch and not fault and world.chance(0.01):
+            batch.insert(world.dice.randrange(len(batch)), _crashing(EVERYDAY.draw(world)))
+            self.tally["fault", "crashed command"] += 1
+        self._send(batch, fault)
+        if world.chance(0.3 if fault else 0.05):
+            self._audit_in_full()
+
+    def _send_alone(self, step):
+        """With nothing else due, a refusal or a dry run must leave every record and the events alone."""
+        self._send([])
+        ((_, error),) = self._send([step])
+        if error or step.dry_run:
+            assert not (self._books.changes or self._books.events), (
+                f"a refused or dry {step.kind} left a trace"
+            )
+            self.tally["audit", "no trace"] += 1
+            self._audit_in_full()
+
+    def _send(self, batch, fault=None):
+        database = self._replica.database
+        database.arm(fault, after_statements=self._world.dice.randrange(14))
+        outcomes = self._replica.engine.execute([Command(step.decide) for step in batch])
+        struck = fault is not None and database.armed is None
+        database.arm(None)
+        self.tally.update({"steps": len(batch), "batches": 1} | ({("fault", fault): 1} if struck else {}))
+        self._check_log(struck)
+        self._books.read()
+        if struck and fault != "unknown commit":
+            assert self._books.head == self._books.previous_head, "a batch that failed was committed"
+        answered = list(zip(batch, outcomes, strict=True))
+        consistency.check_commit(self._books)
+        self._capacity.check()
+        self._promises.check(answered)
+        self.tally.update(("event", event.type) for event in self._books.events)
+        for step, outcome in answered:
+            self._follow_up(step, *outcome, struck)
+        return outcomes
+
+    def _follow_up(self, step, value, error, struck):
+        assert not struck or isinstance(error, StoreUnavailableError), "acknowledged despite a store fault"
+        if struck and step.resent:
+            self._world.follow_ups.append(step)
+        elif isinstance(error, BerthError):
+            self.tally["refusal", error.code] += 1
+        elif error is None:
+            self.tally["command", step.kind] += 1
+            if step.then and (next_step := step.then(value)):
+                self._world.follow_ups.append(next_step)
+
+    def _check_log(self, struck):
+        for record in self._logged:
+            if record.exc_info and not isinstance(record.exc_info[1], PlannedCrashError):
+                raise AssertionError(f"logged: {record.getMessage()}") from record.exc_info[1]
+            assert struck or record.exc_info, f"logged: {record.getMessage()}"
+        self._logged.clear()
+
+    def _audit_in_full(self):
+        consistency.check_totals(self._books)
+        for replica in self._replicas:
+            if replica.engine.state and replica.engine.state.head == self._books.head:
+                check_memory(replica.engine)
+                self.tally["audit", "memory"] += 1
+
+    def _release_everything(self):
+        self._send([])
+        self._send(clearance.steps(self._books))
+        consistency.check_empty(self._books)
+        for replica in self._replicas:
+            self._replica = replica
+            self._send([])
+            self._audit_in_full()
+
+
+def _crashing(step):
+    def decide(tx):
+        step.decide(tx)
+        raise PlannedCrashError
+
+    return Step(decide, step.kind)
