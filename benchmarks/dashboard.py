@@ -3,10 +3,10 @@
 import argparse
 import os
 import random
-import statistics
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from statistics import median, quantiles
 
 import httpx
 from playwright.sync_api import Browser, Page
@@ -94,7 +94,7 @@ def time_routes(http: httpx.Client, dag: str) -> None:
         f"dags/{dag}",
     ):
         replies = [http.get(f"/v1/{route}").raise_for_status() for _ in range(REPEATS)]
-        median_ms = 1000 * statistics.median(reply.elapsed.total_seconds() for reply in replies)
+        median_ms = 1000 * median(reply.elapsed.total_seconds() for reply in replies)
         print(f"GET /v1/{route}: {median_ms:.0f} ms, {len(replies[0].content) / 1000:.0f} kB")
 
 
@@ -142,13 +142,9 @@ def time_pages(browser: Browser, url: str, dag: str) -> None:
                 gaps_ms += page.evaluate(DRAG, [tag, *move, FRAMES])
                 frame_ms.append((cpu_ms() - opening_ms[-1]) / FRAMES)
             page.close()
-        print(
-            f"{tag}: drawn after {statistics.median(seconds):.2f} s, {statistics.median(opening_ms):.0f} ms of CPU"
-        )
+        print(f"{tag}: drawn after {median(seconds):.2f} s, {median(opening_ms):.0f} ms of CPU")
         if move:
-            print(
-                f"  dragged: {statistics.median(frame_ms):.1f} ms of CPU a frame, between frames {spread(gaps_ms)}"
-            )
+            print(f"  dragged: {median(frame_ms):.1f} ms of CPU a frame, between frames {spread(gaps_ms)}")
     if faults:
         raise SystemExit(f"The dashboard failed: {faults[0]}")
 
@@ -165,7 +161,7 @@ def time_bookings(http: httpx.Client, label: str) -> None:
 
 
 def spread(times_ms: list[float]) -> str:
-    cuts = statistics.quantiles(times_ms, n=100)
+    cuts = quantiles(times_ms, n=100)
     return f"p50 {cuts[49]:.0f} ms, p95 {cuts[94]:.0f} ms, p99 {cuts[98]:.0f} ms"
 
 

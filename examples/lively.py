@@ -107,7 +107,7 @@ class Cluster:
         for number in range(64):
             tenant = self._random.choice(list(GPU_JOBS))
             name = f"{self._random.choice(GPU_JOBS[tenant])}-{number + 11}"
-            hours_ahead = 0 if number < 15 else self._random.triangular(2, 110, 8)
+            hours_ahead = 0 if number < 21 else self._random.triangular(2, 110, 8)
             cards, hours = self._random.choice((2, 2, 4, 4, 4, 8)), self._random.randint(5, 22)
             self._book_gpus(name, tenant, cards, hours, hours_ahead, preemptible=number % 5 == 0)
 

@@ -111,6 +111,32 @@ def test_it_says_when_it_is_disconnected_and_then_catches_up(berth, page):
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
+def test_the_stream_resumes_after_its_last_event_and_a_hidden_tab_hangs_up(berth, page):
+    def is_stream(request):
+        return "/v1/events/stream" in request.url
+
+    def hide(hidden):
+        page.evaluate(
+            """value => {
+              Object.defineProperty(document, "hidden", { value, configurable: true });
+              document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            hidden,
+        )
+
+    berth.node("first", cpu=1)
+    page.route("**/v1/events/stream*", lambda route: route.fulfill(body="id: 1\ndata: {}\n\n"), times=1)
+    with page.expect_response(lambda reply: reply.request.headers.get("last-event-id") == "1"):
+        page.goto(f"{berth.url}/#/nodes")
+    expect(page.locator(".connection")).to_have_text("Live")
+
+    with page.expect_event("requestfailed", is_stream):
+        hide(True)
+    berth.node("meanwhile", cpu=1)
+    hide(False)
+    expect(page.get_by_role("link", name="meanwhile")).to_be_visible()
+
+
 def test_hostile_names_stay_text(berth, page):
     def create(route, **body):
         return (

@@ -43,13 +43,13 @@ export function duration(ms) {
   return `${Math.floor(rounded / large)}${largeName}${rest ? ` ${rest}${smallName}` : ""}`;
 }
 
+const roughly = (ms) => duration(ms < MINUTE ? ms : Math.round(ms / MINUTE) * MINUTE);
+export const timeUntil = (when) => roughly(Math.max(new Date(when) - now(), 0));
+
 export function relative(when) {
   const ahead = new Date(when) - now();
   if (Math.abs(ahead) < 5 * SECOND) return "now";
-  const text = duration(
-    Math.abs(ahead) < MINUTE ? Math.abs(ahead) : Math.round(Math.abs(ahead) / MINUTE) * MINUTE,
-  );
-  return ahead > 0 ? `in ${text}` : `${text} ago`;
+  return ahead > 0 ? `in ${roughly(ahead)}` : `${roughly(-ahead)} ago`;
 }
 
 export function period(start, end) {

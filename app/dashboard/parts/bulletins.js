@@ -4,7 +4,7 @@ import { href } from "../core/address.js";
 import { asked, number } from "../core/amounts.js";
 import { h } from "../core/dom.js";
 import { tinted } from "../core/theme.js";
-import { relative } from "../core/times.js";
+import { relative, timeUntil } from "../core/times.js";
 import { icon } from "./icons.js";
 import { card } from "./layout.js";
 import { badge, link, nameOf, tenantMark, waitingFor } from "./marks.js";
@@ -72,7 +72,7 @@ export function queueCard(shown, total) {
         h(
           "small",
           `Waits for ${waitingFor(waiting.waiting_for) || "room"}`,
-          waiting.estimated_start && ` · expected ${relative(waiting.estimated_start)}`,
+          waiting.estimated_start && `, about ${timeUntil(waiting.estimated_start)}`,
         ),
       ),
     );
