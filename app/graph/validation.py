@@ -125,6 +125,8 @@ def _faults(tasks: Sequence[Task]) -> Iterator[Finding]:
             yield Finding(
                 f"tasks.{position}.id", f"the id {quoted(task.id)} needs 1 to {LONGEST_ID} characters"
             )
+        if "\n" in task.id:  # no route would match its reports
+            yield Finding(f"tasks.{position}.id", f"the id {quoted(task.id)} holds a line break; remove it")
         if positions.setdefault(task.id, position) != position:
             yield Finding(f"tasks.{position}.id", f"the id {quoted(task.id)} is repeated; rename one task")
     needs = [[positions[need] for need in task.needs if need in positions] for task in tasks]

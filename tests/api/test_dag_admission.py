@@ -92,6 +92,7 @@ def test_refusals_name_the_cause_and_hold_nothing(launch):
     assert "'needs'" in faults[0]["message"]
     assert refused(422, "invalid_request", {"id": "a"})["errors"][0]["loc"] == "tasks.0.duration"
     assert "at most 5 tasks" in refused(422, "invalid_request", *[{}] * 6)["detail"]
+    refused(422, "invalid_graph", cpu_task("two\nlines", 1))
     refused(422, "invalid_request", cpu_task("a", "3000d"))
     refused(422, "invalid_request", fine, start=at(-120))
     refused(404, "not_found", fine, pool="nowhere")
