@@ -30,7 +30,9 @@ class InvalidRequestError(BerthError):
         loc, message = findings[0]
         more = f" (and {len(findings) - 1} more in `errors`)" if len(findings) > 1 else ""
         detail = f"{loc}: {message}" if loc else message
-        super().__init__(f"{detail.rstrip('.')}{more}.", errors=[finding._asdict() for finding in findings])
+        sentence = f"{detail.rstrip('.')}{more}"
+        sentence += "" if sentence.endswith("?") else "."
+        super().__init__(sentence, errors=[finding._asdict() for finding in findings])
         self.findings = findings
 
     @classmethod

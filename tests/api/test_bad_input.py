@@ -22,6 +22,8 @@ FAULTY = [
     (CPU | {"groups": [CPU]}, "resources", "inside a group"),
     ({"groups": [CPU | {"name": "a"}] * 2}, "groups", "name of its own"),
     (CPU | {"count": 10_001}, "count", "10000 members"),
+    (CPU | {"selector": {"rack": 7}}, "selector.rack", "a string"),
+    (CPU | {"selector": {"rack": []}}, "selector.rack", "a list of 1"),
     (CPU | {"count": "2"}, "count", "integer"),
     (CPU | {"start": "2027-03-01T09:00:00"}, "start", "ambiguous"),
     (CPU | {"start": at(-61)}, "start", "past"),
@@ -42,6 +44,7 @@ def test_each_fault_is_located_and_explained(berth):
         problem = expect(berth.post("/v1/reservations", json=body), 422, "invalid_request")
         assert problem["errors"][0]["loc"] == loc, problem
         assert advice in problem["detail"], problem
+        assert not problem["detail"].endswith("?."), problem
     several = {"resources": {"cpu": "x", "memory": 5}, "ttl": "soon", "when_full": "never"}
     errors = expect(berth.post("/v1/reservations", json=several), 422)["errors"]
     assert {error["loc"] for error in errors} == {"resources.cpu", "resources.memory", "ttl", "when_full"}
@@ -72,3 +75,19 @@ def test_what_is_not_json_or_not_a_route_is_a_problem_too(launch):
     response = berth.put("/v1/reservations")
     assert (response.status_code, response.headers["allow"]) == (405, "GET, POST")
     assert berth.read("reservations")["items"] == []
+
+
+def test_a_blank_query_parameter_is_absent_but_a_blank_dry_run_never_books(berth):
+    berth.node("n1", labels={"rack": ""}, cpu=4)
+    berth.reserve(**CPU)
+    for path in (
+        "nodes?pool=&state=&selector=",
+        "nodes?cursor=&selector=rack=&limit=",
+        "reservations?pool=&tenant=&state=&node=&name=&label=",
+        "events?cursor=&type=node.created&subject=",
+        "pools/default/availability?start=&end=",
+    ):
+        assert len(expect(berth.get(f"/v1/{path}"), 200)["items"]) == 1, path
+    for query in ("dry_run=", "dry_run", "dryrun="):
+        expect(berth.post(f"/v1/reservations?{query}", json=CPU), 422, "invalid_request")
+    expect(berth.patch("/v1/nodes?selector=&pool=", json={"state": "down"}), 422, "invalid_request")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from typing_extensions import TypedDict
 
 from app.api.schemas.fields import Count, Input, LabelKey, Name, Numbers, RequestAmounts, Text, documented
@@ -19,8 +19,17 @@ class TolerationInput(Input):
     """The taint's value; any value if left out."""
 
 
+def _as_one_fault(given: object, read: ValidatorFunctionWrapHandler) -> object:
+    """Or each side of the union reports a fault of its own, at a path that is not in the body."""
+    try:
+        return read(given)
+    except ValidationError:
+        raise ValueError("give a string of up to 1,024 characters, or a list of 1 to 10,000 such") from None
+
+
+_LabelValues = Text | Annotated[list[Text], Field(min_length=1, max_length=10_000, fail_fast=True)]
 Selector = Annotated[
-    dict[LabelKey, Text | Annotated[list[Text], Field(min_length=1, max_length=10_000, fail_fast=True)]],
+    dict[LabelKey, Annotated[_LabelValues, WrapValidator(_as_one_fault)]],
     Field(max_length=64, examples=[{"model": ["A100", "H100"]}]),
 ]
 Tolerations = Annotated[list[TolerationInput], Field(max_length=256)]
