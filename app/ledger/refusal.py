@@ -11,6 +11,7 @@ from app.errors import (
     quoted,
 )
 from app.ledger.amounts import (
+    BUILT_IN,
     CARD,
     GPU,
     GPU_MEMORY,
@@ -58,7 +59,8 @@ def never(ledger: Ledger, gang: Gang) -> NoRoomError | None:
         if isinstance(outcome, Stuck):
             diagnosis = _Diagnosis(ledger, outcome, any_state=True)
             detail = f"{_subject(gang, outcome.group)} would not fit even if the pool were idle: {diagnosis}"
-            return diagnosis.error(UnsatisfiableError, f"{detail}; ask for less or add nodes.", None)
+            advice = _misnamed(ledger, outcome.group) or "ask for less or add nodes"
+            return diagnosis.error(UnsatisfiableError, f"{detail}; {advice}.", None)
     for budget in ledger.budgets(gang.tenant, gang.preemptible):
         if granted.get(budget.resource, 0) > budget.limit:
             return over_budget(ledger, budget, granted[budget.resource], budget.limit, None)
@@ -135,6 +137,22 @@ def _subject(gang: Gang, group: Group) -> str:
     return "The request" if len(gang.groups) == 1 else f"Group {quoted(group.name)}"
 
 
+def _misnamed(ledger: Ledger, group: Group) -> str | None:
+    """Advice on a node, label or resource that the group names and the pool has never heard of."""
+    fleet, demand = ledger.fleet, group.demand
+    if not fleet.columns:
+        return None
+    if strangers := [node for node in demand.nodes if node not in fleet.columns]:
+        return f"check `nodes`, as the pool has no node {quoted(strangers[0])}"
+    for label in filter(None, (*(key for key, _ in demand.selector), group.same, group.apart)):
+        if fleet.index.label_codes(label).max() < 0:
+            return f"check the label {quoted(label)}, as no node has it"
+    for resource in ledger.need(demand).plain:
+        if resource not in fleet.rows and resource not in BUILT_IN:
+            return f"check the resource {quoted(resource)}, as no node has it"
+    return None
+
+
 def _advice(earliest_ms: int | None) -> str:
     if earliest_ms is None:
         return "ask for less, or wait for capacity to be released"
@@ -160,6 +178,8 @@ class _Diagnosis:
         clauses = [
             f"{cause} rules out {nodes} node{'s' * (nodes != 1)}" for cause, nodes in self._ranked()[:3]
         ]
+        if 0 < (seats := sum(self._seats.tolist())) < self._group.count:
+            clauses.insert(0, f"there is room for at most {seats} of its {self._group.count} members")
         if self._closest:
             node, short = self._closest
             lacks = " and ".join(

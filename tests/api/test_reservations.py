@@ -221,3 +221,33 @@ def test_a_long_poll_hears_of_a_release_on_another_replica(launch):
     release.start()
     assert here.read(f"reservations/{waiting['id']}", wait=60)["state"] == "active"
     release.join()
+
+
+def test_a_degraded_reservation_can_always_ask_for_less(berth):
+    berth.node("n1", cpu=8)
+    berth.node("n2", cpu=8)
+    gang = berth.reserve({"cpu": 8}, count=2, start=at(10), duration=10)
+    expect(berth.patch("/v1/nodes/n2", json={"capacity": {"cpu": 2}}), 200)
+
+    def change(status, **fields):
+        return expect(berth.patch(f"/v1/reservations/{gang['id']}", json=fields), status)
+
+    reduced = change(200, resources={"cpu": 6}, duration=5)
+    assert (reduced["degraded"], reduced["end"]) == (True, at(15))
+    assert berth.read("nodes/n1", at=at(12))["free"] == {"cpu": 2}
+    change(409, resources={"cpu": 7})
+    change(409, duration=6)
+    whole = change(200, resources={"cpu": 4})
+    assert (whole["degraded"], len(whole["placements"])) == (False, 2)
+
+
+def test_a_refusal_names_what_the_pool_has_never_heard_of(berth):
+    berth.node("n1", labels={"rack": "r1"}, cpu=4)
+    for fields, advice in (
+        ({"resources": {"cpus": 1}}, "check the resource 'cpus'"),
+        ({"nodes": ["n9"]}, "no node 'n9'"),
+        ({"selector": {"rak": "r1"}}, "check the label 'rak'"),
+        ({"same": "row"}, "check the label 'row'"),
+        ({"count": 5}, "at most 4 of its 5 members"),
+    ):
+        assert advice in berth.refusal("unsatisfiable", **{"resources": {"cpu": 1}} | fields)["detail"]

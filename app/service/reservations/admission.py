@@ -12,11 +12,15 @@ from app.ledger.times import FOREVER, format_instant
 from app.ledger.workload import Workload
 from app.service import preemption, queue, tenants
 from app.service.reservations import states
-from app.service.transaction import Transaction
+from app.service.transaction import CLAIM, Transaction
 from app.store.records.cluster import PoolWorkload
 from app.store.records.reservations import Ask, Reservation
 
 _NO_WORKLOAD = Workload()
+_KEPT_FOR_THE_HEAD = (
+    "The room that is free then is kept for the head of the queue; "
+    'ask for less or for a shorter time, or wait your turn with "when_full": "queue".'
+)
 
 
 def admit(tx: Transaction, ask: Ask, bank: str | None = None) -> Reservation:
@@ -62,7 +66,12 @@ def refuse(tx: Transaction, ledger: Ledger, gang: Gang, window: Window) -> NoRoo
     if hopeless := refusal.never(ledger, gang):
         return hopeless
     later = _later(tx, ledger, gang, window)
-    return refusal.not_then(ledger, gang, window, later.window.start_ms if later else None)
+    error = refusal.not_then(ledger, gang, window, later.window.start_ms if later else None)
+    if CLAIM in ledger.holds:
+        with ledger.supposing({CLAIM: None}):
+            if place(ledger, gang, window):
+                return type(error)(_KEPT_FOR_THE_HEAD, **error.facts)
+    return error
 
 
 def _when_full(tx: Transaction, ledger: Ledger, ask: Ask, window: Window) -> Hold | None:

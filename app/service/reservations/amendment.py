@@ -12,7 +12,7 @@ from app.ledger.model import Demand, Gang, Hold, Window
 from app.ledger.moving import place_instead, resize
 from app.ledger.times import FOREVER
 from app.service import queue
-from app.service.reservations import admission, states
+from app.service.reservations import admission, recovery, states
 from app.service.transaction import Transaction
 from app.store.records.reservations import Ask, Reservation
 
@@ -45,6 +45,8 @@ def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reser
         return _requeue(tx, amended, window)
     if (ask.gang, window) == (reservation.ask.gang, reservation.window):
         return tx.put(amended)
+    if reservation.state == "scheduled" and reservation.degraded and _is_reduction(reservation, ask, window):
+        return _reduce_degraded(tx, reservation, amended, window)
     hold = _new_hold(tx, reservation, ask, window)
     if reservation.state == "active":
         return tx.put(replace(amended, window=window, placements=hold.placements))
@@ -89,6 +91,25 @@ def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservati
     )
     queue.serve(tx, amended.pool)
     return tx.state.reservations[amended.id]
+
+
+def _is_reduction(reservation: Reservation, ask: Ask, window: Window) -> bool:
+    booked, before = reservation.window, dict(reservation.ask.gang.groups[0].demand.resources)
+    return (
+        booked is not None
+        and booked.start_ms <= window.start_ms
+        and window.end_ms <= booked.end_ms
+        and all(units <= before.get(name, 0) for name, units in ask.gang.groups[0].demand.resources)
+    )
+
+
+def _reduce_degraded(
+    tx: Transaction, before: Reservation, amended: Reservation, window: Window
+) -> Reservation:
+    """Asking for less always works, even if what is left still lacks room."""
+    kept = before.hold and _in_place(tx.ledger(before.pool), before, amended.ask.gang, window)
+    recovery.retry(tx, tx.put(replace(amended, window=window, placements=kept.placements if kept else ())))
+    return tx.state.reservations[before.id]
 
 
 def _new_hold(tx: Transaction, reservation: Reservation, ask: Ask, window: Window) -> Hold:
