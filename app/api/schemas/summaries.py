@@ -158,7 +158,9 @@ class Attention(TypedDict):
 def show_span(booking: Reservation | Task, name: str | None, hold: Hold, spec: NodeSpec) -> Span:
     here = [placement for placement in hold.placements if placement.node == spec.name]
     granted = Hold(hold.window, tuple(here)).total()
-    capacity = {resource: units for resource, units in spec.capacity.items() if resource != GPU_MEMORY}
+    capacity = {
+        resource: units for resource, units in spec.capacity.items() if units and resource != GPU_MEMORY
+    }
     return {
         "id": booking.topic,
         "task": booking.spec.id if isinstance(booking, Task) else None,
