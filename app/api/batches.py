@@ -47,7 +47,7 @@ async def create_reservations(
             idempotency.remember(tx, key, call.caller.tenant, map(_outcome, results))
         return results, False
 
-    results, replayed = await call.run(decide)
+    results, replayed = await call.writer.run(decide, call.caller, len(asks))
     for result in () if replayed else results:
         call.count_decision(
             "reservation", result["problem"]["code"] if "problem" in result else OUTCOMES[result["status"]]
@@ -63,11 +63,10 @@ async def release_reservations(call: Call, request: ReleaseRequest) -> Response:
         released = states.release(tx, tx.booking(Reservation, reservation_id))
         return {"status": 200, "reservation": show_reservation(tx, released)}
 
-    return await call.reply(
-        lambda tx: BatchResults(
-            results=[_attempt(tx, partial(release, tx, key), settle=False) for key in request.ids]
-        )
-    )
+    def decide(tx: Transaction) -> list[BatchResult]:
+        return [_attempt(tx, partial(release, tx, key), settle=False) for key in request.ids]
+
+    return Json(BatchResults(results=await call.writer.run(decide, call.caller, len(request.ids))))
 
 
 def _read_item(item: object, call: Call) -> Ask | BerthError:

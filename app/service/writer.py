@@ -18,7 +18,7 @@ from app.service.engine import Command, Engine, Outcome
 from app.service.transaction import Transaction
 
 T = TypeVar("T")
-_LARGEST_BATCH = 256
+_DECISIONS_A_BATCH = 256
 _REPLICA_POLL_SECONDS = 0.1
 _STALLED_SECONDS = 5
 _LAST_COMMITS_SECONDS = 8
@@ -34,7 +34,7 @@ class Writer:
         self.closing = False
         self._on_batch = on_batch
         self._loop = asyncio.get_running_loop()
-        self._backlog: deque[tuple[Command, asyncio.Future[Any]]] = deque()
+        self._backlog: deque[tuple[Command, asyncio.Future[Any], int]] = deque()
         self._arrived = threading.Event()
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._stopped = False
@@ -45,14 +45,16 @@ class Writer:
     def backlog(self) -> int:
         return len(self._backlog)
 
-    def run(self, decide: Callable[[Transaction], T], caller: Caller = BERTH) -> asyncio.Future[T]:
-        """Queue a command. Its result comes once it is on disk."""
+    def run(
+        self, decide: Callable[[Transaction], T], caller: Caller = BERTH, decisions: int = 1
+    ) -> asyncio.Future[T]:
+        """Queue a command that makes so many decisions. Its result comes once it is on disk."""
         if self._stopped:
             raise StoreUnavailableError("This replica is shutting down; retry.")
         if len(self._backlog) >= self.engine.settings.max_backlog:
             raise OverloadedError("Too many requests are waiting for the ledger; retry shortly.")
         future = self._loop.create_future()
-        self._backlog.append((Command(decide, caller), future))
+        self._backlog.append((Command(decide, caller), future, decisions))
         if len(self._backlog) == 1:
             # After this turn of the loop, so that requests which arrived together share a commit.
             self._loop.call_soon(self._arrived.set)
@@ -119,7 +121,7 @@ class Writer:
             outcomes: list[Outcome] = []
             try:
                 self._sleep()
-                batch += [self._backlog.popleft() for _ in range(min(len(self._backlog), _LARGEST_BATCH))]
+                batch += self._next_batch()
                 before, began = began, time.perf_counter()
                 if began - before > _STALLED_SECONDS:  # frozen or held up, which is downtime too
                     self.engine.interrupted = True
@@ -132,6 +134,14 @@ class Writer:
                 outcomes = outcomes or [Outcome(error=error)] * len(batch)
             topics, self.engine.changed_topics = self.engine.changed_topics, set()
             self._loop.call_soon_threadsafe(self._deliver, [future for _, future in batch], outcomes, topics)
+
+    def _next_batch(self) -> Iterator[tuple[Command, asyncio.Future[Any]]]:
+        """What waits, up to a number of decisions, so that the lock is never held for long."""
+        taken = 0
+        while self._backlog and taken < _DECISIONS_A_BATCH:
+            command, future, decisions = self._backlog.popleft()
+            taken += max(decisions, 1)
+            yield command, future
 
     def _sleep(self) -> None:
         self._arrived.clear()
