@@ -8,16 +8,20 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+from msgspec.structs import replace
 
 from app.ledger.arrays import Ints
+from app.ledger.budget import Budget
 from app.ledger.fit import Room, copies
-from app.ledger.ledger import Ledger, Owner
+from app.ledger.ledger import Ledger, Owner, by_node
 from app.ledger.model import NODE_ITSELF, Gang, Hold, Window
-from app.ledger.placement import candidates, place
+from app.ledger.placement import candidates, is_single, lacking, least_granted, place
+from app.ledger.strategies import taken
 
 _EXHAUSTIVE = 8
 _REPLACED_ONE_BY_ONE = 32
 _MOST_CELLS = 2_000_000
+_FLOAT_SLACK = 1e-9
 _NEWCOMER = ("newcomer", "")
 
 
@@ -30,6 +34,8 @@ def evict(
         with ledger.supposing(dict.fromkeys(victims)):
             return place(ledger, gang, window)
 
+    if short := lacking(ledger.budgets(gang.tenant, gang.preemptible), least_granted(ledger, gang), window):
+        evictable = sorted(evictable, key=lambda owner: -_part_held(ledger.holds[owner], short))
     ordered, enough = _most_useful_first(ledger, gang, window, evictable)
     while (hold := without(ordered[:enough])) is None:
         if enough >= len(ordered):
@@ -49,18 +55,25 @@ def evict(
     return hold, victims
 
 
+def _part_held(hold: Hold, budgets: list[Budget]) -> float:
+    """How much of these shared resources and quotas evicting the hold would give back."""
+    total = hold.total()
+    return sum(total.get(b.resource, 0) / max(b.limit, 1) for b in budgets if b.tenant in (None, hold.tenant))
+
+
 def _in_the_way(ledger: Ledger, hold: Hold, suspects: list[Owner]) -> list[Owner]:
     """With the new hold in place, put back each suspect that leaves it room, the dearest first."""
     real = {owner: ledger.holds[owner] for owner in suspects}
-    nodes = {placement.node for placement in hold.placements}
+    members_on, total = by_node(hold), hold.total()
+    budgets = ledger.budgets(hold.tenant, hold.preemptible)
     victims = []
     with ledger.supposing(dict.fromkeys(suspects)):
         for owner in reversed(suspects):
             ledger.put(owner, real[owner])
-            contends = ledger.budgets(hold.tenant, hold.preemptible) or any(
-                placement.node in nodes for placement in real[owner].placements
-            )
-            if contends and not ledger.allows(_NEWCOMER, hold):
+            beside = tuple(member for node in by_node(real[owner]) for member in members_on.get(node, ()))
+            if lacking(budgets, total, hold.window) or (
+                beside and ledger.crowded(_NEWCOMER, replace(hold, placements=beside))
+            ):
                 ledger.put(owner, None)
                 victims.append(owner)
     return victims[::-1] or suspects
@@ -74,16 +87,49 @@ def _most_useful_first(
     fleet = ledger.fleet
     eligible = set(candidates(ledger, gang).tolist())
     nodes = {placement.node for owner in evictable for placement in ledger.holds[owner].placements}
-    offers = []
-    for node in sorted(nodes):
-        if (column := fleet.columns[node]) in eligible:
-            here = sorted((owner for owner in ledger.owners_on(node) if owner in cost), key=cost.__getitem__)
-            if victims := _best_offer(ledger, gang, window, column, here):
-                seats, owners = victims
-                offers.append((len(owners) / seats, max(cost[owner] for owner in owners), owners))
+    held = {
+        column: sorted((owner for owner in ledger.owners_on(node) if owner in cost), key=cost.__getitem__)
+        for node in sorted(nodes)
+        if (column := fleet.columns[node]) in eligible
+    }
+    # One member needs one node, so the search can stop once no other node can beat the best so far.
+    fewest = (
+        _fewest_victims(ledger, gang, window, held) if held and is_single(gang) else dict.fromkeys(held, 0)
+    )
+    hopes = [(count, cost[held[column][count - 1]], column) for column, count in fewest.items()]
+    offers, best = [], (np.inf, 0)
+    for count, dearest, column in sorted(hopes):
+        if (count, dearest) >= best:
+            break
+        if victims := _best_offer(ledger, gang, window, column, held[column]):
+            seats, owners = victims
+            offers.append((len(owners) / seats, max(cost[owner] for owner in owners), owners))
+            best = min(best, offers[-1][:2])
     offers.sort()
     useful = dict.fromkeys(owner for _, _, owners in offers for owner in owners)
     return list(useful | dict.fromkeys(evictable)), len(offers[0][2]) if offers else len(evictable)
+
+
+def _fewest_victims(
+    ledger: Ledger, gang: Gang, window: Window, held: dict[int, list[Owner]]
+) -> dict[int, int]:
+    """For each node that evicting might open to one member, a count of victims that it needs at least."""
+    fleet, columns = ledger.fleet, np.array(list(held))
+    counts = np.array([len(owners) for owners in held.values()])
+    takes = [
+        ledger.taken(column, ledger.owners_on(fleet.specs[column].name)[owner])
+        for column, owners in held.items()
+        for owner in owners
+    ]
+    sizes = fleet.index.summarise(np.array(takes).T, columns.repeat(counts))
+    largest = np.maximum.reduceat(sizes, counts.cumsum() - counts, axis=1)
+    room = ledger.room(columns, window)
+    free, fewest = fleet.index.summarise(room.free, columns), np.ones(len(columns))
+    for row, wanted in taken(room, ledger.need(gang.groups[0].demand)).items():
+        short = wanted * (1 - _FLOAT_SLACK) - free[row]
+        fewest = np.maximum(fewest, np.ceil(short / np.maximum(largest[row], _FLOAT_SLACK**2)))
+    hopeful = fewest <= counts
+    return dict(zip(columns[hopeful].tolist(), fewest[hopeful].astype(np.int64).tolist(), strict=True))
 
 
 def _best_offer(
@@ -96,12 +142,12 @@ def _best_offer(
     instants_ms = np.unique(np.concatenate([starts_ms, windows.ravel(), [window.start_ms]]))
     instants_ms = instants_ms[(window.start_ms <= instants_ms) & (instants_ms < window.end_ms)]
     free = free[:, starts_ms.searchsorted(instants_ms, side="right") - 1]
-    taken = np.array([ledger.taken(column, ledger.owners_on(node)[owner]) for owner in owners])
+    takes = np.array([ledger.taken(column, ledger.owners_on(node)[owner]) for owner in owners])
     if len(owners) * free.size > _MOST_CELLS:
         return 1, owners
     covers = (windows[:, :1] <= instants_ms) & (instants_ms < windows[:, 1:])
-    freed = taken[:, :, None] * covers[:, None, :]
-    sizes = (taken / np.maximum(ledger.fleet.offered[:, column], 1)).max(axis=1)
+    freed = takes[:, :, None] * covers[:, None, :]
+    sizes = (takes / np.maximum(ledger.fleet.offered[:, column], 1)).max(axis=1)
     if len(owners) <= _EXHAUSTIVE:
         subsets = (np.arange(2 ** len(owners))[:, None] >> np.arange(len(owners))) & 1
         gained = np.tensordot(subsets, freed, axes=1)

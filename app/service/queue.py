@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from app.ledger import refusal
 from app.ledger.earliest import place_earliest
 from app.ledger.ledger import Ledger
-from app.ledger.model import Hold, Window
+from app.ledger.model import Gang, Hold, Window
 from app.ledger.placement import lacking, least_granted, place, place_nearest
 from app.ledger.readings import pool_capacity, pool_free
+from app.ledger.times import MINUTE
 from app.service.reservations import states
-from app.service.transaction import Transaction
+from app.service.transaction import CLAIM, Transaction
 from app.service.waiting import Shares
 from app.store.records.reservations import Reservation
 from app.store.records.usage import Meter
@@ -75,14 +76,22 @@ class Outlook:
 
     def _diagnose(self, reservation: Reservation, window: Window) -> tuple[Any, int | None]:
         tx, gang = self._tx, reservation.ask.gang
-        ledger = tx.ledger(reservation.pool)
-        if place(ledger, gang, window):
-            reasons: Any = [refusal.Reason(reason="queue", nodes=len(ledger.fleet.columns))]
-        else:
-            reasons = refusal.not_then(ledger, gang, window, None).facts["reasons"]
         ledger = tx.ledger(reservation.pool, None if reservation.claim else reservation.ask.priority)
         hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms)
-        return reasons, hold.window.start_ms if hold else None
+        return _obstacles(ledger, gang, window), hold.window.start_ms if hold else None
+
+
+def _obstacles(ledger: Ledger, gang: Gang, window: Window) -> Any:
+    """What keeps a gang waiting, or `queue` if only the head's claim does."""
+    if claim := ledger.holds.get(CLAIM):
+        # Lifting a claim costs as much as it is wide, and most requests lack room even before it begins.
+        before = Window(window.start_ms, min(window.end_ms, claim.window.start_ms))
+        if before.start_ms < before.end_ms and not place(ledger, gang, before):
+            return refusal.not_then(ledger, gang, before, None).facts["reasons"]
+    with ledger.supposing({CLAIM: None}):
+        if place(ledger, gang, window):
+            return [refusal.Reason(reason="queue", nodes=len(ledger.fleet.columns))]
+        return refusal.not_then(ledger, gang, window, None).facts["reasons"]
 
 
 def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
@@ -95,7 +104,7 @@ def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
     for reservation_id in list(islice(line.in_order(_shares(tx, pool)), _HEADS_TRIED)):
         reservation = tx.state.reservations[reservation_id]
         window = _window(tx, reservation)
-        if hold := place(ledger, reservation.ask.gang, window):
+        if hold := place(ledger, reservation.ask.gang, window) or _claim_just_begun(ledger, reservation):
             states.book(tx, reservation, hold)
             return True
         if claim := _claim(ledger, reservation, window):
@@ -107,6 +116,15 @@ def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
     if line.head is not None:
         tx.put(replace(line.head, claim=None))
     return False
+
+
+def _claim_just_begun(ledger: Ledger, reservation: Reservation) -> Hold | None:
+    """Timers ring a little late, and a window counted from now would meet what is booked behind the claim."""
+    claim, duration_ms = reservation.claim, reservation.ask.duration_ms
+    if claim is None or duration_ms is None or claim.window.duration_ms != duration_ms:
+        return None
+    just_begun = 0 < ledger.now_ms - claim.window.start_ms <= min(duration_ms // 2, MINUTE)
+    return claim if just_begun and ledger.allows(reservation.owner, claim, only_ready=True) else None
 
 
 def _claim(ledger: Ledger, reservation: Reservation, window: Window) -> Hold | None:

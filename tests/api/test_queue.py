@@ -41,7 +41,9 @@ def test_nothing_later_may_delay_the_head(berth, clock):
     berth.reserve({"cpu": 2}, duration=10)
     head = queue(berth, 4, duration=10)
     assert (head["position"], head["estimated_start"]) == (1, at(10))
-    assert berth.refusal("insufficient_capacity", {"cpu": 1}, duration=11)["earliest_start"] == at(20)
+    refused = berth.refusal("insufficient_capacity", {"cpu": 1}, duration=11)
+    assert (refused["earliest_start"], "head of the queue" in refused["detail"]) == (at(20), True)
+    assert "queue" not in berth.refusal("insufficient_capacity", {"cpu": 3}, duration=11)["detail"]
     assert berth.reserve({"cpu": 1}, duration=11, when_full="later")["start"] == at(20)
     behind = queue(berth, 1, duration=11)
     assert (behind["waiting_for"][0]["reason"], behind["estimated_start"]) == ("queue", at(20))
@@ -152,3 +154,26 @@ def test_preemption_frees_a_whole_card_among_many_shares(berth):
             berth.reserve({"gpu": 1 / count}, preemptible=True)
     berth.reserve({"gpu": 1}, when_full="preempt")
     assert len(berth.read("reservations", state="preempted")["items"]) == 2
+
+
+def test_one_large_victim_on_the_last_node_is_preferred_to_small_ones_on_all_others(berth):
+    for number in range(4):
+        berth.node(f"n{number}", cpu=8, gpu=2)
+    large = berth.reserve({"cpu": 6, "gpu": 2}, nodes=["n3"], preemptible=True, priority=3)
+    small = [
+        berth.reserve({"cpu": 2, "gpu": 0.5}, nodes=[f"n{number}"], preemptible=True)
+        for number in range(3)
+        for _ in range(4)
+    ]
+    berth.reserve({"cpu": 4, "gpu": 1}, when_full="preempt")
+    assert states(berth, large, *small) == ["preempted"] + ["active"] * 12
+    berth.reserve({"cpu": 6}, count=2, apart="node", when_full="preempt")
+    assert states(berth, *small).count("preempted") == 6
+
+
+def test_preempting_for_a_shared_resource_evicts_one_large_holder_and_not_many_small(berth):
+    expect(berth.put("/v1/pools/default", json={"shared": {"licence": 14}}), 200)
+    berth.node("n1", cpu=64)
+    holders = [berth.reserve({"cpu": 1, "licence": units}, preemptible=True) for units in [4] + [1] * 10]
+    berth.reserve({"cpu": 1, "licence": 4}, when_full="preempt")
+    assert states(berth, *holders) == ["preempted"] + ["active"] * 10
