@@ -4,9 +4,7 @@ import argparse
 import time
 from collections import Counter
 
-from tests.simulation.driver import run_episode
-
-EPISODE_STEPS = 10_000
+from tests.simulation.driver import EPISODE_STEPS, run_episode
 
 
 def main():

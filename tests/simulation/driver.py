@@ -12,6 +12,7 @@ from unittest.mock import patch
 from app.errors import BerthError, StoreUnavailableError
 from app.service.dags import admission
 from app.service.engine import Command
+from app.store import journal
 from tests.simulation.auditor import consistency
 from tests.simulation.auditor.books import Books
 from tests.simulation.auditor.capacity import Capacity
@@ -22,6 +23,7 @@ from tests.simulation.commands.mix import EVERYDAY, NEW_LIMITS
 from tests.simulation.commands.world import NODES, Step, World
 from tests.simulation.faults import STORE_FAULTS, PlannedCrashError, Replica
 
+EPISODE_STEPS = 10_000
 _RAM = Path("/dev/shm")
 
 
@@ -35,6 +37,7 @@ def run_episode(seed, steps):
         folder = stack.enter_context(TemporaryDirectory(dir=_RAM if _RAM.is_dir() else None))
         # So that small DAGs, too, are booked over several commands.
         stack.enter_context(patch.object(admission, "TASKS_A_COMMAND", 4))
+        stack.enter_context(patch.object(journal, "_TRIAL_BYTES", 16))  # no disk fills up here
         log = BufferingHandler(capacity=10**6)
         stack.enter_context(patch.multiple(logging.getLogger("app"), handlers=[log], propagate=False))
         episode = stack.enter_context(closing(Episode(seed, Path(folder) / "berth.db", log.buffer)))
@@ -109,7 +112,7 @@ class Episode:
             batch.insert(world.dice.randrange(len(batch)), _crashing(EVERYDAY.draw(world)))
             self.tally["fault", "crashed command"] += 1
         self._send(batch, fault)
-        if world.chance(0.3 if fault else 0.05):
+        if (fault and world.chance(0.6)) or world.chance(0.04):
             self._audit_in_full()
 
     def _send_alone(self, step):

@@ -1,0 +1,89 @@
+"""The service passes the audit under every kind of command and fault, and the audit can fail."""
+
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from app.ledger.fit import Term
+from app.ledger.model import Window
+from app.service import idempotency
+from app.service.reservations import states
+from app.service.transaction import Transaction
+from app.store import journal
+from tests.simulation.driver import EPISODE_STEPS, SimulationError, run_episode
+from tests.simulation.faults import FAULTS
+
+EXPECTED = {
+    "fault": ", ".join(FAULTS),
+    "audit": "memory, no trace",
+    "command": """reserve (reject), reserve (later), reserve (queue), reserve (preempt), reserve with key,
+        replay, reserve dry run, amend, release, renew, read, plan dag, book dag, refuse dag, withdraw dag,
+        report, cancel dag, put bank, delete bank, take slice, release slice, register nodes, take inventory,
+        resize node, drain node, drain dry run, reopen node, heartbeat, delete node, put pool, delete pool,
+        put tenant, delete tenant""",
+    "refusal": """insufficient_capacity, unsatisfiable, quota_exceeded, deadline_unreachable, forbidden,
+        in_use, invalid_state, store_unavailable""",
+    "event": """reservation.queued, reservation.scheduled, reservation.activated, reservation.expired,
+        reservation.preempted, reservation.moved, reservation.degraded, reservation.recovered, node.down,
+        node.ready, dag.succeeded, dag.failed, dag.expired, task.retried, task.extended, task.overdue,
+        task.lapsed, slice.expired, slice.lost, bank.stalled, bank.recovered""",
+}
+
+
+def test_no_promise_is_broken_under_any_kind_of_command_or_fault():
+    tally = sum((run_episode(seed, EPISODE_STEPS) for seed in range(1, 8)), Counter())
+    expected = {(group, name.strip()) for group, names in EXPECTED.items() for name in names.split(",")}
+    assert not expected - tally.keys()
+
+
+def test_a_seed_gives_the_same_run_again():
+    assert run_episode(8, 1_000) == run_episode(8, 1_000)
+
+
+def fit_is_off_by_one(monkeypatch):
+    holds = Term.holds
+    monkeypatch.setattr(Term, "holds", lambda term: holds(term._replace(have=term.have + 1)))
+
+
+def a_failed_commit_is_not_undone(monkeypatch):
+    undo = Transaction.undo
+    monkeypatch.setattr(Transaction, "undo", lambda tx, savepoint=None: savepoint and undo(tx, savepoint))
+
+
+def workloads_are_not_logged_for_replicas(monkeypatch):
+    write = journal.write
+
+    def forgetful(connection, head, records, shared, events):
+        write(connection, head, records, [at for at in shared if at[0] != "workload"], events)
+
+    monkeypatch.setattr(journal, "write", forgetful)
+
+
+def a_renewal_shortens_the_window(monkeypatch):
+    def renew(tx, reservation):
+        if reservation.state == "scheduled":
+            start_ms, end_ms = reservation.window
+            tx.put(replace(reservation, window=Window(start_ms, end_ms - 1)))
+
+    monkeypatch.setattr(states, "renew", renew)
+
+
+def keys_are_not_remembered(monkeypatch):
+    monkeypatch.setattr(idempotency, "remember", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("plant", "finding"),
+    [
+        (fit_is_off_by_one, "overbooked"),
+        (a_failed_commit_is_not_undone, "memory differs"),
+        (workloads_are_not_logged_for_replicas, "memory differs"),
+        (a_renewal_shortens_the_window, "promise moved"),
+        (keys_are_not_remembered, "doubled"),
+    ],
+)
+def test_a_planted_bug_is_caught_with_its_seed_and_step(monkeypatch, plant, finding):
+    plant(monkeypatch)
+    with pytest.raises(SimulationError, match=rf"Seed 1, step \d+: .*{finding}"):
+        run_episode(1, EPISODE_STEPS)
