@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import empty_route, openstack_placement
-from benchmarks.load import Load, middle, post, print_table
+from benchmarks.load import Load, middle, post
 from benchmarks.server import Server, on_sqlite
+from benchmarks.tables import print_table
 from tests.postgres import Cluster
 
 BODY = {"resources": {"cpu": "100m", "memory": "64Mi"}}

@@ -16,6 +16,7 @@ from app.ledger.amounts import CORE, CPU, MEMBW_READ, MEMBW_WRITE, MEMORY, Amoun
 from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, StrategyName, Window
 from app.ledger.placement import place
+from benchmarks.tables import print_table
 
 
 class Size(NamedTuple):
@@ -63,22 +64,24 @@ def on_saturated_nodes(tasks_on: dict[str, list[Size]]) -> int:
     return count
 
 
+def outcome(strategy: StrategyName, rule: str, seeds: int) -> str:
+    runs = [schedule(strategy, rule, seed) for seed in range(seeds)]
+    saturated = sum(map(on_saturated_nodes, runs))
+    if saturated and rule == COUPLED:
+        raise SystemExit(f"Audit failed: {strategy} saturated a bus under the coupled rule")
+    admitted = sum(len(tasks) for run in runs for tasks in run.values())
+    return f"{saturated / seeds:.0f} / {admitted / seeds:.0f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=5)
-    seeds = range(parser.parse_args().seeds)
-    print(f"Tasks on saturated nodes / tasks admitted, of {len(TASKS)}; the mean of {len(seeds)} seeds\n")
-    print(f"| Strategy | {' | '.join(f'Bandwidth {rule}' for rule in RULES)} |\n|---|{'---|' * len(RULES)}")
-    for strategy in get_args(StrategyName):
-        cells = []
-        for rule in RULES:
-            runs = [schedule(strategy, rule, seed) for seed in seeds]
-            saturated = sum(map(on_saturated_nodes, runs))
-            if saturated and rule == COUPLED:
-                raise SystemExit(f"Audit failed: {strategy} saturated a bus under the coupled rule")
-            admitted = sum(len(tasks) for run in runs for tasks in run.values())
-            cells.append(f"{saturated / len(runs):.0f} / {admitted / len(runs):.0f}")
-        print(f"| `{strategy}` | {' | '.join(cells)} |")
+    seeds = parser.parse_args().seeds
+    print_table(
+        f"Tasks on saturated nodes / tasks admitted, of {len(TASKS)}; the mean of {seeds} seeds",
+        ("Strategy", *(f"Bandwidth {rule}" for rule in RULES)),
+        ((f"`{name}`", *(outcome(name, rule, seeds) for rule in RULES)) for name in get_args(StrategyName)),
+    )
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from app.graph.model import Graph
 from app.ledger.amounts import CPU, GPU, MEMORY, to_text
 from app.ledger.times import MINUTE
 from app.settings import Limits
+from benchmarks.tables import print_table
 
 BIJUX_IDS = {
     # Published by bijux.
@@ -82,7 +83,8 @@ def describe_nodes(path: Path) -> tuple[str, float]:
     return f"{len(nodes)} nodes ({', '.join(states)}), {', '.join(totals)}", seconds
 
 
-def check(path: Path, describe: Callable[[Path], tuple[str, float]]) -> bool:
+def check(path: Path, describe: Callable[[Path], tuple[str, float]]) -> tuple[bool, str]:
+    """Whether the file was read or refused as it should be, and what came of it."""
     try:
         result, seconds = describe(path)
         result, right = f"{result}, {seconds * 1000:.0f} ms", path.name not in REFUSALS
@@ -91,8 +93,7 @@ def check(path: Path, describe: Callable[[Path], tuple[str, float]]) -> bool:
         right = path.name in REFUSALS and REFUSALS[path.name] in refusal.detail
     except MismatchError as mismatch:
         result, right = str(mismatch), False
-    print(f"{'ok' if right else 'WRONG':5} {path.parent.name + '/' + path.name:56} {result}")
-    return right
+    return right, result
 
 
 def main() -> int:
@@ -105,16 +106,21 @@ def main() -> int:
         "wfcommons": lambda path: describe_dag("wfformat", path),
         "nodes": describe_nodes,
     }
-    results = []
+    results = {}
     for folder, describe in folders.items():
         paths = sorted(
             path for path in (data / folder).glob("*") if path.suffix in (".json", ".yaml", ".csv")
         )
         if not paths:
             parser.error(f"{data / folder} holds no sample files")
-        results += [check(path, describe) for path in paths]
-    print(f"{sum(results)} of {len(results)} files as expected; times are CPU time")
-    return 0 if all(results) else 1
+        results |= {f"{folder}/{path.name}": check(path, describe) for path in paths}
+    expected = sum(right for right, _ in results.values())
+    print_table(
+        f"{expected} of {len(results)} files as expected; times are CPU time",
+        ("Verdict", "File", "Result"),
+        (("ok" if right else "WRONG", name, result) for name, (right, result) in results.items()),
+    )
+    return 0 if expected == len(results) else 1
 
 
 if __name__ == "__main__":

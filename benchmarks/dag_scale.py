@@ -7,6 +7,7 @@ import argparse
 import json
 import random
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import httpx
 
 from benchmarks.plan_audit import Job, audited_makespan, bookings_of
 from benchmarks.server import Server, on_sqlite
+from benchmarks.tables import Row, print_table
 
 CAPACITY = {"cpu": 16, "memory": 64 * 2**30}
 _PAUSE_SECONDS = 0.05
@@ -74,21 +76,11 @@ def admit(server: Server, jobs: dict[str, Job]) -> Admission:
     return Admission(reply.raise_for_status().json(), seconds, peak_bytes, latencies)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--nodes", type=int, default=1_000)
-    parser.add_argument("--layers", type=int, default=20)
-    options = parser.parse_args()
-    nodes = {f"node-{number}": CAPACITY for number in range(options.nodes)}
-    print(
-        "| Tasks | Admission, s | Times the first | Makespan ÷ bound | Peak memory, MB "
-        "| Reservations meanwhile | Their median, ms | Their slowest, ms |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+def measure(sizes: list[int], node_count: int, layers: int) -> Iterator[Row]:
+    nodes = {f"node-{number}": CAPACITY for number in range(node_count)}
     first_seconds = None
-    for tasks in options.tasks:
-        jobs = layered_jobs(tasks, options.layers)
+    for tasks in sizes:
+        jobs = layered_jobs(tasks, layers)
         with on_sqlite() as server:
             server.register([{"name": name, "capacity": capacity} for name, capacity in nodes.items()])
             warming = admit(server, layered_jobs(1, 1))  # the first DAG may wait for the compiler
@@ -96,12 +88,27 @@ def main() -> None:
             dag, seconds, peak_bytes, latencies = admit(server, jobs)
         makespan_ms = audited_makespan(jobs, nodes, bookings_of(dag))
         first_seconds = first_seconds or seconds
-        print(
-            f"| {tasks:,} | {seconds:.2f} | {seconds / first_seconds:.1f} "
-            f"| {makespan_ms / 1000 / dag['lower_bound']:.3f} | {peak_bytes / 1e6:,.0f} | {len(latencies)} "
-            f"| {median(latencies) * 1000:.0f} | {max(latencies) * 1000:,.0f} |",
-            flush=True,
+        yield (
+            f"{tasks:,}",
+            seconds,
+            f"{seconds / first_seconds:.1f}",
+            f"{makespan_ms / 1000 / dag['lower_bound']:.3f}",
+            f"{peak_bytes / 1e6:,.0f}",
+            len(latencies),
+            f"{median(latencies) * 1000:.0f}",
+            f"{max(latencies) * 1000:,.0f}",
         )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--nodes", type=int, default=1_000)
+    parser.add_argument("--layers", type=int, default=20)
+    options = parser.parse_args()
+    admission = ("Tasks", "Admission, s", "Times the first", "Makespan ÷ bound", "Peak memory, MB")
+    meanwhile = ("Reservations meanwhile", "Their median, ms", "Their slowest, ms")
+    print_table("Large DAGs", admission + meanwhile, measure(options.tasks, options.nodes, options.layers))
 
 
 if __name__ == "__main__":

@@ -2,14 +2,13 @@
 
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import httpx
 from fastapi import FastAPI
 from pydantic import BaseModel
 
+from benchmarks.server import wait_until_answering
 from tests.postgres import free_port
 
 app = FastAPI()
@@ -32,11 +31,7 @@ def serving() -> Iterator[str]:
     with subprocess.Popen([sys.executable, "-m", "uvicorn", f"{__name__}:app", *options]) as process:
         try:
             url = f"http://127.0.0.1:{port}/v1/reservations"
-            for _ in range(600):
-                with suppress(httpx.TransportError):
-                    httpx.get(url, trust_env=False)
-                    break
-                time.sleep(0.05)
+            wait_until_answering(url)
             yield url
         finally:
             process.terminate()

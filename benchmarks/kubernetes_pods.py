@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
-import psutil
-
 from benchmarks.server import Server, on_sqlite
+from benchmarks.tables import print_table
 from tests.kubernetes.control_plane import PODS, ControlPlane, eventually, missing_programs, pod
 
 _PODS = PODS.format("default")
@@ -50,10 +49,6 @@ def held(server: Server) -> list[tuple[str, str]]:
     return sorted((each["name"], each["placements"][0]["node"]) for each in active)
 
 
-def cpu_seconds(server: Server) -> float:
-    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200)
@@ -72,19 +67,21 @@ def main() -> None:
         with on_sqlite(kubeconfig=plane.kubeconfig) as server:
             inventory = plane.http.get("/api/v1/nodes").content
             server.http.post("/v1/nodes/from/kubernetes", content=inventory).raise_for_status()
-            cpu_before = cpu_seconds(server)
+            cpu_before = server.cpu_seconds()
             extended, nodes = bind_all(
                 plane, plane.scheduler(f"{server.url}/v1/kubernetes/default"), options.pods
             )
-            cpu_ms = (cpu_seconds(server) - cpu_before) * 1000 / options.pods
+            cpu_ms = (server.cpu_seconds() - cpu_before) * 1000 / options.pods
             if held(server) != sorted(nodes.items()):
                 raise SystemExit("Berth's holds are not where the pods are")
             plane.delete_pods()
             eventually(lambda: not held(server))
 
-    print(f"{options.pods:,} pods on {options.nodes:,} nodes; each had one hold, freed when it was deleted")
-    print(f"Scheduler alone: {alone:,.0f} pods a second")
-    print(f"With Berth:      {extended:,.0f} pods a second, for {cpu_ms:.1f} ms of its CPU time a pod")
+    print_table(
+        f"{options.pods:,} pods on {options.nodes:,} nodes; each had one hold, freed when it was deleted",
+        ("Scheduler", "Pods a second", "Berth's CPU ms a pod"),
+        [("Alone", f"{alone:,.0f}", ""), ("With Berth", f"{extended:,.0f}", f"{cpu_ms:.1f}")],
+    )
 
 
 if __name__ == "__main__":

@@ -18,11 +18,13 @@ from app.store.database import Database
 from app.store.records.base import Event
 from app.store.records.reservations import Reservation
 from benchmarks.admission import BODY, NODES, RUNS, book, register_fleet
-from benchmarks.load import middle, post, print_table
+from benchmarks.load import Load, middle, post
 from benchmarks.server import Server, on_sqlite
+from benchmarks.tables import Row, print_table
 
 _LIVE = 100_000
 _FINISHED = 1_000_000
+_BATCH = 1_000
 _BEAT_SECONDS = 30
 
 
@@ -50,7 +52,15 @@ def book_all(server: Server, requests: list[dict[str, object]]) -> int:
 def fill(server: Server) -> None:
     rng, booked = random.Random(1), 0
     while booked < _LIVE:
-        booked += book_all(server, [mixed(rng, future=bool(number % 2)) for number in range(1_000)])
+        booked += book_all(server, [mixed(rng, future=bool(number % 2)) for number in range(_BATCH)])
+
+
+def crowd_out_bulky_work(server: Server, rng: random.Random) -> None:
+    """Take every node that has room for it, so that each such request needs the full search."""
+    booked = _BATCH
+    while booked == _BATCH:
+        requests = [{"resources": {"cpu": 26}, "duration": rng.randint(900, 1_700)} for _ in range(_BATCH)]
+        booked = book_all(server, requests)
 
 
 def add_history(server: Server) -> None:
@@ -115,15 +125,25 @@ def heartbeats(server: Server, nodes: int) -> Iterator[None]:
         raise SystemExit(f"Only {statuses.count(b'200')} of {due:.0f} heartbeats were answered.")
 
 
-def full_ledger(empty: Server, seconds: int) -> list[tuple[str, float, float]]:
+def compared(name: str, pairs: list[tuple[Load, Load]]) -> Row:
+    """From runs with the burden and without it, which took turns."""
+    rate, base = (middle(loads).rate for loads in zip(*pairs, strict=True))
+    return name, f"{rate:,.0f}", f"{base:,.0f}", f"{rate / base:.0%}"
+
+
+def start_up(name: str, server: Server) -> Row:
+    return name, f"{median(server.restart() for _ in range(RUNS)):.1f}", server.memory_bytes() // 10**6
+
+
+def full_ledger(empty: Server, seconds: int) -> list[Row]:
     rng = random.Random(2)
     with on_sqlite() as full:
         fill(register_fleet(full, NODES))
         url = f"{full.url}/v1/reservations"
 
-        def beside_empty(name: str, bodies: list[dict[str, object]], status: int) -> tuple[str, float, float]:
+        def beside_empty(name: str, bodies: list[dict[str, object]], status: int) -> Row:
             pairs = [(post(url, bodies, status, seconds), book(empty, seconds)) for _ in range(RUNS)]
-            return f"100,000 live: {name}", *(middle(loads).rate for loads in zip(*pairs, strict=True))
+            return compared(f"100,000 live: {name}", pairs)
 
         rows = [
             beside_empty("admissions", [BODY], 201),
@@ -131,14 +151,7 @@ def full_ledger(empty: Server, seconds: int) -> list[tuple[str, float, float]]:
                 "admissions of mixed shapes and windows", [mixed(rng, bool(n % 2)) for n in range(5_000)], 201
             ),
         ]
-        # Take every node that has room for bulky work, so that each such request needs the full search.
-        while (
-            book_all(
-                full, [{"resources": {"cpu": 26}, "duration": rng.randint(900, 1_700)} for _ in range(1_000)]
-            )
-            > 999
-        ):
-            pass
+        crowd_out_bulky_work(full, rng)
         rows.append(beside_empty("refusals with `earliest_start`", [bulky(rng) for _ in range(1_000)], 409))
         rows.append(beside_empty("`later`", [bulky(rng) | {"when_full": "later"} for _ in range(1_000)], 201))
         if any(node["overcommitted"] for node in full.listing("/v1/nodes")):
@@ -153,31 +166,22 @@ def main() -> None:
     with on_sqlite() as empty, on_sqlite() as old:
         add_history(register_fleet(old, NODES))
         register_fleet(empty, NODES)
-        start_ups = [
-            (name, f"{median(server.restart() for _ in range(RUNS)):.1f}", server.memory_bytes() // 10**6)
-            for name, server in (("5,000 nodes", empty), ("The same, 1,000,000 finished", old))
-        ]
+        start_ups = [start_up("5,000 nodes", empty), start_up("The same, 1,000,000 finished", old)]
         pairs = [(book(old, seconds), book(empty, seconds)) for _ in range(RUNS)]
-        rows = [("1,000,000 finished", *(middle(loads).rate for loads in zip(*pairs, strict=True)))]
+        rows = [compared("1,000,000 finished", pairs)]
     with on_sqlite() as empty:
         rows += full_ledger(register_fleet(empty, NODES), seconds)
     with on_sqlite() as server:
         register_fleet(server, 2 * NODES, heartbeat_timeout="1h")
         fill(server)
-        name = "10,000 nodes, 100,000 live"
-        start_ups.append(
-            (name, f"{median(server.restart() for _ in range(RUNS)):.1f}", server.memory_bytes() // 10**6)
-        )
+        start_ups.append(start_up("10,000 nodes, 100,000 live", server))
         pairs = []
         for _ in range(RUNS):
             with heartbeats(server, 2 * NODES):
                 beating = book(server, seconds)
             pairs.append((beating, book(server, seconds)))
-        rows.append(
-            ("10,000 nodes beating every 30 s", *(middle(loads).rate for loads in zip(*pairs, strict=True)))
-        )
-    table = [(name, f"{rate:,.0f}", f"{base:,.0f}", f"{rate / base:.0%}") for name, rate, base in rows]
-    print_table("A busy ledger", ("Case", "A second", "Without it", "Kept"), table)
+        rows.append(compared("10,000 nodes beating every 30 s", pairs))
+    print_table("A busy ledger", ("Case", "A second", "Without it", "Kept"), rows)
     print_table("Start-up", ("Ledger", "Seconds until ready", "Memory, MB"), start_ups)
 
 

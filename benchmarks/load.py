@@ -1,4 +1,4 @@
-"""HTTP load from wrk, bounded in time, and the table that a benchmark prints."""
+"""HTTP load from wrk, bounded in time."""
 
 import json
 import shutil
@@ -61,9 +61,3 @@ def middle(loads: Sequence[Load]) -> Load:
     """The median of each figure, and the answers of all the runs."""
     rate, p50_ms, p99_ms, answered = zip(*loads, strict=True)
     return Load(median(rate), median(p50_ms), median(p99_ms), sum(answered))
-
-
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |", flush=True)

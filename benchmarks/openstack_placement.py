@@ -7,12 +7,13 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import psycopg
 
+from benchmarks.server import wait_until_answering
 from tests.postgres import free_port
 
 _CONFIG = """
@@ -65,6 +66,7 @@ def serving(venv: Path, database_url: str, nodes: int) -> Iterator[httpx.Client]
         )
         with subprocess.Popen(gunicorn, **quietly) as process, client:
             try:
+                wait_until_answering(str(client.base_url))
                 _register(client, database_url, nodes)
                 yield client
             finally:
@@ -73,11 +75,6 @@ def serving(venv: Path, database_url: str, nodes: int) -> Iterator[httpx.Client]
 
 def _register(client: httpx.Client, database_url: str, nodes: int) -> None:
     """One node through the API, and the rest as copies of its rows, which saves minutes."""
-    for _ in range(300):
-        with suppress(httpx.TransportError):
-            client.get("/")
-            break
-        time.sleep(0.1)
     provider = client.post("/resource_providers", json={"name": "node-1"}).raise_for_status().json()["uuid"]
     inventories = {name: {"total": total} for name, total in _INVENTORY.items()}
     body = {"resource_provider_generation": 0, "inventories": inventories}

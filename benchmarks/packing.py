@@ -25,6 +25,7 @@ from app.ledger.times import HOUR
 from app.ledger.workload import Workload
 from benchmarks import alibaba
 from benchmarks.alibaba import TRACES, WHOLE_CARD_MILLI, Node, Pod, Seat
+from benchmarks.tables import print_table
 
 PUBLISHED_BEST_FIT = dict(zip(TRACES, (93.08, 85.01, 95.74, 93.09, 91.45), strict=True))
 PUBLISHED_FGD = dict(zip(TRACES, (95.39, 86.90, 97.18, 94.55, 93.41), strict=True))
@@ -120,13 +121,6 @@ def book_ahead(nodes: Sequence[Node], pods: Sequence[Pod], strategy: str) -> flo
 
 def mean_curve(runs: Sequence[Result]) -> Floats:
     return np.mean([run.allocated for run in runs], axis=0)
-
-
-def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[str | float]]) -> None:
-    columns = list(header)
-    print(f"\n{title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-    for row in rows:
-        print(f"| {' | '.join(cell if isinstance(cell, str) else f'{cell:.2f}' for cell in row)} |")
 
 
 def report(results: Results, booked_ahead: dict[str, list[float]]) -> None:

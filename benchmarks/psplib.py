@@ -21,6 +21,7 @@ from app.ledger.model import Demand, NodeSpec, Policy
 from app.ledger.times import MINUTE
 from app.settings import Limits
 from benchmarks.plan_audit import Booking, Job, audited_makespan
+from benchmarks.tables import Row, print_table
 
 SETS = ("j30", "j60", "j120")
 NODE = "project"
@@ -53,9 +54,12 @@ def read_project(path: Path, best_known: int) -> Project:
     return Project(jobs, dict(zip(names, limits, strict=True)), best_known)
 
 
-def read_set(data: Path, name: str) -> list[Project]:
+def read_set(data: Path, name: str, limit: int | None) -> list[Project]:
+    """With a limit, so many projects, spread over the set."""
     with (data / "psplib" / "bounds.csv").open(newline="") as bounds:
         rows = [row for row in csv.DictReader(bounds) if row["set"] == name]
+    count = min(limit or len(rows), len(rows))
+    rows = [rows[number * len(rows) // count] for number in range(count)]
     return [read_project(data / "psplib" / name / f"{r['instance']}.sm", int(r["best_known"])) for r in rows]
 
 
@@ -101,7 +105,7 @@ def by_cp_sat(project: Project) -> dict[str, Booking]:
     return {name: Booking(start, start + jobs[name].duration, NODE) for name, start in found.items()}
 
 
-def score(method: Callable[[Project], dict[str, Booking]], projects: list[Project]) -> str:
+def score(method: Callable[[Project], dict[str, Booking]], projects: list[Project]) -> Row:
     """The table's cells for one method on one set."""
     excesses, seconds = [], []
     for project in projects:
@@ -112,7 +116,7 @@ def score(method: Callable[[Project], dict[str, Booking]], projects: list[Projec
             audited_makespan(project.jobs, {NODE: project.capacity}, plan) / project.best_known - 1
         )
     matched = f"{sum(excess <= 0 for excess in excesses)} of {len(projects)}"
-    return f"{mean(excesses):.2%} | {matched} | {mean(seconds):.2f} | {max(seconds):.2f}"
+    return f"{mean(excesses):.2%}", matched, mean(seconds), max(seconds)
 
 
 def main() -> None:
@@ -129,14 +133,12 @@ def main() -> None:
         import_module("ortools.sat.python.cp_model")  # before the clock starts
         methods["CP-SAT, one worker, 1 s"] = by_cp_sat
     planner.warm_up()
-    print("| Set | Method | Over best known | At best known | Mean seconds | Most seconds |")
-    print("|---|---|---|---|---|---|")
-    for name in SETS:
-        projects = read_set(options.data, name)
-        count = min(options.limit or len(projects), len(projects))
-        projects = [projects[number * len(projects) // count] for number in range(count)]
-        for label, method in methods.items():
-            print(f"| {name} | {label} | {score(method, projects)} |", flush=True)
+    sets = {name: read_set(options.data, name, options.limit) for name in SETS}
+    print_table(
+        "PSPLIB",
+        ("Set", "Method", "Over best known", "At best known", "Mean seconds", "Most seconds"),
+        ((name, label, *score(method, sets[name])) for name in SETS for label, method in methods.items()),
+    )
 
 
 if __name__ == "__main__":

@@ -3,10 +3,7 @@
 import argparse
 import heapq
 import random
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -14,16 +11,14 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from app.ledger.amounts import CORE
-from app.ledger.model import Demand, Gang, Group, NodeSpec
-from app.ledger.times import DAY, SECOND
-from app.service import nodes
-from app.service.engine import Command, Engine
+from app.ledger.model import Demand, Gang, Group
+from app.ledger.times import SECOND
+from app.service.engine import Command
 from app.service.reservations import admission, states
 from app.service.transaction import Transaction
-from app.settings import Settings
-from app.store.database import Database
 from app.store.records.reservations import Ask, Reservation
-from benchmarks.load import print_table
+from benchmarks.simulated_time import START_MS, SimulatedService
+from benchmarks.tables import print_table
 
 _PROCESSORS = 100
 _SHORTEST_COUNTED_MS = 10 * SECOND
@@ -36,13 +31,6 @@ class Job(NamedTuple):
     processors: int
 
 
-class SimulatedTime:
-    now_ms = DAY
-
-    def __call__(self) -> int:
-        return self.now_ms
-
-
 def read_log(path: Path) -> list[Job]:
     jobs = []
     for line in path.read_text().splitlines():
@@ -53,21 +41,11 @@ def read_log(path: Path) -> list[Job]:
             processors = requested if requested > 0 else allocated
             if 0 < processors <= _PROCESSORS and run > 0 and estimate > 0:
                 jobs.append(
-                    Job(DAY + submit * SECOND, min(run, estimate) * SECOND, estimate * SECOND, processors)
+                    Job(
+                        START_MS + submit * SECOND, min(run, estimate) * SECOND, estimate * SECOND, processors
+                    )
                 )
     return sorted(jobs, key=lambda job: job.submit_ms)
-
-
-@contextmanager
-def engine_with(specs: list[NodeSpec], clock: SimulatedTime) -> Iterator[Engine]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(Database(f"sqlite:///{folder}/berth.db", 5)) as database,
-    ):
-        database.migrate()
-        engine = Engine(database, Settings(), clock)
-        engine.run(lambda tx: nodes.register(tx, specs))
-        yield engine
 
 
 def queued(millicores: int, duration_ms: int) -> Ask:
@@ -80,26 +58,27 @@ def release(reservation_id: str) -> Command:
 
 def replay(jobs: list[Job]) -> dict[int, int]:
     """Each job's start. A job books its estimate, and is released after its real run time."""
-    clock, starts_ms, waiting, ends, following = SimulatedTime(), {}, {}, [], 0
+    starts_ms, waiting, ends, following = {}, {}, [], 0
 
     def started(tx: Transaction) -> list[str]:
         return [key for key in waiting if tx.state.reservations[key].state == "active"]
 
-    with engine_with([NodeSpec("sp2", {"cpu": _PROCESSORS * CORE})], clock) as engine:
+    with SimulatedService.on_sqlite({"sp2": {"cpu": _PROCESSORS * CORE}}) as service:
+        engine = service.engine
         while following < len(jobs) or ends:
             arrival_ms = jobs[following].submit_ms if following < len(jobs) else None
             if ends and (arrival_ms is None or ends[0][0] <= arrival_ms):
-                clock.now_ms, reservation_id = heapq.heappop(ends)
+                service.now_ms, reservation_id = heapq.heappop(ends)
                 engine.run(release(reservation_id).decide)
             else:
                 job = jobs[following]
-                clock.now_ms, ask = job.submit_ms, queued(job.processors * CORE, job.estimate_ms)
+                service.now_ms, ask = job.submit_ms, queued(job.processors * CORE, job.estimate_ms)
                 waiting[engine.run(partial(admission.admit, ask=ask)).id] = following
                 following += 1
             for reservation_id in engine.run(started):
                 number = waiting.pop(reservation_id)
-                starts_ms[number] = clock.now_ms
-                heapq.heappush(ends, (clock.now_ms + jobs[number].run_ms, reservation_id))
+                starts_ms[number] = service.now_ms
+                heapq.heappush(ends, (service.now_ms + jobs[number].run_ms, reservation_id))
     return starts_ms
 
 
@@ -116,9 +95,8 @@ def audit(jobs: list[Job], starts_ms: dict[int, int]) -> None:
 def release_ms(length: int, shapes: int) -> float:
     """The time of a release that starts the head, with this many requests waiting."""
     rng = random.Random(1)
-    with engine_with(
-        [NodeSpec(f"n{number}", {"cpu": 64 * CORE}) for number in range(100)], SimulatedTime()
-    ) as engine:
+    with SimulatedService.on_sqlite({f"n{number}": {"cpu": 64 * CORE} for number in range(100)}) as service:
+        engine = service.engine
 
         def submit(count: int) -> list[str]:
             asks = [

@@ -74,6 +74,10 @@ class Server:
     def memory_bytes(self) -> int:
         return int(psutil.Process(self.process.pid).memory_info().rss)
 
+    def cpu_seconds(self) -> float:
+        times = psutil.Process(self.process.pid).cpu_times()
+        return times.user + times.system
+
     def register(self, nodes: list[dict[str, object]]) -> None:
         for first in range(0, len(nodes), 10_000):
             self.http.post("/v1/nodes", json={"nodes": nodes[first : first + 10_000]}).raise_for_status()
@@ -87,6 +91,17 @@ class Server:
             yield from page["items"]
             if not page["next"]:
                 return
+
+
+def wait_until_answering(url: str) -> None:
+    """For a server that Berth is measured beside. Any answer will do."""
+    deadline = time.monotonic() + _STARTUP_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            httpx.get(url, trust_env=False)
+            return
+        time.sleep(0.05)
+    raise SystemExit(f"Nothing answers at {url}.")
 
 
 @contextmanager

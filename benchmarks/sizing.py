@@ -7,6 +7,7 @@ import statistics
 import time
 
 from benchmarks.server import Server, on_sqlite
+from benchmarks.tables import Row, print_table
 
 _STEPS_A_LOOP = 10
 _REPEATS = 5
@@ -63,6 +64,23 @@ def audit(server: Server, request: dict, sized: dict) -> float:
     return time.perf_counter() - began
 
 
+def measure(server: Server, pool: str, fleet: list[dict], program: list[dict]) -> Row:
+    server.http.put(f"/v1/pools/{pool}", json={}).raise_for_status()
+    server.register([{"name": f"{pool}{n}", "pool": pool, "capacity": c} for n, c in enumerate(fleet)])
+    request = {"pool": pool, "program": program, "sort_buffer": "100Mi"}
+    replies, seconds = zip(*(size(server, request) for _ in range(_REPEATS)), strict=True)
+    groups = replies[0]["reservation"]["groups"]
+    members, booking_seconds = sum(g["count"] for g in groups), audit(server, request, replies[0])
+    return (
+        f"{len(fleet):,}",
+        statistics.median(seconds),
+        max(seconds),
+        f"{members:,}",
+        f"{len(groups):,}",
+        booking_seconds,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1_000)
@@ -70,21 +88,15 @@ def main() -> None:
     options = parser.parse_args()
     rng = random.Random(1)
     program = random_program(options.steps, rng)
-    print("| Fleet | Nodes | Median s | Slowest s | Members | Groups | Booking it, s |\n" + "|---" * 7 + "|")
     with on_sqlite() as server:
-        for pool, (name, fleet) in zip("abc", fleets(options.nodes, rng).items(), strict=True):
-            server.http.put(f"/v1/pools/{pool}", json={}).raise_for_status()
-            server.register(
-                [{"name": f"{pool}{n}", "pool": pool, "capacity": c} for n, c in enumerate(fleet)]
-            )
-            request = {"pool": pool, "program": program, "sort_buffer": "100Mi"}
-            replies, seconds = zip(*(size(server, request) for _ in range(_REPEATS)), strict=True)
-            groups = replies[0]["reservation"]["groups"]
-            members, booking_seconds = sum(g["count"] for g in groups), audit(server, request, replies[0])
-            print(
-                f"| {name} | {len(fleet):,} | {statistics.median(seconds):.2f} | {max(seconds):.2f} "
-                f"| {members:,} | {len(groups):,} | {booking_seconds:.2f} |"
-            )
+        print_table(
+            "Sizing a program",
+            ("Fleet", "Nodes", "Median s", "Slowest s", "Members", "Groups", "Booking it, s"),
+            (
+                (name, *measure(server, pool, fleet, program))
+                for pool, (name, fleet) in zip("abc", fleets(options.nodes, rng).items(), strict=True)
+            ),
+        )
 
 
 if __name__ == "__main__":

@@ -5,14 +5,14 @@ import statistics
 import time
 from contextlib import closing
 
-import psutil
-
+from app.main import system_clock
 from app.service.banks import slices, terms
 from app.service.engine import Engine
 from app.service.transaction import Transaction
 from app.settings import Settings
 from app.store.database import Database
 from benchmarks.server import Server, on_sqlite
+from benchmarks.tables import print_table
 
 _SLICES_A_BLOCK = 5
 _LOCK_TIMEOUT_SECONDS = 120
@@ -28,19 +28,18 @@ def open_bank(server: Server, name: str, in_use: int) -> None:
             slices.take(tx, terms.get(tx, name), f"job-{number}", None)
 
     with closing(Database(server.database_url, _LOCK_TIMEOUT_SECONDS)) as database:
-        Engine(database, Settings(), lambda: time.time_ns() // 1_000_000).run(fill)
+        Engine(database, Settings(), system_clock).run(fill)
 
 
 def take_and_release(server: Server, name: str) -> tuple[list[float], float]:
     """Each take's seconds, and the server's CPU seconds for them. Two blocks' worth, so the bank grows."""
     paths = [f"/v1/slice-banks/{name}/slices/probe-{n}" for n in range(2 * _SLICES_A_BLOCK)]
-    process, seconds = psutil.Process(server.process.pid), []
-    cpu_before = sum(process.cpu_times()[:2])
+    seconds, cpu_before = [], server.cpu_seconds()
     for path in paths:
         began = time.perf_counter()
         server.http.put(path).raise_for_status()
         seconds.append(time.perf_counter() - began)
-    cpu_seconds = sum(process.cpu_times()[:2]) - cpu_before
+    cpu_seconds = server.cpu_seconds() - cpu_before
     for path in paths:
         server.http.delete(path).raise_for_status()
     return seconds, cpu_seconds
@@ -72,13 +71,14 @@ def main() -> None:
             take_and_release(server, name)  # the server catches up, and warms up
         # The banks take turns, so that noise falls on all alike.
         rounds = [{name: take_and_release(server, name) for name in banks} for _ in range(options.rounds)]
-        print("| In use | Blocks | Median ms | p99 ms | Server CPU ms a take |\n|---|---|---|---|---|")
+        rows = []
         for name, in_use in banks.items():
             takes_ms = [seconds * 1000 for results in rounds for seconds in results[name][0]]
             cpu_ms = sum(results[name][1] for results in rounds) * 1000 / len(takes_ms)
             median_ms, p99_ms = statistics.median(takes_ms), statistics.quantiles(takes_ms, n=100)[-1]
             blocks = audit(server, name, in_use)
-            print(f"| {in_use:,} | {blocks:,} | {median_ms:.1f} | {p99_ms:.1f} | {cpu_ms:.1f} |")
+            rows.append((f"{in_use:,}", f"{blocks:,}", f"{median_ms:.1f}", f"{p99_ms:.1f}", f"{cpu_ms:.1f}"))
+    print_table("Taking a slice", ("In use", "Blocks", "Median ms", "p99 ms", "Server CPU ms a take"), rows)
 
 
 if __name__ == "__main__":

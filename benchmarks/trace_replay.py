@@ -19,6 +19,7 @@ from app.ledger.model import StrategyName
 from benchmarks import alibaba
 from benchmarks.alibaba import WHOLE_CARD_MILLI, Node, Pod, Seat
 from benchmarks.server import Server, on_sqlite
+from benchmarks.tables import print_table
 
 
 def amounts(cpu_milli: int, memory_mib: int, gpu_milli: int) -> dict[str, float]:
@@ -104,12 +105,12 @@ def main() -> None:
         audit_reservations(server, promised)
         audit_nodes(server, nodes, alibaba.audit(nodes, promised.values()), set(refused))
     allocated = sum(seat.pod.gpu_milli for seat in promised.values()) / alibaba.capacity_milli(nodes)
-    print(f"Audited {len(nodes):,} nodes and {sum(node.cards for node in nodes):,} cards after a restart.\n")
-    print("| Strategy | Admitted | Refused | GPU allocated, % | Requests a second | Start-up, s |")
-    print("|---|---|---|---|---|---|")
-    print(
-        f"| `{options.strategy}` | {len(promised):,} | {len(refused):,} | {100 * allocated:.2f} "
-        f"| {len(pods) / seconds:,.0f} | {restart_seconds:.1f} |"
+    counts = f"{len(promised):,}", f"{len(refused):,}"
+    speeds = f"{len(pods) / seconds:,.0f}", f"{restart_seconds:.1f}"
+    print_table(
+        f"{len(nodes):,} nodes and {sum(node.cards for node in nodes):,} cards, audited after a restart",
+        ("Strategy", "Admitted", "Refused", "GPU allocated, %", "Requests a second", "Start-up, s"),
+        [(f"`{options.strategy}`", *counts, 100 * allocated, *speeds)],
     )
 
 

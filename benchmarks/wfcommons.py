@@ -7,12 +7,14 @@ import argparse
 import json
 import math
 import time
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
 from benchmarks.heft import heft, upward_ranks
 from benchmarks.plan_audit import Job, audited_makespan, bookings_of
 from benchmarks.server import Server, on_sqlite
+from benchmarks.tables import Row, print_table
 
 NODES = {f"node-{number}": {"cpu": 8, "memory": 64 * 2**30} for number in range(4)}
 CORES = sum(capacity["cpu"] for capacity in NODES.values())
@@ -40,6 +42,31 @@ def admit(server: Server, path: Path, effort: str) -> tuple[dict, float]:
     return dag, seconds
 
 
+def compare(server: Server, paths: list[Path], effort: str) -> Iterator[Row]:
+    """A row for each workflow. After the last, the run fails if any plan was longer than HEFT's."""
+    longer = []
+    for path in paths:
+        jobs, (dag, seconds) = read_jobs(path), admit(server, path, effort)
+        ours, hefts = (audited_makespan(jobs, NODES, plan) for plan in (bookings_of(dag), heft(jobs, NODES)))
+        if not dag["lower_bound"] <= dag["makespan"] == ours / 1000:
+            raise SystemExit(f"{path.name}: the reply's makespan or bound disagrees with its tasks")
+        work = sum(job.duration * job.resources["cpu"] for job in jobs.values())
+        bound = max(*upward_ranks(jobs).values(), work / CORES)
+        yield (
+            path.stem.removesuffix("-001"),
+            f"{len(jobs):,}",
+            f"{ours / 1000:,.1f}",
+            f"{dag['lower_bound']:,.1f}",
+            f"{ours / bound:.4f}",
+            f"{hefts / bound:.4f}",
+            seconds,
+        )
+        if ours > hefts:
+            longer.append(path.name)
+    if longer:
+        raise SystemExit(f"Longer than HEFT: {', '.join(longer)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds wfcommons/")
@@ -48,29 +75,22 @@ def main() -> None:
     paths = sorted((options.data / "wfcommons").glob("*.json"))
     if not paths:
         parser.error(f"{options.data / 'wfcommons'} holds no workflows")
-    longer = []
     with on_sqlite() as server:
         server.register([{"name": name, "capacity": capacity} for name, capacity in NODES.items()])
         admit(server, paths[0], "fast")  # the first DAG may wait for the compiler
-        print("| Workflow | Tasks | Makespan, s | Berth's bound, s | Berth's score | HEFT's | Admission, s |")
-        print("|---|---|---|---|---|---|---|")
-        for path in paths:
-            jobs, (dag, seconds) = read_jobs(path), admit(server, path, options.effort)
-            ours, hefts = (
-                audited_makespan(jobs, NODES, plan) for plan in (bookings_of(dag), heft(jobs, NODES))
-            )
-            if not dag["lower_bound"] <= dag["makespan"] == ours / 1000:
-                raise SystemExit(f"{path.name}: the reply's makespan or bound disagrees with its tasks")
-            work = sum(job.duration * job.resources["cpu"] for job in jobs.values())
-            bound = max(*upward_ranks(jobs).values(), work / CORES)
-            print(
-                f"| {path.stem.removesuffix('-001')} | {len(jobs):,} | {ours / 1000:,.1f} "
-                f"| {dag['lower_bound']:,.1f} | {ours / bound:.4f} | {hefts / bound:.4f} | {seconds:.2f} |"
-            )
-            if ours > hefts:
-                longer.append(path.name)
-    if longer:
-        raise SystemExit(f"Longer than HEFT: {', '.join(longer)}")
+        print_table(
+            "WfCommons",
+            (
+                "Workflow",
+                "Tasks",
+                "Makespan, s",
+                "Berth's bound, s",
+                "Berth's score",
+                "HEFT's",
+                "Admission, s",
+            ),
+            compare(server, paths, options.effort),
+        )
 
 
 if __name__ == "__main__":
