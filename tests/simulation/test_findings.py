@@ -35,3 +35,14 @@ def test_a_commit_that_fails_without_rolling_back_keeps_neither_the_lock_nor_its
         reserve(first, 4)
     assert reserve(second, 3).state == "active"
     assert reserve(first, 1).state == "active"
+
+
+def test_the_head_of_the_queue_starts_ahead_of_what_was_booked_behind_it_though_the_timer_is_late(replicas):
+    replica = replicas[0]
+    reserve(replica, 4, duration_ms=60_000)
+    head = reserve(replica, 4, duration_ms=60_000, when_full="queue")
+    behind = reserve(replica, 4, duration_ms=60_000, when_full="later")
+    assert behind.window.start_ms == START_MS + 120_000
+    replica.skew_ms = 60_003
+    started = replica.engine.run(lambda tx: tx.state.reservations[head.id])
+    assert (started.state, started.window) == ("active", (START_MS + 60_000, START_MS + 120_000))
