@@ -11,7 +11,7 @@ from app.api.bookings import DryRun
 from app.api.call import Call, Json, file_body, granted_to, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.problems import conflicts
-from app.api.schemas.fields import Instant, Name, check_name, read_pairs
+from app.api.schemas.fields import Instant, Name, read_pairs
 from app.api.schemas.nodes import (
     Heartbeat,
     Node,
@@ -28,6 +28,7 @@ from app.errors import ForbiddenError, InvalidRequestError, quoted
 from app.formats import NODE_READERS
 from app.formats.documents import blaming
 from app.ledger.model import NodeState
+from app.ledger.names import check_name
 from app.service import nodes
 from app.service.transaction import Transaction
 

@@ -1,6 +1,5 @@
 """The rules that a list of nodes obeys, whatever its format."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -9,11 +8,11 @@ import msgspec
 from app.errors import Finding, InvalidRequestError, quoted
 from app.ledger.amounts import check_capacity
 from app.ledger.model import NodeSpec
+from app.ledger.names import check_name
 from app.settings import Limits
 
 Entry = TypeVar("Entry")
 
-_NAME = re.compile(r"[^/\x00-\x1f\x7f-\x9f]{1,253}")
 _MOST_FINDINGS = 1_000
 
 
@@ -32,8 +31,7 @@ def collect_nodes(
     first_seen: dict[str, str] = {}
     for loc, (name, entry) in entries.items():
         try:
-            if not _NAME.fullmatch(name):
-                raise ValueError("give a name of 1 to 253 characters, with no slash or control character")
+            check_name(name)
             if first_seen.setdefault(name, loc) != loc:
                 raise ValueError(f"the name is repeated from {first_seen[name]}; keep one")
             nodes.append(_with_checked_capacity(describe(entry), limits))

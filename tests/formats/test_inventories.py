@@ -163,6 +163,7 @@ def test_a_table_keeps_the_case_of_its_own_names():
         ("csv", "name,cpu\na,1\na,2", "line 3: node 'a': the name is repeated from line 2"),
         ("csv", "name,cpu\na/b,1", "no slash"),
         ("csv", "name,cpu\n,1", "1 to 253"),
+        ("csv", "name,cpu\n..,1", "line 2: node '..': a name cannot be"),
         ("csv", "name,cpu\na,1\nTotal,1", "totals"),
         ("csv", "name,cpu\na", "no capacity"),
         ("csv", "name,cpu,CPU\na,1,1", "'cpu' is repeated"),

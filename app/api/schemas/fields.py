@@ -1,6 +1,5 @@
 """Field types that many schemas share. What comes in is in base units and milliseconds once validated."""
 
-import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any, ClassVar
@@ -22,12 +21,11 @@ from app.api.schemas.bounds import MOST_ENTRIES, check_width
 from app.api.schemas.descriptions import documented as documented
 from app.errors import InvalidRequestError, quoted
 from app.ledger.amounts import Amounts, Number, Role, check_request, parse_amount
+from app.ledger.names import LONGEST_NAME, check_name
 from app.ledger.times import parse_duration, parse_instant
 from app.settings import Limits
 
-LONGEST_NAME = 253
 _MOST_FAULTY_AMOUNTS = 32
-_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/]")
 _AMOUNT = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string"}]}
 _DURATION = WithJsonSchema(_AMOUNT | {"examples": ["1h30m"]})
 
@@ -71,12 +69,6 @@ def reject(faults: list[InitErrorDetails]) -> None:
     """From inside a validator, report faults at paths below the value that it checks."""
     if faults:
         raise ValidationError.from_exception_data("Input", faults)
-
-
-def check_name(text: str) -> str:
-    if not 0 < len(text) <= LONGEST_NAME or _NOT_IN_A_NAME.search(text) or text in (".", ".."):
-        raise ValueError(f"a name has 1 to {LONGEST_NAME} characters, with no slash or control character")
-    return text
 
 
 def read_amounts(role: Role, given: object, *, nullable: bool = False) -> Amounts:

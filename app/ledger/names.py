@@ -1,0 +1,14 @@
+"""What a node, a pool, a tenant or a bank may be called: anything that can be one step of a URL's path."""
+
+import re
+
+LONGEST_NAME = 253
+_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/]")
+
+
+def check_name(text: str) -> str:
+    if not 0 < len(text) <= LONGEST_NAME or _NOT_IN_A_NAME.search(text):
+        raise ValueError(f"a name has 1 to {LONGEST_NAME} characters, with no slash or control character")
+    if text in (".", ".."):
+        raise ValueError("a name cannot be . or .., which a URL would lose")
+    return text
