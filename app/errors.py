@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import ClassVar, NamedTuple
 
+MOST_FINDINGS = 1_000
+"""A reply stays readable, and small, when a generator got every item wrong."""
+
 
 class BerthError(Exception):
     """A refusal. `facts` become members of the problem document, so they are in the API's units."""

@@ -6,9 +6,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
-from app.errors import Finding, quoted, suggestion
-
-_MOST_FINDINGS = 1_000
+from app.errors import MOST_FINDINGS, Finding, quoted, suggestion
 
 
 def findings_of(errors: Iterable[Mapping[str, Any]], body_type: object) -> list[Finding]:
@@ -16,7 +14,7 @@ def findings_of(errors: Iterable[Mapping[str, Any]], body_type: object) -> list[
         Finding(
             ".".join(str(step)[:100] for step in error["loc"] if step != "[key]"), _message(error, body_type)
         )
-        for error in islice(errors, _MOST_FINDINGS)
+        for error in islice(errors, MOST_FINDINGS)
     ]
 
 

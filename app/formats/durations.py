@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.errors import Finding, InvalidRequestError, quoted
-from app.graph.validation import MOST_FINDINGS
+from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
 
 
 def check_durations(untimed: Sequence[str], source: str) -> None:

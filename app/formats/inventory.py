@@ -5,15 +5,13 @@ from typing import TypeVar
 
 import msgspec
 
-from app.errors import Finding, InvalidRequestError, quoted
+from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
 from app.ledger.amounts import check_capacity
 from app.ledger.model import NodeSpec
 from app.ledger.names import check_name
 from app.settings import Limits
 
 Entry = TypeVar("Entry")
-
-_MOST_FINDINGS = 1_000
 
 
 def collect_nodes(
@@ -38,7 +36,7 @@ def collect_nodes(
         except ValueError as error:
             findings.append(Finding(loc, f"node {quoted(name)}: {error}"))
     if findings:
-        raise InvalidRequestError(findings[:_MOST_FINDINGS])
+        raise InvalidRequestError(findings[:MOST_FINDINGS])
     return nodes
 
 

@@ -7,13 +7,11 @@ from itertools import islice
 
 import msgspec
 
-from app.errors import Finding, InvalidGraphError, InvalidRequestError, quoted
+from app.errors import MOST_FINDINGS, Finding, InvalidGraphError, InvalidRequestError, quoted
 from app.graph import identity
 from app.graph.model import Graph, Task
 from app.settings import Limits
 
-MOST_FINDINGS = 1_000
-"""A reply stays readable, and small, when a generator got every task wrong."""
 LONGEST_ID = 512
 
 _MOST_SUGGESTIONS = 10

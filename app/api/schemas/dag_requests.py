@@ -18,11 +18,11 @@ from app.api.schemas.fields import (
     Text,
 )
 from app.api.schemas.groups import Selector, Tolerations, to_demand
-from app.errors import Finding, InvalidRequestError, quoted
+from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
 from app.graph import model
 from app.graph.planner import Effort
 from app.graph.tags import apply_tags
-from app.graph.validation import MOST_FINDINGS, build_graph, check_size
+from app.graph.validation import build_graph, check_size
 from app.ledger.model import Demand
 from app.service.caller import Caller
 from app.service.dags.reports import Status

@@ -5,13 +5,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from app.errors import InvalidGraphError, InvalidRequestError, quoted
+from app.errors import MOST_FINDINGS, InvalidGraphError, InvalidRequestError, quoted
 from app.formats.bijux import canonical, rules, schema, subgraphs
 from app.formats.documents import blaming, read_json, shaped
 from app.formats.durations import check_durations
 from app.graph.model import Graph, Retry, Task
 from app.graph.tags import apply_tags
-from app.graph.validation import MOST_FINDINGS, build_graph
+from app.graph.validation import build_graph
 from app.ledger.amounts import BUILT_IN, CARD, CORE, CPU, GPU, MEMBW, MEMORY, MIB
 from app.ledger.model import Demand
 from app.ledger.times import parse_duration

@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from app.errors import Finding, InvalidGraphError, InvalidRequestError, quoted
+from app.errors import MOST_FINDINGS, Finding, InvalidGraphError, InvalidRequestError, quoted
 from app.formats.bijux.rules import VALID_ID
 from app.formats.bijux.schema import (
     Edge,
@@ -18,7 +18,7 @@ from app.formats.bijux.schema import (
     map_references,
     typed_input,
 )
-from app.graph.validation import MOST_FINDINGS, check_size
+from app.graph.validation import check_size
 from app.settings import Limits
 
 _LOC = "subgraph_instances"
