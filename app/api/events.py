@@ -12,7 +12,8 @@ from typing_extensions import TypedDict
 
 from app.api.call import Call, Json, granted_to, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit
-from app.api.schemas.fields import InstantText, documented
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import InstantText
 from app.errors import BerthError
 from app.ledger.times import format_instant
 from app.service.engine import EVENTS_TOPIC

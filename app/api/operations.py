@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from app.api.call import Call, GuardedRoute, Json, granted_to
 from app.api.problems import Problem
-from app.api.schemas.fields import documented
+from app.api.schemas.descriptions import documented
 from app.api.schemas.pools import show_pool
 from app.errors import OverloadedError, StoreUnavailableError
 

@@ -9,7 +9,8 @@ from starlette.routing import Match
 from typing_extensions import TypedDict
 
 from app.api.call import Json
-from app.api.schemas.fields import InstantText, documented
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import InstantText
 from app.errors import BerthError, quoted
 from app.ledger.refusal import Closest, Reason
 

@@ -10,7 +10,8 @@ from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from app.api.call import Call, Json, granted_to, guarded_router
-from app.api.schemas.fields import Instant, InstantText, Numbers, documented
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import Instant, InstantText, Numbers
 from app.errors import InvalidRequestError
 from app.ledger.amounts import to_number
 from app.ledger.times import SECOND, format_instant

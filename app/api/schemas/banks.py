@@ -7,6 +7,7 @@ from pydantic import ConfigDict, PlainValidator, WithJsonSchema, model_validator
 from typing_extensions import TypedDict
 
 from app.api.problems import Problem, problem_of
+from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import (
     Figure,
     InstantText,
@@ -15,7 +16,6 @@ from app.api.schemas.fields import (
     PositiveDuration,
     Replacement,
     RequestAmounts,
-    documented,
     fault,
     reject,
 )

@@ -6,7 +6,8 @@ from typing import get_args
 
 from typing_extensions import TypedDict
 
-from app.api.schemas.fields import Figure, InstantText, Numbers, documented
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import Figure, InstantText, Numbers
 from app.api.schemas.groups import Placement, show_placement
 from app.graph.planner import Effort
 from app.ledger.amounts import to_numbers

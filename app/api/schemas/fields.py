@@ -18,7 +18,6 @@ from pydantic import (
 from pydantic_core import InitErrorDetails
 
 from app.api.schemas.bounds import MOST_ENTRIES, check_width
-from app.api.schemas.descriptions import documented as documented
 from app.errors import InvalidRequestError, quoted
 from app.ledger.amounts import Amounts, Number, Role, check_request, parse_amount
 from app.ledger.names import LONGEST_NAME, check_name

@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import Field, StrictBool, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from typing_extensions import TypedDict
 
-from app.api.schemas.fields import Count, Input, LabelKey, Name, Numbers, RequestAmounts, Text, documented
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import Count, Input, LabelKey, Name, Numbers, RequestAmounts, Text
 from app.ledger import model
 from app.ledger.amounts import Amounts, to_numbers
 

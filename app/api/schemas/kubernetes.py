@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
-from app.api.schemas.fields import Name, documented
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import Name
 
 _POD: dict[str, Any] = {
     "metadata": {"namespace": "vision", "name": "train-0", "annotations": {"berth/membw-read": "20G"}},

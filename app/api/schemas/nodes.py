@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
 from app.api.schemas.bounds import IN_TURN
+from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import (
     CapacityAmounts,
     CapacityChanges,
@@ -19,7 +20,6 @@ from app.api.schemas.fields import (
     PositiveDuration,
     Replacement,
     Text,
-    documented,
 )
 from app.ledger import model
 from app.ledger.amounts import to_numbers

@@ -5,7 +5,8 @@ from typing import ClassVar, Self
 from pydantic import ConfigDict, model_validator
 from typing_extensions import TypedDict
 
-from app.api.schemas.fields import InstantText, LimitAmounts, Numbers, Replacement, documented, fault, reject
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import InstantText, LimitAmounts, Numbers, Replacement, fault, reject
 from app.ledger.amounts import BUILT_IN, CARD, GPU, to_numbers
 from app.ledger.model import Policy, StrategyName
 from app.ledger.readings import pool_capacity, pool_free

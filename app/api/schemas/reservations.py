@@ -5,7 +5,8 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from app.api.problems import Problem
-from app.api.schemas.fields import Figure, InstantText, documented
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import Figure, InstantText
 from app.api.schemas.groups import Group, Placement, show_group, show_placement
 from app.ledger.refusal import Reason
 from app.ledger.times import format_instant, instant_or_none, seconds_or_none

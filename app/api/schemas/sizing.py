@@ -6,7 +6,8 @@ from typing import Any, NotRequired, Self
 from pydantic import ConfigDict, Field, SkipValidation, StrictBool, model_validator
 from typing_extensions import TypedDict
 
-from app.api.schemas.fields import Count, Input, Name, Numbers, documented, fault, reject
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import Count, Input, Name, Numbers, fault, reject
 from app.api.schemas.groups import Selector, Toleration, Tolerations, show_group
 from app.api.schemas.programs import BlockInput, Memory
 from app.ledger.amounts import MEMORY, MIB, Amounts, add_to, to_numbers

@@ -5,7 +5,8 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from app.api.schemas import reservations
-from app.api.schemas.fields import InstantText, Numbers, documented
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import InstantText, Numbers
 from app.ledger.amounts import GPU_MEMORY, to_numbers
 from app.ledger.model import Hold, NodeSpec, NodeState
 from app.ledger.times import format_instant, instant_or_none

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import ConfigDict, Field, StrictBool
 from typing_extensions import TypedDict
 
+from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import (
     Input,
     InstantText,
@@ -14,7 +15,6 @@ from app.api.schemas.fields import (
     Priority,
     Replacement,
     Text,
-    documented,
 )
 from app.ledger.amounts import to_numbers
 from app.ledger.times import format_instant
