@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Path, Query, Response
 
 from app.api.bookings import DryRun
-from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.call import READERS, SCHEDULERS, Call, Json, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.problems import conflicts
 from app.api.schemas.banks import (
@@ -28,8 +28,6 @@ from app.store.records.banks import Bank
 router = guarded_router("Slice banks")
 BankName = Annotated[Name, Path(description="The bank's name.")]
 Holder = Annotated[Name, Path(description="Who the slice is for, such as a job's id.")]
-READERS = granted_to("scheduler", "viewer")
-WRITERS = granted_to("scheduler")
 
 
 @router.put(
@@ -40,7 +38,7 @@ WRITERS = granted_to("scheduler")
         200: {"model": Slice, "description": "The slice that the holder already has, or a dry run."},
         **conflicts("insufficient_capacity", "unsatisfiable", "quota_exceeded"),
     },
-    openapi_extra=WRITERS,
+    openapi_extra=SCHEDULERS,
 )
 async def take_slice(
     call: Call,
@@ -63,7 +61,7 @@ async def take_slice(
     return Json(*await call.run(decide))
 
 
-@router.delete("/slice-banks/{name}/slices/{holder}", response_model=SliceRelease, openapi_extra=WRITERS)
+@router.delete("/slice-banks/{name}/slices/{holder}", response_model=SliceRelease, openapi_extra=SCHEDULERS)
 async def release_slice(call: Call, name: BankName, holder: Holder) -> Response:
     """Give a holder's slice back. Releasing again, or after it has expired, changes nothing."""
 
@@ -112,7 +110,7 @@ async def list_slices(
         201: {"model": SliceBank, "description": "Created."},
         **conflicts("unsatisfiable", "quota_exceeded", "in_use"),
     },
-    openapi_extra=WRITERS,
+    openapi_extra=SCHEDULERS,
 )
 async def put_slice_bank(
     call: Call, name: BankName, bank: SliceBankInput, dry_run: DryRun = False
@@ -157,7 +155,7 @@ async def get_slice_bank(call: Call, name: BankName) -> Response:
 
 
 @router.delete(
-    "/slice-banks/{name}", response_model=SliceBank, responses=conflicts("in_use"), openapi_extra=WRITERS
+    "/slice-banks/{name}", response_model=SliceBank, responses=conflicts("in_use"), openapi_extra=SCHEDULERS
 )
 async def delete_slice_bank(call: Call, name: BankName) -> Response:
     """Delete a bank that has no slice in use, and release its blocks. The reply is the bank as it was."""

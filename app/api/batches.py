@@ -8,7 +8,7 @@ from fastapi import Response
 from pydantic import ValidationError
 
 from app.api.bookings import DryRun, IdempotencyKey
-from app.api.call import OUTCOMES, REPLAYED, Call, Json, granted_to, guarded_router
+from app.api.call import OUTCOMES, REPLAYED, SCHEDULERS, Call, Json, guarded_router
 from app.api.findings import findings_of
 from app.api.problems import Problem, problem_of
 from app.api.reservations import status_of
@@ -25,7 +25,7 @@ router = guarded_router("Reservations")
 _FINDINGS_AN_ITEM = 20
 
 
-@router.post("/reservations/batch", response_model=BatchResults, openapi_extra=granted_to("scheduler"))
+@router.post("/reservations/batch", response_model=BatchResults, openapi_extra=SCHEDULERS)
 async def create_reservations(
     call: Call, batch: BatchRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
 ) -> Response:
@@ -55,7 +55,7 @@ async def create_reservations(
     return Json(BatchResults(results=results), headers=REPLAYED if replayed else None)
 
 
-@router.post("/reservations/release", response_model=BatchResults, openapi_extra=granted_to("scheduler"))
+@router.post("/reservations/release", response_model=BatchResults, openapi_extra=SCHEDULERS)
 async def release_reservations(call: Call, request: ReleaseRequest) -> Response:
     """Release each reservation, as DELETE would. An id that is not found does not stop the others."""
 

@@ -49,6 +49,10 @@ def granted_to(*roles: Role) -> dict[str, Any]:
     return {ROLES_KEY: ["admin", *roles]}
 
 
+READERS = granted_to("scheduler", "viewer")
+SCHEDULERS = granted_to("scheduler")
+
+
 class Json(Response):
     media_type = "application/json"
 

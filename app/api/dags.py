@@ -9,7 +9,16 @@ from pydantic import SkipValidation
 from sqlalchemy import Connection
 
 from app.api.bookings import BookingQuery, DryRun, IdempotencyKey, Wait, find_page, read_states, wait_seconds
-from app.api.call import OUTCOMES, REPLAYED, Call, Json, file_body, granted_to, guarded_router
+from app.api.call import (
+    OUTCOMES,
+    READERS,
+    REPLAYED,
+    SCHEDULERS,
+    Call,
+    Json,
+    file_body,
+    guarded_router,
+)
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.problems import conflicts
 from app.api.reservations import NO_ROOM
@@ -25,13 +34,10 @@ from app.store.records import dags as records
 
 router = guarded_router("Dags")
 Id = Annotated[str, Path(description="The DAG's id.")]
-READERS = granted_to("scheduler", "viewer")
 _ADMISSION = {200: {"model": Dag, "description": "What a dry run would book."}, **conflicts(*NO_ROOM)}
 
 
-@router.post(
-    "/dags", status_code=201, response_model=Dag, responses=_ADMISSION, openapi_extra=granted_to("scheduler")
-)
+@router.post("/dags", status_code=201, response_model=Dag, responses=_ADMISSION, openapi_extra=SCHEDULERS)
 async def create_dag(
     call: Call,
     request: Annotated[DagRequest, SkipValidation(), Body(title="DagRequest")],
@@ -47,7 +53,7 @@ async def create_dag(
     status_code=201,
     response_model=Dag,
     responses=_ADMISSION,
-    openapi_extra={**granted_to("scheduler"), **file_body("The workflow, as its own tool reads it.")},
+    openapi_extra={**SCHEDULERS, **file_body("The workflow, as its own tool reads it.")},
 )
 async def import_dag(
     call: Call,
@@ -115,7 +121,7 @@ async def list_tasks(
     "/dags/{id}/tasks/{task:path}/report",
     response_model=Task,
     responses=conflicts("invalid_state"),
-    openapi_extra=granted_to("scheduler"),
+    openapi_extra=SCHEDULERS,
 )
 async def report_task(
     call: Call, id: Id, task: Annotated[str, Path(description="The task's id.")], report: TaskReport
@@ -126,7 +132,7 @@ async def report_task(
     )
 
 
-@router.delete("/dags/{id}", response_model=Dag, openapi_extra=granted_to("scheduler"))
+@router.delete("/dags/{id}", response_model=Dag, openapi_extra=SCHEDULERS)
 async def cancel_dag(call: Call, id: Id) -> Response:
     """Free all that it holds, for running tasks too. A DAG that has ended stays as it ended."""
     while (await call.run(lambda tx: reports.cancel(tx, id))).finished_ms is None:

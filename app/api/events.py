@@ -10,7 +10,7 @@ from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 from typing_extensions import TypedDict
 
-from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.call import READERS, Call, Json, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText
@@ -30,7 +30,6 @@ OfType = Annotated[
     str | None, Query(description="Only of this type, or of this noun, such as `reservation`.")
 ]
 OfSubject = Annotated[str | None, Query(description="Only about this id or name.")]
-READERS = granted_to("scheduler", "viewer")
 
 _STREAM_PAGE = 500
 _KEEP_ALIVE_SECONDS = 15

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from fastapi import Path, Query, Response
 
 from app.api.bookings import DryRun
-from app.api.call import Call, Json, file_body, granted_to, guarded_router
+from app.api.call import READERS, Call, Json, file_body, granted_to, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.problems import conflicts
 from app.api.schemas.fields import Instant, Name, read_pairs
@@ -38,7 +38,6 @@ InPool = Annotated[Name | None, Query(description="Only in this pool.")]
 Selector = Annotated[
     list[str] | None, Query(description="Only with these labels, as `key=value`; repeat it, or use commas.")
 ]
-READERS = granted_to("scheduler", "viewer")
 CONFLICTS = conflicts("identity_conflict", "in_use")
 
 

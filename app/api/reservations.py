@@ -13,7 +13,7 @@ from app.api.bookings import (
     find_page,
     wait_seconds,
 )
-from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.call import READERS, SCHEDULERS, Call, Json, guarded_router
 from app.api.problems import conflicts
 from app.api.schemas.reservation_requests import ReservationPatch, ReservationRequest
 from app.api.schemas.reservations import Reservation, ReservationPage, show_reservation
@@ -40,7 +40,7 @@ def status_of(reservation: records.Reservation, dry_run: bool) -> int:
         202: {"model": Reservation, "description": "Queued."},
         **conflicts(*NO_ROOM),
     },
-    openapi_extra=granted_to("scheduler"),
+    openapi_extra=SCHEDULERS,
 )
 async def create_reservation(
     call: Call, request: ReservationRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
@@ -59,7 +59,7 @@ async def create_reservation(
     return await call.book("reservation", decide)
 
 
-@router.get("/reservations", response_model=ReservationPage, openapi_extra=granted_to("scheduler", "viewer"))
+@router.get("/reservations", response_model=ReservationPage, openapi_extra=READERS)
 async def list_reservations(call: Call, query: Annotated[BookingQuery, Query()]) -> Response:
     """List reservations, finished ones too until their retention ends."""
     found, cursor = await find_page(call, records.Reservation, query, get_args(records.ReservationState))
@@ -76,7 +76,7 @@ async def list_reservations(call: Call, query: Annotated[BookingQuery, Query()])
     return await call.reply(show)
 
 
-@router.get("/reservations/{id}", response_model=Reservation, openapi_extra=granted_to("scheduler", "viewer"))
+@router.get("/reservations/{id}", response_model=Reservation, openapi_extra=READERS)
 async def get_reservation(call: Call, id: Id, wait: Wait = None) -> Response:
     """Read a reservation. With `wait`, answer once it is active or final, or when the time is up."""
     reply = await call.writer.poll(
@@ -93,7 +93,7 @@ async def get_reservation(call: Call, id: Id, wait: Wait = None) -> Response:
     "/reservations/{id}",
     response_model=Reservation,
     responses=conflicts(*NO_ROOM, "invalid_state", "in_use"),
-    openapi_extra=granted_to("scheduler"),
+    openapi_extra=SCHEDULERS,
 )
 async def update_reservation(
     call: Call, id: Id, patch: ReservationPatch, dry_run: DryRun = False
@@ -113,7 +113,7 @@ async def update_reservation(
     "/reservations/{id}/renew",
     response_model=Reservation,
     responses=conflicts("invalid_state", "in_use"),
-    openapi_extra=granted_to("scheduler"),
+    openapi_extra=SCHEDULERS,
 )
 async def renew_reservation(call: Call, id: Id) -> Response:
     """Restart its ttl. `invalid_state` means that the hold is gone, and the work must stop."""
@@ -126,7 +126,7 @@ async def renew_reservation(call: Call, id: Id) -> Response:
     "/reservations/{id}",
     response_model=Reservation,
     responses=conflicts("in_use"),
-    openapi_extra=granted_to("scheduler"),
+    openapi_extra=SCHEDULERS,
 )
 async def release_reservation(call: Call, id: Id) -> Response:
     """Free what it holds. Releasing again, or after it has ended, changes nothing."""

@@ -4,7 +4,7 @@ import asyncio
 
 from fastapi import Response
 
-from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.call import SCHEDULERS, Call, Json, guarded_router
 from app.api.problems import conflicts
 from app.api.schemas.groups import to_demand
 from app.api.schemas.programs import read_slots
@@ -27,7 +27,7 @@ router = guarded_router("Sizing")
     "/sizing",
     response_model=Sizing,
     responses=conflicts("unsatisfiable"),
-    openapi_extra=granted_to("scheduler"),
+    openapi_extra=SCHEDULERS,
 )
 async def size_program(call: Call, request: SizingRequest) -> Response:
     """Choose the memory of a program's driver and workers, or cost a given choice. Nothing is booked."""

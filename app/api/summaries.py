@@ -8,7 +8,7 @@ import numpy as np
 from fastapi import Query, Response
 
 from app.api.attention import read_attention
-from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.call import READERS, Call, Json, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.pools import PoolName
 from app.api.schemas.fields import PositiveDuration
@@ -30,7 +30,6 @@ from app.service.queue import Outlook
 from app.service.transaction import Transaction
 
 router = guarded_router("Summaries")
-READERS = granted_to("scheduler", "viewer")
 
 
 @router.get("/summaries/attention", response_model=Attention, openapi_extra=READERS)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Path, Query, Response
 
-from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.call import READERS, Call, Json, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.problems import conflicts
 from app.api.schemas.fields import Name
@@ -27,7 +27,6 @@ from app.store.records import access
 
 router = guarded_router("Tenants and access")
 TenantName = Annotated[Name, Path(description="The tenant's name.")]
-READERS = granted_to("scheduler", "viewer")
 
 
 @router.put(

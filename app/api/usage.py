@@ -9,7 +9,7 @@ from fastapi import Query, Response
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from app.api.call import Call, Json, granted_to, guarded_router
+from app.api.call import READERS, Call, Json, guarded_router
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Instant, InstantText, Numbers
 from app.errors import InvalidRequestError
@@ -51,7 +51,7 @@ class Usage(TypedDict):
     "/usage",
     response_model=Usage,
     responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
-    openapi_extra=granted_to("scheduler", "viewer"),
+    openapi_extra=READERS,
 )
 async def get_usage(
     call: Call,
