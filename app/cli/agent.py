@@ -25,7 +25,7 @@ def agent(
     resource: Annotated[
         list[str] | None, option("NAME=AMOUNT", "Add a resource, or override one found.", "--resource", "-r")
     ] = None,
-    address: Annotated[str | None, option("HOST", "Where schedulers reach it.", "--address")] = None,
+    address: options.NodeAddress = None,
     interval: Annotated[str, option("DURATION", "The time between heartbeats.", "--interval")] = "30s",
     heartbeat_timeout: Annotated[
         str | None,

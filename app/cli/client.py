@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 OUTAGE_SECONDS = 300.0
 """How long a command that is waiting for something goes on trying a service that has gone away."""
 LONG_POLL_SECONDS = 5
+PAGE_SIZE = 1000
 
-_PAGE_SIZE = 1000
 _READ_PATIENCE_SECONDS = 1.0
 _CONNECT_SECONDS = 5.0
 _ANSWER_SECONDS = 600.0  # a thorough plan of a large graph takes minutes
@@ -78,7 +78,7 @@ class Client:
         items: list[Document] = []
         cursor = None
         while most is None or len(items) < most:
-            limit = _PAGE_SIZE if most is None else min(_PAGE_SIZE, most - len(items))
+            limit = PAGE_SIZE if most is None else min(PAGE_SIZE, most - len(items))
             page = self.get(path, **query, limit=limit, cursor=cursor)
             items += page["items"]
             if not (cursor := page["next"]):

@@ -93,13 +93,14 @@ commands.command("check", help="Validate a graph and draw its plan, but book not
 def watch(client: Client, dag_id: Id, as_json: Json = False) -> None:
     """Follow a DAG until it ends. The exit code is 0 if it succeeded, and 1 if not."""
     path = route("dags", dag_id)
-    dag, tally = client.get(path), None
+    dag, last_news = client.get(path), None
     with terminal.screen(enabled=not as_json) as redraw:
         while dag["state"] in _LIVE:
             if redraw:
                 redraw(_picture(dag, max(Console().height - _LINES_AROUND_THE_CHART, 1)))
-            elif tally != (tally := f"{dag['state']}: {_tally(dag)}"):
-                terminal.note(tally)
+            elif (news := f"{dag['state']}: {_tally(dag)}") != last_news:
+                terminal.note(news)
+                last_news = news
             # A large graph is read less often, so that watching it costs the service little.
             time.sleep(_POLL_SECONDS * max(1, len(dag["tasks"]) / 1000))
             dag = client.poll(path)

@@ -9,7 +9,7 @@ from app.cli import units
 Document = dict[str, Any]
 """A JSON object, sent or received."""
 
-_MOST_FINDINGS = 20
+_FINDINGS_SHOWN = 20
 
 
 class Exit(IntEnum):
@@ -79,9 +79,9 @@ def describe_reasons(reasons: list[Document]) -> str:
 
 def _explain(problem: Document) -> Iterator[str]:
     if len(findings := problem.get("errors") or []) > 1:
-        for finding in findings[:_MOST_FINDINGS]:
+        for finding in findings[:_FINDINGS_SHOWN]:
             yield ": ".join(filter(None, (finding["loc"], finding["message"])))
-        if len(findings) > _MOST_FINDINGS:
+        if len(findings) > _FINDINGS_SHOWN:
             yield "and more; --json lists them all"
     if task := problem.get("task"):
         yield f"Task: {task}"

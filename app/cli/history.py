@@ -4,12 +4,11 @@ import time
 from typing import Annotated
 
 from app.cli import options, terminal, units
-from app.cli.client import Client
+from app.cli.client import PAGE_SIZE, Client
 from app.cli.connection import connected
 from app.cli.exits import Document
 from app.cli.options import Json, option
 
-_PAGE_SIZE = 1000
 _FOLLOW_SECONDS = 0.5
 _HOUR_SECONDS = 3600
 
@@ -40,7 +39,7 @@ def events(
     as_json: Annotated[bool, options.flag("Print a line of JSON for each event.", "--json")] = False,
 ) -> None:
     """Print every change, in commit order."""
-    query = {"type": kind, "subject": subject, "limit": _PAGE_SIZE}
+    query = {"type": kind, "subject": subject, "limit": PAGE_SIZE}
     page = client.get("events", **query, cursor=cursor or ("now" if follow else None))
     while True:
         if as_json:
@@ -48,7 +47,7 @@ def events(
                 terminal.write_json(event, indent=None)
         else:
             terminal.write(map(_line, page["items"]))
-        if len(page["items"]) < _PAGE_SIZE:
+        if len(page["items"]) < PAGE_SIZE:
             if not follow:
                 return
             time.sleep(_FOLLOW_SECONDS)

@@ -35,7 +35,7 @@ def list_nodes(
         nodes,
         as_json,
         lambda _: terminal.table(
-            ("NAME", "POOL", "STATE", "CPU FREE", "MEMORY FREE", "GPU FREE", "LABELS"),
+            ("NAME", "POOL", "STATE", *units.FREE_HEADINGS, "LABELS"),
             map(_row, nodes),
             "No nodes match." if pool or state or selector else f"No nodes. {hint}",
         ),
@@ -67,7 +67,7 @@ def add(
     pool: options.Pool = None,
     label: options.Labels = None,
     taint: options.Taints = None,
-    address: Annotated[str | None, option("HOST", "Where schedulers reach it.", "--address")] = None,
+    address: options.NodeAddress = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -77,9 +77,7 @@ def add(
     labels, taints = options.pairs(label), options.taints(taint)
     node = stated(capacity=capacity, pool=pool, labels=labels, taints=taints, address=address)
     reply = client.send("PUT", route("nodes", name), node, query={"dry_run": dry_run})
-    terminal.show(reply, as_json, describe)
-    if dry_run:
-        terminal.note("Dry run: nothing was changed.")
+    terminal.show_change(reply, as_json, describe, dry_run)
 
 
 @commands.command()
@@ -204,8 +202,7 @@ def describe(node: Document) -> None:
 
 def _row(node: Document) -> list[terminal.Piece]:
     state = terminal.state(node["state"], overcommitted=node["overcommitted"])
-    free = [units.fraction(resource, node["free"], node["capacity"]) for resource in ("cpu", "memory", "gpu")]
-    return [node["name"], node["pool"], state, *free, units.pairs(node["labels"])]
+    return [node["name"], node["pool"], state, *units.free_cells(node), units.pairs(node["labels"])]
 
 
 def _patch(
@@ -243,6 +240,4 @@ def _report(changes: Document, dry_run: bool, as_json: bool) -> None:
         for key, noun in nouns.items()
         if changes[key]
     }
-    terminal.show(changes, as_json, lambda _: terminal.details(lines))
-    if dry_run:
-        terminal.note("Dry run: nothing was changed.")
+    terminal.show_change(changes, as_json, lambda _: terminal.details(lines), dry_run)

@@ -34,6 +34,7 @@ Resources = Annotated[
 ]
 Labels = Annotated[list[str] | None, option("KEY=VALUE", "A label. Repeatable.", "--label", "-l")]
 Taints = Annotated[list[str] | None, option("KEY[=VALUE]", "A taint. Repeatable.", "--taint")]
+NodeAddress = Annotated[str | None, option("HOST", "Where schedulers reach it.", "--address")]
 Tolerations = Annotated[
     list[str] | None, option("KEY[=VALUE]", "A taint to accept. Repeatable.", "--tolerate")
 ]

@@ -77,12 +77,12 @@ def availability(
 
 def _tabulate(pools: list[Document]) -> None:
     terminal.table(
-        ("NAME", "NODES", "CPU FREE", "MEMORY FREE", "GPU FREE", "QUEUED", "STRATEGY"),
+        ("NAME", "NODES", *units.FREE_HEADINGS, "QUEUED", "STRATEGY"),
         (
             [
                 pool["name"],
                 str(pool["nodes"]),
-                *(units.fraction(name, pool["free"], pool["capacity"]) for name in ("cpu", "memory", "gpu")),
+                *units.free_cells(pool),
                 str(pool["queued"]),
                 pool["strategy"],
             ]

@@ -168,9 +168,8 @@ def extend(
         raise bad_input("Give one of --by, --end and --duration.")
     if by is not None:
         change = _longer(client.get(path), options.seconds("--by", by))
-    terminal.show(client.send("PATCH", path, change, query={"dry_run": dry_run}), as_json, _describe)
-    if dry_run:
-        terminal.note("Dry run: nothing was changed.")
+    reservation = client.send("PATCH", path, change, query={"dry_run": dry_run})
+    terminal.show_change(reservation, as_json, _describe, dry_run)
 
 
 @commands.command()

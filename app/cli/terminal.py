@@ -82,6 +82,12 @@ def show(reply: Reply, as_json: bool, render: Callable[[Reply], None]) -> None:
         render(reply)
 
 
+def show_change(reply: Reply, as_json: bool, render: Callable[[Reply], None], dry_run: bool) -> None:
+    show(reply, as_json, render)
+    if dry_run:
+        note("Dry run: nothing was changed.")
+
+
 def write_json(reply: object, indent: int | None = 2) -> None:
     print(json.dumps(reply, indent=indent), flush=True)
 

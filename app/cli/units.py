@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from app.ledger.amounts import BUILT_IN, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE, MEMORY
+from app.ledger.amounts import BUILT_IN, CPU, GPU, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE, MEMORY
+
+_IN_LISTS = (CPU, MEMORY, GPU)
+FREE_HEADINGS = tuple(f"{name.upper()} FREE" for name in _IN_LISTS)
 
 _BINARY = ((2**50, "Pi"), (2**40, "Ti"), (2**30, "Gi"), (2**20, "Mi"), (2**10, "Ki"))
 _DECIMAL = ((10**12, "T"), (10**9, "G"), (10**6, "M"))
@@ -28,11 +31,13 @@ def resource_order(resource: str) -> tuple[int, str]:
     return (BUILT_IN.index(resource) if resource in BUILT_IN else len(BUILT_IN), resource)
 
 
-def fraction(resource: str, part: Mapping[str, float], whole: Mapping[str, float]) -> str:
-    """`12/64`; nothing where there is no such resource."""
-    if not whole.get(resource):
-        return ""
-    return f"{amount(resource, part.get(resource, 0))}/{amount(resource, whole[resource])}"
+def free_cells(node_or_pool: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """What stands under FREE_HEADINGS: `12/64`, or nothing where there is no such resource."""
+    free, capacity = node_or_pool["free"], node_or_pool["capacity"]
+    return [
+        f"{amount(name, free.get(name, 0))}/{amount(name, capacity[name])}" if capacity.get(name) else ""
+        for name in _IN_LISTS
+    ]
 
 
 def duration(seconds: float | None) -> str:
