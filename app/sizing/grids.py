@@ -25,14 +25,14 @@ class Grids(NamedTuple):
 def grids_for(name: GridName, slots: Sequence[Slot], rules: MemoryRules, mean_cores: Fraction) -> Grids:
     least_driver = max(rules.min_allocation_bytes // rules.container_ratio, _LEAST_DRIVER_BYTES)
     most = max(rules.max_allocation_bytes // rules.container_ratio, least_driver)
-    least_worker = min_constraint(least_driver, most, max(mean_cores, Fraction(1)))
+    least_worker = least_worker_heap(least_driver, most, max(mean_cores, Fraction(1)))
     plans = [plan for slot in slots for plan in slot.plans or [Plan()]]
     drivers = {rules.heap_bytes_for(plan.driver_bytes + MIB) for plan in plans}
     workers = {rules.heap_bytes_for(plan.worker_bytes + MIB, maps=plan.map_seconds > 0) for plan in plans}
     return Grids(points_mb(name, least_driver, most, drivers), points_mb(name, least_worker, most, workers))
 
 
-def min_constraint(least: int, most: int, cores: Fraction) -> int:
+def least_worker_heap(least: int, most: int, cores: Fraction) -> int:
     """A worker smaller than one core's part of a node would run no more of them at once."""
     return max(least, most // cores) // least * least
 

@@ -68,16 +68,14 @@ def _solve(pool: IdlePool, costs: Costs, drivers_mb: list[int]) -> Sizing:
     for bound in bounds[1:]:
         if bound < best[:2]:
             best = min(best, _best_seat(pool, costs, bound[1]), key=lambda candidate: candidate[:2])
-    return _book(pool, costs, best)
+    return _as_sizing(pool, costs, best)
 
 
 def _seats(pool: IdlePool, costs: Costs, driver_mb: int) -> tuple[Ints, Ints]:
     """As `IdlePool.workers_beside`. A container over the largest allocation fits nowhere."""
     rules = costs.rules
-    driver_bytes, containers = (
-        rules.container_bytes(driver_mb),
-        [*map(rules.container_bytes, costs.worker_mb)],
-    )
+    driver_bytes = rules.container_bytes(driver_mb)
+    containers = [rules.container_bytes(heap_mb) for heap_mb in costs.worker_mb]
     seats, parallel = pool.workers_beside(driver_bytes, containers)
     if driver_bytes > rules.max_allocation_bytes:
         return seats[:0], parallel[:0]
@@ -92,7 +90,7 @@ def _best_seat(pool: IdlePool, costs: Costs, driver_mb: int) -> _Candidate:
     return _Candidate(seconds, driver_mb, seats.item(row), parallel[row])
 
 
-def _book(pool: IdlePool, costs: Costs, best: _Candidate) -> Sizing:
+def _as_sizing(pool: IdlePool, costs: Costs, best: _Candidate) -> Sizing:
     choices = costs.choose(best.driver_mb, best.parallel)
     in_use = {(choice.worker_mb, choice.workers) for choice in choices if choice.workers}
     by_count = sorted(in_use, key=lambda size: size[1])  # so that each container keeps its highest count

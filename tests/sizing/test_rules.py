@@ -7,7 +7,7 @@ import pytest
 from app.ledger.amounts import MIB
 from app.sizing.budgets import MemoryRules
 from app.sizing.config import Config
-from app.sizing.grids import grids_for, min_constraint, points_mb
+from app.sizing.grids import grids_for, least_worker_heap, points_mb
 from app.sizing.program import Block, Plan, Slot, slots_of
 
 UNROUNDED = MemoryRules(MIB, 12_288 * MIB)
@@ -56,7 +56,7 @@ def test_the_worker_grid_starts_at_a_cores_part_and_allows_for_the_sort_buffer_i
     ],
 )
 def test_the_least_worker(least, most, cores, result):
-    assert min_constraint(least, most, Fraction(cores)) == result
+    assert least_worker_heap(least, most, Fraction(cores)) == result
 
 
 def test_a_container_adds_half_up_to_2048_and_rounds_up_to_the_minimum_allocation():
