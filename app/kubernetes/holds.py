@@ -44,15 +44,13 @@ def book(tx: Transaction, pool: str, pod: Pod, node: str) -> None:
 
 def confirm(tx: Transaction, uid: str, node: str) -> None:
     """The pod is bound to the node, so its hold there lasts as long as it does."""
-    held = tx.state.pods.get(uid)
-    if held and held.lease_ms is not None and held.placements[0].node == node:
+    if held := _unconfirmed(tx, uid, node):
         tx.put(replace(held, ask=replace(held.ask, ttl_ms=None), lease_ms=None))
 
 
 def withdraw(tx: Transaction, uid: str, node: str) -> None:
     """The binding to the node failed. A hold that another attempt has confirmed or moved stays."""
-    held = tx.state.pods.get(uid)
-    if held and held.lease_ms is not None and held.placements[0].node == node:
+    if _unconfirmed(tx, uid, node):
         release(tx, uid, "Its pod could not be bound.")
 
 
@@ -89,6 +87,11 @@ def count(tx: Transaction, pod: Pod, node_name: str) -> bool:
 def confirmed(tx: Transaction) -> set[str]:
     """The UIDs of the pods that hold room and are known to have been bound."""
     return {uid for uid, held in tx.state.pods.items() if held.lease_ms is None}
+
+
+def _unconfirmed(tx: Transaction, uid: str, node: str) -> Reservation | None:
+    held = tx.state.pods.get(uid)
+    return held if held and held.lease_ms is not None and held.placements[0].node == node else None
 
 
 def _ask(pool: str, pod: Pod, tenant: str, demand: Demand, node: str) -> Ask:
