@@ -8,7 +8,16 @@ from fastapi import Body, Path, Query, Response
 from pydantic import SkipValidation
 from sqlalchemy import Connection
 
-from app.api.bookings import BookingQuery, DryRun, IdempotencyKey, Wait, find_page, read_states, wait_seconds
+from app.api.bookings import (
+    NO_ROOM,
+    BookingQuery,
+    DryRun,
+    IdempotencyKey,
+    Wait,
+    find_page,
+    read_states,
+    wait_seconds,
+)
 from app.api.call import (
     OUTCOMES,
     READERS,
@@ -21,7 +30,6 @@ from app.api.call import (
 )
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.problems import conflicts
-from app.api.reservations import NO_ROOM
 from app.api.schemas.dag_requests import DagFileQuery, DagRequest, TaskReport, read_dag, to_ask
 from app.api.schemas.dags import Dag, DagPage, Task, TaskPage, show_dag, show_summary, show_task
 from app.errors import BerthError

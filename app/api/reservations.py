@@ -5,6 +5,7 @@ from typing import Annotated, get_args
 from fastapi import Path, Query, Response
 
 from app.api.bookings import (
+    NO_ROOM,
     BookingQuery,
     DryRun,
     IdempotencyKey,
@@ -24,7 +25,6 @@ from app.store.records import reservations as records
 
 router = guarded_router("Reservations")
 Id = Annotated[str, Path(description="The reservation's id.")]
-NO_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded", "deadline_unreachable")
 
 
 def status_of(reservation: records.Reservation, dry_run: bool) -> int:
