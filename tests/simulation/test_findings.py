@@ -6,7 +6,7 @@ from app.errors import StoreUnavailableError
 from app.ledger.model import Demand, Gang, Group, NodeSpec
 from app.service import nodes
 from app.service.reservations import admission
-from app.store.records.reservations import Ask
+from app.store.records.reservations import Ask, Reservation
 from tests.simulation.faults import Replica
 
 START_MS = 1_800_000_000_000
@@ -46,3 +46,14 @@ def test_the_head_of_the_queue_starts_ahead_of_what_was_booked_behind_it_though_
     replica.skew_ms = 60_003
     started = replica.engine.run(lambda tx: tx.state.reservations[head.id])
     assert (started.state, started.window) == ("active", (START_MS + 60_000, START_MS + 120_000))
+
+
+def test_a_lease_runs_from_the_start_of_a_booking_that_a_late_timer_moved(replicas):
+    replica = replicas[0]
+    flaky = NodeSpec("flaky", {"cpu": 2_000}, heartbeat_timeout_ms=10_000)
+    replica.engine.run(lambda tx: nodes.register(tx, [flaky]))
+    booked = reserve(replica, 2, start_ms=START_MS + 15_000, duration_ms=60_000, ttl_ms=5_000)
+    assert booked.placements[0].node == "flaky"
+    replica.skew_ms = 20_000
+    moved = replica.engine.run(lambda tx: tx.booking(Reservation, booked.id))
+    assert (moved.state, moved.placements[0].node) == ("active", "n0")

@@ -12,6 +12,8 @@ def book(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation:
     """Give a reservation that has not started its room, and start it if its time has come."""
     begins = hold.window.start_ms <= tx.now_ms
     ttl_ms = reservation.ask.ttl_ms
+    # A timer that is being caught up books from now, which is later than its own time.
+    begins_uptime_ms = tx.state.uptime.reading(max(tx.at_ms, hold.window.start_ms))
     if begins or reservation.window is None:
         tx.emit(
             "reservation.activated" if begins else "reservation.scheduled", reservation.id, reservation.tenant
@@ -23,7 +25,7 @@ def book(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation:
             window=hold.window,
             placements=hold.placements,
             degraded=False,
-            lease_ms=tx.uptime_ms + ttl_ms if begins and ttl_ms else None,
+            lease_ms=begins_uptime_ms + ttl_ms if begins and ttl_ms else None,
             not_before_ms=None,
             claim=None,
         )
