@@ -1,19 +1,24 @@
 """When a gang first fits. Cheap necessary conditions propose a start; `place` decides."""
 
+from collections import Counter, defaultdict
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
 
+from app.ledger.amounts import GPU
 from app.ledger.arrays import Ints, Mask
 from app.ledger.budget import Budget
 from app.ledger.ledger import Ledger
-from app.ledger.model import NODE_ITSELF, Gang, Hold, Window
+from app.ledger.model import NODE_ITSELF, Demand, Gang, Group, Hold, Toleration, Window
 from app.ledger.openings import Openings, last_starts
 from app.ledger.placement import is_single, least_granted, place
 from app.ledger.times import FOREVER
 
 _FEWEST_EXACT_TRIES = 32
 _EXACT_TRY_SLOTS = 400_000
+_GROUPS_GATED = 32
+_MOST_SEATS = 2**31
 
 
 class _Gate(NamedTuple):
@@ -34,11 +39,12 @@ def place_earliest(ledger: Ledger, gang: Gang, not_before_ms: int, duration_ms: 
     Exact for one member. For a gang that keeps failing where each group would fit alone, later starts are
     tried ever more sparsely, ending with the last at which anything changes.
     """
-    openings = [Openings(ledger, ledger.need(group.demand), duration_ms) for group in gang.groups]
+    crowds = _crowds(ledger, gang)
+    openings = [Openings(ledger, ledger.need(crowd.demand), duration_ms) for crowd in crowds]
     single = is_single(gang)
 
     def place_at(start_ms: int) -> Hold | None:
-        among = openings[0].columns_at(start_ms) if len(openings) == 1 else None
+        among = openings[0].columns_at(start_ms) if len(gang.groups) == 1 else None
         return place(ledger, gang, Window.lasting(start_ms, duration_ms), among)
 
     if single:
@@ -48,10 +54,11 @@ def place_earliest(ledger: Ledger, gang: Gang, not_before_ms: int, duration_ms: 
         if hold := place_at(first_ms):
             return hold
 
-    gates = _gates(ledger, gang, openings, duration_ms)
+    gates = [*map(_seats_gate, crowds, openings), *_budget_gates(ledger, gang, duration_ms)]
     changes_ms = np.unique(np.concatenate([gate.times_ms for gate in gates]))
     changes_ms = changes_ms[changes_ms < FOREVER]
-    exact_tries = max(_FEWEST_EXACT_TRIES, _EXACT_TRY_SLOTS // (ledger.timelines.slots + gang.members * 100))
+    exact_tries = _EXACT_TRY_SLOTS // (ledger.timelines.slots + gang.members * 100)
+    exact_tries = max(exact_tries, _FEWEST_EXACT_TRIES // (1 + len(gang.groups) // _GROUPS_GATED))
     start_ms, tries = not_before_ms, 0
     while (start_ms := _next_open(gates, start_ms)) < FOREVER:
         if hold := place_at(start_ms):
@@ -65,15 +72,32 @@ def place_earliest(ledger: Ledger, gang: Gang, not_before_ms: int, duration_ms: 
     return None
 
 
-def _gates(ledger: Ledger, gang: Gang, openings: list[Openings], duration_ms: int | None) -> list[_Gate]:
-    gates = []
-    for group, group_openings in zip(gang.groups, openings, strict=True):
-        times_ms, seats = group_openings.seats(1 if group.apart == NODE_ITSELF else group.count)
-        gates.append(_Gate(times_ms, seats >= group.count))
-    granted = least_granted(ledger, gang)
-    for budget in ledger.budgets(gang.tenant, gang.preemptible):
-        gates.append(_budget_gate(budget, granted.get(budget.resource, 0), duration_ms))
-    return gates
+def _crowds(ledger: Ledger, gang: Gang) -> list[Group]:
+    """Groups that must each find seats if the gang is to: its largest, and its total of each resource."""
+    if len(gang.groups) == 1:
+        return list(gang.groups)
+    asked: dict[str, Counter[int]] = defaultdict(Counter)
+    for group in gang.groups:
+        need = ledger.need(group.demand)
+        for resource, units in (need.plain | ({GPU: need.granted[GPU]} if need.whole_cards else {})).items():
+            asked[resource][units] += group.count
+    tolerations = [Toleration(key, None) for key in ledger.fleet.index.taint_keys]
+    crowds = sorted(gang.groups, key=lambda group: (-group.count, repr(group.demand)))[:_GROUPS_GATED]
+    for resource, sizes in asked.items():
+        for unit in {min(sizes), gcd(*sizes)}:  # the one ignores scraps, and the other rounds nothing off
+            seats = min(sum(units // unit * count for units, count in sizes.items()), _MOST_SEATS)
+            crowds.append(Group(Demand.of({resource: unit}, None, tolerations), seats))
+    return crowds
+
+
+def _seats_gate(group: Group, openings: Openings) -> _Gate:
+    times_ms, seats = openings.seats(1 if group.apart == NODE_ITSELF else group.count)
+    return _Gate(times_ms, seats >= group.count)
+
+
+def _budget_gates(ledger: Ledger, gang: Gang, duration_ms: int | None) -> list[_Gate]:
+    granted, budgets = least_granted(ledger, gang), ledger.budgets(gang.tenant, gang.preemptible)
+    return [_budget_gate(budget, granted.get(budget.resource, 0), duration_ms) for budget in budgets]
 
 
 def _budget_gate(budget: Budget, units: int, duration_ms: int | None) -> _Gate:

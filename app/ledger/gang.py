@@ -5,9 +5,11 @@ search. Groups are taken in an order that depends only on what they ask, never o
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from app.ledger.amounts import Amounts, add_to
 from app.ledger.arrays import Floats, Ints, Mask
@@ -62,11 +64,26 @@ class _Party:
         return ruled_out if self.apart is None else ruled_out | (self.apart == self.apart[choice])
 
 
+def _twins(groups: Sequence[Group]) -> list[list[Group]]:
+    """Sets of groups to seat as one. Each costs a pass over the nodes, so among many the alike merge."""
+    if len(groups) <= _SEARCHED_MEMBERS:
+        return [[group] for group in groups]
+    alike: dict[object, list[Group]] = {}
+    for group in sorted(groups, key=lambda group: group.name):
+        alike.setdefault(group.name if group.same or group.apart else group.demand, []).append(group)
+    return list(alike.values())
+
+
 class Seating:
     def __init__(self, ledger: Ledger, groups: Sequence[Group], room: Room, *, any_state: bool = False):
         self._ledger = ledger
         self._room = room
-        self._parties = [_Party(ledger, group, room, any_state) for group in groups]
+        self._groups = groups
+        self._twins = _twins(groups)
+        self._parties = [
+            _Party(ledger, replace(twins[0], count=sum(twin.count for twin in twins)), room, any_state)
+            for twins in self._twins
+        ]
         self._steps_left = min(_SEARCH_STEPS, _SEARCH_CELLS // max(len(room.columns), 1))
 
     def solve(self) -> tuple[Placement, ...] | Stuck:
@@ -80,7 +97,12 @@ class Seating:
             outcome = self._try_harder(order, outcome) or outcome
         if isinstance(outcome, Stuck):
             return outcome
-        return tuple(placement for party in self._parties for placement in outcome[party])
+        seated = {}
+        for party, twins in zip(self._parties, self._twins, strict=True):
+            members = iter(outcome[party])
+            for twin in twins:
+                seated[twin.name] = [replace(seat, group=twin.name) for seat in islice(members, twin.count)]
+        return tuple(placement for group in self._groups for placement in seated[group.name])
 
     def _bulk(self, party: _Party) -> tuple[float, str, str]:
         """Larger members first; the rest only makes the order total."""

@@ -251,3 +251,17 @@ def test_a_refusal_names_what_the_pool_has_never_heard_of(berth):
         ({"count": 5}, "at most 4 of its 5 members"),
     ):
         assert advice in berth.refusal("unsatisfiable", **{"resources": {"cpu": 1}} | fields)["detail"]
+
+
+def test_a_gang_of_many_small_groups_gets_its_earliest_start(berth):
+    nodes = [{"name": f"n{number}", "capacity": {"cpu": 1}} for number in range(150)]
+    expect(berth.post("/v1/nodes", json={"nodes": nodes}), 200)
+    requests = [{"resources": {"cpu": 1}, "duration": seconds} for seconds in range(1, 151)]
+    expect(berth.post("/v1/reservations/batch", json={"requests": requests}), 200)
+    groups = [
+        {"name": f"g{number}", "resources": {"cpu": 1}, "count": 1 + number % 2} for number in range(80)
+    ]
+    gang = berth.reserve(groups=groups, duration=5, when_full="later")
+    assert gang["start"] == at(120)
+    assert [p["group"] for p in gang["placements"]] == [g["name"] for g in groups for _ in range(g["count"])]
+    assert len({placement["node"] for placement in gang["placements"]}) == 120
