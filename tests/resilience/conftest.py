@@ -8,6 +8,14 @@ from benchmarks.server import Server
 from tests import postgres
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _no_compiling():
+    """Each process would begin to compile the DAG planner, and be killed before it could keep the result."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NUMBA_DISABLE_JIT", "1")
+        yield
+
+
 @pytest.fixture(scope="module")
 def cluster():
     if postgres.find_binaries() is None:

@@ -46,8 +46,6 @@ JSON_ROUTES = [
 def capped(tmp_path_factory):
     with Server(f"sqlite:///{tmp_path_factory.mktemp('limits')}/berth.db") as server:
         add_node(server, cpu=4, memory="64Gi")
-        dag = {"tasks": [{"id": "a", "duration": 1, **CPU}]}
-        expect(server.http.post("/v1/dags?dry_run=true", json=dag), 200)  # the planner is loaded by now
         cap = psutil.Process(server.process.pid).memory_info().data + SPARE_BYTES
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
         yield server

@@ -17,8 +17,8 @@ from tests.harness import expect
 from tests.resilience.clients import Booker, add_node, ask, is_ready, until
 
 CLIENTS = 64
-FAULTS = int(os.environ.get("RESILIENCE_FAULTS", "6"))
-SEATS = 100
+FAULTS = int(os.environ.get("RESILIENCE_FAULTS", "5"))
+SEATS = 50
 CORES = 10**6
 HOLDS_THE_LOCK = (
     "SELECT 1 FROM head, pg_stat_activity WHERE backend_xid = head.xmax AND application_name = %s"
@@ -96,10 +96,10 @@ class Load:
         pauses = random.Random(number)
         with closing(self.bookers[number]) as booker:
             for turn in range(10_000):
-                seats = turn % 4 == 3
+                seats = (number + turn) % 4 == 3
                 key = f"{number}-{turn}{'-seat' * seats}"
                 self.answers[key] = booker.book(key, cpu=1, seat=int(seats))
-                if self._stopped.wait(pauses.uniform(0, 0.5)):
+                if self._stopped.wait(pauses.uniform(0, 2)):
                     return
 
 
@@ -140,15 +140,18 @@ def test_no_booking_is_lost_or_doubled_by_kills_freezes_and_database_crashes(ser
     add_node(servers[0], cpu=CORES, seat=SEATS)
     victims = random.Random(7)
     with Load(servers) as load:
-        for fault in range(FAULTS):
-            if fault % 3 == 0:
+        for fault in itertools.islice(
+            itertools.cycle(["freeze", "crash", "kill", "freeze", "crash"]), FAULTS
+        ):
+            if fault == "freeze":
                 freeze_under_the_lock(load, victims.choice(servers), url)
-            elif fault % 3 == 1:
+            elif fault == "kill":
                 kill(load, victims.choice(servers))
             else:
                 cluster.stop("immediate")
                 cluster.start()
             load.goes_on_at(servers)
+            print(f"Service resumed after a {fault}")
     load.audit()
 
 

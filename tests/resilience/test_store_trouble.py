@@ -45,11 +45,13 @@ def test_a_full_disk_is_an_outage_until_there_is_room(serve, sqlite_url, tmp_pat
     full = (tmp_path / "berth.db-wal").stat().st_size + 300_000
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (full, unlimited))
     acknowledged = []
-    while (response := ask(server)).status_code == 201:
-        acknowledged.append(response.json())
-    expect_retry(response)
-    expect_retry(server.http.get("/readyz"))
-    expect_outage(server)
+    with closing(sqlite3.connect(tmp_path / "berth.db")) as outsider:
+        outsider.execute("SELECT * FROM head").fetchall()  # the last to close the file would empty the log
+        while (response := ask(server)).status_code == 201:
+            acknowledged.append(response.json())
+        expect_retry(response)
+        expect_retry(server.http.get("/readyz"))
+        expect_outage(server)
 
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
     assert acknowledged
