@@ -21,7 +21,8 @@ from app.store.records.reservations import Reservation
 from app.store.records.usage import Meter
 
 _STARTS_A_RUN = 256
-_HEADS_TRIED = 16
+_HEADS_TRIED = 128
+_HEADS_A_LANE = 16
 _SHAPES_BACKFILLED = 64
 
 
@@ -37,8 +38,10 @@ def join(tx: Transaction, reservation: Reservation) -> Reservation:
     tx.put(reservation)
     line = tx.pool(reservation.pool).line
     shares = _shares(tx, reservation.pool)
-    ahead_of = _HEADS_TRIED + 1 if line.head is None else line.position(line.head, shares)
-    if line.position(reservation, shares) < ahead_of and not serve(tx, reservation.pool):
+    may_lead = line.lane_length(reservation) <= _HEADS_A_LANE and (
+        line.head is None or line.position(reservation, shares) < line.position(line.head, shares)
+    )
+    if may_lead and not serve(tx, reservation.pool):
         tx.state.unsettled.add(reservation.pool)
     return tx.state.reservations[reservation.id]
 
@@ -98,10 +101,11 @@ def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
     """Start the first in line and return True, or give it the claim.
 
     A request that waits for its own quota, or for nodes that are not ready, is passed over: no claim on
-    the pool would bring its start nearer.
+    the pool would bring its start nearer. Only the front of each lane is tried, so that one tenant's
+    backlog of such requests hides no other tenant's.
     """
     line, ledger = tx.pool(pool).line, tx.ledger(pool)
-    for reservation_id in list(islice(line.in_order(_shares(tx, pool)), _HEADS_TRIED)):
+    for reservation_id in list(islice(line.in_order(_shares(tx, pool), _HEADS_A_LANE), _HEADS_TRIED)):
         reservation = tx.state.reservations[reservation_id]
         window = _window(tx, reservation)
         if hold := place(ledger, reservation.ask.gang, window) or _claim_just_begun(ledger, reservation):

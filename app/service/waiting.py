@@ -3,7 +3,7 @@
 import heapq
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -68,11 +68,14 @@ class WaitingLine:
         if self.head is not None and self.head.id == reservation.id:
             self.head = None
 
-    def in_order(self, shares: Shares) -> Iterator[str]:
-        """Ids by priority, then fair share, then arrival. The line must not change meanwhile."""
+    def in_order(self, shares: Shares, depth: int | None = None) -> Iterator[str]:
+        """Ids by priority, fair share and arrival, up to `depth` a lane. The line must not change."""
         lanes = sorted(self._lanes, key=lambda lane: _precedence(lane, shares))
         for _, equals in groupby(lanes, key=lambda lane: _precedence(lane, shares)):
-            yield from heapq.merge(*(self._lanes[lane] for lane in equals))
+            yield from heapq.merge(*(islice(self._lanes[lane], depth) for lane in equals))
+
+    def lane_length(self, reservation: Reservation) -> int:
+        return len(self._lanes[_lane(reservation)])
 
     def position(self, reservation: Reservation, shares: Shares) -> int:
         """Its place in `in_order`, from 1."""

@@ -177,3 +177,15 @@ def test_preempting_for_a_shared_resource_evicts_one_large_holder_and_not_many_s
     holders = [berth.reserve({"cpu": 1, "licence": units}, preemptible=True) for units in [4] + [1] * 10]
     berth.reserve({"cpu": 1, "licence": 4}, when_full="preempt")
     assert states(berth, *holders) == ["preempted"] + ["active"] * 10
+
+
+def test_a_backlog_that_waits_for_its_quota_hides_no_other_tenants_head(berth):
+    tenant(berth, "capped", quotas={"default": {"cpu": 1}})
+    berth.node("n1", cpu=4)
+    berth.reserve({"cpu": 1}, tenant="capped")
+    berth.reserve({"cpu": 2}, duration=10)
+    for _ in range(20):
+        queue(berth, 1, tenant="capped")
+    head = queue(berth, 3, duration=10)
+    assert head["position"] == 21
+    assert berth.refusal("insufficient_capacity", {"cpu": 1}, duration=11)["earliest_start"] == at(20)
