@@ -14,6 +14,7 @@ from app.store import journal
 from tests.simulation.driver import EPISODE_STEPS, SimulationError, run_episode
 from tests.simulation.faults import FAULTS
 
+SEEDS = range(1, 8)
 EXPECTED = {
     "fault": ", ".join(FAULTS),
     "audit": "memory, no trace",
@@ -32,7 +33,7 @@ EXPECTED = {
 
 
 def test_no_promise_is_broken_under_any_kind_of_command_or_fault():
-    tally = sum((run_episode(seed, EPISODE_STEPS) for seed in range(1, 8)), Counter())
+    tally = sum((run_episode(seed, EPISODE_STEPS) for seed in SEEDS), Counter())
     expected = {(group, name.strip()) for group, names in EXPECTED.items() for name in names.split(",")}
     assert not expected - tally.keys()
 
@@ -73,6 +74,11 @@ def keys_are_not_remembered(monkeypatch):
     monkeypatch.setattr(idempotency, "remember", lambda *_: None)
 
 
+def the_heads_claim_is_ignored(monkeypatch):
+    ledger = Transaction.ledger
+    monkeypatch.setattr(Transaction, "ledger", lambda tx, pool, priority=None: ledger(tx, pool))
+
+
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
@@ -81,9 +87,11 @@ def keys_are_not_remembered(monkeypatch):
         (workloads_are_not_logged_for_replicas, "memory differs"),
         (a_renewal_shortens_the_window, "promise moved"),
         (keys_are_not_remembered, "doubled"),
+        (the_heads_claim_is_ignored, "overbooked.*the claim of"),
     ],
 )
 def test_a_planted_bug_is_caught_with_its_seed_and_step(monkeypatch, plant, finding):
     plant(monkeypatch)
-    with pytest.raises(SimulationError, match=rf"Seed 1, step \d+: .*{finding}"):
-        run_episode(1, EPISODE_STEPS)
+    with pytest.raises(SimulationError, match=rf"Seed \d, step \d+: .*{finding}"):
+        for seed in SEEDS:
+            run_episode(seed, EPISODE_STEPS)

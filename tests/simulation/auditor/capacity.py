@@ -6,6 +6,8 @@ So a shrink or a lowered limit excuses what was already held, and nothing else.
 from collections import defaultdict
 from fractions import Fraction
 
+from msgspec.structs import replace
+
 MILLIONTHS = 1_000_000
 _NOT_SUMMED = ("gpu", "gpu_memory", "membw_read", "membw_write")
 _NO_SUCH_THING = 2
@@ -49,6 +51,9 @@ class Capacity:
         for name, before in books.previous_nodes.items():
             if name in books.nodes and books.nodes[name].capacity != before.capacity:
                 self._check_resized(name)
+        for reservation in books.live["reservation"].values():
+            if reservation.claim:
+                self._check_claim(reservation)
 
     def _check_growth(self, at, old, new):
         took = self._takes(old) if holds(old) else {}
@@ -66,6 +71,17 @@ class Capacity:
             for at, (window, _) in takers.items() if limit[1] == node else ():
                 if not has_started(self._books.live[at[0]][at[1]]):
                     self._check_span(at, limit, *window, self._size(limit, whole_slices=False))
+
+    def _check_claim(self, head):
+        """Where the head of a queue has been given a start, nobody has taken its room."""
+        window, duration_ms = head.claim.window, head.ask.duration_ms
+        # DAGs and banks have priority 0, and may take the room of a head that has less.
+        if duration_ms == window[1] - window[0] and head.ask.priority >= 0:
+            at = ("the claim of", head.id)
+            self._enter(at, replace(head, window=window, placements=head.claim.placements))
+            for limit in self._limits_of[at]:
+                self._check_span(at, limit, *window, self._size(limit, whole_slices=True))
+            self._enter(at, None)
 
     def _check_span(self, at, limit, start_ms, end_ms, size):
         start_ms = max(start_ms, self._books.head.time_ms)

@@ -31,7 +31,6 @@ class Promises:
                 self._check_new(new, requested)
             elif kind == "reservation":
                 self._check_reservation(old, new)
-                self._check_head(old, new)
             elif kind == "task" and old is not None and old.state == "running":
                 self._check_running_task(old, new)
             elif kind == "dag" and new is None:
@@ -83,22 +82,6 @@ class Promises:
         begins_late = let_down and old.window[0] < new.window[0] <= self._books.head.time_ms
         assert new.window[1] == old.window[1] and (new.window[0] == old.window[0] or begins_late), moved
 
-    def _check_head(self, old, new):
-        """The start that the head of a queue has claimed is put off only by what outranks it."""
-        books, duration_ms = self._books, old.ask.duration_ms
-        if not (old.claim and new.claim and duration_ms) or old.id in self._by_owner:
-            return
-        start_ms, end_ms = old.claim.window
-        if end_ms - start_ms != duration_ms or new.claim.window[0] <= start_ms:
-            return
-        missed = books.head.time_ms - start_ms > min(duration_ms // 2, 60_000)
-        shaken = any(e.type.startswith(("node", "pool", "tenant", "reservation.moved")) for e in books.events)
-        changed = [change.new for change in books.changes.values() if change.kind == "reservation"]
-        outranked = old.ask.priority < 0 or any(  # DAGs and banks have priority 0
-            _may_go_before(other, old) for other in (*changed, *books.live["reservation"].values())
-        )
-        assert missed or shaken or outranked, f"the head of the queue was delayed: {old} became {new}"
-
     def _may_end(self, old, new):
         if new.state == "preempted":
             return old.ask.gang.preemptible and self._preempting
@@ -120,9 +103,3 @@ class Promises:
         if new.attempt == old.attempt and new.finished_ms is None:
             kept = (new.state, new.placements, new.window[0]) == (old.state, old.placements, old.window[0])
             assert kept and new.window[1] >= old.window[1], f"promise moved: {old} became {new}"
-
-
-def _may_go_before(other, head):
-    if other.pool != head.pool or other.ask.priority != head.ask.priority:
-        return other.pool == head.pool and other.ask.priority > head.ask.priority
-    return other.ask.when_full == "queue" and (other.tenant != head.tenant or other.id < head.id)
