@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
+from app.ledger.amounts import GPU_MEMORY
 from app.ledger.arrays import Ints
 from app.ledger.fit import card_want, fits
 from app.ledger.ledger import Ledger, Owner
@@ -83,5 +84,17 @@ def resize(ledger: Ledger, owner: Owner, demand: Demand, window: Window) -> tupl
         cards = tuple(sorted([*member.cards[:wanted], *added]))
         if len(cards) < wanted:
             return ()
-        resized.append(replace(need.grant(fleet, column, cards, member.group), lost=member.lost))
+        resized.append(_regranted(member, need.grant(fleet, column, cards, member.group), demand))
     return tuple(resized)
+
+
+def _regranted(old: Placement, new: Placement, demand: Demand) -> Placement:
+    """A grant that covers what is asked never grows, whatever the quantum has become since."""
+    kept = {
+        name: old.granted[name]
+        for name, units in demand.resources
+        if name != GPU_MEMORY and units <= old.granted.get(name, 0) < new.granted[name]
+    }
+    quanta = {name: slices for name, slices in new.quanta.items() if name not in kept}
+    quanta |= {name: slices for name, slices in old.quanta.items() if name in kept}
+    return replace(new, granted=new.granted | kept, quanta=quanta, lost=old.lost)

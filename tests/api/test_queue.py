@@ -189,3 +189,10 @@ def test_a_backlog_that_waits_for_its_quota_hides_no_other_tenants_head(berth):
     head = queue(berth, 3, duration=10)
     assert head["position"] == 21
     assert berth.refusal("insufficient_capacity", {"cpu": 1}, duration=11)["earliest_start"] == at(20)
+
+
+def test_a_shortfall_does_not_count_the_heads_claim(berth):
+    berth.node("n1", cpu=4)
+    berth.reserve({"cpu": 3})
+    queue(berth, 4)
+    assert berth.refusal("insufficient_capacity", {"cpu": 2})["closest"]["short"] == {"cpu": 1}

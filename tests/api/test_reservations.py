@@ -265,3 +265,12 @@ def test_a_gang_of_many_small_groups_gets_its_earliest_start(berth):
     assert gang["start"] == at(120)
     assert [p["group"] for p in gang["placements"]] == [g["name"] for g in groups for _ in range(g["count"])]
     assert len({placement["node"] for placement in gang["placements"]}) == 120
+
+
+def test_a_reduction_works_after_the_quantum_has_grown(berth):
+    berth.node("n1", cpu=4)
+    running = berth.reserve({"cpu": 2})
+    berth.reserve({"cpu": 2})
+    expect(berth.put("/v1/pools/default", json={"quantum": {"cpu": 4}}), 200)
+    reduced = expect(berth.patch(f"/v1/reservations/{running['id']}", json={"resources": {"cpu": 1}}), 200)
+    assert reduced["placements"][0]["granted"] == {"cpu": 2}

@@ -17,10 +17,7 @@ from app.store.records.cluster import PoolWorkload
 from app.store.records.reservations import Ask, Reservation
 
 _NO_WORKLOAD = Workload()
-_KEPT_FOR_THE_HEAD = (
-    "The room that is free then is kept for the head of the queue; "
-    'ask for less or for a shorter time, or wait your turn with "when_full": "queue".'
-)
+_KEPT_FOR_THE_HEAD = "The room that is free then is kept for the head of the queue; ask for less, or wait."
 
 
 def admit(tx: Transaction, ask: Ask, bank: str | None = None) -> Reservation:
@@ -66,12 +63,15 @@ def refuse(tx: Transaction, ledger: Ledger, gang: Gang, window: Window) -> NoRoo
     if hopeless := refusal.never(ledger, gang):
         return hopeless
     later = _later(tx, ledger, gang, window)
-    error = refusal.not_then(ledger, gang, window, later.window.start_ms if later else None)
-    if CLAIM in ledger.holds:
-        with ledger.supposing({CLAIM: None}):
-            if place(ledger, gang, window):
-                return type(error)(_KEPT_FOR_THE_HEAD, **error.facts)
-    return error
+    earliest_ms = later.window.start_ms if later else None
+    claim = ledger.holds.get(CLAIM)
+    if claim is None or not claim.window.overlaps(window):
+        return refusal.not_then(ledger, gang, window, earliest_ms)
+    with ledger.supposing({CLAIM: None}):  # a claim may lie on top of holds, and would swell the shortfall
+        if not place(ledger, gang, window):
+            return refusal.not_then(ledger, gang, window, earliest_ms)
+    error = refusal.not_then(ledger, gang, window, earliest_ms)
+    return type(error)(_KEPT_FOR_THE_HEAD, **error.facts)
 
 
 def _when_full(tx: Transaction, ledger: Ledger, ask: Ask, window: Window) -> Hold | None:
