@@ -31,7 +31,10 @@ def _load() -> Callable[..., int]:
     except RuntimeError:  # no directory can be written to, so each process compiles for itself
         try_orders = _declare(cached=False)
     else:
-        if not any(Path(try_orders.stats.cache_path).glob(f"*{try_orders.__qualname__}*.nbc")):
+        is_compiled = hasattr(try_orders, "stats")  # not so under NUMBA_DISABLE_JIT
+        if is_compiled and not any(
+            Path(try_orders.stats.cache_path).glob(f"*{try_orders.__qualname__}*.nbc")
+        ):
             # Compiling holds the GIL for seconds, which would slow every request of this process.
             quietly = subprocess.DEVNULL
             subprocess.run(
