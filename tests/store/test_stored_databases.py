@@ -1,0 +1,92 @@
+"""A database of every format that Berth has had opens whole, and answers as it did."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import get_args
+
+import alembic.command
+import msgspec
+import pytest
+from alembic.config import Config
+from alembic.script import ScriptDirectory
+from sqlalchemy import MetaData, select
+
+from app.store.database import Database
+from app.store.records.dags import DagState, TaskState
+from app.store.records.reservations import ReservationState
+from app.store.shelves import SHELVES
+from tests.harness import ADMIN_TOKEN, expect
+from tests.store.recording import KEYED_REQUEST, STORED
+
+MIGRATIONS = str(Path(__file__).parents[2] / "migrations")
+NEWEST, *OLDER = [script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()]
+
+
+def lines_of(revision):
+    return [json.loads(line) for line in (STORED / f"{revision}.jsonl").read_text().splitlines()]
+
+
+def load(url, revision):
+    with closing(Database(url, 60)) as database, database.writing() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", MIGRATIONS)
+        alembic.command.upgrade(config, revision)
+        schema = MetaData()
+        schema.reflect(connection)
+        connection.execute(schema.tables["head"].delete())
+        for line in lines_of(revision):
+            if "row" in line:
+                connection.execute(schema.tables[line["table"]].insert(), line["row"])
+        connection.commit()
+
+
+def cut_to(recorded, value):
+    """The value without the fields that it has gained since the recording."""
+    if isinstance(recorded, dict) and isinstance(value, dict):
+        return {name: cut_to(recorded[name], item) for name, item in value.items() if name in recorded}
+    if isinstance(recorded, list) and isinstance(value, list) and len(recorded) == len(value):
+        return list(map(cut_to, recorded, value))
+    return value
+
+
+def test_the_newest_recording_holds_every_kind_of_record_in_every_state():
+    rows = [line for line in lines_of(NEWEST) if "row" in line]
+    records = {
+        kind: [shelf.decode(line["row"]["document"]) for line in rows if line["table"] == shelf.table.name]
+        for kind, shelf in SHELVES.items()
+    }
+    assert [kind for kind, found in records.items() if not found] == []
+    for kind, states in {"reservation": ReservationState, "dag": DagState, "task": TaskState}.items():
+        assert {record.state for record in records[kind]} == set(get_args(states))
+    assert {node.spec.state for node in records["node"]} == {"ready", "draining", "down"}
+    assert {record.state for record in records["reservation"] if record.degraded} == {"scheduled", "active"}
+    assert any(task.overdue for task in records["task"])
+
+
+@pytest.mark.parametrize("revision", [NEWEST, *OLDER])
+def test_a_stored_database_opens_whole_and_answers_as_recorded(revision, database_url, launch, clock):
+    facts, *lines = lines_of(revision)
+    load(database_url, revision)
+    clock.now_ms = facts["now_ms"]
+    berth = launch(admin_token=ADMIN_TOKEN)
+
+    with closing(Database(database_url, 60)) as database, database.snapshot() as connection:
+        for shelf in SHELVES.values():  # a field that was renamed without a migration would be dropped
+            for text in connection.scalars(select(shelf.table.c.document)):
+                document, read = json.loads(text), json.loads(msgspec.json.encode(shelf.decode(text)))
+                assert cut_to(document, read) == document
+    for line in lines:
+        if "answer" in line:
+            assert cut_to(line["answer"], expect(berth.get(line["path"]), 200)) == line["answer"], line[
+                "path"
+            ]
+    assert berth.post(**KEYED_REQUEST).headers["idempotency-replayed"] == "true"
+    assert [item["name"] for item in berth.client(facts["token"]).read("reservations")["items"]] == ["träin"]
+
+    for day in range(1, 8):  # its timers still run
+        clock.go_to(day * 86_400)
+        berth.read("pools")
+    assert berth.read("reservations", state="queued,scheduled")["items"] == []
+    assert berth.read("dags", state="scheduled,running")["items"] == []
+    assert [item["holder"] for item in berth.read("slice-banks/drivers/slices")["items"]] == ["kept"]
