@@ -2,25 +2,22 @@
 
 import heapq
 import random
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from app.errors import NoRoomError
 from app.graph.model import Graph
 from app.ledger.amounts import CORE, CPU
-from app.ledger.model import Demand, Gang, Group, NodeSpec
-from app.ledger.times import FOREVER, parse_instant
-from app.service import nodes
+from app.ledger.model import Demand, Gang, Group
+from app.ledger.times import FOREVER
 from app.service.dags import admission, drafting, reports
 from app.service.dags.board import READY, first
-from app.service.engine import Engine
 from app.service.reservations.admission import admit
-from app.settings import Settings
 from app.store import queries
-from app.store.database import Database
 from app.store.records.dags import Dag, DagAsk, Task
 from app.store.records.reservations import Ask, Reservation
+from benchmarks.simulated_time import Capacities, SimulatedService
 
 
 @dataclass
@@ -34,23 +31,11 @@ class Conditions:
     """The share of the pool's cores that other bookings ask for, each at the earliest start that fits."""
 
 
-@dataclass
-class Driver:
-    database_url: str
-    capacities: Mapping[str, Mapping[str, int]]
-    after_each_step: Callable[["Driver"], None] = lambda _: None
-    now_ms: int = parse_instant("2027-03-01T00:00:00Z")
-    promises: list[Reservation] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.database = Database(self.database_url, 5)
-        self.database.migrate()
-        self.engine = Engine(self.database, Settings(), lambda: self.now_ms)
-        specs = [NodeSpec(name, dict(capacity)) for name, capacity in self.capacities.items()]
-        self.engine.run(lambda tx: nodes.register(tx, specs))
-
-    def close(self) -> None:
-        self.database.close()
+class Driver(SimulatedService):
+    def __init__(self, database_url: str, capacities: Capacities) -> None:
+        super().__init__(database_url, capacities)
+        self.after_each_step: Callable[[Driver], None] = lambda _: None
+        self.promises: list[Reservation] = []
 
     def admit(self, graph: Graph, ask: DagAsk) -> Dag:
         draft = drafting.draft(self.engine.run(lambda tx: drafting.survey(tx, ask, graph)))

@@ -4,7 +4,7 @@ import argparse
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from statistics import median, quantiles
 
@@ -12,6 +12,7 @@ import httpx
 from playwright.sync_api import Browser, Page
 
 from benchmarks.server import on_sqlite
+from benchmarks.tables import Row, print_table
 from tests.dashboard import chromium
 
 NODES, RESERVATIONS, TASKS = 5_000, 50_000, 2_000
@@ -84,7 +85,7 @@ def fill(http: httpx.Client) -> str:
     return str(dag.json()["id"])
 
 
-def time_routes(http: httpx.Client, dag: str) -> None:
+def time_routes(http: httpx.Client, dag: str) -> Iterator[Row]:
     pool = "summaries/pools/default"
     for route in (
         "summaries/attention",
@@ -95,7 +96,7 @@ def time_routes(http: httpx.Client, dag: str) -> None:
     ):
         replies = [http.get(f"/v1/{route}").raise_for_status() for _ in range(REPEATS)]
         median_ms = 1000 * median(reply.elapsed.total_seconds() for reply in replies)
-        print(f"GET /v1/{route}: {median_ms:.0f} ms, {len(replies[0].content) / 1000:.0f} kB")
+        yield f"`/v1/{route}`", f"{median_ms:.0f}", f"{len(replies[0].content) / 1000:.0f}"
 
 
 def new_tab(browser: Browser, faults: list[object]) -> Page:
@@ -124,7 +125,7 @@ def visit(page: Page, address: str, tag: str) -> float:
     return time.perf_counter() - began
 
 
-def time_pages(browser: Browser, url: str, dag: str) -> None:
+def time_pages(browser: Browser, url: str, dag: str) -> Iterator[Row]:
     faults: list[object] = []
     for route, tag, move in (
         ("", "berth-mosaic", None),
@@ -142,14 +143,13 @@ def time_pages(browser: Browser, url: str, dag: str) -> None:
                 gaps_ms += page.evaluate(DRAG, [tag, *move, FRAMES])
                 frame_ms.append((cpu_ms() - opening_ms[-1]) / FRAMES)
             page.close()
-        print(f"{tag}: drawn after {median(seconds):.2f} s, {median(opening_ms):.0f} ms of CPU")
-        if move:
-            print(f"  dragged: {median(frame_ms):.1f} ms of CPU a frame, between frames {spread(gaps_ms)}")
+        dragged = (f"{median(frame_ms):.1f}", spread(gaps_ms)) if move else ("", "")
+        yield tag, median(seconds), f"{median(opening_ms):.0f}", *dragged
     if faults:
         raise SystemExit(f"The dashboard failed: {faults[0]}")
 
 
-def time_bookings(http: httpx.Client, label: str) -> None:
+def time_bookings(http: httpx.Client) -> str:
     """Fifteen seconds of bookings and releases, each an event that makes an open dashboard load again."""
     times_ms, deadline = [], time.monotonic() + 15
     while time.monotonic() < deadline:
@@ -157,7 +157,7 @@ def time_bookings(http: httpx.Client, label: str) -> None:
         http.delete(f"/v1/reservations/{reply.raise_for_status().json()['id']}").raise_for_status()
         times_ms.append(1000 * reply.elapsed.total_seconds())
         time.sleep(0.02)
-    print(f"A booking, {label}: {spread(times_ms)}")
+    return spread(times_ms)
 
 
 def spread(times_ms: list[float]) -> str:
@@ -172,11 +172,16 @@ def main() -> None:
     with on_sqlite() as server, chromium.launch() as browser:
         dag = fill(server.http)
         print(f"Load average: {os.getloadavg()[0]:.1f}")
-        time_routes(server.http, dag)
-        time_pages(browser, server.url, dag)
-        time_bookings(server.http, "with no dashboard open")
+        print_table("Routes", ("GET", "Median ms", "kB"), time_routes(server.http, dag))
+        print_table(
+            "Charts",
+            ("Chart", "Drawn after, s", "CPU ms to open", "CPU ms a dragged frame", "Between frames"),
+            time_pages(browser, server.url, dag),
+        )
+        rows = [("None", time_bookings(server.http))]
         visit(new_tab(browser, []), f"{server.url}/", "berth-mosaic")
-        time_bookings(server.http, "with the overview open")
+        rows.append(("The overview", time_bookings(server.http)))
+        print_table("A booking", ("Open in the dashboard", "Latency"), rows)
 
 
 if __name__ == "__main__":

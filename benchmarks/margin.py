@@ -5,10 +5,9 @@ python -m benchmarks.margin --data DIR [--seeds 2] [--most-tasks 110] [--sizes 1
 
 import argparse
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,20 +20,17 @@ from app.store.records.dags import Dag, DagAsk
 from benchmarks.dag_driver import Conditions, Driver
 from benchmarks.dag_shapes import montage
 from benchmarks.plan_audit import Booking, Job, audited_makespan
+from benchmarks.tables import Row, print_table
 
 MARGINS = (0, 0.1, 0.25, 0.5, 1.0)
 LOADS = (0.0, 0.4)
 _REPORTS = 200
 
 
-@contextmanager
-def pool(nodes: int) -> Iterator[Driver]:
-    capacities = {f"node-{number}": {CPU: 8 * CORE, MEMORY: 64 * 2**30} for number in range(nodes)}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(Driver(f"sqlite:///{folder}/berth.db", capacities)) as driver,
-    ):
-        yield driver
+def pool(nodes: int) -> AbstractContextManager[Driver]:
+    return Driver.on_sqlite(
+        {f"node-{number}": {CPU: 8 * CORE, MEMORY: 64 * 2**30} for number in range(nodes)}
+    )
 
 
 def audit(driver: Driver, dag: Dag) -> None:
@@ -64,12 +60,7 @@ def realised(graph: Graph, margin: float, load: float, seed: int) -> tuple[int, 
     return dag.window.duration_ms, ended.window.duration_ms, len(overdue) / len(graph.tasks)
 
 
-def compare_margins(graphs: Mapping[str, Graph], seeds: int) -> None:
-    print(f"{len(graphs)} workflows, {seeds} seeds. Makespans are over the plan with no margin.\n")
-    print(
-        "| Others' load | Margin | Promised | Realised | Worst workflow | Ended as promised | Tasks overdue |"
-    )
-    print("|---|---|---|---|---|---|---|")
+def compare_margins(graphs: Mapping[str, Graph], seeds: int) -> Iterator[Row]:
     for load in LOADS:
         plans_ms: dict[str, int] = {}
         for margin in MARGINS:
@@ -81,14 +72,18 @@ def compare_margins(graphs: Mapping[str, Graph], seeds: int) -> None:
                 ratios.append(statistics.mean(took_ms for _, took_ms, _ in runs) / plan_ms)
                 kept += [took_ms <= promised_ms for promised_ms, took_ms, _ in runs]
                 overdue += [share for _, _, share in runs]
-            print(
-                f"| {load:.0%} | {margin} | {statistics.mean(promised):.2f} | {statistics.mean(ratios):.2f} "
-                f"| {max(ratios):.2f} | {statistics.mean(kept):.0%} | {statistics.mean(overdue):.1%} |",
-                flush=True,
+            yield (
+                f"{load:.0%}",
+                str(margin),
+                statistics.mean(promised),
+                statistics.mean(ratios),
+                max(ratios),
+                f"{statistics.mean(kept):.0%}",
+                f"{statistics.mean(overdue):.1%}",
             )
 
 
-def time_reports(tasks: int) -> None:
+def time_reports(tasks: int) -> Row:
     """Early finishes, the dearest reports, in Montage-shaped DAGs with a node for each 100 tasks."""
     with pool(max(tasks // 100, 1)) as driver:
         dag = driver.admit(montage((tasks - 2) // 3), DagAsk())
@@ -101,7 +96,7 @@ def time_reports(tasks: int) -> None:
                 driver.report(task, "succeeded")
                 costs_ms.append((time.process_time() - began) * 1000)
     slowest_ms = statistics.quantiles(costs_ms, n=20)[-1]
-    print(f"| {tasks:,} | {statistics.median(costs_ms):.1f} | {slowest_ms:.1f} |", flush=True)
+    return f"{tasks:,}", f"{statistics.median(costs_ms):.1f}", f"{slowest_ms:.1f}"
 
 
 def read_workflows(folder: Path, most_tasks: int) -> dict[str, Graph]:
@@ -124,10 +119,16 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="*", default=[100, 1_000, 10_000, 100_000])
     options = parser.parse_args()
     if options.seeds:
-        compare_margins(read_workflows(options.data / "wfcommons", options.most_tasks), options.seeds)
-    print("\n| Tasks | Median ms of CPU | 95th percentile |\n|---|---|---|")
-    for size in options.sizes:
-        time_reports(size)
+        graphs = read_workflows(options.data / "wfcommons", options.most_tasks)
+        makespans = ("Promised", "Realised", "Worst workflow")
+        print_table(
+            f"{len(graphs)} workflows, {options.seeds} seeds; makespans are over the plan with no margin",
+            ("Others' load", "Margin", *makespans, "Ended as promised", "Tasks overdue"),
+            compare_margins(graphs, options.seeds),
+        )
+    print_table(
+        "A report", ("Tasks", "Median ms of CPU", "95th percentile"), map(time_reports, options.sizes)
+    )
 
 
 if __name__ == "__main__":
