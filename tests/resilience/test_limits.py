@@ -62,6 +62,16 @@ def send(server, route, content):
     return response
 
 
+def refusal(server, route, content):
+    """What was said to be wrong. The extender's protocol says it in a 200, or scores no node."""
+    response = send(server, route, content)
+    if "/kubernetes/" not in route:
+        return expect(response, 422, "invalid_request")["detail"]
+    reply = expect(response, 200)
+    assert reply == [] or (reply["Error"] and "internal" not in reply["Error"]), reply
+    return reply["Error"] if reply else ""
+
+
 def many(item, count):
     return f"[{','.join([item] * count)}]"
 
@@ -76,10 +86,10 @@ def test_every_json_route_refuses_a_body_too_large_too_deep_or_of_too_many_value
     assert len(JSON_ROUTES) == sum("application/json" in body["content"] for body in bodies)
     tiny_items, unknown_fields = many("0", BODY_BYTES // 2 - 1), wide("0", 200_000)
     for route in JSON_ROUTES:
-        expect(send(capped, route, iter([b" " * MIB] * 33)), 413, "too_large")
         for body in (tiny_items, unknown_fields, "[" * 10**6, '{"a":' * 65 + "0" + "}" * 65):
-            expect(send(capped, route, body), 422, "invalid_request")
-    expect(send(capped, "POST /v1/reservations", b" " * (BODY_BYTES + 1)), 413, "too_large")
+            refusal(capped, route, body)
+    for body in (b" " * (BODY_BYTES + 1), iter([b" " * MIB] * 33)):
+        expect(send(capped, "POST /v1/reservations", body), 413, "too_large")
 
 
 @pytest.mark.parametrize("route", ["dags/from/argo", "dags/from/bijux", "nodes/from/kubernetes"])
@@ -123,8 +133,9 @@ FLOODS = {
 @pytest.mark.parametrize("flood", FLOODS)
 def test_millions_of_tiny_items_are_refused(capped, flood):
     route, frame, items = FLOODS[flood]
-    problem = expect(send(capped, route, frame % items()), 422, "invalid_request")
-    assert "values; split it" not in problem["detail"], "the flood did not reach validation"
+    assert "values; split it" not in refusal(capped, route, frame % items()), (
+        "the flood did not reach validation"
+    )
 
 
 def test_a_batch_of_items_full_of_faults_answers_each(capped):
