@@ -162,10 +162,10 @@ def test_one_past_each_stated_limit_is_refused_by_that_limit(capped):
         ("PUT /v1/nodes/x", {"capacity": dict.fromkeys(names[:257], 1)}, "256"),
         ("PUT /v1/slice-banks/x", bank | {"spare": 10_001}, "10000"),
         ("POST /v1/reservations", CPU | {"duration": "1828d"}, "1827"),
-        ("POST /v1/reservations", {"resources": {"disk": 2**53 + 1}}, "at most"),
+        ("POST /v1/reservations", {"resources": {"disk": 2**53 + 1}}, str(2**53)),
         ("POST /v1/reservations", {"resources": {"disk": "1e999999999"}}, "disk"),
-        ("POST /v1/reservations", {"resources": {"membw_read": (2**24 + 1) * 10**6}}, "at most"),
-        ("PUT /v1/nodes/x", {"capacity": {"gpu": 1, "gpu_memory": "1025Gi"}}, "at most"),
+        ("POST /v1/reservations", {"resources": {"membw_read": (2**24 + 1) * 10**6}}, "largest"),
+        ("PUT /v1/nodes/x", {"capacity": {"gpu": 1, "gpu_memory": "1025Gi"}}, "largest"),
         ("POST /v1/reservations", CPU | {"name": "\0"}, "NUL"),
         ("POST /v1/reservations", CPU | {"name": "\ud800x"}, "JSON"),
     ]:
