@@ -8,8 +8,9 @@ from fastapi import Response
 from pydantic import ValidationError
 
 from app.api.bookings import DryRun, IdempotencyKey
-from app.api.call import OUTCOMES, REPLAYED, SCHEDULERS, Call, Json, guarded_router
+from app.api.call import OUTCOMES, REPLAYED, Call, Json
 from app.api.findings import findings_of
+from app.api.guard import SCHEDULERS, guarded_router
 from app.api.problems import Problem, problem_of
 from app.api.reservations import status_of
 from app.api.schemas.reservation_requests import BatchRequest, ReleaseRequest, ReservationRequest

@@ -18,16 +18,8 @@ from app.api.bookings import (
     read_states,
     wait_seconds,
 )
-from app.api.call import (
-    OUTCOMES,
-    READERS,
-    REPLAYED,
-    SCHEDULERS,
-    Call,
-    Json,
-    file_body,
-    guarded_router,
-)
+from app.api.call import OUTCOMES, REPLAYED, Call, Json
+from app.api.guard import READERS, SCHEDULERS, file_body, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.problems import conflicts
 from app.api.schemas.dag_requests import DagFileQuery, DagRequest, TaskReport, read_dag, to_ask

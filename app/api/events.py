@@ -10,7 +10,8 @@ from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 from typing_extensions import TypedDict
 
-from app.api.call import READERS, Call, Json, guarded_router
+from app.api.call import Call, Json
+from app.api.guard import READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
 
-from app.api.call import Call, GuardedRoute, Json, granted_to
+from app.api.call import Call, Json
+from app.api.guard import GuardedRoute, granted_to
 from app.api.schemas.kubernetes import (
     ExtenderArgs,
     ExtenderBindingArgs,

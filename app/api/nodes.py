@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 from fastapi import Path, Query, Response
 
 from app.api.bookings import DryRun
-from app.api.call import READERS, Call, Json, file_body, granted_to, guarded_router
+from app.api.call import Call, Json
+from app.api.guard import READERS, file_body, granted_to, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.problems import conflicts
 from app.api.schemas.fields import Instant, Name, read_pairs

@@ -8,7 +8,8 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from typing_extensions import TypedDict
 
-from app.api.call import Call, GuardedRoute, Json, granted_to
+from app.api.call import Call, Json
+from app.api.guard import GuardedRoute, granted_to
 from app.api.problems import Problem
 from app.api.schemas.descriptions import documented
 from app.api.schemas.pools import show_pool

@@ -14,7 +14,8 @@ from app.api.bookings import (
     find_page,
     wait_seconds,
 )
-from app.api.call import READERS, SCHEDULERS, Call, Json, guarded_router
+from app.api.call import Call, Json
+from app.api.guard import READERS, SCHEDULERS, guarded_router
 from app.api.problems import conflicts
 from app.api.schemas.reservation_requests import ReservationPatch, ReservationRequest
 from app.api.schemas.reservations import Reservation, ReservationPage, show_reservation

@@ -4,7 +4,8 @@ import asyncio
 
 from fastapi import Response
 
-from app.api.call import SCHEDULERS, Call, Json, guarded_router
+from app.api.call import Call, Json
+from app.api.guard import SCHEDULERS, guarded_router
 from app.api.problems import conflicts
 from app.api.schemas.groups import to_demand
 from app.api.schemas.programs import read_slots

@@ -8,7 +8,8 @@ import numpy as np
 from fastapi import Query, Response
 
 from app.api.attention import read_attention
-from app.api.call import READERS, Call, Json, guarded_router
+from app.api.call import Call, Json
+from app.api.guard import READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.pools import PoolName
 from app.api.schemas.fields import PositiveDuration

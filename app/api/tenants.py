@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import Path, Query, Response
 
-from app.api.call import READERS, Call, Json, guarded_router
+from app.api.call import Call, Json
+from app.api.guard import READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.problems import conflicts
 from app.api.schemas.fields import Name

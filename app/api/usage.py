@@ -9,7 +9,8 @@ from fastapi import Query, Response
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from app.api.call import READERS, Call, Json, guarded_router
+from app.api.call import Call, Json
+from app.api.guard import READERS, guarded_router
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Instant, InstantText, Numbers
 from app.errors import InvalidRequestError

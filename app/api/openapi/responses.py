@@ -1,6 +1,6 @@
 """What routes have in common: the token, the problems that they may answer with, and the replies' headers."""
 
-from app.api.call import ROLES_KEY
+from app.api.guard import ROLES_KEY
 from app.api.openapi.walk import Object, nested, reference, referred_name
 from app.api.problems import MEDIA_TYPE
 

@@ -1,0 +1,123 @@
+"""The route class that lets a request in. Access is denied unless the route grants it."""
+
+import re
+from collections.abc import Callable, Coroutine, Mapping
+from functools import cached_property
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.types import Scope
+
+from app.api import auth
+from app.api.binding import Binder
+from app.api.call import Call
+from app.api.findings import findings_of
+from app.api.schemas.fields import Input
+from app.errors import (
+    Finding,
+    ForbiddenError,
+    InvalidRequestError,
+    UnsupportedMediaTypeError,
+    quoted,
+    suggestion,
+)
+from app.formats.documents import read_json
+from app.store.records.access import Role
+
+ROLES_KEY = "x-roles"
+_BLANK_PARAMETER = re.compile(rb"(?:^|&)(?!dry)[a-z_]+=(?=&|$)")
+
+
+def granted_to(*roles: Role) -> dict[str, Any]:
+    """A route's `openapi_extra`: the roles besides admin that may call it. It both documents and enforces."""
+    return {ROLES_KEY: ["admin", *roles]}
+
+
+READERS = granted_to("scheduler", "viewer")
+SCHEDULERS = granted_to("scheduler")
+
+
+class GuardedRoute(APIRoute):
+    """Authenticates, authorises, and refuses what is too large or misspelt, before anything is parsed."""
+
+    @cached_property
+    def _parameters(self) -> set[str]:
+        fields = self.dependant.query_params
+        models = [getattr(field.field_info.annotation, "model_fields", None) for field in fields]
+        return {name for field, model in zip(fields, models, strict=True) for name in model or [field.alias]}
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, binder = super().get_route_handler(), Binder(self)
+        roles = (self.openapi_extra or granted_to()).get(ROLES_KEY, ["admin"])
+        takes_file = "requestBody" in (self.openapi_extra or {})
+        body_type = self.body_field and self.body_field.field_info.annotation
+        body_model = body_type if isinstance(body_type, type) and issubclass(body_type, Input) else Input
+
+        async def guarded(request: Request) -> Response:
+            call = Call(_without_blanks(request.scope), request.receive)
+            call.caller = await auth.authenticate(call.writer, call.headers.get("authorization"))
+            if call.caller.role not in roles:
+                raise ForbiddenError(f"This route needs a token with the role {' or '.join(roles)}.")
+            self._check_target(call)
+            if self.body_field is None and not takes_file:
+                return await answer(call)
+            async with call.scope["state"]["bodies"].holding(call) as call.content:
+                return await answer(call)
+
+        async def answer(call: Call) -> Response:
+            if self.body_field is not None and call.content:
+                call.document = await _parse(call)
+                body_model.check_counts(call.document, call.settings)
+            if (arguments := binder.bind(call, call.document)) is not None:
+                response: Response = await self.endpoint(**arguments)
+                return response
+            try:
+                return await handle(call)
+            except RequestValidationError as error:
+                errors = [{**fault, "loc": fault["loc"][1:]} for fault in error.errors()]
+                raise InvalidRequestError(findings_of(errors, body_type)) from None
+
+        return guarded
+
+    def _check_target(self, call: Call) -> None:
+        """A misspelt `?dry_run` must not book."""
+        query = call.scope["query_string"]
+        if "\0" in call.scope["path"] or b"%00" in query:
+            raise InvalidRequestError.at("", "the URL holds a NUL character; remove it")
+        if query and (unknown := [name for name in call.query_params if name not in self._parameters]):
+            raise InvalidRequestError([_unknown_parameter(name, self._parameters) for name in unknown[:20]])
+
+
+def guarded_router(tag: str) -> APIRouter:
+    return APIRouter(prefix="/v1", tags=[tag], route_class=GuardedRoute)
+
+
+def file_body(description: str) -> Mapping[str, Any]:
+    """The `openapi_extra` of a route whose body is a file, of any content type. It is in `Call.content`."""
+    content = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    return {"requestBody": {"description": description, "required": True, "content": content}}
+
+
+def _without_blanks(scope: Scope) -> Scope:
+    """Clients send no value as `?cursor=`, which counts as absent. A blank `dry_run` must not book."""
+    if scope["query_string"]:
+        scope["query_string"] = _BLANK_PARAMETER.sub(b"", scope["query_string"])
+    return scope
+
+
+def _unknown_parameter(name: str, known: set[str]) -> Finding:
+    return Finding(name[:100], f"this route has no query parameter {quoted(name)}{suggestion(name, known)}")
+
+
+async def _parse(call: Call) -> Any:
+    media_type = call.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if not (
+        media_type == "application/json"
+        or (media_type.startswith("application/") and media_type.endswith("+json"))
+    ):
+        raise UnsupportedMediaTypeError(
+            "This route reads JSON; send the header `Content-Type: application/json`."
+        )
+    return await call.digest(lambda: read_json(call.content, call.settings))
