@@ -12,8 +12,9 @@ def check_memory(engine):
     state = engine.state
     with engine.database.snapshot() as connection:
         rebuilt = State(*journal.read_live(connection))
-    rebuilt.advance(state.now_ms)
-    kept, expected = _picture(state), _picture(rebuilt)
+    # A replica that failed just after catching up has not yet moved on to the head's time.
+    now_ms = max(state.now_ms, state.head.time_ms)
+    kept, expected = _picture(state, now_ms), _picture(rebuilt, now_ms)
     for part in sorted(kept.keys() | expected.keys()):
         assert kept.get(part) == expected.get(part), (
             f"memory differs from the database in {part}: {kept.get(part)} instead of {expected.get(part)}"
@@ -30,7 +31,7 @@ def _is_being_admitted(state, address):
     return address[0] == "task" and state.get(("dag", state.get(address).dag)).admitting_until_ms is not None
 
 
-def _picture(state):
+def _picture(state, now_ms):
     picture = {f"{kind} records": state.all(shelf.record_type) for kind, shelf in SHELVES.items()}
     picture |= {"head": state.head, "uptime": state.uptime, "stocks": state.stocks.by_bank}
     for dag, board in state.boards.items():
@@ -43,7 +44,7 @@ def _picture(state):
         picture[f"queue of {pool}"] = line.head, line.length, list(line.in_order(defaultdict(int))), shapes
         picture[f"indexes of {pool}"] = index.wanting_room, index.preemptible
         with index.ledger.supposing({CLAIM: None}):
-            picture |= {f"{part} of {pool}": seen for part, seen in _ledger(index.ledger, state.now_ms)}
+            picture |= {f"{part} of {pool}": seen for part, seen in _ledger(index.ledger, now_ms)}
     return picture
 
 
