@@ -3,7 +3,7 @@
 import numpy as np
 
 from app.ledger.amounts import Amounts, add_to
-from app.ledger.arrays import Ints
+from app.ledger.arrays import Floats, Ints
 from app.ledger.budget import Budget
 from app.ledger.fit import Need, Room, fits
 from app.ledger.gang import Seating, Stuck
@@ -118,19 +118,30 @@ def _best_of_all(ledger: Ledger, need: Need, window: Window) -> int | None:
     if not len(index.order):
         return None
     scores = ledger.floor.ranking(need, ledger.strategy)
-    if window.start_ms > ledger.now_ms or window.end_ms < FOREVER:
-        unsure = (ledger.floor.understates(window) & index.allowed(need.demand)).nonzero()[0]
-        if len(unsure) > _RANKED_EXACTLY:
-            if scores.min() == np.inf:
-                open_then = Openings(ledger, need, window.duration_ms).columns_at(window.start_ms)
-                return _best_among(ledger, need, window, open_then)
-            unsure = _sample(unsure[scores[index.rank[unsure]] == np.inf], len(ledger.holds))
-        if len(unsure):
-            scores = scores.copy()
-            room = Room(ledger.fleet, unsure, ledger.timelines.least_of(unsure, window))
-            scores[index.rank[unsure]] = ledger.strategy.rank(room, need)
+    best = _best_ranked(ledger, scores)
+    if window.start_ms <= ledger.now_ms and window.end_ms == FOREVER:
+        return best
+    understated = ledger.floor.understates(window) & index.allowed(need.demand)
+    too_many = np.count_nonzero(understated) > _RANKED_EXACTLY
+    if too_many and best is None:
+        open_then = Openings(ledger, need, window.duration_ms).columns_at(window.start_ms)
+        return _best_among(ledger, need, window, open_then)
+    if too_many and best is not None and ledger.owners_on(ledger.fleet.specs[best].name):
+        return best  # a closer look pays only where it may spare an idle node
+    unsure = understated.nonzero()[0]
+    if too_many:
+        unsure = _sample(unsure[scores[index.rank[unsure]] == np.inf], len(ledger.holds))
+    if not len(unsure):
+        return best
+    scores = scores.copy()
+    room = Room(ledger.fleet, unsure, ledger.timelines.least_of(unsure, window))
+    scores[index.rank[unsure]] = ledger.strategy.rank(room, need)
+    return _best_ranked(ledger, scores)
+
+
+def _best_ranked(ledger: Ledger, scores: Floats) -> int | None:
     best = scores.argmin()
-    return index.order.item(best) if scores.item(best) < np.inf else None
+    return ledger.fleet.index.order.item(best) if scores.item(best) < np.inf else None
 
 
 def _sample(columns: Ints, turn: int) -> Ints:
