@@ -7,13 +7,19 @@ booking changes one node, so a ranking is brought up to date by scoring only the
 import numpy as np
 
 from app.ledger.arrays import Floats, Ints, Mask
-from app.ledger.fit import Need, Room
+from app.ledger.fit import Need, Room, fits
 from app.ledger.fleet import Fleet
 from app.ledger.memo import Memo
 from app.ledger.model import Window
 from app.ledger.strategies import Strategy
 from app.ledger.timelines import Timelines
 from app.ledger.times import FOREVER
+
+
+def first_ranked(fleet: Fleet, scores: Floats) -> int | None:
+    """The column with the best of these scores, which are in name order; None if no node fits."""
+    best = scores.argmin()
+    return fleet.index.order.item(best) if scores.item(best) < np.inf else None
 
 
 class Floor:
@@ -25,12 +31,17 @@ class Floor:
         self._last_squeeze_ms: Ints = np.zeros(fleet.offered.shape[1], np.int64)
         self._stale = set(fleet.specs)
         self.rankings: Memo[Floats] = Memo()
+        self._filling: tuple[Need, Ints] | None = None
+        """The last need and its best node, as long as nothing has happened but more holds on that node."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self._free.shape
 
-    def touch(self, column: int) -> None:
+    def touch(self, column: int, *, only_less: bool = False) -> None:
+        """Note that a node has changed; with `only_less`, that it has nothing more free than before."""
+        if not (only_less and self._filling and self._filling[1].item() == column):
+            self._filling = None
         self._stale.add(column)
         self.rankings.touch(column)
 
@@ -42,6 +53,16 @@ class Floor:
         """The columns that may have more than their floor free throughout the window."""
         self._refresh()
         return (self._first_relief_ms <= window.start_ms) | (self._last_squeeze_ms >= window.end_ms)
+
+    def best(self, need: Need, strategy: Strategy) -> int | None:
+        """The best node by its floor. A run of like requests fills one node without ranking again."""
+        if self._filling and self._filling[0] is need and strategy.keeps_filling:
+            node = self._filling[1]
+            if fits(self.room(node), need).item():
+                return node.item()
+        column = first_ranked(self._fleet, self.ranking(need, strategy))
+        self._filling = None if column is None else (need, np.array([column]))
+        return column
 
     def ranking(self, need: Need, strategy: Strategy) -> Floats:
         """The strategy's score of every node by its floor, in name order. Not to be written to."""

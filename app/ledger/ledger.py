@@ -259,7 +259,7 @@ class Ledger:
                 self._add_rows_held(placement)
             if (column := self.fleet.columns.get(node)) is not None:
                 self.timelines.take(column, window, self.taken(column, placements))
-                self._touch(column)
+                self._touch(column, only_less=True)
         for budget, units in self._draws(hold):
             budget.take(window, units)
 
@@ -274,8 +274,8 @@ class Ledger:
         for budget, units in self._draws(hold):
             budget.give_back(window, units)
 
-    def _touch(self, column: int) -> None:
-        self._floor.touch(column)
+    def _touch(self, column: int, *, only_less: bool = False) -> None:
+        self._floor.touch(column, only_less=only_less)
         self.runs.touch(column)
 
     def _forget(self) -> None:

@@ -25,6 +25,10 @@ class Pack(Strategy):
         self._mix: Mix = []
         self._outlook: Outlook | None = None
 
+    @property
+    def keeps_filling(self) -> bool:
+        return not self._mix
+
     def learn(self, workload: Workload) -> bool:
         before, self._workload = self._workload, workload
         if workload.mix is before.mix or workload.published() == before.published():

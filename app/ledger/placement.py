@@ -3,9 +3,10 @@
 import numpy as np
 
 from app.ledger.amounts import Amounts, add_to
-from app.ledger.arrays import Floats, Ints
+from app.ledger.arrays import Ints
 from app.ledger.budget import Budget
 from app.ledger.fit import Need, Room, fits
+from app.ledger.floor import first_ranked
 from app.ledger.gang import Seating, Stuck
 from app.ledger.ledger import Ledger
 from app.ledger.model import Gang, Group, Hold, Placement, Window
@@ -117,10 +118,10 @@ def _best_of_all(ledger: Ledger, need: Need, window: Window) -> int | None:
     index = ledger.fleet.index
     if not len(index.order):
         return None
-    scores = ledger.floor.ranking(need, ledger.strategy)
-    best = _best_ranked(ledger, scores)
     if window.start_ms <= ledger.now_ms and window.end_ms == FOREVER:
-        return best
+        return ledger.floor.best(need, ledger.strategy)
+    scores = ledger.floor.ranking(need, ledger.strategy)
+    best = first_ranked(ledger.fleet, scores)
     understated = ledger.floor.understates(window) & index.allowed(need.demand)
     too_many = np.count_nonzero(understated) > _RANKED_EXACTLY
     if too_many and best is None:
@@ -136,12 +137,7 @@ def _best_of_all(ledger: Ledger, need: Need, window: Window) -> int | None:
     scores = scores.copy()
     room = Room(ledger.fleet, unsure, ledger.timelines.least_of(unsure, window))
     scores[index.rank[unsure]] = ledger.strategy.rank(room, need)
-    return _best_ranked(ledger, scores)
-
-
-def _best_ranked(ledger: Ledger, scores: Floats) -> int | None:
-    best = scores.argmin()
-    return ledger.fleet.index.order.item(best) if scores.item(best) < np.inf else None
+    return first_ranked(ledger.fleet, scores)
 
 
 def _sample(columns: Ints, turn: int) -> Ints:

@@ -33,6 +33,11 @@ class Strategy:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
 
+    @property
+    def keeps_filling(self) -> bool:
+        """Whether a node never ranks worse for holding more."""
+        return True
+
     def learn(self, workload: Workload) -> bool:
         """Take in what the pool has seen. True if scores given before no longer hold."""
         return False
@@ -81,6 +86,10 @@ class Strategy:
 
 class Spread(Strategy):
     """The highest mean free share, and the emptiest card."""
+
+    @property
+    def keeps_filling(self) -> bool:
+        return False
 
     def scores(self, room: Room, need: Need) -> Floats:
         return -self._free_shares(room, need)[0]
