@@ -26,6 +26,8 @@ _LIVE = 100_000
 _FINISHED = 1_000_000
 _BATCH = 1_000
 _BEAT_SECONDS = 30
+_SETTLING_SECONDS = 3
+"""A new process builds its indexes and loads the planner during its first requests."""
 
 
 def mixed(rng: random.Random, future: bool) -> dict[str, object]:
@@ -132,7 +134,9 @@ def compared(name: str, pairs: list[tuple[Load, Load]]) -> Row:
 
 
 def start_up(name: str, server: Server) -> Row:
-    return name, f"{median(server.restart() for _ in range(RUNS)):.1f}", server.memory_bytes() // 10**6
+    seconds = median(server.restart() for _ in range(RUNS))
+    book(server, _SETTLING_SECONDS)
+    return name, f"{seconds:.1f}", server.memory_bytes() // 10**6
 
 
 def full_ledger(empty: Server, seconds: int) -> list[Row]:
@@ -143,16 +147,16 @@ def full_ledger(empty: Server, seconds: int) -> list[Row]:
 
         def beside_empty(name: str, bodies: list[dict[str, object]], status: int) -> Row:
             pairs = [(post(url, bodies, status, seconds), book(empty, seconds)) for _ in range(RUNS)]
-            return compared(f"100,000 live: {name}", pairs)
+            return compared(name, pairs)
 
         rows = [
-            beside_empty("admissions", [BODY], 201),
+            beside_empty("Admissions", [BODY], 201),
             beside_empty(
-                "admissions of mixed shapes and windows", [mixed(rng, bool(n % 2)) for n in range(5_000)], 201
+                "Admissions of mixed shapes and windows", [mixed(rng, bool(n % 2)) for n in range(5_000)], 201
             ),
         ]
         crowd_out_bulky_work(full, rng)
-        rows.append(beside_empty("refusals with `earliest_start`", [bulky(rng) for _ in range(1_000)], 409))
+        rows.append(beside_empty("Refusals with `earliest_start`", [bulky(rng) for _ in range(1_000)], 409))
         rows.append(beside_empty("`later`", [bulky(rng) | {"when_full": "later"} for _ in range(1_000)], 201))
         if any(node["overcommitted"] for node in full.listing("/v1/nodes")):
             raise SystemExit("The audit failed: a node is overbooked.")
@@ -163,26 +167,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=2, help="the length of each of the three runs")
     seconds = parser.parse_args().seconds
+    header = ("Case", "A second", "Without it", "Kept")
+    with on_sqlite() as empty:
+        print_table("100,000 live bookings", header, full_ledger(register_fleet(empty, NODES), seconds))
     with on_sqlite() as empty, on_sqlite() as old:
         add_history(register_fleet(old, NODES))
         register_fleet(empty, NODES)
         start_ups = [start_up("5,000 nodes", empty), start_up("The same, 1,000,000 finished", old)]
         pairs = [(book(old, seconds), book(empty, seconds)) for _ in range(RUNS)]
-        rows = [compared("1,000,000 finished", pairs)]
-    with on_sqlite() as empty:
-        rows += full_ledger(register_fleet(empty, NODES), seconds)
+        print_table("History", header, [compared("1,000,000 finished reservations", pairs)])
     with on_sqlite() as server:
-        register_fleet(server, 2 * NODES, heartbeat_timeout="1h")
-        fill(server)
+        fill(register_fleet(server, 2 * NODES, heartbeat_timeout="1h"))
         start_ups.append(start_up("10,000 nodes, 100,000 live", server))
+        print_table("Start-up", ("Ledger", "Seconds until ready", "Memory, MB"), start_ups)
         pairs = []
         for _ in range(RUNS):
             with heartbeats(server, 2 * NODES):
                 beating = book(server, seconds)
             pairs.append((beating, book(server, seconds)))
-        rows.append(compared("10,000 nodes beating every 30 s", pairs))
-    print_table("A busy ledger", ("Case", "A second", "Without it", "Kept"), rows)
-    print_table("Start-up", ("Ledger", "Seconds until ready", "Memory, MB"), start_ups)
+        print_table("Heartbeats", header, [compared("10,000 nodes beating every 30 s", pairs)])
 
 
 if __name__ == "__main__":

@@ -30,8 +30,9 @@ _INVENTORY = {"VCPU": 64_000, "MEMORY_MB": 262_144, "PGPU": 8}
 _CLIENTS = 4
 _CLONE_PROVIDERS = """
 WITH providers AS (
-    INSERT INTO resource_providers (id, uuid, name, generation, root_provider_id)
-    SELECT n, gen_random_uuid(), 'node-' || n, 1, n FROM generate_series(2, %s) AS n RETURNING id
+    INSERT INTO resource_providers (id, uuid, name, generation, root_provider_id, created_at)
+    SELECT n, gen_random_uuid(), 'node-' || n, 1, n, now() FROM generate_series(2, %s) AS n
+    RETURNING id
 )
 INSERT INTO inventories
     (resource_provider_id, resource_class_id, total, reserved, min_unit, max_unit, step_size,
