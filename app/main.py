@@ -42,6 +42,7 @@ from app.store.database import Database
 # Routes are matched in this order, so the busiest come first.
 _ROUTERS = (
     reservations.router,
+    nodes.heartbeats,
     batches.router,
     dags.router,
     kubernetes.router,

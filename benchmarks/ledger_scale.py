@@ -163,6 +163,17 @@ def full_ledger(empty: Server, seconds: int) -> list[Row]:
     return rows
 
 
+def beating_fleet(seconds: int) -> Row:
+    with on_sqlite() as server:
+        book(register_fleet(server, 2 * NODES, heartbeat_timeout="1h"), _SETTLING_SECONDS)
+        pairs = []
+        for _ in range(RUNS):
+            with heartbeats(server, 2 * NODES):
+                beating = book(server, seconds)
+            pairs.append((beating, book(server, seconds)))
+    return compared("10,000 nodes beating every 30 s", pairs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=2, help="the length of each of the three runs")
@@ -177,15 +188,10 @@ def main() -> None:
         pairs = [(book(old, seconds), book(empty, seconds)) for _ in range(RUNS)]
         print_table("History", header, [compared("1,000,000 finished reservations", pairs)])
     with on_sqlite() as server:
-        fill(register_fleet(server, 2 * NODES, heartbeat_timeout="1h"))
+        fill(register_fleet(server, 2 * NODES))
         start_ups.append(start_up("10,000 nodes, 100,000 live", server))
         print_table("Start-up", ("Ledger", "Seconds until ready", "Memory, MB"), start_ups)
-        pairs = []
-        for _ in range(RUNS):
-            with heartbeats(server, 2 * NODES):
-                beating = book(server, seconds)
-            pairs.append((beating, book(server, seconds)))
-        print_table("Heartbeats", header, [compared("10,000 nodes beating every 30 s", pairs)])
+    print_table("Heartbeats", header, [beating_fleet(seconds)])
 
 
 if __name__ == "__main__":

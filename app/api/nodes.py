@@ -34,6 +34,8 @@ from app.service import nodes
 from app.service.transaction import Transaction
 
 router = guarded_router("Nodes")
+heartbeats = guarded_router("Nodes")
+"""Apart, so that this busy route is among the first to be matched."""
 NodeName = Annotated[Name, Path(description="The node's name.")]
 InPool = Annotated[Name | None, Query(description="Only in this pool.")]
 Selector = Annotated[
@@ -182,7 +184,7 @@ async def update_node(call: Call, name: NodeName, patch: NodePatch, dry_run: Dry
     return await call.reply(decide)
 
 
-@router.post("/nodes/{name}/heartbeat", response_model=Heartbeat, openapi_extra=granted_to("agent"))
+@heartbeats.post("/nodes/{name}/heartbeat", response_model=Heartbeat, openapi_extra=granted_to("agent"))
 async def send_heartbeat(call: Call, name: NodeName) -> Response:
     """Say that a node is alive. It revives one that went down by silence."""
 
