@@ -30,6 +30,8 @@ _STATUSES = {
     "store_unavailable": 503,
 }
 _CONFLICT = 409
+_RENAMED = {413: "Content Too Large", 422: "Unprocessable Content"}
+"""RFC 9110's names, which Python has only from 3.13."""
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _METHODS = ("DELETE", "GET", "PATCH", "POST", "PUT")
 
@@ -92,7 +94,7 @@ class Problem(TypedDict):
 
 def problem(code: str, detail: str, **facts: object) -> Problem:
     status = _STATUSES.get(code, _CONFLICT)
-    title = HTTPStatus(status).phrase
+    title = _RENAMED.get(status) or HTTPStatus(status).phrase
     return cast(
         Problem,
         {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail, **facts},
