@@ -188,7 +188,7 @@ def main() -> None:
         pairs = [(book(old, seconds), book(empty, seconds)) for _ in range(RUNS)]
         print_table("History", header, [compared("1,000,000 finished reservations", pairs)])
     with on_sqlite() as server:
-        fill(register_fleet(server, 2 * NODES))
+        fill(register_fleet(server, 2 * NODES, heartbeat_timeout="1h"))
         start_ups.append(start_up("10,000 nodes, 100,000 live", server))
         print_table("Start-up", ("Ledger", "Seconds until ready", "Memory, MB"), start_ups)
     print_table("Heartbeats", header, [beating_fleet(seconds)])
