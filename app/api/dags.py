@@ -1,10 +1,11 @@
 """Routes that admit a DAG, follow it, report on its tasks and cancel it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, get_args
 
 from fastapi import Body, Path, Query, Response
+from msgspec.structs import replace
 from pydantic import SkipValidation
 from sqlalchemy import Connection
 
@@ -62,13 +63,14 @@ async def import_dag(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Admit a DAG from a bijux graph, a WfFormat record or an Argo Workflow."""
-    ask, read = to_ask(query, call.caller), DAG_READERS[format]
-    return await _admit(
-        call,
-        lambda: (ask, read(call.content, call.settings, query.default_duration)),
-        query.dry_run,
-        idempotency_key,
-    )
+    ask = to_ask(query, call.caller)
+    file_decides = "on_failure" not in call.query_params
+
+    def read() -> tuple[records.DagAsk, Graph]:
+        graph = DAG_READERS[format](call.content, call.settings, query.default_duration)
+        return replace(ask, on_failure="continue") if file_decides and not graph.fail_fast else ask, graph
+
+    return await _admit(call, read, query.dry_run, idempotency_key)
 
 
 @router.get("/dags", response_model=DagPage, openapi_extra=READERS)
@@ -159,20 +161,26 @@ async def _admit(
             raise
         if isinstance(outcome, Replay):
             call.count_decision("dag", "replayed")
-            return await _as_it_stands(call, outcome.dag_id, 201, REPLAYED)
+            return await _as_it_stands(call, outcome.dag_id, 201, REPLAYED, graph.warnings)
         (dag, tasks), status = outcome, 200 if dry_run else 201
         call.count_decision("dag", OUTCOMES[status])
-        return await asyncio.to_thread(lambda: Json(show_dag(dag, tasks, dag.created_ms), status))
+        return await asyncio.to_thread(
+            lambda: Json(show_dag(dag, tasks, dag.created_ms, graph.warnings), status)
+        )
 
 
 async def _as_it_stands(
-    call: Call, dag_id: str, status: int = 200, headers: dict[str, str] | None = None
+    call: Call,
+    dag_id: str,
+    status: int = 200,
+    headers: dict[str, str] | None = None,
+    warnings: Sequence[str] = (),
 ) -> Response:
     """Finished tasks are only in the database, so the whole is read there, from one snapshot."""
     seen, now_ms = await call.run(lambda tx: (run.get(tx, dag_id), tx.now_ms))
 
     def read(connection: Connection) -> Response:
         dag = journal.read(connection, records.Dag, [dag_id]).get(dag_id, seen)
-        return Json(show_dag(dag, queries.tasks(connection, dag_id), now_ms), status, headers)
+        return Json(show_dag(dag, queries.tasks(connection, dag_id), now_ms, warnings), status, headers)
 
     return await call.writer.query(read)

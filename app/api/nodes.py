@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Literal
 
 from fastapi import Path, Query, Response
@@ -26,7 +26,7 @@ from app.api.schemas.nodes import (
     show_node,
 )
 from app.errors import ForbiddenError, InvalidRequestError, quoted
-from app.formats import NODE_READERS
+from app.formats import INVENTORY_READERS
 from app.formats.documents import blaming
 from app.ledger.model import NodeState
 from app.ledger.names import check_name
@@ -111,12 +111,12 @@ async def import_nodes(
     """Register the nodes of an inventory, all or none. It is safe to repeat."""
     if missing == "drain" and call.caller.role != "admin":
         raise ForbiddenError("Only an admin may drain nodes; leave out `missing`.")
-    specs = await asyncio.to_thread(NODE_READERS[format], call.content, call.settings, pool)
+    specs, warnings = await asyncio.to_thread(INVENTORY_READERS[format], call.content, call.settings, pool)
     with blaming("prefix", "with the prefix"):
         for spec in specs:
             check_name(prefix + spec.name)
     return await _change_many(
-        call, dry_run, lambda tx: nodes.take_inventory(tx, specs, pool, prefix, missing == "drain")
+        call, dry_run, lambda tx: nodes.take_inventory(tx, specs, pool, prefix, missing == "drain"), warnings
     )
 
 
@@ -211,10 +211,12 @@ async def delete_node(
     return await call.reply(decide)
 
 
-async def _change_many(call: Call, dry_run: bool, change: Callable[[Transaction], nodes.Report]) -> Response:
+async def _change_many(
+    call: Call, dry_run: bool, change: Callable[[Transaction], nodes.Report], warnings: Sequence[str] = ()
+) -> Response:
     def decide(tx: Transaction) -> NodeChanges:
         with tx.trial(dry_run):
-            return show_changes(tx, change(tx))
+            return show_changes(tx, change(tx), warnings)
 
     return await call.reply(decide)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from app.formats import argo, bijux, csv_nodes, kubernetes_nodes, slurm_nodes, wfformat
+from app.formats.inventory import Inventory
 from app.graph.model import Graph
 from app.ledger.model import NodeSpec
 from app.settings import Limits
@@ -20,3 +21,10 @@ NODE_READERS: dict[str, Callable[[bytes, Limits, str], list[NodeSpec]]] = {
     "csv": csv_nodes.read,
 }
 """Each takes the file, the limits, and the pool of a node that names none."""
+
+INVENTORY_READERS: dict[str, Callable[[bytes, Limits, str], Inventory]] = {
+    "kubernetes": kubernetes_nodes.read_inventory,
+    "slurm": slurm_nodes.read_inventory,
+    "csv": csv_nodes.read_inventory,
+}
+"""As NODE_READERS, with the warnings beside the nodes."""

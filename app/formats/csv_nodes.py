@@ -11,7 +11,7 @@ from typing import NamedTuple, get_args
 
 from app.errors import InvalidRequestError, quoted
 from app.formats.documents import read_text
-from app.formats.inventory import collect_nodes
+from app.formats.inventory import Inventory, collect_nodes
 from app.ledger.amounts import BUILT_IN, parse_amount
 from app.ledger.model import NodeSpec, NodeState
 from app.settings import Limits
@@ -34,6 +34,10 @@ class _Header(NamedTuple):
 
 
 def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
+    return read_inventory(data, limits, pool).nodes
+
+
+def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
     text = read_text(data)
     if max(map(text.count, "\r\n")) > _MOST_LINES:
         raise InvalidRequestError.at("", f"a table has at most {_MOST_LINES:,} lines")
@@ -47,7 +51,7 @@ def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
         if line > header.line and not cells[0].startswith("#") and not _repeats(header, cells)
     )
     entries = dict(islice(rows, limits.max_registration_nodes + 1))
-    return collect_nodes(entries, lambda cells: _describe(header, cells, pool), limits)
+    return Inventory(collect_nodes(entries, lambda cells: _describe(header, cells, pool), limits))
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

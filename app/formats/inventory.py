@@ -1,7 +1,7 @@
 """The rules that a list of nodes obeys, whatever its format."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -12,6 +12,11 @@ from app.ledger.names import check_name
 from app.settings import Limits
 
 Entry = TypeVar("Entry")
+
+
+class Inventory(NamedTuple):
+    nodes: list[NodeSpec]
+    warnings: tuple[str, ...] = ()
 
 
 def collect_nodes(

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from app.formats.documents import read_yaml_stream, shaped, without_nulls
-from app.formats.inventory import collect_nodes
+from app.formats.inventory import Inventory, collect_nodes
 from app.formats.pods import Quantities, read_quantities
 from app.ledger.model import NodeSpec, NodeState, Taint
 from app.settings import Limits
@@ -66,6 +66,10 @@ class _NodeList(Struct):
 
 
 def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
+    return read_inventory(data, limits, pool).nodes
+
+
+def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
     nodes: list[_Node] = []
     for document in map(without_nulls, read_yaml_stream(data, limits)):
         if isinstance(document, dict) and "items" in document:
@@ -73,7 +77,7 @@ def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
         else:
             nodes.append(shaped(document, _Node, _WHAT))
     entries = {f"items.{position}": (node.metadata.name, node) for position, node in enumerate(nodes)}
-    return collect_nodes(entries, partial(_describe, pool), limits)
+    return Inventory(collect_nodes(entries, partial(_describe, pool), limits))
 
 
 def _describe(pool: str, node: _Node) -> NodeSpec:

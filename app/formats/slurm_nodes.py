@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from app.errors import InvalidRequestError, quoted
 from app.formats.documents import read_yaml, shaped, without_nulls
-from app.formats.inventory import collect_nodes
+from app.formats.inventory import Inventory, collect_nodes
 from app.ledger.amounts import CPU, GPU, MEMORY, MIB, parse_amount
 from app.ledger.model import NodeSpec, NodeState
 from app.settings import Limits
@@ -43,6 +43,10 @@ class _File(Struct):
 
 
 def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
+    return read_inventory(data, limits, pool).nodes
+
+
+def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
     document = without_nulls(read_yaml(data, limits))
     if isinstance(document, dict) and "sinfo" in document:
         raise InvalidRequestError.at(
@@ -50,7 +54,7 @@ def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
         )
     nodes = shaped(document, _File, "a Slurm node list").nodes
     entries = {f"nodes.{position}": (node.name, node) for position, node in enumerate(nodes)}
-    return collect_nodes(entries, partial(_describe, pool), limits)
+    return Inventory(collect_nodes(entries, partial(_describe, pool), limits))
 
 
 def _describe(pool: str, node: _Node) -> NodeSpec:

@@ -10,13 +10,15 @@ from app.graph.model import Task
 
 
 def fingerprint(tasks: Sequence[Task], max_parallel: int | None = None) -> str:
-    """SHA-256 over the tasks by id. Their order, that of needs and tags, and the name play no part."""
+    """SHA-256 over the tasks by id. Kinds, the name, and the order of tasks, needs and tags play no part."""
     canonical = [_canonical(task) for task in sorted(tasks, key=attrgetter("id"))]
     return hashlib.sha256(msgspec.json.encode((canonical, max_parallel))).hexdigest()
 
 
 def _canonical(task: Task) -> tuple[object, ...]:
     """Spelled out, since a Task's own JSON omits a default only when it is the very same object."""
+    # These count only when set, so that a graph that does not use them keeps its fingerprint.
+    optional = {"allow_failure": task.allow_failure, "always_run": task.always_run}
     return (
         task.id,
         sorted(set(task.needs)),
@@ -26,4 +28,5 @@ def _canonical(task: Task) -> tuple[object, ...]:
         task.timeout_ms,
         task.retry,
         sorted(set(task.tags)),
+        *((name, value) for name, value in optional.items() if value),
     )

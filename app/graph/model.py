@@ -17,6 +17,12 @@ class Task(Value, frozen=True):
     timeout_ms: int | None = None
     retry: Retry = Retry()
     tags: tuple[str, ...] = ()
+    kind: str | None = None
+    """The rule or operator that it is a run of."""
+    allow_failure: bool = False
+    """Its dependants run, and the DAG can succeed, although it failed for good."""
+    always_run: bool = False
+    """It runs once its needs have ended in whatever state, and a failing DAG waits for it."""
 
     @property
     def holds_capacity(self) -> bool:
@@ -32,3 +38,7 @@ class Graph(Value, frozen=True):
     fingerprint: str
     name: str | None = None
     max_parallel: int | None = None
+    fail_fast: bool = True
+    """False where its file asks that other branches carry on after a failure."""
+    warnings: tuple[str, ...] = ()
+    """What its file asked for that the plan does not carry over."""

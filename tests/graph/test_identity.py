@@ -32,6 +32,8 @@ def test_a_default_that_is_spelled_out_does_not_change_the_fingerprint():
         {"timeout_ms": 9},
         {"retry": Retry(1)},
         {"tags": ()},
+        {"allow_failure": True},
+        {"always_run": True},
     ],
 )
 def test_any_change_to_the_work_changes_the_fingerprint(change):
@@ -40,3 +42,11 @@ def test_any_change_to_the_work_changes_the_fingerprint(change):
 
 def test_max_parallel_changes_the_fingerprint():
     assert fingerprint([A], max_parallel=1) != fingerprint([A])
+
+
+def test_a_kind_does_not_change_the_fingerprint():
+    assert fingerprint([replace(A, kind="align")]) == fingerprint([A])
+
+
+def test_a_graph_keeps_the_fingerprint_that_the_first_release_gave_it():
+    assert fingerprint([A, B, C]) == "08368ed713976684e8135fe42a4d9ef3c2de378f6d6491b44166ad5e510a2d22"

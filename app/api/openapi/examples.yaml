@@ -20,6 +20,7 @@ strings:
   Idempotency-Key: train-7-first-try
   ids: *id
   key: team
+  kind: train
   label: run=7
   Last-Event-ID: "1042"
   machine_id: 4c4c4544003510
@@ -50,6 +51,7 @@ strings:
   unchanged: gpu-03
   updated: gpu-02
   value: vision
+  warnings: "`affinity` is left out of the plan (template 'train')."
 
 numbers:
   attempt: 0

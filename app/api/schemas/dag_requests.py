@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
 
 from app.api.findings import findings_of
 from app.api.schemas.bounds import IN_TURN
@@ -66,6 +66,12 @@ class TaskDefaults(Input):
     """No retries by default."""
     tags: Annotated[list[Text], Field(max_length=256)] | None = None
     """`gpu`, `gpu:2` and `accelerator:X` ask for GPUs and for a kind of node. Others are only kept."""
+    kind: Annotated[Text, Field(min_length=1)] | None = None
+    """The name of the rule or operator that it is a run of."""
+    allow_failure: StrictBool | None = None
+    """Its dependants run, and the DAG can succeed, although it failed for good."""
+    always_run: StrictBool | None = None
+    """It runs once its needs have ended in whatever state, and a failing DAG waits for it."""
 
 
 class TaskInput(TaskDefaults):
@@ -119,7 +125,9 @@ class DagFileQuery(BaseModel):
     effort: Effort = Field("fast", description="`thorough` searches longer for a shorter plan.")
     default_duration: Duration | None = Field(None, description="The duration of a task that states none.")
     margin: Margin = Field(0, description="0.25 books each task a quarter longer than its duration.")
-    on_failure: OnFailure = Field("fail", description="`continue` cancels only a failed task's descendants.")
+    on_failure: OnFailure = Field(
+        "fail", description="`continue` cancels only a failed task's descendants. A file may ask for it."
+    )
     idle_timeout: PositiveDuration | None = Field(
         None, description="How long its ready tasks may be ignored; 15 minutes by default."
     )
@@ -183,9 +191,20 @@ def _tasks(request: DagRequest) -> list[model.Task]:
             findings.append(Finding(f"tasks.{position}.duration", message))
         retry = model.Retry(task.retry.max_retries, task.retry.backoff or 0) if task.retry else _NO_RETRY
         demand = demands.setdefault(demand, demand)  # most tasks are alike, and can share one
-        needs = tuple(task.needs or ())
         tasks.append(
-            model.Task(task.id, task.duration or 0, demand, needs, task.count or 1, task.timeout, retry, tags)
+            model.Task(
+                task.id,
+                task.duration or 0,
+                demand,
+                tuple(task.needs or ()),
+                task.count or 1,
+                task.timeout,
+                retry,
+                tags,
+                kind=task.kind,
+                allow_failure=bool(task.allow_failure),
+                always_run=bool(task.always_run),
+            )
         )
     if findings:
         raise InvalidRequestError(findings[:MOST_FINDINGS])

@@ -48,6 +48,12 @@ class Task(TypedDict):
     """The tags that it was given."""
     max_retries: int
     """How many attempts may follow the first."""
+    kind: str | None
+    """The rule or operator that it is a run of."""
+    allow_failure: bool
+    """Whether the DAG goes on, and can succeed, if it fails for good."""
+    always_run: bool
+    """Whether it runs however its needs ended."""
     overdue: bool
     """It is running but its hold has ended: stop it."""
     waiting_for: list[Reason] | None
@@ -122,6 +128,8 @@ class Dag(DagSummary):
     """A longest chain of tasks, by their durations."""
     tasks: list[Task]
     """In the order in which they were written."""
+    warnings: list[str]
+    """In the reply to an import: what the file asked for that the plan does not carry over."""
 
 
 @documented
@@ -177,12 +185,15 @@ def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
     }
 
 
-def show_dag(dag: records.Dag, tasks: Sequence[records.Task], now_ms: int) -> Dag:
+def show_dag(
+    dag: records.Dag, tasks: Sequence[records.Task], now_ms: int, warnings: Sequence[str] = ()
+) -> Dag:
     critical = sorted((task for task in tasks if task.critical), key=attrgetter("turn"))
     return {
         **show_summary(dag, now_ms),
         "critical_path": [task.spec.id for task in critical],
         "tasks": [show_task(task) for task in sorted(tasks, key=attrgetter("position"))],
+        "warnings": list(warnings),
     }
 
 
@@ -203,6 +214,9 @@ def show_task(task: records.Task) -> Task:
         "count": spec.count,
         "tags": list(spec.tags),
         "max_retries": spec.retry.max_retries,
+        "kind": spec.kind,
+        "allow_failure": spec.allow_failure,
+        "always_run": spec.always_run,
         "overdue": task.overdue,
         "waiting_for": list(task.waiting_for or [Reason(reason="needs", nodes=0)]) if unplaced else None,
         "started_at": instant_or_none(task.started_ms),

@@ -1,5 +1,6 @@
 """Nodes, and changes to them."""
 
+from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 from pydantic import ConfigDict, Field
@@ -123,6 +124,8 @@ class NodeChanges(TypedDict):
     """The ids of the bookings that were placed anew."""
     degraded: list[str]
     """The ids of the bookings that now lack room."""
+    warnings: list[str]
+    """What an imported file asked for that will not have the effect that its author expects."""
 
 
 class TaintInput(Input):
@@ -259,7 +262,7 @@ def show_node(tx: Transaction, node: cluster.Node, at_ms: int | None = None) -> 
     }
 
 
-def show_changes(tx: Transaction, report: nodes.Report) -> NodeChanges:
+def show_changes(tx: Transaction, report: nodes.Report, warnings: Sequence[str] = ()) -> NodeChanges:
     moved, degraded = (
         sorted({booking.topic for booking in bookings if tx.caller.sees(booking.tenant)})
         for bookings in (report.moved, report.degraded)
@@ -271,4 +274,5 @@ def show_changes(tx: Transaction, report: nodes.Report) -> NodeChanges:
         "missing": report.missing,
         "moved": moved,
         "degraded": degraded,
+        "warnings": list(warnings),
     }

@@ -156,7 +156,15 @@ class _Flattening:
         if duration_ms is None:
             self.untimed.append(task_id)
         self.tasks.append(
-            Task(task_id, duration_ms or 0, leaf.demand, needs, timeout_ms=leaf.timeout_ms, retry=leaf.retry)
+            Task(
+                task_id,
+                duration_ms or 0,
+                leaf.demand,
+                needs,
+                timeout_ms=leaf.timeout_ms,
+                retry=leaf.retry,
+                kind=template.name or None,
+            )
         )
         return (task_id,)
 
