@@ -30,12 +30,13 @@ from app.api import (
     usage,
 )
 from app.api.bodies import Bodies
-from app.api.gate import Gate
 from app.api.metrics import Metrics
+from app.api.middleware import RequestMiddleware
+from app.engine.engine import Clock, Engine
+from app.engine.writer import Writer
 from app.kubernetes import extender
+from app.service import lifecycle
 from app.service.dags import intake
-from app.service.engine import Clock, Engine
-from app.service.writer import Writer
 from app.settings import Settings
 from app.store.database import Database
 
@@ -71,7 +72,7 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         database = Database(settings.database_url, settings.lock_timeout_seconds)
         await asyncio.to_thread(database.migrate)
-        app.state.writer = writer = Writer(Engine(database, settings, clock), metrics.count_batch)
+        app.state.writer = writer = Writer(Engine(database, settings, clock, lifecycle), metrics.count_batch)
         try:
             await writer.run(lambda _: None)  # loads the ledger before the first request
             intake.warm_up()
@@ -98,7 +99,7 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
     # Not `include_router`, which builds every route a second time, during the first request.
     app.router.routes[:0] = [route for router in _ROUTERS for route in router.routes]
     problems.install(app)
-    app.add_middleware(Gate, metrics=metrics, loopback_only=settings.admin_token is None)
+    app.add_middleware(RequestMiddleware, metrics=metrics, loopback_only=settings.admin_token is None)
     app.openapi = cache(partial(openapi.describe, app))  # type: ignore[method-assign]
     return app
 

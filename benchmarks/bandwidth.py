@@ -13,9 +13,9 @@ from fractions import Fraction
 from typing import NamedTuple, get_args
 
 from app.ledger.amounts import CORE, CPU, MEMBW_READ, MEMBW_WRITE, MEMORY, Amounts
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, StrategyName, Window
-from app.ledger.placement import place
+from app.scheduler.placement import place
+from app.scheduler.scored_ledger import ScoredLedger
 from benchmarks.tables import print_table
 
 
@@ -42,7 +42,7 @@ def amounts(size: Size, rule: str) -> Amounts:
 
 def schedule(strategy: StrategyName, rule: str, seed: int) -> dict[str, list[Size]]:
     """The tasks that each node was given."""
-    ledger = Ledger(Policy(strategy=strategy))
+    ledger = ScoredLedger(Policy(strategy=strategy))
     for name, size in NODES.items():
         ledger.put_node(NodeSpec(name, amounts(size, rule)))
     tasks_on = defaultdict(list)

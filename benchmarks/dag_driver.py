@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from app.engine.task_index import READY, first
 from app.errors import NoRoomError
 from app.graph.model import Graph
 from app.ledger.amounts import CORE, CPU
 from app.ledger.model import Demand, Gang, Group
 from app.ledger.times import FOREVER
+from app.records.dags import Dag, DagOptions, Task
+from app.records.reservations import Request, Reservation
 from app.service.dags import admission, drafting, reports
-from app.service.dags.board import READY, first
 from app.service.reservations.admission import admit
 from app.store import queries
-from app.store.records.dags import Dag, DagAsk, Task
-from app.store.records.reservations import Ask, Reservation
 from benchmarks.simulated_time import Capacities, SimulatedService
 
 
@@ -37,8 +37,8 @@ class Driver(SimulatedService):
         self.after_each_step: Callable[[Driver], None] = lambda _: None
         self.promises: list[Reservation] = []
 
-    def admit(self, graph: Graph, ask: DagAsk) -> Dag:
-        draft = drafting.draft(self.engine.run(lambda tx: drafting.survey(tx, ask, graph)))
+    def admit(self, graph: Graph, ask: DagOptions) -> Dag:
+        draft = drafting.draft(self.engine.run(lambda tx: drafting.plan_input(tx, ask, graph)))
         return self.book(draft)
 
     def book(self, draft: drafting.Draft, progress: admission.Progress | None = None) -> Dag:
@@ -48,7 +48,7 @@ class Driver(SimulatedService):
 
     def reserve(self, cores: int, duration_ms: int | None, start_ms: int | None = None) -> None:
         gang = Gang((Group(Demand.of({CPU: cores * CORE})),))
-        ask = Ask(gang, start_ms=start_ms, duration_ms=duration_ms, when_full="later")
+        ask = Request(gang, start_ms=start_ms, duration_ms=duration_ms, when_full="later")
         try:
             self.promises.append(self.engine.run(lambda tx: admit(tx, ask)))
         except NoRoomError:
@@ -58,8 +58,8 @@ class Driver(SimulatedService):
         self.engine.run(lambda tx: reports.report(tx, task.dag, task.spec.id, status, task.attempt))
 
     def ready(self, dag: Dag) -> list[Task]:
-        board = self.engine.state.boards.get(dag.id)
-        return [board.tasks[turn] for turn in first(board.chart.stage == READY, 1_000)] if board else []
+        index = self.engine.state.task_indexes.get(dag.id)
+        return [index.tasks[turn] for turn in first(index.table.stage == READY, 1_000)] if index else []
 
     def tasks(self, dag: Dag) -> list[Task]:
         with self.database.snapshot() as connection:
@@ -75,15 +75,15 @@ class Driver(SimulatedService):
         overdue: set[str] = set()
         while True:
             self.engine.run(lambda _: None)
-            board = self.engine.state.boards.get(dag.id)
-            if board is None:
+            index = self.engine.state.task_indexes.get(dag.id)
+            if index is None:
                 return self.engine.run(lambda tx: tx.booking(Dag, dag.id)), overdue
             overdue.update(
-                task.spec.id for _, turn, _, _ in ending if (task := board.tasks.get(turn)) and task.overdue
+                task.spec.id for _, turn, _, _ in ending if (task := index.tasks.get(turn)) and task.overdue
             )
             if ending and ending[0][0] <= self.now_ms:
                 _, turn, attempt, status = heapq.heappop(ending)
-                if (task := board.tasks.get(turn)) and task.attempt == attempt:
+                if (task := index.tasks.get(turn)) and task.attempt == attempt:
                     self.report(task, status)
             elif ready := self.ready(dag):
                 self.report(ready[0], "started")

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from app.ledger.times import HOUR, format_instant
 from app.main import system_clock
+from app.records.base import Event
+from app.records.reservations import Reservation
 from app.store import journal
 from app.store.database import Database
-from app.store.records.base import Event
-from app.store.records.reservations import Reservation
 from benchmarks.admission import BODY, NODES, RUNS, book, register_fleet
 from benchmarks.load import Load, middle, post
 from benchmarks.server import Server, on_sqlite

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from app.formats import wfformat
 from app.graph.model import Graph, Retry
 from app.ledger.amounts import CORE, CPU, MEMORY
+from app.records.dags import Dag, DagOptions
 from app.settings import Limits
-from app.store.records.dags import Dag, DagAsk
 from benchmarks.dag_driver import Conditions, Driver
 from benchmarks.dag_shapes import montage
 from benchmarks.plan_audit import Booking, Job, audited_makespan
@@ -54,7 +54,7 @@ def audit(driver: Driver, dag: Dag) -> None:
 def realised(graph: Graph, margin: float, load: float, seed: int) -> tuple[int, int, float]:
     """The promised and the realised makespan, and the share of tasks that were overdue."""
     with pool(4) as driver:
-        dag = driver.admit(graph, DagAsk(margin=margin))
+        dag = driver.admit(graph, DagOptions(margin=margin))
         ended, overdue = driver.drive(dag, Conditions(others_load=load), seed)
         audit(driver, ended)
     return dag.window.duration_ms, ended.window.duration_ms, len(overdue) / len(graph.tasks)
@@ -86,7 +86,7 @@ def compare_margins(graphs: Mapping[str, Graph], seeds: int) -> Iterator[Row]:
 def time_reports(tasks: int) -> Row:
     """Early finishes, the dearest reports, in Montage-shaped DAGs with a node for each 100 tasks."""
     with pool(max(tasks // 100, 1)) as driver:
-        dag = driver.admit(montage((tasks - 2) // 3), DagAsk())
+        dag = driver.admit(montage((tasks - 2) // 3), DagOptions())
         costs_ms = []
         while len(costs_ms) < min(_REPORTS, tasks // 2):
             driver.now_ms += 100

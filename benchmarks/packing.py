@@ -16,13 +16,13 @@ import numpy as np
 
 from app.ledger.amounts import CARD, CPU, GPU, MEMORY, MIB
 from app.ledger.arrays import Floats
-from app.ledger.fit import Need, Room
-from app.ledger.ledger import Ledger
+from app.ledger.fit import Footprint, Headroom
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, StrategyName, Window
-from app.ledger.placement import place
-from app.ledger.strategies import GPU_ROW, Strategy
 from app.ledger.times import HOUR
-from app.ledger.workload import Workload
+from app.scheduler.placement import place
+from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scoring.strategies import GPU_ROW, Strategy
+from app.scheduler.scoring.workload import Workload
 from benchmarks import alibaba
 from benchmarks.alibaba import TRACES, WHOLE_CARD_MILLI, Node, Pod, Seat
 from benchmarks.tables import print_table
@@ -40,7 +40,7 @@ FROM_NOW_ON = Window(0)
 class PapersBestFit(Strategy):
     """The baseline as published, to check this harness: it weighs cpu and GPU, and leaves memory out."""
 
-    def scores(self, room: Room, need: Need) -> Floats:
+    def scores(self, room: Headroom, footprint: Footprint) -> Floats:
         index, rows = room.fleet.index, [GPU_ROW, room.fleet.rows[CPU]]
         return (1 / index.largest[rows]) @ index.summarise(room.free, room.columns)[rows]
 
@@ -76,8 +76,8 @@ Results = dict[tuple[str, str], list[Result]]
 """By trace and strategy, a result for each seed."""
 
 
-def new_ledger(nodes: Sequence[Node], strategy: str) -> Ledger:
-    ledger = Ledger(Policy(strategy=strategy if strategy in STRATEGIES else "best_fit"))
+def new_ledger(nodes: Sequence[Node], strategy: str) -> ScoredLedger:
+    ledger = ScoredLedger(Policy(strategy=strategy if strategy in STRATEGIES else "best_fit"))
     if strategy == PAPERS_BEST_FIT:
         ledger.strategy = PapersBestFit(ledger.policy)
     for node in nodes:

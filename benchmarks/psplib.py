@@ -16,9 +16,9 @@ from typing import NamedTuple
 from app.graph import planner
 from app.graph.model import Task
 from app.graph.validation import build_graph
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, NodeSpec, Policy
 from app.ledger.times import MINUTE
+from app.scheduler.scored_ledger import ScoredLedger
 from app.settings import Limits
 from benchmarks.plan_audit import Booking, Job, audited_makespan
 from benchmarks.tables import Row, print_table
@@ -64,7 +64,7 @@ def read_set(data: Path, name: str, limit: int | None) -> list[Project]:
 
 
 def by_berth(effort: planner.Effort, project: Project) -> dict[str, Booking]:
-    ledger = Ledger(Policy())
+    ledger = ScoredLedger(Policy())
     ledger.put_node(NodeSpec(NODE, project.capacity))
     tasks = [
         Task(name, job.duration * MINUTE, Demand.of(job.resources), job.needs)

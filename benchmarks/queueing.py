@@ -10,13 +10,13 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
 
+from app.engine.engine import Command
+from app.engine.transaction import Transaction
 from app.ledger.amounts import CORE
 from app.ledger.model import Demand, Gang, Group
 from app.ledger.times import SECOND
-from app.service.engine import Command
+from app.records.reservations import Request, Reservation
 from app.service.reservations import admission, states
-from app.service.transaction import Transaction
-from app.store.records.reservations import Ask, Reservation
 from benchmarks.simulated_time import START_MS, SimulatedService
 from benchmarks.tables import print_table
 
@@ -48,8 +48,8 @@ def read_log(path: Path) -> list[Job]:
     return sorted(jobs, key=lambda job: job.submit_ms)
 
 
-def queued(millicores: int, duration_ms: int) -> Ask:
-    return Ask(Gang((Group(Demand.of({"cpu": millicores})),)), duration_ms=duration_ms, when_full="queue")
+def queued(millicores: int, duration_ms: int) -> Request:
+    return Request(Gang((Group(Demand.of({"cpu": millicores})),)), duration_ms=duration_ms, when_full="queue")
 
 
 def release(reservation_id: str) -> Command:
@@ -115,7 +115,7 @@ def release_ms(length: int, shapes: int) -> float:
             engine.execute([release(reservation_id)])
             times.append(time.perf_counter() - began)
             submit(1)
-        if engine.run(lambda tx: tx.pool("default").line.length) != length:
+        if engine.run(lambda tx: tx.pool("default").pending.length) != length:
             raise SystemExit("The audit failed: a release did not start exactly one request.")
     return median(times) * 1000
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Self
 
+from app.engine.engine import Engine
 from app.ledger.model import NodeSpec
 from app.ledger.times import parse_instant
-from app.service import nodes
-from app.service.engine import Engine
+from app.service import lifecycle, nodes
 from app.settings import Settings
 from app.store.database import Database
 
@@ -25,7 +25,7 @@ class SimulatedService:
         self.now_ms = START_MS
         self.database = Database(database_url, _LOCK_TIMEOUT_SECONDS)
         self.database.migrate()
-        self.engine = Engine(self.database, Settings(), lambda: self.now_ms)
+        self.engine = Engine(self.database, Settings(), lambda: self.now_ms, lifecycle)
         specs = [NodeSpec(name, dict(capacity)) for name, capacity in capacities.items()]
         self.engine.run(lambda tx: nodes.register(tx, specs))
 

@@ -5,10 +5,11 @@ import statistics
 import time
 from contextlib import closing
 
+from app.engine.engine import Engine
+from app.engine.transaction import Transaction
 from app.main import system_clock
+from app.service import lifecycle
 from app.service.banks import slices, terms
-from app.service.engine import Engine
-from app.service.transaction import Transaction
 from app.settings import Settings
 from app.store.database import Database
 from benchmarks.server import Server, on_sqlite
@@ -28,7 +29,7 @@ def open_bank(server: Server, name: str, in_use: int) -> None:
             slices.take(tx, terms.get(tx, name), f"job-{number}", None)
 
     with closing(Database(server.database_url, _LOCK_TIMEOUT_SECONDS)) as database:
-        Engine(database, Settings(), system_clock).run(fill)
+        Engine(database, Settings(), system_clock, lifecycle).run(fill)
 
 
 def take_and_release(server: Server, name: str) -> tuple[list[float], float]:

@@ -10,12 +10,12 @@ from typing import NamedTuple, get_args
 from app.api.call import Call
 from app.api.schemas.dags import show_summary
 from app.api.schemas.summaries import Attention, Concern, ConcernKind
+from app.engine.caller import Caller
+from app.engine.transaction import Transaction
 from app.ledger.gauges import overcommitted
 from app.ledger.ledger import Ledger
-from app.service.caller import Caller
-from app.service.transaction import Transaction
-from app.store.records.dags import Dag, Task
-from app.store.records.reservations import Reservation
+from app.records.dags import Dag, Task
+from app.records.reservations import Reservation
 
 
 class _Live(NamedTuple):
@@ -45,7 +45,9 @@ def _shape(live: _Live, caller: Caller, limit: int) -> Attention:
     dags = [dag for dag in live.dags if caller.sees(dag.tenant) and dag.admitting_until_ms is None]
     overdue = {task.dag for task in live.tasks if task.overdue}
     concerns = live.about_nodes + [
-        Concern(kind="degraded", of="reservation", id=booking.id, name=booking.ask.name, pool=booking.pool)
+        Concern(
+            kind="degraded", of="reservation", id=booking.id, name=booking.request.name, pool=booking.pool
+        )
         for booking in reservations
         if booking.degraded
     ]
@@ -57,7 +59,7 @@ def _shape(live: _Live, caller: Caller, limit: int) -> Attention:
             "late": shown["late"],
         }
         concerns += [
-            Concern(kind=kind, of="dag", id=dag.id, name=dag.ask.name, pool=dag.pool)
+            Concern(kind=kind, of="dag", id=dag.id, name=dag.options.name, pool=dag.pool)
             for kind in flags
             if flags[kind]
         ]

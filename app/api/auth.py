@@ -4,10 +4,10 @@ import base64
 import hmac
 from contextlib import suppress
 
+from app.engine.caller import ADMIN, Caller
+from app.engine.writer import Writer
 from app.errors import UnauthenticatedError
 from app.service import tenants
-from app.service.caller import ADMIN, Caller
-from app.service.writer import Writer
 
 
 async def authenticate(writer: Writer, header: str | None) -> Caller:

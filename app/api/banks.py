@@ -21,10 +21,10 @@ from app.api.schemas.banks import (
     show_slice,
 )
 from app.api.schemas.fields import Name, PositiveDuration
+from app.engine.transaction import Transaction
 from app.errors import NotFoundError, quoted
+from app.records.banks import Bank
 from app.service.banks import blocks, slices, terms
-from app.service.transaction import Transaction
-from app.store.records.banks import Bank
 
 router = guarded_router("Slice banks")
 BankName = Annotated[Name, Path(description="The bank's name.")]
@@ -53,7 +53,7 @@ async def take_slice(
 
     def decide(tx: Transaction) -> tuple[Slice, int]:
         bank = terms.get(tx, name)
-        held = blocks.stock_of(tx, bank).slices.get(holder)
+        held = blocks.index_of(tx, bank).slices.get(holder)
         ttl_ms = lease.ttl if lease and lease.model_fields_set else ttl or (held.ttl_ms if held else None)
         with tx.trial(dry_run):
             taken = slices.renew(tx, held, ttl_ms) if held else slices.take(tx, bank, holder, ttl_ms)
@@ -67,7 +67,7 @@ async def release_slice(call: Call, name: BankName, holder: Holder) -> Response:
     """Give a holder's slice back. Releasing again, or after it has expired, changes nothing."""
 
     def decide(tx: Transaction) -> SliceRelease:
-        held = blocks.stock_of(tx, terms.get(tx, name)).slices.get(holder)
+        held = blocks.index_of(tx, terms.get(tx, name)).slices.get(holder)
         if held is not None:
             slices.release(tx, held)
         return {"bank": name, "holder": holder, "released": held is not None}
@@ -81,7 +81,7 @@ async def get_slice(call: Call, name: BankName, holder: Holder) -> Response:
 
     def show(tx: Transaction) -> Slice:
         bank = terms.get(tx, name)
-        held = blocks.stock_of(tx, bank).slices.get(holder)
+        held = blocks.index_of(tx, bank).slices.get(holder)
         if held is None:
             raise NotFoundError(f"{quoted(holder)} has no slice of this bank; take one with PUT.")
         return show_slice(tx, bank, held)
@@ -97,7 +97,7 @@ async def list_slices(
 
     def show(tx: Transaction) -> SlicePage:
         bank = terms.get(tx, name)
-        held = blocks.stock_of(tx, bank).slices
+        held = blocks.index_of(tx, bank).slices
         holders, following = page_of_keys(held, cursor, limit)
         return {"items": [show_slice(tx, bank, held[holder]) for holder in holders], "next": following}
 

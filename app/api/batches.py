@@ -15,12 +15,12 @@ from app.api.problems import Problem, problem_of
 from app.api.reservations import status_of
 from app.api.schemas.reservation_requests import BatchRequest, ReleaseRequest, ReservationRequest
 from app.api.schemas.reservations import BatchResult, BatchResults, show_reservation
+from app.engine.transaction import Transaction
 from app.errors import BerthError, InvalidRequestError
+from app.records.idempotency import Outcome
+from app.records.reservations import Request, Reservation
 from app.service import idempotency, lifecycle
 from app.service.reservations import admission, states
-from app.service.transaction import Transaction
-from app.store.records.receipts import Outcome
-from app.store.records.reservations import Ask, Reservation
 
 router = guarded_router("Reservations")
 _FINDINGS_AN_ITEM = 20
@@ -31,24 +31,24 @@ async def create_reservations(
     call: Call, batch: BatchRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Decide each request in order, as if it were sent alone, and commit them together."""
-    asks = await call.digest(lambda: [_read_item(item, call) for item in batch.requests])
+    requests = await call.digest(lambda: [_read_item(item, call) for item in batch.requests])
     key = None if dry_run else call.idempotency_key(idempotency_key)
 
-    def book(tx: Transaction, ask: Ask | BerthError) -> BatchResult:
-        if isinstance(ask, BerthError):
-            raise ask
-        return _booked(tx, admission.admit(tx, ask), dry_run)
+    def book(tx: Transaction, request: Request | BerthError) -> BatchResult:
+        if isinstance(request, BerthError):
+            raise request
+        return _booked(tx, admission.admit(tx, request), dry_run)
 
     def decide(tx: Transaction) -> tuple[list[BatchResult], bool]:
         if outcomes := idempotency.recall(tx, key, call.caller.tenant):
             return [_replayed(tx, outcome) for outcome in outcomes], True
         with tx.trial(dry_run):
-            results = [_attempt(tx, partial(book, tx, ask)) for ask in asks]
+            results = [_attempt(tx, partial(book, tx, request)) for request in requests]
         if key is not None and any("reservation" in result for result in results):
             idempotency.remember(tx, key, call.caller.tenant, map(_outcome, results))
         return results, False
 
-    results, replayed = await call.writer.run(decide, call.caller, len(asks))
+    results, replayed = await call.writer.run(decide, call.caller, len(requests))
     for result in () if replayed else results:
         call.count_decision(
             "reservation", result["problem"]["code"] if "problem" in result else OUTCOMES[result["status"]]
@@ -65,15 +65,15 @@ async def release_reservations(call: Call, request: ReleaseRequest) -> Response:
         return {"status": 200, "reservation": show_reservation(tx, released)}
 
     def decide(tx: Transaction) -> list[BatchResult]:
-        return [_attempt(tx, partial(release, tx, key), settle=False) for key in request.ids]
+        return [_attempt(tx, partial(release, tx, key), run_scheduling_pass=False) for key in request.ids]
 
     return Json(BatchResults(results=await call.writer.run(decide, call.caller, len(request.ids))))
 
 
-def _read_item(item: object, call: Call) -> Ask | BerthError:
+def _read_item(item: object, call: Call) -> Request | BerthError:
     try:
         ReservationRequest.check_counts(item, call.settings)
-        return ReservationRequest.model_validate(item).to_ask(call.caller)
+        return ReservationRequest.model_validate(item).to_request(call.caller)
     except ValidationError as error:
         faults = error.errors(include_url=False)[:_FINDINGS_AN_ITEM]
         return InvalidRequestError(findings_of(faults, ReservationRequest))
@@ -81,7 +81,9 @@ def _read_item(item: object, call: Call) -> Ask | BerthError:
         return error
 
 
-def _attempt(tx: Transaction, decide: Callable[[], BatchResult], *, settle: bool = True) -> BatchResult:
+def _attempt(
+    tx: Transaction, decide: Callable[[], BatchResult], *, run_scheduling_pass: bool = True
+) -> BatchResult:
     savepoint = tx.savepoint()
     try:
         result = decide()
@@ -89,8 +91,8 @@ def _attempt(tx: Transaction, decide: Callable[[], BatchResult], *, settle: bool
         tx.undo(savepoint)
         problem = problem_of(error)
         return {"status": problem["status"], "problem": problem}
-    if settle:
-        lifecycle.settle(tx)
+    if run_scheduling_pass:
+        lifecycle.run_scheduling_pass(tx)
     return result
 
 

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 from app.api.call import Call
 from app.api.paging import DEFAULT_LIMIT, cut
 from app.api.schemas.fields import Duration, read_pairs
+from app.engine.transaction import B, Transaction
 from app.errors import InvalidRequestError, quoted, suggestion
 from app.service import idempotency
-from app.service.transaction import B, Transaction
 from app.store import queries
 
 DryRun = Annotated[bool, Query(description="Answer 200 with what would be done, and change nothing.")]

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import msgspec
 from fastapi import Request, Response
 
+from app.engine.caller import Caller
+from app.engine.transaction import Transaction
+from app.engine.writer import Writer
 from app.errors import (
     BerthError,
     InvalidRequestError,
 )
 from app.service import idempotency
-from app.service.caller import Caller
-from app.service.transaction import Transaction
-from app.service.writer import Writer
 from app.settings import Settings
 
 T = TypeVar("T")

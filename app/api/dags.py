@@ -23,15 +23,15 @@ from app.api.call import OUTCOMES, REPLAYED, Call, Json
 from app.api.guard import READERS, SCHEDULERS, file_body, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.problems import conflicts
-from app.api.schemas.dag_requests import DagFileQuery, DagRequest, TaskReport, read_dag, to_ask
+from app.api.schemas.dag_requests import DagFileQuery, DagRequest, TaskReport, read_dag, to_options
 from app.api.schemas.dags import Dag, DagPage, Task, TaskPage, show_dag, show_summary, show_task
 from app.errors import BerthError
 from app.formats import DAG_READERS
 from app.graph.model import Graph
+from app.records import dags as records
 from app.service.dags import drafting, reports, run
 from app.service.dags.intake import Intake, Replay
 from app.store import journal, queries
-from app.store.records import dags as records
 
 router = guarded_router("Dags")
 Id = Annotated[str, Path(description="The DAG's id.")]
@@ -63,12 +63,14 @@ async def import_dag(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Admit a DAG from a bijux graph, a WfFormat record or an Argo Workflow."""
-    ask = to_ask(query, call.caller)
+    options = to_options(query, call.caller)
     file_decides = "on_failure" not in call.query_params
 
-    def read() -> tuple[records.DagAsk, Graph]:
+    def read() -> tuple[records.DagOptions, Graph]:
         graph = DAG_READERS[format](call.content, call.settings, query.default_duration)
-        return replace(ask, on_failure="continue") if file_decides and not graph.fail_fast else ask, graph
+        return replace(
+            options, on_failure="continue"
+        ) if file_decides and not graph.fail_fast else options, graph
 
     return await _admit(call, read, query.dry_run, idempotency_key)
 
@@ -143,17 +145,17 @@ async def cancel_dag(call: Call, id: Id) -> Response:
 
 
 async def _admit(
-    call: Call, read: Callable[[], tuple[records.DagAsk, Graph]], dry_run: bool, key_header: str | None
+    call: Call, read: Callable[[], tuple[records.DagOptions, Graph]], dry_run: bool, key_header: str | None
 ) -> Response:
     intake: Intake = call.scope["state"]["intake"]
     async with intake.turn():
-        ask, graph = await asyncio.to_thread(read)
+        options, graph = await asyncio.to_thread(read)
         key = None if dry_run else await asyncio.to_thread(call.idempotency_key, key_header)
         try:
-            outcome = await intake.plan(ask, graph, key, call.caller)
+            outcome = await intake.plan(options, graph, key, call.caller)
             if not isinstance(outcome, Replay) and dry_run:
                 end_ms = outcome.dag.window.end_ms
-                await call.run(lambda tx: drafting.check_end(tx, ask, end_ms))
+                await call.run(lambda tx: drafting.check_end(tx, options, end_ms))
             elif not isinstance(outcome, Replay):
                 outcome = await intake.book(outcome, key, call.caller)
         except BerthError as refusal:

@@ -15,11 +15,11 @@ from app.api.guard import READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText
+from app.engine.engine import EVENTS_TOPIC
 from app.errors import BerthError
 from app.ledger.times import format_instant
-from app.service.engine import EVENTS_TOPIC
+from app.records import base
 from app.store import queries
-from app.store.records import base
 
 router = guarded_router("Events")
 _CURSOR = r"^([0-9]{1,18}|now)$"

@@ -24,7 +24,7 @@ from app.errors import (
     suggestion,
 )
 from app.formats.documents import read_json
-from app.store.records.access import Role
+from app.records.access import Role
 
 ROLES_KEY = "x-roles"
 _BLANK_PARAMETER = re.compile(rb"(?:^|&)(?!dry)[a-z_]+=(?=&|$)")

@@ -25,13 +25,13 @@ from app.api.schemas.nodes import (
     show_changes,
     show_node,
 )
+from app.engine.transaction import Transaction
 from app.errors import ForbiddenError, InvalidRequestError, quoted
 from app.formats import INVENTORY_READERS
 from app.formats.documents import blaming
 from app.ledger.model import NodeState
 from app.ledger.names import check_name
 from app.service import nodes
-from app.service.transaction import Transaction
 
 router = guarded_router("Nodes")
 heartbeats = guarded_router("Nodes")

@@ -10,13 +10,13 @@ from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.problems import conflicts
 from app.api.schemas.fields import Instant, Name
 from app.api.schemas.pools import Availability, Pool, PoolInput, PoolPage, show_pool
+from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.ledger.amounts import to_numbers
 from app.ledger.model import Window
 from app.ledger.readings import availability
 from app.ledger.times import FOREVER, format_instant, instant_or_none
 from app.service import pools
-from app.service.transaction import Transaction
 
 router = guarded_router("Pools")
 PoolName = Annotated[Name, Path(description="The pool's name.")]

@@ -12,7 +12,7 @@ from app.api.call import Json
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText
 from app.errors import BerthError, quoted
-from app.ledger.refusal import Closest, Reason
+from app.scheduler.refusal import Closest, Reason
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = {

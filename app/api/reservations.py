@@ -19,10 +19,10 @@ from app.api.guard import READERS, SCHEDULERS, guarded_router
 from app.api.problems import conflicts
 from app.api.schemas.reservation_requests import ReservationPatch, ReservationRequest
 from app.api.schemas.reservations import Reservation, ReservationPage, show_reservation
-from app.service.queue import Outlook
+from app.engine.transaction import Transaction
+from app.records import reservations as records
+from app.service.queue import QueueReport
 from app.service.reservations import admission, amendment, states
-from app.service.transaction import Transaction
-from app.store.records import reservations as records
 
 router = guarded_router("Reservations")
 Id = Annotated[str, Path(description="The reservation's id.")]
@@ -44,16 +44,16 @@ def status_of(reservation: records.Reservation, dry_run: bool) -> int:
     openapi_extra=SCHEDULERS,
 )
 async def create_reservation(
-    call: Call, request: ReservationRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
+    call: Call, body: ReservationRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Book one member or a whole gang, now or in a window. A refusal says why, and when it would fit."""
-    ask = request.to_ask(call.caller)
+    request = body.to_request(call.caller)
     key = None if dry_run else call.idempotency_key(idempotency_key)
 
     def decide(tx: Transaction) -> tuple[Reservation, int, bool]:
         with tx.trial(dry_run):
             booked, replayed = book_once(
-                tx, key, ask.gang.tenant, records.Reservation, lambda: admission.admit(tx, ask)
+                tx, key, request.gang.tenant, records.Reservation, lambda: admission.admit(tx, request)
             )
             return show_reservation(tx, booked, dry_run=dry_run), status_of(booked, dry_run), replayed
 
@@ -66,11 +66,11 @@ async def list_reservations(call: Call, query: Annotated[BookingQuery, Query()])
     found, cursor = await find_page(call, records.Reservation, query, get_args(records.ReservationState))
 
     def show(tx: Transaction) -> ReservationPage:
-        outlook = Outlook(tx)
+        report = QueueReport(tx)
         # A place in the queue can only be told for a request as it now stands.
         queued = tx.find_all(records.Reservation, [item.id for item in found if item.state == "queued"])
         return {
-            "items": [show_reservation(tx, queued.get(item.id, item), outlook) for item in found],
+            "items": [show_reservation(tx, queued.get(item.id, item), report) for item in found],
             "next": cursor,
         }
 

@@ -10,10 +10,10 @@ from app.api.problems import conflicts
 from app.api.schemas.groups import to_demand
 from app.api.schemas.programs import read_slots
 from app.api.schemas.sizing import Sizing, SizingRequest, show_sizing
+from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError, UnsatisfiableError, quoted
 from app.ledger.fleet import Fleet
 from app.ledger.model import Policy
-from app.service.transaction import Transaction
 from app.settings import Limits
 from app.sizing import optimiser
 from app.sizing.config import Config

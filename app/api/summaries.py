@@ -23,12 +23,12 @@ from app.api.schemas.summaries import (
     Timeline,
 )
 from app.api.timeline import TimelineQuery, read_timeline
+from app.engine.transaction import Transaction
 from app.ledger.amounts import to_numbers
 from app.ledger.gauges import Gauges, overcommitted
 from app.ledger.model import NodeSpec, Window
 from app.ledger.times import DAY, format_instant
-from app.service.queue import Outlook
-from app.service.transaction import Transaction
+from app.service.queue import QueueReport
 
 router = guarded_router("Summaries")
 
@@ -114,9 +114,9 @@ async def get_queue_front(
     """List the caller's queued reservations that are nearest to the front."""
 
     def show(tx: Transaction) -> QueueFront:
-        outlook = Outlook(tx)
-        seen = (waiting for waiting in outlook.in_order(name) if tx.caller.sees(waiting.tenant))
-        return {"items": [show_reservation(tx, waiting, outlook) for waiting in islice(seen, limit)]}
+        report = QueueReport(tx)
+        seen = (waiting for waiting in report.in_order(name) if tx.caller.sees(waiting.tenant))
+        return {"items": [show_reservation(tx, waiting, report) for waiting in islice(seen, limit)]}
 
     return await call.reply(show)
 

@@ -21,10 +21,10 @@ from app.api.schemas.tenants import (
     show_tenant,
     show_token,
 )
+from app.engine.transaction import Transaction
 from app.ledger.times import format_instant
+from app.records import access
 from app.service import tenants
-from app.service.transaction import Transaction
-from app.store.records import access
 
 router = guarded_router("Tenants and access")
 TenantName = Annotated[Name, Path(description="The tenant's name.")]

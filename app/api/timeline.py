@@ -10,14 +10,14 @@ from pydantic import BaseModel, Field
 from app.api.call import Call
 from app.api.schemas.fields import Instant
 from app.api.schemas.summaries import Timeline, TimelineRow, show_span
+from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.ledger.gauges import Gauges
 from app.ledger.ledger import Owner
 from app.ledger.model import Hold, NodeSpec, Window
 from app.ledger.times import DAY, format_instant
-from app.service.transaction import Transaction
-from app.store.records.dags import Dag, Task
-from app.store.records.reservations import Reservation
+from app.records.dags import Dag, Task
+from app.records.reservations import Reservation
 
 _SPANS_A_ROW = 200
 _POINTS_A_ROW = 96
@@ -53,8 +53,8 @@ class _Rows(NamedTuple):
         """What a hold belongs to, and its name."""
         kind, key = owner
         if kind == Task.KIND:
-            return self.tasks[key], self.dags[self.tasks[key].dag].ask.name
-        return self.reservations[key], self.reservations[key].ask.name or self.reservations[key].bank
+            return self.tasks[key], self.dags[self.tasks[key].dag].options.name
+        return self.reservations[key], self.reservations[key].request.name or self.reservations[key].bank
 
 
 async def read_timeline(call: Call, pool: str, query: TimelineQuery) -> Timeline:

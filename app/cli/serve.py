@@ -23,7 +23,7 @@ def serve(
 ) -> None:
     """Migrate the database named by BERTH_DATABASE_URL, and serve."""
     from app.api import logs
-    from app.api.gate import is_loopback
+    from app.api.middleware import is_loopback
     from app.cli.server import Server
 
     settings = _settings()

@@ -5,8 +5,8 @@ import socket
 
 import uvicorn
 
+from app.engine.engine import Clock
 from app.main import create_app, system_clock
-from app.service.engine import Clock
 from app.settings import Settings
 
 logger = logging.getLogger(__name__)

@@ -7,6 +7,9 @@ from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
+from app.engine.caller import Caller
+from app.engine.transaction import Transaction
+from app.engine.writer import Writer
 from app.errors import BerthError, InvalidStateError, NotFoundError, quoted
 from app.kubernetes import holds
 from app.kubernetes.cluster import Cluster, ClusterError
@@ -14,9 +17,6 @@ from app.kubernetes.pod import Pod
 from app.kubernetes.screening import Objection, screening
 from app.kubernetes.tracker import Tracker
 from app.kubernetes.waiting import Refusal, WaitingPods
-from app.service.caller import Caller
-from app.service.transaction import Transaction
-from app.service.writer import Writer
 from app.settings import Settings
 
 logger = logging.getLogger(__name__)

@@ -7,17 +7,17 @@ a binding that never lands, or a replica that dies halfway, leaves nothing behin
 import numpy as np
 from msgspec.structs import replace
 
+from app.engine.transaction import Transaction
 from app.errors import InsufficientCapacityError
 from app.kubernetes.pod import SIGNATURE, Pod
 from app.kubernetes.screening import PRIORITY, demand_of, screening, tenant_of
 from app.ledger.fit import fits
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Placement, Window
 from app.ledger.times import MINUTE
+from app.records.reservations import Request, Reservation
+from app.scheduler.scored_ledger import ScoredLedger
 from app.service import relocation
 from app.service.reservations import admission, states
-from app.service.transaction import Transaction
-from app.store.records.reservations import Ask, Reservation
 
 UNCONFIRMED_MS = 2 * MINUTE
 """Longer than the API server works on a request, so a binding cannot land after its hold has gone."""
@@ -37,15 +37,15 @@ def book(tx: Transaction, pool: str, pod: Pod, node: str) -> None:
         return
     release(tx, pod.uid, "Its pod was offered another node.")
     if screen.demand.resources:
-        ask = replace(_ask(pool, pod, screen.tenant, screen.demand, node), ttl_ms=UNCONFIRMED_MS)
+        request = replace(_request(pool, pod, screen.tenant, screen.demand, node), ttl_ms=UNCONFIRMED_MS)
         with tx.acting_as(tx.caller._replace(tenant=screen.tenant)):
-            tx.put(replace(admission.admit(tx, ask), pod=pod.uid))
+            tx.put(replace(admission.admit(tx, request), pod=pod.uid))
 
 
 def confirm(tx: Transaction, uid: str, node: str) -> None:
     """The pod is bound to the node, so its hold there lasts as long as it does."""
     if held := _unconfirmed(tx, uid, node):
-        tx.put(replace(held, ask=replace(held.ask, ttl_ms=None), lease_ms=None))
+        tx.put(replace(held, request=replace(held.request, ttl_ms=None), lease_ms=None))
 
 
 def withdraw(tx: Transaction, uid: str, node: str) -> None:
@@ -72,15 +72,17 @@ def count(tx: Transaction, pod: Pod, node_name: str) -> bool:
         return True
     release(tx, pod.uid, "Its pod was resized, or bound to another node.")
     if demand.resources:
-        ask = _ask(node.pool, pod, held.tenant if held else tenant_of(tx, pod), demand, node_name)
+        request = _request(node.pool, pod, held.tenant if held else tenant_of(tx, pod), demand, node_name)
         window = Window(tx.now_ms)
-        hold = ask.gang.holding(window, (_seat(ledger, demand, node_name, window),))
-        reservation = Reservation(ask.pool, hold.tenant, tx.new_id(), ask, "queued", tx.now_ms, pod=pod.uid)
+        hold = request.gang.holding(window, (_seat(ledger, demand, node_name, window),))
+        reservation = Reservation(
+            request.pool, hold.tenant, tx.new_id(), request, "queued", tx.now_ms, pod=pod.uid
+        )
         states.book(tx, reservation, hold)
         # It runs whether or not it fits, so what has not started must give way, the queue's claim too.
         if ledger.overcommitted(node_name) or node.spec.state == "down":
             relocation.react(tx, [node_name])
-        tx.state.unsettled.add(node.pool)
+        tx.state.dirty_pools.add(node.pool)
     return True
 
 
@@ -94,30 +96,32 @@ def _unconfirmed(tx: Transaction, uid: str, node: str) -> Reservation | None:
     return held if held and held.lease_ms is not None and held.placements[0].node == node else None
 
 
-def _ask(pool: str, pod: Pod, tenant: str, demand: Demand, node: str) -> Ask:
+def _request(pool: str, pod: Pod, tenant: str, demand: Demand, node: str) -> Request:
     labels = {"kubernetes/namespace": pod.namespace, "kubernetes/pod": pod.name, "kubernetes/uid": pod.uid}
     gang = Gang((Group(replace(demand, nodes=(node,))),), tenant)
-    return Ask(gang, pool, pod.name, labels, priority=PRIORITY)
+    return Request(gang, pool, pod.name, labels, priority=PRIORITY)
 
 
 def _covers(held: Reservation, node: str, demand: Demand) -> bool:
-    return held.placements[0].node == node and held.ask.gang.groups[0].demand.resources == demand.resources
+    return (
+        held.placements[0].node == node and held.request.gang.groups[0].demand.resources == demand.resources
+    )
 
 
-def _within_reason(demand: Demand, node: NodeSpec, ledger: Ledger) -> Demand:
+def _within_reason(demand: Demand, node: NodeSpec, ledger: ScoredLedger) -> Demand:
     """Nothing checks a pod that names its own node. Twice what there is shows the excess, and cannot wrap."""
     there = node.capacity | ledger.policy.shared
     amounts = {name: min(units, 2 * there.get(name, 0)) for name, units in demand.resources}
     return Demand.of(amounts, tolerations=demand.tolerations)
 
 
-def _seat(ledger: Ledger, demand: Demand, node: str, window: Window) -> Placement:
+def _seat(ledger: ScoredLedger, demand: Demand, node: str, window: Window) -> Placement:
     """On the cards that the strategy would pick or, failing that, on the emptiest."""
-    need, column = ledger.need(demand), ledger.fleet.columns[node]
-    room = ledger.room(np.array([column]), window)
-    if fits(room, need).item():
-        return need.grant(ledger.fleet, column, ledger.strategy.cards(room, need), "main")
-    wanted = need.whole_cards + need.shares_a_card
+    footprint, column = ledger.footprint(demand), ledger.fleet.columns[node]
+    room = ledger.headroom(np.array([column]), window)
+    if fits(room, footprint).item():
+        return footprint.grant(ledger.fleet, column, ledger.strategy.cards(room, footprint), "main")
+    wanted = footprint.whole_cards + footprint.shares_a_card
     emptiest = np.argsort(-room.cards[:, 0], kind="stable").tolist()
     cards = [*emptiest, *range(len(emptiest), wanted)][:wanted]
-    return need.grant(ledger.fleet, column, tuple(sorted(cards)), "main")
+    return footprint.grant(ledger.fleet, column, tuple(sorted(cards)), "main")

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.kubernetes.pod import SIGNATURE, Pod
 from app.ledger.amounts import BUILT_IN, MEMBW
 from app.ledger.arrays import Ints, Mask
-from app.ledger.fit import EXCLUSIVE, terms
-from app.ledger.ledger import Ledger
+from app.ledger.fit import EXCLUSIVE, constraints
 from app.ledger.model import Demand, Toleration, Window
-from app.ledger.placement import lacking
-from app.service.transaction import Transaction
+from app.scheduler.placement import lacking
+from app.scheduler.scored_ledger import ScoredLedger
 
 PRIORITY = 0
 """A pod's own priority orders it among pods. Against Berth's queue, every pod has the default one."""
@@ -37,7 +37,7 @@ def tenant_of(tx: Transaction, pod: Pod) -> str:
     return pod.namespace if pod.namespace in tx.state.tenants else tx.caller.tenant
 
 
-def demand_of(ledger: Ledger, pod: Pod) -> Demand:
+def demand_of(ledger: ScoredLedger, pod: Pod) -> Demand:
     """What is Berth's to judge. The scheduler has seen to resources that the pool does not list."""
     fleet = ledger.fleet
     resources = {
@@ -60,18 +60,18 @@ def screening(tx: Transaction, pool: str, pod: Pod) -> Iterator["Screen"]:
     if pod.fault:
         raise InvalidRequestError.at("Pod", pod.fault)
     ledger, held = tx.ledger(pool, PRIORITY), tx.state.pods.get(pod.uid)
-    with ledger.supposing({held.owner: None} if held else {}):
+    with ledger.simulate({held.owner: None} if held else {}):
         yield Screen(ledger, demand_of(ledger, pod), tenant_of(tx, pod), Window(tx.now_ms))
 
 
 class Screen:
     """A pod has no known end, so it needs its room from now on."""
 
-    def __init__(self, ledger: Ledger, demand: Demand, tenant: str, window: Window) -> None:
+    def __init__(self, ledger: ScoredLedger, demand: Demand, tenant: str, window: Window) -> None:
         self.ledger = ledger
         self.demand = demand
         self.tenant = tenant
-        self._need = ledger.need(demand)
+        self._footprint = ledger.footprint(demand)
         self._window = window
 
     def objections(self, names: Sequence[str]) -> dict[str, Objection]:
@@ -91,7 +91,9 @@ class Screen:
         """
         known, columns = self._locate(names)
         passing = self._passing(columns).nonzero()[0]
-        ranks = self.ledger.strategy.rank(self.ledger.room(columns[passing], self._window), self._need)
+        ranks = self.ledger.strategy.rank(
+            self.ledger.headroom(columns[passing], self._window), self._footprint
+        )
         distinct, places = np.unique(ranks, return_inverse=True)
         scores = np.zeros(len(columns), np.int64)
         scores[passing] = _BEST_SCORE + (1 - _BEST_SCORE) * places // max(len(distinct) - 1, 1)
@@ -117,25 +119,25 @@ class Screen:
 
     def _tests(self, columns: Ints) -> Iterator[tuple[Objection, Mask]]:
         """Each objection and the nodes that are clear of it, the lasting ones first."""
-        ledger, need, index = self.ledger, self._need, self.ledger.fleet.index
+        ledger, footprint, index = self.ledger, self._footprint, self.ledger.fleet.index
         if not len(columns):
             return
         yield _objection("the node's state is draining or down", True), index.ready[columns]
         tolerated = index.allowed(self.demand, any_state=True)[columns]
         yield _objection("the node has a taint that the pod does not tolerate", True), tolerated
-        for term in terms(ledger.idle_room(columns), need):
-            reason = f"the node has too little {_IN_WORDS.get(term.cause, term.cause)}"
-            yield _objection(reason, True), term.holds()
-        for budget in lacking(ledger.budgets(self.tenant, False), need.granted, self._window):
-            whose = "the pool's shared" if budget.tenant is None else "the tenant's quota of"
-            is_lasting = need.granted[budget.resource] > budget.limit
-            reason = f"too little is left of {whose} {budget.resource}"
+        for constraint in constraints(ledger.idle_headroom(columns), footprint):
+            reason = f"the node has too little {_IN_WORDS.get(constraint.cause, constraint.cause)}"
+            yield _objection(reason, True), constraint.holds()
+        for account in lacking(ledger.accounts(self.tenant, False), footprint.granted, self._window):
+            whose = "the pool's shared" if account.tenant is None else "the tenant's quota of"
+            is_lasting = footprint.granted[account.resource] > account.limit
+            reason = f"too little is left of {whose} {account.resource}"
             yield _objection(reason, is_lasting), np.zeros(len(columns), bool)
         # Backwards, so that a node that is booked whole is said to be so.
-        for term in reversed(list(terms(ledger.room(columns, self._window), need))):
-            short = f"too little {_IN_WORDS.get(term.cause, term.cause)} is free"
-            reason = "the node is booked whole" if term.cause == EXCLUSIVE else short
-            yield _objection(f"{reason}, now or later", False), term.holds()
+        for constraint in reversed(list(constraints(ledger.headroom(columns, self._window), footprint))):
+            short = f"too little {_IN_WORDS.get(constraint.cause, constraint.cause)} is free"
+            reason = "the node is booked whole" if constraint.cause == EXCLUSIVE else short
+            yield _objection(f"{reason}, now or later", False), constraint.holds()
 
 
 def _objection(reason: str, is_lasting: bool) -> Objection:

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from itertools import islice
 
+from app.engine.transaction import Transaction
+from app.engine.writer import Writer
 from app.errors import BerthError
 from app.kubernetes import holds
 from app.kubernetes.cluster import Cluster
 from app.kubernetes.pod import Pod
 from app.kubernetes.waiting import WaitingPods
-from app.service.transaction import Transaction
-from app.service.writer import Writer
 
 logger = logging.getLogger(__name__)
 _PODS_A_COMMAND = 128

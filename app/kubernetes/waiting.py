@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from app.engine.caller import BERTH
+from app.engine.transaction import Transaction
+from app.engine.writer import Writer
 from app.errors import BerthError
 from app.kubernetes.cluster import Cluster, ClusterError
 from app.kubernetes.pod import Pod
 from app.kubernetes.screening import screening
 from app.ledger.times import format_instant
-from app.service.caller import BERTH
-from app.service.transaction import Transaction
-from app.service.writer import Writer
 
 logger = logging.getLogger(__name__)
 _CHECKED_A_TURN = 256

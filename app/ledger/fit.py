@@ -7,7 +7,7 @@ import numpy as np
 
 from app.ledger.amounts import CARD, GPU, GPU_MEMORY, MEMBW, MEMBW_READ, MEMBW_WRITE, Amounts
 from app.ledger.arrays import Ints, Mask
-from app.ledger.fleet import MEMBW_ROW, NOT_PLAIN, SEATS, SEATS_ROW, Fleet
+from app.ledger.fleet import MEMBERS_ROW, MEMBW_ROW, MOST_MEMBERS, NOT_PLAIN, Fleet
 from app.ledger.model import Demand, Placement, Policy
 
 EXCLUSIVE = "exclusive"
@@ -15,7 +15,7 @@ _NO_CARD_IS_LARGER = 2**40 + 1
 _NO_BUS_IS_WIDER = 2**24 + 1
 
 
-class Need:
+class Footprint:
     """A demand as one pool reads it: rounded up to the quantum, with shared resources set apart."""
 
     def __init__(self, demand: Demand, policy: Policy) -> None:
@@ -61,7 +61,7 @@ class Need:
         return Placement(node, granted, group, tuple(range(granted.get(GPU, 0) // CARD)), quanta, True)
 
 
-class Room(NamedTuple):
+class Headroom(NamedTuple):
     """What some nodes have free: `free[:, i]` belongs to the fleet's column `columns[i]`."""
 
     fleet: Fleet
@@ -72,11 +72,11 @@ class Room(NamedTuple):
     def cards(self) -> Ints:
         return self.free[self.fleet.first_card_row :]
 
-    def only(self, positions: Ints) -> "Room":
-        return Room(self.fleet, self.columns[positions], self.free.take(positions, axis=1))
+    def only(self, positions: Ints) -> "Headroom":
+        return Headroom(self.fleet, self.columns[positions], self.free.take(positions, axis=1))
 
 
-class Term(NamedTuple):
+class Constraint(NamedTuple):
     """One condition of a fit: `have` covers `want`. Where `have` has a row for each card, one must."""
 
     cause: str
@@ -93,59 +93,68 @@ class Term(NamedTuple):
         return copies if copies.ndim == 1 else np.add.reduce(copies, axis=0)
 
 
-def terms(room: Room, need: Need) -> Iterator[Term]:
+def constraints(room: Headroom, footprint: Footprint) -> Iterator[Constraint]:
     """Everything that must hold on a node for one member to fit there."""
     fleet, columns, free = room
-    for resource, units in need.plain.items():
+    for resource, units in footprint.plain.items():
         row = fleet.rows.get(resource)
         if row is None:
-            yield Term(resource, np.zeros(len(columns), np.int64), units, ())
+            yield Constraint(resource, np.zeros(len(columns), np.int64), units, ())
         else:
-            yield Term(resource, free[row], units, (row,))
-    if need.read or need.write:
+            yield Constraint(resource, free[row], units, (row,))
+    if footprint.read or footprint.write:
         read_limit, write_limit = fleet.bandwidth.take(columns, axis=1)
-        yield Term(MEMBW, free[MEMBW_ROW], need.read * write_limit + need.write * read_limit, (MEMBW_ROW,))
-    if need.takes_cards:
+        yield Constraint(
+            MEMBW, free[MEMBW_ROW], footprint.read * write_limit + footprint.write * read_limit, (MEMBW_ROW,)
+        )
+    if footprint.takes_cards:
         cards = room.cards
         if cards.min(initial=0) < 0:  # a node that holds more GPU than it has offers none
             cards = cards * (cards.min(axis=0) >= 0)
-        want, rows = card_want(room, need), range(fleet.first_card_row, len(free))
-        if need.whole_cards:
+        want, rows = card_want(room, footprint), range(fleet.first_card_row, len(free))
+        if footprint.whole_cards:
             whole = np.add.reduce(cards >= want, axis=0, dtype=np.int16).astype(np.int64)
-            yield Term(GPU, whole, need.whole_cards, rows)
+            yield Constraint(GPU, whole, footprint.whole_cards, rows)
         else:
-            yield Term(GPU_MEMORY if need.card_bytes else GPU, cards, want, rows)
-    yield Term(EXCLUSIVE, free[SEATS_ROW], SEATS if need.demand.exclusive else 1, (SEATS_ROW,))
+            yield Constraint(GPU_MEMORY if footprint.card_bytes else GPU, cards, want, rows)
+    yield Constraint(
+        EXCLUSIVE, free[MEMBERS_ROW], MOST_MEMBERS if footprint.demand.exclusive else 1, (MEMBERS_ROW,)
+    )
 
 
-def rows_read(fleet: Fleet, need: Need) -> list[int]:
+def rows_read(fleet: Fleet, footprint: Footprint) -> list[int]:
     """The rows that `terms` looks at."""
-    nowhere = Room(fleet, np.empty(0, np.int64), fleet.offered[:, :0])
-    return sorted(row for term in terms(nowhere, need) for row in term.rows)
+    nowhere = Headroom(fleet, np.empty(0, np.int64), fleet.offered[:, :0])
+    return sorted(row for constraint in constraints(nowhere, footprint) for row in constraint.rows)
 
 
-def rows_short(room: Room, need: Need) -> list[int]:
+def rows_short(room: Headroom, footprint: Footprint) -> list[int]:
     """The rows behind the conditions that fail on some node."""
-    return [row for term in terms(room, need) if not term.holds().all() for row in term.rows]
+    return [
+        row
+        for constraint in constraints(room, footprint)
+        if not constraint.holds().all()
+        for row in constraint.rows
+    ]
 
 
-def card_want(room: Room, need: Need) -> Ints:
+def card_want(room: Headroom, footprint: Footprint) -> Ints:
     """What the need takes from each card that it uses, on each node."""
-    if need.card_bytes:
-        return np.full(len(room.columns), need.card_bytes * CARD)
-    return room.fleet.card_bytes.take(room.columns) * (need.card_share or CARD)
+    if footprint.card_bytes:
+        return np.full(len(room.columns), footprint.card_bytes * CARD)
+    return room.fleet.card_bytes.take(room.columns) * (footprint.card_share or CARD)
 
 
-def fits(room: Room, need: Need) -> Mask:
+def fits(room: Headroom, footprint: Footprint) -> Mask:
     """The nodes that can take one member."""
-    first, *others = terms(room, need)
+    first, *others = constraints(room, footprint)
     fitting = first.holds()
-    for term in others:
-        fitting &= term.holds()
+    for constraint in others:
+        fitting &= constraint.holds()
     return fitting
 
 
-def copies(room: Room, need: Need) -> Ints:
+def copies(room: Headroom, footprint: Footprint) -> Ints:
     """How many members each node can take."""
-    counts: Ints = np.minimum.reduce([term.copies() for term in terms(room, need)])
+    counts: Ints = np.minimum.reduce([constraint.copies() for constraint in constraints(room, footprint)])
     return counts

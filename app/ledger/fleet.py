@@ -11,15 +11,15 @@ from app.ledger.amounts import CARD, GPU, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE, A
 from app.ledger.arrays import Floats, Ints, Mask, widened
 from app.ledger.model import NODE_ITSELF, Demand, NodeSpec, Placement, Taint
 
-SEATS_ROW = 0
+MEMBERS_ROW = 0
 """Every member takes one of its node's seats, and an exclusive member takes them all."""
-SEATS = 2**40
+MOST_MEMBERS = 2**40
 MEMBW_ROW = 1
 """With limits R and W a node has R*W, and a demand of r and w takes r*W + w*R."""
 NOT_PLAIN = frozenset((GPU, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE))
 
 _CARD_BYTES, _READ, _WRITE = range(3)
-_REMEMBERED = 512
+_CACHED = 512
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -105,7 +105,7 @@ class Fleet:
     def capacity(self, column: int, quantum: Amounts) -> Ints:
         amounts = self.specs[column].capacity
         vector = np.zeros(len(self.offered), np.int64)
-        vector[SEATS_ROW] = SEATS
+        vector[MEMBERS_ROW] = MOST_MEMBERS
         vector[MEMBW_ROW] = amounts.get(MEMBW_READ, 0) * amounts.get(MEMBW_WRITE, 0)
         for resource, units in amounts.items():
             if resource not in NOT_PLAIN:
@@ -119,7 +119,7 @@ class Fleet:
         vector = [0] * len(self.offered)
         for placement in placements:
             granted = placement.granted
-            vector[SEATS_ROW] += SEATS if placement.exclusive else 1
+            vector[MEMBERS_ROW] += MOST_MEMBERS if placement.exclusive else 1
             for resource, units in granted.items():
                 if resource == MEMBW_READ:
                     vector[MEMBW_ROW] += units * self._factors.item(_WRITE, column)
@@ -175,7 +175,7 @@ class FleetIndex:
 
     @cached_property
     def has_cards(self) -> Mask:
-        has_cards: Mask = self.sizes[SEATS_ROW] > 0
+        has_cards: Mask = self.sizes[MEMBERS_ROW] > 0
         return has_cards
 
     @cached_property
@@ -185,14 +185,14 @@ class FleetIndex:
         weights = np.zeros(self._fleet.offered.shape)
         weights[MEMBW_ROW:first_card_row] = 1 / self.largest[MEMBW_ROW:, None]
         weights[MEMBW_ROW] /= self.bandwidth_units
-        weights[first_card_row:] = 1 / (self.largest[SEATS_ROW] * self._card_units)
+        weights[first_card_row:] = 1 / (self.largest[MEMBERS_ROW] * self._card_units)
         return weights
 
     def summarise(self, amounts: Ints, columns: Ints) -> Floats:
         """The ledger's rows for ranking: the seats' row becomes the cards' sum, and bandwidth a share."""
         fleet = self._fleet
         summary = np.maximum(amounts, 0, dtype=np.float64)
-        summary[SEATS_ROW] = summary[fleet.first_card_row :].sum(axis=0) / self._card_units[columns]
+        summary[MEMBERS_ROW] = summary[fleet.first_card_row :].sum(axis=0) / self._card_units[columns]
         summary[MEMBW_ROW] /= self.bandwidth_units[columns]
         return summary[: fleet.first_card_row]
 
@@ -211,7 +211,7 @@ class FleetIndex:
     def _eligibility(self, demand: Demand, any_state: bool) -> tuple[Ints, Mask]:
         key = (demand.selector, demand.tolerations, demand.nodes, demand.on_gpu_node, any_state)
         if key not in self._eligible:
-            if len(self._eligible) >= _REMEMBERED:
+            if len(self._eligible) >= _CACHED:
                 self._eligible.clear()
             allowed = self.selected(demand) & self.tolerated(demand) & (any_state | self.ready)
             self._eligible[key] = self.order[allowed[self.order]], allowed
@@ -257,7 +257,7 @@ class FleetIndex:
 
     def _label(self, key: str) -> tuple[Ints, dict[str, int]]:
         if key not in self._labels:
-            if len(self._labels) >= _REMEMBERED:
+            if len(self._labels) >= _CACHED:
                 self._labels.clear()
             self._labels[key] = self._encode(lambda spec: spec.labels.get(key))
         return self._labels[key]

@@ -23,10 +23,10 @@ class Gauges:
         self._column_of = ledger.timelines.column_of[slots]
         self._free = ledger.timelines.free.take(slots, axis=1)
         self._shared = {
-            budget.resource: (starts_ms.copy(), 1 - left / budget.limit)
-            for budget in ledger.shared_budgets
-            if budget.limit
-            for starts_ms, left in [budget.steps()]
+            account.resource: (starts_ms.copy(), 1 - left / account.limit)
+            for account in ledger.shared_accounts
+            if account.limit
+            for starts_ms, left in [account.steps()]
         }
 
     def node_shares(self) -> list[dict[str, float]]:

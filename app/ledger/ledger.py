@@ -3,65 +3,48 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from app.ledger.accounts import Account
 from app.ledger.amounts import CARD, GPU
 from app.ledger.arrays import Ints
-from app.ledger.budget import Budget
-from app.ledger.fit import Need, Room, rows_short
+from app.ledger.fit import Footprint, Headroom, rows_short
 from app.ledger.fleet import Fleet
-from app.ledger.floor import Floor
-from app.ledger.memo import Memo
-from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, StrategyName, Window
-from app.ledger.pack import Pack
-from app.ledger.strategies import Balanced, Spread, Strategy
+from app.ledger.minimum_free import MinimumFree
+from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, Window
 from app.ledger.timelines import Timelines
 from app.ledger.times import FOREVER
-from app.ledger.workload import Workload
 
 Owner = tuple[str, str]
 """The kind and the key of whatever a hold belongs to."""
 
-_STRATEGIES: dict[StrategyName, type[Strategy]] = {
-    "pack": Pack,
-    "best_fit": Strategy,
-    "spread": Spread,
-    "balanced": Balanced,
-}
-_REMEMBERED_NEEDS = 4_096
+_CACHED_FOOTPRINTS = 4_096
 
 
 class Ledger:
-    """It records holds and answers questions. Finding room is the job of `placement` and `earliest`."""
+    """It records holds and says what is free. `verifier` judges them, and `scheduler` finds room."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.strategy = _STRATEGIES[policy.strategy](policy)
         self.fleet = Fleet()
         self.timelines = Timelines(len(self.fleet.offered))
         self.holds: dict[Owner, Hold] = {}
         self.now_ms = 0
         """Nothing asks about a time before this one, so a hold that has begun is counted from time 0."""
-        self.runs: Memo[Ints] = Memo()
-        """What `openings` has found for each demand."""
         self._counted: dict[Owner, Window] = {}
         self._owners_on: dict[str, dict[Owner, tuple[Placement, ...]]] = {}
         self._quotas: dict[str, Quota] = {}
-        self._budgets: dict[str | None, list[Budget]] = {}
-        self._workload = Workload()
-        self._needs: dict[Demand, Need] = {}
-        self._floor = Floor(self.fleet, self.timelines)
-        self._draw_up_budgets(None, policy.shared)
+        self._accounts: dict[str | None, list[Account]] = {}
+        self._footprints: dict[Demand, Footprint] = {}
+        self._minimum_free = MinimumFree(self.fleet, self.timelines)
+        self._open_accounts(None, policy.shared)
 
     # Changes
 
     def set_policy(self, policy: Policy) -> None:
         before, self.policy = self.policy, policy
-        self.strategy = _STRATEGIES[policy.strategy](policy)
-        self.strategy.learn(self._workload)
-        self._needs.clear()
         self._forget()
         if before.shared != policy.shared:
             self._add_rows(before.shared.keys() - policy.shared.keys(), 0)
-            self._draw_up_budgets(None, policy.shared)
+            self._open_accounts(None, policy.shared)
         if before.quantum != policy.quantum or before.shared.keys() != policy.shared.keys():
             for spec in list(self.fleet.specs.values()):
                 self.put_node(spec)
@@ -70,15 +53,10 @@ class Ledger:
         if quota == self._quotas.get(tenant):
             return
         if quota is None:
-            del self._quotas[tenant], self._budgets[tenant]
+            del self._quotas[tenant], self._accounts[tenant]
         else:
             self._quotas[tenant] = quota
-            self._draw_up_budgets(tenant, quota.limits)
-
-    def learn(self, workload: Workload) -> None:
-        self._workload = workload
-        if self.strategy.learn(workload):
-            self._floor.rankings.forget()
+            self._open_accounts(tenant, quota.limits)
 
     def put_node(self, spec: NodeSpec) -> None:
         """Add or change a node. Its holds stay, and are counted anew against its new limits."""
@@ -87,7 +65,7 @@ class Ledger:
         self.timelines.reset(column, self.fleet.offered[:, column])
         for owner, placements in self._owners_on.setdefault(spec.name, {}).items():
             self.timelines.take(column, self._counted[owner], self.taken(column, placements))
-        self._floor.touch(column)
+        self._touch(column)
         self._forget()
 
     def drop_node(self, name: str) -> None:
@@ -96,7 +74,7 @@ class Ledger:
         self.timelines.reset(column, self.fleet.offered[:, column])
         if not self._owners_on[name]:
             del self._owners_on[name]
-        self._floor.touch(column)
+        self._touch(column)
         self._forget()
 
     def put(self, owner: Owner, hold: Hold | None) -> None:
@@ -110,7 +88,7 @@ class Ledger:
             self._add(owner, hold)
 
     @contextmanager
-    def supposing(self, holds: Mapping[Owner, Hold | None]) -> Iterator[None]:
+    def simulate(self, holds: Mapping[Owner, Hold | None]) -> Iterator[None]:
         """Try other holds for these owners (None for none); the real ones come back afterwards."""
         real = {owner: self.holds.get(owner) for owner in holds}
         try:
@@ -124,18 +102,18 @@ class Ledger:
     # Questions
 
     @property
-    def floor(self) -> Floor:
-        if self._floor.shape != self.fleet.offered.shape:
-            self._floor = Floor(self.fleet, self.timelines)
-        return self._floor
+    def minimum_free(self) -> MinimumFree:
+        if self._minimum_free.shape != self.fleet.offered.shape:
+            self._minimum_free = MinimumFree(self.fleet, self.timelines)
+        return self._minimum_free
 
-    def need(self, demand: Demand) -> Need:
-        need = self._needs.get(demand)
-        if need is None:
-            if len(self._needs) >= _REMEMBERED_NEEDS:
-                self._needs.clear()
-            need = self._needs[demand] = Need(demand, self.policy)
-        return need
+    def footprint(self, demand: Demand) -> Footprint:
+        footprint = self._footprints.get(demand)
+        if footprint is None:
+            if len(self._footprints) >= _CACHED_FOOTPRINTS:
+                self._footprints.clear()
+            footprint = self._footprints[demand] = Footprint(demand, self.policy)
+        return footprint
 
     def owners_on(self, node: str) -> Mapping[Owner, tuple[Placement, ...]]:
         return self._owners_on.get(node, {})
@@ -143,36 +121,36 @@ class Ledger:
     def taken(self, column: int, placements: Iterable[Placement]) -> Ints:
         return self.fleet.taken(column, placements, self.policy.shared)
 
-    def room(self, columns: Ints, window: Window, need: Need | None = None) -> Room:
+    def headroom(self, columns: Ints, window: Window, footprint: Footprint | None = None) -> Headroom:
         """What these nodes have free throughout the window.
 
         With `need` it is exact only as far as one such member's fit goes, which takes less reading.
         """
         if len(columns) <= 8:
-            return Room(self.fleet, columns, self.timelines.least_of(columns, window))
-        room = self.floor.room(columns)
-        unsure = self.floor.understates(window)[columns].nonzero()[0]
-        if len(unsure) and need is None:
+            return Headroom(self.fleet, columns, self.timelines.least_of(columns, window))
+        room = self.minimum_free.headroom(columns)
+        unsure = self.minimum_free.understates(window)[columns].nonzero()[0]
+        if len(unsure) and footprint is None:
             room.free[:, unsure] = self.timelines.least_of(columns[unsure], window)
-        elif len(unsure) and need is not None and (rows := rows_short(room, need)):
+        elif len(unsure) and footprint is not None and (rows := rows_short(room, footprint)):
             for row, least in zip(rows, self.timelines.least_of(columns[unsure], window, rows), strict=True):
                 room.free[row, unsure] = least
         return room
 
-    def idle_room(self, columns: Ints) -> Room:
+    def idle_headroom(self, columns: Ints) -> Headroom:
         """What these nodes would have free if nothing were booked."""
-        return Room(self.fleet, columns, self.fleet.offered.take(columns, axis=1))
+        return Headroom(self.fleet, columns, self.fleet.offered.take(columns, axis=1))
 
     @property
-    def shared_budgets(self) -> list[Budget]:
-        return self._budgets[None]
+    def shared_accounts(self) -> list[Account]:
+        return self._accounts[None]
 
-    def budgets(self, tenant: str, preemptible: bool) -> list[Budget]:
+    def accounts(self, tenant: str, preemptible: bool) -> list[Account]:
         """The pool's shared resources, and the tenant's quota unless the work borrows."""
         quota = self._quotas.get(tenant)
         if quota is None or (preemptible and quota.may_borrow):
-            return self._budgets[None]
-        return self._budgets[None] + self._budgets[tenant]
+            return self._accounts[None]
+        return self._accounts[None] + self._accounts[tenant]
 
     def allows(self, owner: Owner, hold: Hold, *, only_ready: bool = False) -> bool:
         """Whether the hold can stand where it is, in place of the owner's present one.
@@ -180,39 +158,41 @@ class Ledger:
         Only what it adds must be free, so a reduction is allowed even on an overcommitted node. With
         `only_ready`, a node that is draining or down has nothing free.
         """
-        return not self.overdrawn(owner, hold) and not self.crowded(owner, hold, only_ready=only_ready)
+        return not self.overdrawn(owner, hold) and not self.nodes_over_capacity(
+            owner, hold, only_ready=only_ready
+        )
 
-    def crowded(self, owner: Owner, hold: Hold, *, only_ready: bool = False) -> list[str]:
+    def nodes_over_capacity(self, owner: Owner, hold: Hold, *, only_ready: bool = False) -> list[str]:
         """The nodes that lack what the hold adds to the owner's present one."""
         before = self.holds.get(owner)
-        crowded = []
+        nodes_over_capacity = []
         for node, placements in by_node(hold).items():
             if (column := self.fleet.columns.get(node)) is None:
-                crowded.append(node)
+                nodes_over_capacity.append(node)
                 continue
             taken = self.taken(column, placements)
             closed = only_ready and self.fleet.specs[column].state != "ready"
             for span, was_held in self._spans(hold, before):
                 more = taken - self.taken(column, self.owners_on(node).get(owner, ())) if was_held else taken
                 if ((more > 0) & (closed | (self.timelines.least(column, span) < more))).any():
-                    crowded.append(node)
+                    nodes_over_capacity.append(node)
                     break
-        return crowded
+        return nodes_over_capacity
 
-    def overdrawn(self, owner: Owner, hold: Hold) -> list[Budget]:
+    def overdrawn(self, owner: Owner, hold: Hold) -> list[Account]:
         """The budgets that lack what the hold adds to the owner's present one."""
-        budgets = self.budgets(hold.tenant, hold.preemptible)
-        if not budgets:
+        accounts = self.accounts(hold.tenant, hold.preemptible)
+        if not accounts:
             return []
         before = self.holds.get(owner)
         total, total_before = hold.total(), before.total() if before else {}
 
-        def lacks(budget: Budget, span: Window, was_held: bool) -> bool:
-            more = total.get(budget.resource, 0) - was_held * total_before.get(budget.resource, 0)
-            return more > 0 and budget.least(span) < more
+        def lacks(account: Account, span: Window, was_held: bool) -> bool:
+            more = total.get(account.resource, 0) - was_held * total_before.get(account.resource, 0)
+            return more > 0 and account.least(span) < more
 
         spans = self._spans(hold, before)
-        return [budget for budget in budgets if any(lacks(budget, *span) for span in spans)]
+        return [account for account in accounts if any(lacks(account, *span) for span in spans)]
 
     def short_rows(self, column: int, window: Window) -> Ints:
         """The rows in which a node holds more than it has at some time in the window.
@@ -222,19 +202,19 @@ class Ledger:
         rounded_off = self.fleet.capacity(column, {}) - self.fleet.offered[:, column]
         return (self.timelines.least(column, window) + rounded_off < 0).nonzero()[0]
 
-    def troubled(self, owner: Owner) -> set[str]:
+    def infeasible_nodes(self, owner: Owner) -> set[str]:
         """The nodes on which the owner's hold cannot begin: they are not ready, or too small for it now."""
         hold = self.holds[owner]
         span = Window(max(hold.window.start_ms, self.now_ms), hold.window.end_ms)
-        troubled = set()
+        infeasible_nodes = set()
         for node, placements in by_node(hold).items():
             column = self.fleet.columns[node]
             if self.fleet.specs[column].state != "ready" or (
                 span.start_ms < span.end_ms
                 and self.taken(column, placements)[self.short_rows(column, span)].any()
             ):
-                troubled.add(node)
-        return troubled
+                infeasible_nodes.add(node)
+        return infeasible_nodes
 
     def overcommitted(self, node: str) -> bool:
         return len(self.short_rows(self.fleet.columns[node], Window(self.now_ms))) > 0
@@ -260,8 +240,8 @@ class Ledger:
             if (column := self.fleet.columns.get(node)) is not None:
                 self.timelines.take(column, window, self.taken(column, placements))
                 self._touch(column, only_less=True)
-        for budget, units in self._draws(hold):
-            budget.take(window, units)
+        for account, units in self._draws(hold):
+            account.take(window, units)
 
     def _remove(self, owner: Owner, hold: Hold) -> None:
         del self.holds[owner]
@@ -271,31 +251,31 @@ class Ledger:
             if (column := self.fleet.columns.get(node)) is not None:
                 self.timelines.give_back(column, window, self.taken(column, placements))
                 self._touch(column)
-        for budget, units in self._draws(hold):
-            budget.give_back(window, units)
+        for account, units in self._draws(hold):
+            account.give_back(window, units)
 
     def _touch(self, column: int, *, only_less: bool = False) -> None:
-        self._floor.touch(column, only_less=only_less)
-        self.runs.touch(column)
+        """A node's timeline has changed; with `only_less`, it has nothing more free than before."""
+        self._minimum_free.touch(column)
 
     def _forget(self) -> None:
-        self._floor.rankings.forget()
-        self.runs.forget()
+        """A node or the policy has changed, so nothing that was derived from them holds."""
+        self._footprints.clear()
 
-    def _draws(self, hold: Hold) -> list[tuple[Budget, int]]:
-        budgets = self.budgets(hold.tenant, hold.preemptible)
-        total = hold.total() if budgets else {}
-        return [(budget, total[budget.resource]) for budget in budgets if budget.resource in total]
+    def _draws(self, hold: Hold) -> list[tuple[Account, int]]:
+        accounts = self.accounts(hold.tenant, hold.preemptible)
+        total = hold.total() if accounts else {}
+        return [(account, total[account.resource]) for account in accounts if account.resource in total]
 
-    def _draw_up_budgets(self, tenant: str | None, limits: Mapping[str, int]) -> None:
+    def _open_accounts(self, tenant: str | None, limits: Mapping[str, int]) -> None:
         borrows = tenant is not None and self._quotas[tenant].may_borrow
         totals = [
             (self._counted[owner], hold.total())
             for owner, hold in self.holds.items()
             if tenant in (None, hold.tenant) and not (borrows and hold.preemptible)
         ]
-        self._budgets[tenant] = [
-            Budget(name, limit, tenant, [(window, total[name]) for window, total in totals if name in total])
+        self._accounts[tenant] = [
+            Account(name, limit, tenant, [(window, total[name]) for window, total in totals if name in total])
             for name, limit in limits.items()
         ]
 

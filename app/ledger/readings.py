@@ -18,8 +18,8 @@ from app.ledger.amounts import (
     to_number,
 )
 from app.ledger.arrays import Ints
-from app.ledger.fit import Room
-from app.ledger.fleet import MEMBW_ROW, SEATS_ROW
+from app.ledger.fit import Headroom
+from app.ledger.fleet import MEMBERS_ROW, MEMBW_ROW
 from app.ledger.ledger import Ledger
 from app.ledger.model import Window
 
@@ -39,7 +39,7 @@ def read_node(ledger: Ledger, name: str, at_ms: int) -> NodeReading:
     capacity = fleet.specs[column].capacity
     vector = ledger.timelines.least(column, Window(at_ms, at_ms + 1))
     held = (fleet.offered[:, column] - vector).tolist()
-    left = (vector if vector[SEATS_ROW] > 0 else np.minimum(vector, 0)).tolist()
+    left = (vector if vector[MEMBERS_ROW] > 0 else np.minimum(vector, 0)).tolist()
     free: Numbers = {}
     share = {}
     for resource, row in fleet.rows.items():
@@ -64,7 +64,7 @@ def read_node(ledger: Ledger, name: str, at_ms: int) -> NodeReading:
 
 def pool_capacity(ledger: Ledger) -> Amounts:
     """What all the nodes offer, whatever their state, and the shared resources."""
-    amounts = _amounts(ledger, ledger.idle_room(ledger.fleet.index.order))
+    amounts = _amounts(ledger, ledger.idle_headroom(ledger.fleet.index.order))
     return {resource: sum(units.tolist()) for resource, units in amounts.items()} | ledger.policy.shared
 
 
@@ -76,7 +76,7 @@ def availability(ledger: Ledger, window: Window, limit: int) -> list[tuple[int, 
     """What the ready nodes have free in all, from each of the first instants at which that changes."""
     index, timelines = ledger.fleet.index, ledger.timelines
     slots, firsts = timelines.slots_in(index.order[index.ready[index.order]], window)
-    steps = Room(ledger.fleet, timelines.column_of[slots], timelines.free[:, slots])
+    steps = Headroom(ledger.fleet, timelines.column_of[slots], timelines.free[:, slots])
     changes: defaultdict[int, Amounts] = defaultdict(dict, {window.start_ms: {}})
     totals: Amounts = {}
 
@@ -90,10 +90,10 @@ def availability(ledger: Ledger, window: Window, limit: int) -> list[tuple[int, 
 
     for resource, units in _amounts(ledger, steps).items():
         note(resource, timelines.starts[slots], units, firsts)
-    for budget in ledger.shared_budgets:
-        starts_ms, left = budget.steps()
+    for account in ledger.shared_accounts:
+        starts_ms, left = account.steps()
         first, stop = starts_ms.searchsorted((window.start_ms + 1, window.end_ms))
-        note(budget.resource, starts_ms[first - 1 : stop], left[first - 1 : stop], np.zeros(1, np.int64))
+        note(account.resource, starts_ms[first - 1 : stop], left[first - 1 : stop], np.zeros(1, np.int64))
     series: list[tuple[int, Amounts]] = []
     for start_ms in sorted(changes):
         totals = {resource: units + changes[start_ms].get(resource, 0) for resource, units in totals.items()}
@@ -104,10 +104,10 @@ def availability(ledger: Ledger, window: Window, limit: int) -> list[tuple[int, 
     return series
 
 
-def _amounts(ledger: Ledger, room: Room) -> dict[str, Ints]:
+def _amounts(ledger: Ledger, room: Headroom) -> dict[str, Ints]:
     """Each column of the room in base units, for the resources that some node offers."""
     fleet = ledger.fleet
-    free = np.maximum(room.free, 0) * (room.free[SEATS_ROW] > 0)
+    free = np.maximum(room.free, 0) * (room.free[MEMBERS_ROW] > 0)
     offered = fleet.offered.max(axis=1, initial=0) > 0
     amounts = {resource: free[row] for resource, row in fleet.rows.items() if offered[row]}
     if offered[fleet.first_card_row :].any():

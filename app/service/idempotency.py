@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from app.engine.transaction import Transaction
 from app.errors import IdempotencyMismatchError
-from app.service.transaction import Transaction
-from app.store.records.receipts import Outcome, Receipt
+from app.records.idempotency import IdempotencyRecord, Outcome
 
 
 class Key(NamedTuple):
@@ -14,22 +14,22 @@ class Key(NamedTuple):
     request_digest: str
     """Of the request's path, query and body."""
 
-    def receipt_id(self, tenant: str) -> str:
+    def record_id(self, tenant: str) -> str:
         return hashlib.sha256(f"{tenant}/{self.text}".encode()).hexdigest()
 
 
 def recall(tx: Transaction, key: Key | None, tenant: str) -> tuple[Outcome, ...] | None:
     """What the same request booked before, if it did."""
-    receipt = tx.find(Receipt, key.receipt_id(tenant)) if key else None
-    if key is None or receipt is None:
+    record = tx.find(IdempotencyRecord, key.record_id(tenant)) if key else None
+    if key is None or record is None:
         return None
-    if receipt.request_digest != key.request_digest:
+    if record.request_digest != key.request_digest:
         raise IdempotencyMismatchError.at(
             "Idempotency-Key", "this key booked a different request; use a new key"
         )
-    return receipt.outcomes
+    return record.outcomes
 
 
 def remember(tx: Transaction, key: Key | None, tenant: str, outcomes: Iterable[Outcome]) -> None:
     if key is not None:
-        tx.put(Receipt(key.receipt_id(tenant), key.request_digest, tuple(outcomes), tx.now_ms))
+        tx.put(IdempotencyRecord(key.record_id(tenant), key.request_digest, tuple(outcomes), tx.now_ms))

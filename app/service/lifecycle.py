@@ -7,23 +7,23 @@ from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
+from app.engine.caller import BERTH
+from app.engine.transaction import Transaction
 from app.ledger.times import MINUTE
+from app.records.banks import Slice
+from app.records.base import Due
+from app.records.cluster import Node
+from app.records.dags import Dag, Task
+from app.records.reservations import Reservation
 from app.service import nodes, queue, relocation
 from app.service.banks import slices
-from app.service.caller import BERTH
 from app.service.dags import timeouts
 from app.service.reservations import states
-from app.service.transaction import Transaction
-from app.store.records.banks import Slice
-from app.store.records.base import Due
-from app.store.records.cluster import Node
-from app.store.records.dags import Dag, Task
-from app.store.records.reservations import Reservation
 
 logger = logging.getLogger(__name__)
 
 _WHEN_DUE: dict[str, Callable[[Transaction, Any], None]] = {
-    Node.KIND: nodes.fall_silent,
+    Node.KIND: nodes.time_out_heartbeat,
     Reservation.KIND: states.advance,
     Dag.KIND: timeouts.advance_dag,
     Task.KIND: timeouts.advance_task,
@@ -44,7 +44,7 @@ def run_due(tx: Transaction) -> None:
             continue
         tx.at_ms = max(due.at_ms, state.head.time_ms, tx.events[-1].time_ms if tx.events else 0)
         try:
-            succeeded = _spared(tx, partial(_WHEN_DUE[record.KIND], tx, record))
+            succeeded = _isolated(tx, partial(_WHEN_DUE[record.KIND], tx, record))
         except DBAPIError:
             state.timers.set(address, due)
             raise
@@ -52,30 +52,30 @@ def run_due(tx: Transaction) -> None:
             state.timers.set(address, None)
             state.timers.set(address, Due(tx.now_ms + MINUTE))
     tx.at_ms = tx.now_ms
-    settle(tx)
+    run_scheduling_pass(tx)
 
 
-def settle(tx: Transaction) -> None:
+def run_scheduling_pass(tx: Transaction) -> None:
     """Offer what has changed in each pool to the bookings that lost their room, and then to the queue."""
-    if not tx.state.unsettled:
+    if not tx.state.dirty_pools:
         return
     with tx.acting_as(BERTH):
-        for pool in sorted(tx.state.unsettled):
+        for pool in sorted(tx.state.dirty_pools):
             index = tx.state.indexes[pool]
-            tx.state.unsettled.discard(pool)
-            if index.wanting_room or index.line.length:
-                _spared(tx, partial(_settle_pool, tx, pool))
+            tx.state.dirty_pools.discard(pool)
+            if index.wanting_room or index.pending.length:
+                _isolated(tx, partial(_schedule_pool, tx, pool))
 
 
-def _settle_pool(tx: Transaction, pool: str) -> None:
+def _schedule_pool(tx: Transaction, pool: str) -> None:
     finished = relocation.retry(tx, pool) and queue.serve(tx, pool)
     if finished:
-        tx.state.unsettled.discard(pool)
+        tx.state.dirty_pools.discard(pool)
     else:
-        tx.state.unsettled.add(pool)  # the writer comes back to it after the commands that wait
+        tx.state.dirty_pools.add(pool)  # the writer comes back to it after the commands that wait
 
 
-def _spared(tx: Transaction, step: Callable[[], None]) -> bool:
+def _isolated(tx: Transaction, step: Callable[[], None]) -> bool:
     """Run a step that no request owns. A fault in it must not fail every batch from now on."""
     savepoint = tx.savepoint()
     try:
@@ -84,8 +84,8 @@ def _spared(tx: Transaction, step: Callable[[], None]) -> bool:
         raise
     except Exception:
         logger.exception("A background step failed")
-        unsettled = set(tx.state.unsettled)
+        dirty_pools = set(tx.state.dirty_pools)
         tx.undo(savepoint)
-        tx.state.unsettled = unsettled
+        tx.state.dirty_pools = dirty_pools
         return False
     return True

@@ -6,13 +6,13 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
+from app.engine.transaction import Transaction
 from app.errors import IdentityConflictError, InUseError, InvalidRequestError, NotFoundError, quoted
 from app.ledger.amounts import Amounts, check_capacity
 from app.ledger.model import NodeSpec, NodeState, Taint
+from app.records.base import Booking
+from app.records.cluster import Node, Overrides
 from app.service import pools, relocation
-from app.service.transaction import Transaction
-from app.store.records.base import Booking
-from app.store.records.cluster import Node, Overrides
 
 
 @dataclass
@@ -93,7 +93,7 @@ def heartbeat(tx: Transaction, node: Node) -> None:
         tx.put(heard)
 
 
-def fall_silent(tx: Transaction, node: Node) -> None:
+def time_out_heartbeat(tx: Transaction, node: Node) -> None:
     _store(tx, [replace(node, silent=True)])
 
 

@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from app.ledger import refusal
-from app.ledger.earliest import place_earliest
-from app.ledger.ledger import Ledger
+from app.engine.pending import Shares
+from app.engine.transaction import CLAIM, Transaction
 from app.ledger.model import Gang, Hold, Window
-from app.ledger.placement import lacking, least_granted, place, place_nearest
 from app.ledger.readings import pool_capacity, pool_free
 from app.ledger.times import MINUTE
+from app.records.reservations import Reservation
+from app.records.usage import Meter
+from app.scheduler import refusal
+from app.scheduler.earliest import place_earliest
+from app.scheduler.placement import lacking, least_granted, place, place_nearest
+from app.scheduler.scored_ledger import ScoredLedger
 from app.service.reservations import states
-from app.service.transaction import CLAIM, Transaction
-from app.service.waiting import Shares
-from app.store.records.reservations import Reservation
-from app.store.records.usage import Meter
 
 _STARTS_A_RUN = 256
 _HEADS_TRIED = 128
-_HEADS_A_LANE = 16
+_HEADS_A_SUBQUEUE = 16
 _SHAPES_BACKFILLED = 64
 
 
@@ -36,13 +36,13 @@ def join(tx: Transaction, reservation: Reservation) -> Reservation:
     """Queue a request that cannot start as things stand. It changes them only by becoming the head."""
     tx.emit("reservation.queued", reservation.id, reservation.tenant)
     tx.put(reservation)
-    line = tx.pool(reservation.pool).line
+    pending = tx.pool(reservation.pool).pending
     shares = _shares(tx, reservation.pool)
-    may_lead = line.lane_length(reservation) <= _HEADS_A_LANE and (
-        line.head is None or line.position(reservation, shares) < line.position(line.head, shares)
+    may_lead = pending.subqueue_length(reservation) <= _HEADS_A_SUBQUEUE and (
+        pending.head is None or pending.position(reservation, shares) < pending.position(pending.head, shares)
     )
     if may_lead and not serve(tx, reservation.pool):
-        tx.state.unsettled.add(reservation.pool)
+        tx.state.dirty_pools.add(reservation.pool)
     return tx.state.reservations[reservation.id]
 
 
@@ -54,7 +54,7 @@ def serve(tx: Transaction, pool: str) -> bool:
     return False
 
 
-class Outlook:
+class QueueReport:
     """Where queued reservations stand. Requests that are alike get one diagnosis between them."""
 
     def __init__(self, tx: Transaction) -> None:
@@ -63,38 +63,40 @@ class Outlook:
         self._diagnoses: dict[object, tuple[Any, int | None]] = {}
 
     def of(self, reservation: Reservation) -> Standing:
-        tx, pool, ask = self._tx, reservation.pool, reservation.ask
+        tx, pool, request = self._tx, reservation.pool, reservation.request
         if pool not in self._shares:
             self._shares[pool] = _shares(tx, pool)
         window = _window(tx, reservation)
-        key = (pool, ask.gang, window, None if reservation.claim else ask.priority)
+        key = (pool, request.gang, window, None if reservation.claim else request.priority)
         if key not in self._diagnoses:
             self._diagnoses[key] = self._diagnose(reservation, window)
-        return Standing(tx.pool(pool).line.position(reservation, self._shares[pool]), *self._diagnoses[key])
+        return Standing(
+            tx.pool(pool).pending.position(reservation, self._shares[pool]), *self._diagnoses[key]
+        )
 
     def in_order(self, pool: str) -> Iterator[Reservation]:
         """A pool's queue, from its front."""
-        ids = self._tx.pool(pool).line.in_order(_shares(self._tx, pool))
+        ids = self._tx.pool(pool).pending.in_order(_shares(self._tx, pool))
         return (self._tx.state.reservations[reservation_id] for reservation_id in ids)
 
     def _diagnose(self, reservation: Reservation, window: Window) -> tuple[Any, int | None]:
-        tx, gang = self._tx, reservation.ask.gang
-        ledger = tx.ledger(reservation.pool, None if reservation.claim else reservation.ask.priority)
+        tx, gang = self._tx, reservation.request.gang
+        ledger = tx.ledger(reservation.pool, None if reservation.claim else reservation.request.priority)
         hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms)
         return _obstacles(ledger, gang, window), hold.window.start_ms if hold else None
 
 
-def _obstacles(ledger: Ledger, gang: Gang, window: Window) -> Any:
+def _obstacles(ledger: ScoredLedger, gang: Gang, window: Window) -> Any:
     """What keeps a gang waiting, or `queue` if only the head's claim does."""
     if claim := ledger.holds.get(CLAIM):
         # Lifting a claim costs as much as it is wide, and most requests lack room even before it begins.
         before = Window(window.start_ms, min(window.end_ms, claim.window.start_ms))
         if before.start_ms < before.end_ms and not place(ledger, gang, before):
-            return refusal.not_then(ledger, gang, before, None).facts["reasons"]
-    with ledger.supposing({CLAIM: None}):
+            return refusal.insufficient(ledger, gang, before, None).facts["reasons"]
+    with ledger.simulate({CLAIM: None}):
         if place(ledger, gang, window):
             return [refusal.Reason(reason="queue", nodes=len(ledger.fleet.columns))]
-        return refusal.not_then(ledger, gang, window, None).facts["reasons"]
+        return refusal.insufficient(ledger, gang, window, None).facts["reasons"]
 
 
 def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
@@ -104,39 +106,39 @@ def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
     the pool would bring its start nearer. Only the front of each lane is tried, so that one tenant's
     backlog of such requests hides no other tenant's.
     """
-    line, ledger = tx.pool(pool).line, tx.ledger(pool)
-    for reservation_id in list(islice(line.in_order(_shares(tx, pool), _HEADS_A_LANE), _HEADS_TRIED)):
+    pending, ledger = tx.pool(pool).pending, tx.ledger(pool)
+    for reservation_id in list(islice(pending.in_order(_shares(tx, pool), _HEADS_A_SUBQUEUE), _HEADS_TRIED)):
         reservation = tx.state.reservations[reservation_id]
         window = _window(tx, reservation)
-        if hold := place(ledger, reservation.ask.gang, window) or _claim_just_begun(ledger, reservation):
+        if hold := place(ledger, reservation.request.gang, window) or _claim_just_begun(ledger, reservation):
             states.book(tx, reservation, hold)
             return True
         if claim := _claim(ledger, reservation, window):
-            if line.head is not None and line.head.id != reservation.id:
-                tx.put(replace(line.head, claim=None))
+            if pending.head is not None and pending.head.id != reservation.id:
+                tx.put(replace(pending.head, claim=None))
             if claim != reservation.claim:
                 tx.put(replace(reservation, claim=claim))
             return False
-    if line.head is not None:
-        tx.put(replace(line.head, claim=None))
+    if pending.head is not None:
+        tx.put(replace(pending.head, claim=None))
     return False
 
 
-def _claim_just_begun(ledger: Ledger, reservation: Reservation) -> Hold | None:
+def _claim_just_begun(ledger: ScoredLedger, reservation: Reservation) -> Hold | None:
     """Timers ring a little late, and a window counted from now would meet what is booked behind the claim."""
-    claim, duration_ms = reservation.claim, reservation.ask.duration_ms
+    claim, duration_ms = reservation.claim, reservation.request.duration_ms
     if claim is None or duration_ms is None or claim.window.duration_ms != duration_ms:
         return None
     just_begun = 0 < ledger.now_ms - claim.window.start_ms <= min(duration_ms // 2, MINUTE)
     return claim if just_begun and ledger.allows(reservation.owner, claim, only_ready=True) else None
 
 
-def _claim(ledger: Ledger, reservation: Reservation, window: Window) -> Hold | None:
-    gang = reservation.ask.gang
+def _claim(ledger: ScoredLedger, reservation: Reservation, window: Window) -> Hold | None:
+    gang = reservation.request.gang
     if hold := place_earliest(ledger, gang, window.start_ms, window.duration_ms):
         return hold
-    short = lacking(ledger.budgets(gang.tenant, gang.preemptible), least_granted(ledger, gang), window)
-    if any(budget.tenant is not None for budget in short):
+    short = lacking(ledger.accounts(gang.tenant, gang.preemptible), least_granted(ledger, gang), window)
+    if any(account.tenant is not None for account in short):
         return None
     # Open-ended holds are in the way and may go at any moment, so the claim is open-ended too.
     placements = place_nearest(ledger, gang, window)
@@ -145,32 +147,32 @@ def _claim(ledger: Ledger, reservation: Reservation, window: Window) -> Hold | N
 
 def _backfill(tx: Transaction, pool: str) -> bool:
     """Start, shortest first, what fits around the head's claim."""
-    line = tx.pool(pool).line
-    if line.length <= (line.head is not None):
+    pending = tx.pool(pool).pending
+    if pending.length <= (pending.head is not None):
         return True
-    slots = line.shapes_within(pool_free(tx.ledger(pool), tx.now_ms), _SHAPES_BACKFILLED)
-    shortest = [(line.shortest(slot), slot) for slot in slots]
+    slots = pending.shapes_within(pool_free(tx.ledger(pool), tx.now_ms), _SHAPES_BACKFILLED)
+    shortest = [(pending.shortest(slot), slot) for slot in slots]
     started = 0
     while shortest and started < _STARTS_A_RUN:
         (_, reservation_id), slot = heapq.heappop(shortest)
         reservation = tx.state.reservations.get(reservation_id)
         if reservation is None or reservation.claim is not None:
             continue
-        ledger = tx.ledger(pool, reservation.ask.priority)
-        if hold := place(ledger, reservation.ask.gang, _window(tx, reservation)):
+        ledger = tx.ledger(pool, reservation.request.priority)
+        if hold := place(ledger, reservation.request.gang, _window(tx, reservation)):
             states.book(tx, reservation, hold)
             started += 1
-            heapq.heappush(shortest, (line.shortest(slot), slot))
+            heapq.heappush(shortest, (pending.shortest(slot), slot))
     return not (shortest or (started and len(slots) == _SHAPES_BACKFILLED))
 
 
 def _window(tx: Transaction, reservation: Reservation) -> Window:
-    return Window.lasting(max(tx.now_ms, reservation.not_before_ms or 0), reservation.ask.duration_ms)
+    return Window.lasting(max(tx.now_ms, reservation.not_before_ms or 0), reservation.request.duration_ms)
 
 
 def _shares(tx: Transaction, pool: str) -> Shares:
     """Each waiting tenant's largest share of any of the pool's resources, over its weight."""
-    tenants = tx.pool(pool).line.tenants
+    tenants = tx.pool(pool).pending.tenants
     if len(tenants) < 2:
         return dict.fromkeys(tenants, 0.0)
     capacity = pool_capacity(tx.pool(pool).ledger)

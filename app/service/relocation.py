@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
+from app.engine.caller import BERTH
+from app.engine.transaction import Transaction
 from app.ledger.ledger import Owner
+from app.records.banks import Bank
+from app.records.base import Booking, Record
+from app.records.dags import Dag, Task
+from app.records.reservations import Reservation
 from app.service.banks import blocks
 from app.service.banks import recovery as block_recovery
-from app.service.caller import BERTH
 from app.service.dags import recovery as task_recovery
 from app.service.reservations import recovery
-from app.service.transaction import Transaction
-from app.store.records.banks import Bank
-from app.store.records.base import Booking, Record
-from app.store.records.dags import Dag, Task
-from app.store.records.reservations import Reservation
 
 Fate = Literal["moved", "degraded"]
 _MOVES_A_RUN = 1_000

@@ -3,9 +3,9 @@
 import hashlib
 import secrets
 
+from app.engine.transaction import ADMINS, Transaction
 from app.errors import InUseError, InvalidRequestError, NotFoundError, quoted, suggestion
-from app.service.transaction import ADMINS, Transaction
-from app.store.records.access import DEFAULT_TENANT, Role, Tenant, Token
+from app.records.access import DEFAULT_TENANT, Role, Tenant, Token
 
 
 def get(tx: Transaction, name: str) -> Tenant:

@@ -3,8 +3,8 @@
 from sqlalchemy import Connection
 
 from app.ledger.amounts import Amounts
+from app.records.usage import Meter
 from app.store import queries
-from app.store.records.usage import Meter
 
 
 def used_between(connection: Connection, meter: Meter, start_ms: int, end_ms: int) -> Amounts:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from app.ledger.amounts import CORE, CPU, MEMORY, Amounts
 from app.ledger.arrays import Ints
-from app.ledger.fit import Need, Room, copies, fits, rows_read
+from app.ledger.fit import Footprint, Headroom, copies, fits, rows_read
 from app.ledger.fleet import Fleet
 from app.ledger.model import NODE_ITSELF, Demand, Group, Policy
 
@@ -22,7 +22,7 @@ class IdlePool:
         self._where = where
         self._max_members = max_members
         columns = fleet.index.eligible(where)
-        self._room = Room(fleet, columns, fleet.offered.take(columns, axis=1))
+        self._room = Headroom(fleet, columns, fleet.offered.take(columns, axis=1))
         read = self._room.free[rows_read(fleet, self._member(1))]
         _, self._samples, self._alike = np.unique(read, axis=1, return_index=True, return_counts=True)
 
@@ -83,20 +83,20 @@ class IdlePool:
         free = np.zeros_like(fleet.offered)
         free[:, self._room.columns] = self._room.free
         for group in groups:
-            need = Need(group.demand, self.policy)
+            footprint = Footprint(group.demand, self.policy)
             columns = np.array([fleet.columns[node] for node in group.demand.nodes])
-            if not fits(Room(fleet, columns, free[:, columns]), need).all():
+            if not fits(Headroom(fleet, columns, free[:, columns]), footprint).all():
                 return False
-            free[:, columns] -= self._taken(need)[:, None]
+            free[:, columns] -= self._taken(footprint)[:, None]
         return sum(group.count for group in groups) <= self._max_members
 
-    def _member(self, container_bytes: int) -> Need:
-        return Need(Demand.of({CPU: CORE, MEMORY: container_bytes}), self.policy)
+    def _member(self, container_bytes: int) -> Footprint:
+        return Footprint(Demand.of({CPU: CORE, MEMORY: container_bytes}), self.policy)
 
-    def _taken(self, need: Need) -> Ints:
+    def _taken(self, footprint: Footprint) -> Ints:
         """Cores and memory take the same rows of every node."""
         fleet, column = self._room.fleet, self._room.columns.item(0)
-        return fleet.taken(column, [need.grant(fleet, column, (), "")], self.policy.shared)
+        return fleet.taken(column, [footprint.grant(fleet, column, (), "")], self.policy.shared)
 
     def _pinned(self, name: str, resources: Amounts, columns: list[int]) -> Group:
         pinned = Demand.of(resources, nodes=[self._room.fleet.specs[column].name for column in columns])
@@ -104,7 +104,7 @@ class IdlePool:
         return Group(demand, len(columns), name, apart=NODE_ITSELF if len(columns) > 1 else None)
 
     @staticmethod
-    def _offered(room: Room, resource: str) -> Ints:
+    def _offered(room: Headroom, resource: str) -> Ints:
         row = room.fleet.rows.get(resource)
         return np.zeros_like(room.columns) if row is None else room.free[row]
 

@@ -22,9 +22,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
+from app.records.base import Event, Head, Record
 from app.store import tables
-from app.store.records.base import Event, Head, Record
-from app.store.shelves import SHELVES, R
+from app.store.mappings import MAPPINGS, R
 
 Address = tuple[str, str]
 """A record's kind and key."""
@@ -51,10 +51,10 @@ def read_live(connection: Connection) -> tuple[Head, Iterator[Record]]:
     """The head and every live record. The rows are fetched at once, and decoded as they are taken."""
     head = read_head(connection)
     documents = [
-        (shelf, connection.scalars(select(shelf.table.c.document).where(shelf.live)).all())
-        for shelf in SHELVES.values()
+        (mapping, connection.scalars(select(mapping.table.c.document).where(mapping.live)).all())
+        for mapping in MAPPINGS.values()
     ]
-    return head, (shelf.decode(document) for shelf, texts in documents for document in texts)
+    return head, (mapping.decode(document) for mapping, texts in documents for document in texts)
 
 
 def read_changes(connection: Connection, after: Head, head: Head) -> dict[Address, Record | None] | None:
@@ -67,22 +67,22 @@ def read_changes(connection: Connection, after: Head, head: Head) -> dict[Addres
     logged = [_decode_logged(text) for text in connection.scalars(since).all()]
     if not 1 < len(logged) == head.revision - after.revision + 1 or logged[0][0] != after.time_ms:
         return None
-    keys: dict[str, dict[str, None]] = {kind: {} for kind in SHELVES}
+    keys: dict[str, dict[str, None]] = {kind: {} for kind in MAPPINGS}
     for _, by_kind in logged[1:]:
         for kind, changed in by_kind.items():
             keys[kind] |= dict.fromkeys(changed)
     records: dict[Address, Record | None] = {}
     for kind, changed_keys in keys.items():
-        found = read(connection, SHELVES[kind].record_type, changed_keys)
+        found = read(connection, MAPPINGS[kind].record_type, changed_keys)
         records |= {(kind, key): found.get(key) for key in changed_keys}
     return records
 
 
 def read(connection: Connection, record_type: type[R], keys: Iterable[str]) -> dict[str, R]:
-    shelf = SHELVES[record_type.KIND]
-    columns = shelf.table.c
+    mapping = MAPPINGS[record_type.KIND]
+    columns = mapping.table.c
     return {
-        key: shelf.decode(document)
+        key: mapping.decode(document)
         for some in _batches(keys, _KEYS_A_STATEMENT)
         for key, document in connection.execute(
             select(columns.key, columns.document).where(columns.key.in_(some))
@@ -102,10 +102,10 @@ def write(
     for (kind, key), record in records.items():
         by_kind.setdefault(kind, {})[key] = record
     for kind, changed in by_kind.items():
-        shelf = SHELVES[kind]
-        _upsert(connection, shelf.table, (shelf.row(record) for record in changed.values() if record))
+        mapping = MAPPINGS[kind]
+        _upsert(connection, mapping.table, (mapping.row(record) for record in changed.values() if record))
         for some in _batches((key for key, record in changed.items() if record is None), _KEYS_A_STATEMENT):
-            connection.execute(shelf.table.delete().where(shelf.table.c.key.in_(some)))
+            connection.execute(mapping.table.delete().where(mapping.table.c.key.in_(some)))
     _upsert(connection, tables.events, events)
     keys: dict[str, list[str]] = {}
     for kind, key in shared:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
 
+from app.records.base import Event
+from app.records.dags import Task
+from app.records.usage import MeterReading
 from app.store import tables
-from app.store.records.base import Event
-from app.store.records.dags import Task
-from app.store.records.usage import MeterReading
-from app.store.shelves import SHELVES, R, label_words, words
+from app.store.mappings import MAPPINGS, R, label_words, words
 
 FINAL_STATES = frozenset(("released", "expired", "preempted", "succeeded", "failed", "cancelled"))
 
@@ -32,13 +32,13 @@ def bookings(
     newest_first: bool,
 ) -> list[R]:
     """Reservations or DAGs in order of arrival, from after the id `cursor`."""
-    shelf = SHELVES[record_type.KIND]
-    key = shelf.table.c.key
-    query = select(shelf.table.c.document).where(*_conditions(shelf.table, wanted))
+    mapping = MAPPINGS[record_type.KIND]
+    key = mapping.table.c.key
+    query = select(mapping.table.c.document).where(*_conditions(mapping.table, wanted))
     if cursor is not None:
         query = query.where(key < cursor if newest_first else key > cursor)
     query = query.order_by(key.desc() if newest_first else key).limit(limit)
-    return [shelf.decode(document) for document in connection.scalars(query)]
+    return [mapping.decode(document) for document in connection.scalars(query)]
 
 
 def _conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]]:
@@ -73,7 +73,9 @@ def tasks(
     query = select(columns.document).where(columns.dag == dag, columns.turn > after_turn)
     if states:
         query = query.where(columns.state.in_(states))
-    return list(map(SHELVES[Task.KIND].decode, connection.scalars(query.order_by(columns.turn).limit(limit))))
+    return list(
+        map(MAPPINGS[Task.KIND].decode, connection.scalars(query.order_by(columns.turn).limit(limit)))
+    )
 
 
 class EventFilter(NamedTuple):
@@ -105,9 +107,9 @@ def last_event(connection: Connection) -> int:
 
 def readings_around(connection: Connection, meter: str, at_ms: int) -> tuple[MeterReading | None, ...]:
     """A meter's last reading up to an instant, and its first one after."""
-    shelf = SHELVES[MeterReading.KIND]
-    columns = shelf.table.c
+    mapping = MAPPINGS[MeterReading.KIND]
+    columns = mapping.table.c
     of_meter = select(columns.document).where(columns.meter == meter).limit(1)
     before = connection.scalar(of_meter.where(columns.at_ms <= at_ms).order_by(columns.at_ms.desc()))
     after = connection.scalar(of_meter.where(columns.at_ms > at_ms).order_by(columns.at_ms))
-    return tuple(shelf.decode(document) if document else None for document in (before, after))
+    return tuple(mapping.decode(document) if document else None for document in (before, after))

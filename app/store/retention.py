@@ -5,8 +5,8 @@ from itertools import groupby
 from sqlalchemy import ColumnElement, Connection, Table, select
 
 from app.ledger.times import HOUR
+from app.records.base import Head
 from app.store import tables
-from app.store.records.base import Head
 
 _ROWS_A_SWEEP = 2_000
 _LOGGED_REVISIONS = 10_000

@@ -9,9 +9,10 @@ PLAN_ONE_TASK = """
 from app.graph import planner
 from app.graph.model import Graph, Task
 from app.ledger.ledger import Ledger
+from app.scheduler.scored_ledger import ScoredLedger
 from app.ledger.model import Policy
 
-snapshot = planner.snapshot(Ledger(Policy()), Graph((Task("only", 7),), ""), "default", 0)
+snapshot = planner.snapshot(ScoredLedger(Policy()), Graph((Task("only", 7),), ""), "default", 0)
 print("numba" in __import__("sys").modules, planner.plan(snapshot).span.end_ms)
 """
 

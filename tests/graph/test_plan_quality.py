@@ -10,14 +10,14 @@ from app.graph.model import Graph, Task
 from app.graph.search import kinds, search
 from app.graph.search.effort import Allowance
 from app.ledger.amounts import CARD
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, Window
+from app.scheduler.scored_ledger import ScoredLedger
 from benchmarks.heft import heft
 from benchmarks.plan_audit import Booking, Job, audited_makespan
 
 
 def pool(strategy="pack", shared=None, **nodes):
-    ledger = Ledger(Policy(strategy=strategy, shared=shared or {}))
+    ledger = ScoredLedger(Policy(strategy=strategy, shared=shared or {}))
     for name, capacity in nodes.items():
         ledger.put_node(NodeSpec(name, capacity, {"name": name}))
     return ledger

@@ -10,9 +10,9 @@ from app.graph import planner
 from app.graph.measures import booked_ms
 from app.graph.model import Graph, Task
 from app.graph.search import kinds
-from app.ledger.earliest import place_earliest
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, Group, Hold, Policy, Quota, Taint, Toleration, Window
+from app.scheduler.earliest import place_earliest
+from app.scheduler.scored_ledger import ScoredLedger
 from tests.ledger.test_against_naive_model import WHOLE, random_demand, random_node
 
 START = 1_000
@@ -20,7 +20,7 @@ START = 1_000
 
 def random_ledger(rng, nodes, holds):
     strategy = rng.choice(["pack", "best_fit", "spread", "balanced"])
-    ledger = Ledger(Policy(rng.choice([{}, {"memory": 3}]), strategy, {"licence": 3}))
+    ledger = ScoredLedger(Policy(rng.choice([{}, {"memory": 3}]), strategy, {"licence": 3}))
     ledger.now_ms = START - 10
     ledger.set_quota("default", Quota(rng.choice([{}, {"licence": 2}, {"cpu": 20, "gpu": 2 * WHOLE}])))
     for number in range(nodes):
@@ -109,7 +109,7 @@ def test_the_plan_does_not_depend_on_the_order_of_tasks_needs_nodes_or_holds(see
     ledger = random_ledger(rng, 6, 20)
     ledger.set_quota("default", None)
     graph = random_graph(rng, ledger, 25)
-    twin = Ledger(ledger.policy)
+    twin = ScoredLedger(ledger.policy)
     for spec in rng.sample(list(ledger.fleet.specs.values()), 6):
         twin.put_node(replace(spec, capacity=dict(reversed(spec.capacity.items()))))
     for owner, hold in reversed(ledger.holds.items()):
@@ -153,7 +153,7 @@ def shortest_makespan(tasks, max_parallel, capacities):
 def test_the_optimum_of_a_tiny_graph_lies_between_the_lower_bound_and_the_plan(seed):
     rng = random.Random(seed)
     capacities, max_parallel = rng.choice([[4], [5], [4, 3], [4, 4]]), rng.choice([2, 5, 5])
-    ledger = Ledger(Policy())
+    ledger = ScoredLedger(Policy())
     for node, cpu in enumerate(capacities):
         ledger.put_node(replace(random_node(rng, f"n{node}"), capacity={"cpu": cpu}))
     tasks = []

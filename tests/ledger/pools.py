@@ -1,10 +1,10 @@
 """A pool that books and learns as the service does, for tests of where things go."""
 
 from app.ledger.amounts import parse_amount
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, Window
-from app.ledger.placement import place
-from app.ledger.workload import Workload
+from app.scheduler.placement import place
+from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scoring.workload import Workload
 
 NOW = Window(0)
 
@@ -19,7 +19,7 @@ def demand(selector=None, nodes=(), **resources):
 
 class Pool:
     def __init__(self, strategy, quantum=None, **nodes):
-        self.ledger = Ledger(Policy(amounts(quantum or {}), strategy))
+        self.ledger = ScoredLedger(Policy(amounts(quantum or {}), strategy))
         self.workload = Workload()
         for name, capacity in nodes.items():
             self.add(name, **capacity)

@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from app.ledger import placement
-from app.ledger.earliest import place_earliest
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, Quota, Window
-from app.ledger.placement import place
-from app.ledger.refusal import never, not_then
-from app.ledger.workload import Workload
+from app.scheduler import placement
+from app.scheduler.earliest import place_earliest
+from app.scheduler.placement import place
+from app.scheduler.refusal import insufficient, unsatisfiable
+from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scoring.workload import Workload
 from tests.ledger.naive import WHOLE, NaivePool
 
 
@@ -45,7 +45,7 @@ def random_pool(rng, nodes):
     policy = Policy(rng.choice([{}, {"memory": 3}]), strategy, {"licence": 2})
     specs = [random_node(rng, f"n{number}") for number in range(nodes)]
     quota = rng.choice([{}, {"licence": 1}])
-    ledger = Ledger(policy)
+    ledger = ScoredLedger(policy)
     ledger.set_quota("default", Quota(quota))
     for spec in specs:
         ledger.put_node(spec)
@@ -80,7 +80,7 @@ def test_one_member_is_placed_exactly_when_and_as_early_as_it_fits(seed, monkeyp
         hold = place(ledger, gang, window)
         assert (hold is not None) == naive.fits([demand], *window)
         if hold is None:
-            assert (never(ledger, gang) or not_then(ledger, gang, window, None)).facts["reasons"]
+            assert (unsatisfiable(ledger, gang) or insufficient(ledger, gang, window, None)).facts["reasons"]
             hold = place_earliest(ledger, gang, window.start_ms, duration)
             assert (hold and hold.window.start_ms) == naive.earliest([demand], window.start_ms, duration)
         if hold is not None:

@@ -9,7 +9,7 @@ import pytest
 from app.ledger.amounts import CARD
 from app.ledger.fit import fits
 from app.ledger.model import Window
-from app.ledger.workload import Workload
+from app.scheduler.scoring.workload import Workload
 from tests.ledger.pools import NOW, Pool, demand
 
 LATER = Window(1_000, 2_000)
@@ -115,8 +115,8 @@ def fill(pool, work):
     """Book and learn, checking that only what fits nowhere is refused. Returns the cards granted."""
     ledger = pool.ledger
     for wanted in work:
-        room = ledger.room(ledger.fleet.index.eligible(wanted), NOW)
-        assert fits(room, ledger.need(wanted)).any() == (pool.book(wanted) is not None)
+        room = ledger.headroom(ledger.fleet.index.eligible(wanted), NOW)
+        assert fits(room, ledger.footprint(wanted)).any() == (pool.book(wanted) is not None)
         pool.teach((wanted, 1))
     return sum(hold.total().get("gpu", 0) for hold in ledger.holds.values()) / CARD
 
@@ -131,11 +131,11 @@ def test_a_node_scores_the_same_alone_and_among_hundreds():
     pool = mixed_pool("pack", 330)
     fill(pool, mixed_work(0, 400))
     ledger = pool.ledger
-    room = ledger.room(ledger.fleet.index.order, NOW)
+    room = ledger.headroom(ledger.fleet.index.order, NOW)
     for wanted in (demand(cpu=4), demand(gpu=0.25), demand(cpu=2, gpu=1), demand(gpu_memory="7Gi")):
-        need = ledger.need(wanted)
-        alone = [ledger.strategy.rank(room.only(np.array([at])), need)[0] for at in range(330)]
-        assert ledger.strategy.rank(room, need).tolist() == alone
+        footprint = ledger.footprint(wanted)
+        alone = [ledger.strategy.rank(room.only(np.array([at])), footprint)[0] for at in range(330)]
+        assert ledger.strategy.rank(room, footprint).tolist() == alone
 
 
 def test_a_restarted_pool_places_as_one_that_kept_running():

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from app.ledger.ledger import Ledger
 from app.ledger.model import Hold, NodeSpec, Placement, Policy, Quota, Window
-from app.ledger.sliding import reach, slide
+from app.scheduler.sliding import reach, slide
 
 OWNER = ("task", "t")
 

@@ -7,7 +7,7 @@ import pytest
 
 from app.ledger.amounts import CARD
 from app.ledger.model import Demand, Group
-from app.ledger.workload import Workload
+from app.scheduler.scoring.workload import Workload
 
 HALF = Demand.of({"gpu": CARD // 2, "cpu": 4_096})
 WHOLE = Demand.of({"gpu": CARD, "cpu": 8_192})

@@ -18,7 +18,7 @@ from tests.resilience.clients import Booker, add_node, ask, is_ready, until
 
 CLIENTS = 64
 FAULTS = int(os.environ.get("RESILIENCE_FAULTS", "5"))
-SEATS = 50
+MOST_MEMBERS = 50
 CORES = 10**6
 HOLDS_THE_LOCK = (
     "SELECT 1 FROM head, pg_stat_activity WHERE backend_xid = head.xmax AND application_name = %s"
@@ -86,10 +86,10 @@ class Load:
         assert [name for name, times in Counter(item["name"] for item in stored).items() if times > 1] == []
         assert {item["name"]: item["id"] for item in stored if item["state"] == "active"} == acknowledged
         seats = sum(item["placements"][0]["granted"].get("seat", 0) for item in stored)
-        assert seats == min(SEATS, sum(key.endswith("seat") for key in self.answers))
+        assert seats == min(MOST_MEMBERS, sum(key.endswith("seat") for key in self.answers))
         for server in self.servers:
             free = expect(server.http.get("/v1/nodes/n1"), 200)["free"]
-            assert (free["cpu"], free.get("seat", 0)) == (CORES - len(stored), SEATS - seats)
+            assert (free["cpu"], free.get("seat", 0)) == (CORES - len(stored), MOST_MEMBERS - seats)
         print(f"{len(stored)} bookings; {sum(b.replays for b in self.bookers)} answers were replays")
 
     def _run(self, number):
@@ -137,7 +137,7 @@ def test_no_booking_is_lost_or_doubled_by_kills_freezes_and_database_crashes(ser
     for server, name in zip(servers, names, strict=True):
         server.name = name
     until(lambda: is_ready(servers[0]), "it is ready")
-    add_node(servers[0], cpu=CORES, seat=SEATS)
+    add_node(servers[0], cpu=CORES, seat=MOST_MEMBERS)
     victims = random.Random(7)
     with Load(servers) as load:
         for fault in itertools.islice(
@@ -157,7 +157,7 @@ def test_no_booking_is_lost_or_doubled_by_kills_freezes_and_database_crashes(ser
 
 def test_two_processes_on_one_sqlite_file_survive_each_others_death(serve, sqlite_url):
     servers = serve(sqlite_url, sqlite_url)
-    add_node(servers[0], cpu=CORES, seat=SEATS)
+    add_node(servers[0], cpu=CORES, seat=MOST_MEMBERS)
     with Load(servers) as load:
         for victim in servers:
             load.goes_on_at(servers)

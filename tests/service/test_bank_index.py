@@ -7,16 +7,16 @@ from functools import partial
 
 import pytest
 
+from app.engine.engine import Engine
+from app.engine.state import State
 from app.errors import InUseError, NoRoomError
 from app.ledger.model import Demand, NodeSpec, Policy
-from app.service import nodes, pools
+from app.records.banks import Bank, Slice
+from app.service import lifecycle, nodes, pools
 from app.service.banks import blocks, slices, terms
-from app.service.engine import Engine
-from app.service.state import State
 from app.settings import Settings
 from app.store import journal
 from app.store.database import Database
-from app.store.records.banks import Bank, Slice
 
 
 def random_command(rng):
@@ -41,7 +41,7 @@ def random_command(rng):
             nodes.delete(tx, tx.state.nodes[node], force=True)
         elif action == "quantum":
             pools.put(tx, "default", policy)
-        elif held := blocks.stock_of(tx, bank).slices.get(holder):
+        elif held := blocks.index_of(tx, bank).slices.get(holder):
             slices.release(tx, held)
         else:
             slices.take(tx, bank, holder, ttl_ms)
@@ -65,13 +65,13 @@ def check_rules(state, bank):
         node_state = state.nodes[placement.node].spec.state
         assert all(item.index < size for item in held if item.block == block.id)
         in_use = used.pop(block.id, 0)
-        if node_state == "ready" and block.ask.gang.groups[0].demand == bank.block:
+        if node_state == "ready" and block.request.gang.groups[0].demand == bank.block:
             free += size - in_use
             empty += [] if in_use else [size]
         else:
             assert bool(in_use) == (node_state != "down")
     assert not used
-    assert free == state.stocks.by_bank[bank.name].free
+    assert free == state.bank_indexes.by_bank[bank.name].free
     assert bank.stalled == (free < bank.spare)
     assert all(free - size <= bank.spare for size in empty)
 
@@ -81,7 +81,7 @@ def test_the_index_equals_a_rebuild_and_the_bank_keeps_its_rules(seed, tmp_path,
     rng, settings = random.Random(seed), Settings()
     with closing(Database(f"sqlite:///{tmp_path}/berth.db", settings.lock_timeout_seconds)) as database:
         database.migrate()
-        replicas = [Engine(database, settings, clock) for _ in range(2)]
+        replicas = [Engine(database, settings, clock, lifecycle) for _ in range(2)]
         most_in_use = 0
         for _ in range(80):
             engine = rng.choice(replicas)
@@ -91,7 +91,7 @@ def test_the_index_equals_a_rebuild_and_the_bank_keeps_its_rules(seed, tmp_path,
                     engine.run(random_command(rng))
             with database.snapshot() as connection:
                 rebuilt = State(*journal.read_live(connection))
-            assert engine.state.stocks.by_bank == rebuilt.stocks.by_bank
+            assert engine.state.bank_indexes.by_bank == rebuilt.bank_indexes.by_bank
             for bank in rebuilt.all(Bank).values():
                 check_rules(rebuilt, bank)
             most_in_use = max(most_in_use, len(rebuilt.all(Slice)))

@@ -7,15 +7,15 @@ from itertools import accumulate
 import pytest
 from msgspec.structs import replace
 
+from app.engine.engine import Engine
 from app.errors import InsufficientCapacityError, NotFoundError, StoreUnavailableError
 from app.graph.model import Task as Spec
 from app.graph.validation import build_graph
 from app.ledger.model import Demand
-from app.service import nodes
+from app.records.dags import Dag, DagOptions, Task
+from app.service import lifecycle, nodes
 from app.service.dags import admission, drafting, run
-from app.service.engine import Engine
 from app.settings import Limits, Settings
-from app.store.records.dags import Dag, DagAsk, Task
 from benchmarks.dag_driver import Conditions, Driver
 from benchmarks.dag_shapes import fork_join, montage
 
@@ -58,19 +58,19 @@ def audit(driver):
 
 
 def assert_memory_equals_a_rebuild(driver):
-    rebuilt = Engine(driver.database, Settings(), lambda: driver.now_ms)._load()
+    rebuilt = Engine(driver.database, Settings(), lambda: driver.now_ms, lifecycle)._load()
 
     def picture(state):
         charts = {
             (dag, turn): (
-                chart.stage[turn],
-                chart.unmet[turn],
-                chart.unplaced_needs[turn],
-                chart.end_ms[turn],
+                table.stage[turn],
+                table.unmet[turn],
+                table.unplaced_needs[turn],
+                table.end_ms[turn],
             )
-            for dag, board in state.boards.items()
-            for chart in [board.chart]
-            for turn in board.tasks
+            for dag, index in state.task_indexes.items()
+            for table in [index.table]
+            for turn in index.tasks
         }
         index = state.indexes["default"]
         return state.all(Dag), state.all(Task), charts, index.ledger.holds, index.wanting_room, state.meters
@@ -104,7 +104,7 @@ def test_a_dag_runs_to_its_end_on_a_busy_pool_and_no_promise_moves(driver, graph
 
     driver.after_each_step = check
     driver.reserve(3, 200_000, driver.now_ms + 100_000)
-    dag = driver.admit(graph, DagAsk(margin=margin))
+    dag = driver.admit(graph, DagOptions(margin=margin))
     ended, _ = driver.drive(dag, Conditions(failures=0.1, others_load=0.4), seed=3)
 
     assert (ended.state, ended.counts) == ("succeeded", {"succeeded": len(graph.tasks)})
@@ -115,18 +115,18 @@ def test_a_dag_runs_to_its_end_on_a_busy_pool_and_no_promise_moves(driver, graph
     assert_not_overbooked([*tasks.values(), *driver.promises])
     state = driver.engine.state
     assert {kind for kind, _ in state.indexes["default"].ledger.holds} <= {"reservation"}
-    assert not (state.boards or state.all(Dag))
+    assert not (state.task_indexes or state.all(Dag))
     assert_memory_equals_a_rebuild(driver)
 
 
 def test_early_finishes_shorten_a_dag_that_is_larger_than_the_frontier(driver):
-    dag = driver.admit(montage(50), DagAsk())
+    dag = driver.admit(montage(50), DagOptions())
     ended, _ = driver.drive(dag, Conditions(speed=0.5, spread=0), seed=1)
     assert ended.window.duration_ms <= 0.55 * dag.window.duration_ms
 
 
 def draft_of(driver, graph, **asked):
-    return drafting.draft(driver.engine.run(lambda tx: drafting.survey(tx, DagAsk(**asked), graph)))
+    return drafting.draft(driver.engine.run(lambda tx: drafting.plan_input(tx, DagOptions(**asked), graph)))
 
 
 @pytest.mark.parametrize("max_parallel", [None, 4])
@@ -159,7 +159,7 @@ def test_a_plan_that_cannot_be_repaired_books_nothing(driver):
     with pytest.raises(InsufficientCapacityError) as refusal:
         driver.book(draft)
     assert refusal.value.facts["task"] == "model"
-    assert not (driver.engine.state.all(Dag) or driver.engine.state.boards)
+    assert not (driver.engine.state.all(Dag) or driver.engine.state.task_indexes)
 
 
 def test_an_admission_that_is_never_completed_is_withdrawn(driver, monkeypatch):
@@ -189,7 +189,7 @@ def test_a_report_rewrites_no_more_of_a_large_dag_than_of_a_small_one(driver):
     def records_written(length):
         link = Spec("0", 60_000, Demand.of({"cpu": 1_000}))
         tasks = [link, *(replace(link, id=str(n), needs=(str(n - 1),)) for n in range(1, length))]
-        dag = driver.admit(build_graph(tasks, Limits()), DagAsk())
+        dag = driver.admit(build_graph(tasks, Limits()), DagOptions())
         before = dict(driver.engine.state.all(Task))
         driver.report(driver.ready(dag)[0], "succeeded")
         return sum(task is not before[key] for key, task in driver.engine.state.all(Task).items())

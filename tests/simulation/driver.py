@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from app.engine.engine import Command
 from app.errors import BerthError, StoreUnavailableError
 from app.service.dags import admission
-from app.service.engine import Command
 from app.store import journal
 from tests.simulation.auditor import consistency
 from tests.simulation.auditor.books import Books

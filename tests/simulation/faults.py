@@ -2,7 +2,8 @@
 
 import sqlite3
 
-from app.service.engine import Engine
+from app.engine.engine import Engine
+from app.service import lifecycle
 from app.settings import Settings
 from app.store.database import Database
 
@@ -55,4 +56,4 @@ class Replica:
         self.restart()
 
     def restart(self):
-        self.engine = Engine(self.database, Settings(), lambda: self._true_time() + self.skew_ms)
+        self.engine = Engine(self.database, Settings(), lambda: self._true_time() + self.skew_ms, lifecycle)

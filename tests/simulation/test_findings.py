@@ -4,9 +4,9 @@ import pytest
 
 from app.errors import StoreUnavailableError
 from app.ledger.model import Demand, Gang, Group, NodeSpec
+from app.records.reservations import Request, Reservation
 from app.service import nodes
 from app.service.reservations import admission
-from app.store.records.reservations import Ask, Reservation
 from tests.simulation.faults import Replica
 
 START_MS = 1_800_000_000_000
@@ -25,7 +25,7 @@ def replicas(tmp_path):
 
 def reserve(replica, cores, **asked):
     gang = Gang((Group(Demand.of({"cpu": cores * 1_000})),))
-    return replica.engine.run(lambda tx: admission.admit(tx, Ask(gang, **asked)))
+    return replica.engine.run(lambda tx: admission.admit(tx, Request(gang, **asked)))
 
 
 def test_a_commit_that_fails_without_rolling_back_keeps_neither_the_lock_nor_its_rows(replicas):

@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from app.ledger.fit import Term
+from app.engine.transaction import Transaction
+from app.ledger.fit import Constraint
 from app.ledger.model import Window
 from app.service import idempotency
 from app.service.reservations import states
-from app.service.transaction import Transaction
 from app.store import journal
 from tests.simulation.driver import EPISODE_STEPS, SimulationError, run_episode
 from tests.simulation.faults import FAULTS
@@ -43,8 +43,8 @@ def test_a_seed_gives_the_same_run_again():
 
 
 def fit_is_off_by_one(monkeypatch):
-    holds = Term.holds
-    monkeypatch.setattr(Term, "holds", lambda term: holds(term._replace(have=term.have + 1)))
+    holds = Constraint.holds
+    monkeypatch.setattr(Constraint, "holds", lambda term: holds(term._replace(have=term.have + 1)))
 
 
 def a_failed_commit_is_not_undone(monkeypatch):

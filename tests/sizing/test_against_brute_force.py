@@ -9,9 +9,9 @@ import pytest
 
 from app.errors import UnsatisfiableError
 from app.ledger.amounts import MIB
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, NodeSpec, Policy, Taint, Window
-from app.ledger.placement import place
+from app.scheduler.placement import place
+from app.scheduler.scored_ledger import ScoredLedger
 from app.sizing import optimiser
 from app.sizing.budgets import MemoryRules
 from app.sizing.costs import Reducers
@@ -28,7 +28,7 @@ class Case:
     def __init__(self, seed):
         pick = random.Random(seed).choice
         self.quantum = pick([{}, {}, {"memory": 1536 * MIB}, {"memory": 512 * MIB, "cpu": 1500}])
-        self.ledger = Ledger(Policy(self.quantum, pick(["pack", "best_fit", "spread", "balanced"])))
+        self.ledger = ScoredLedger(Policy(self.quantum, pick(["pack", "best_fit", "spread", "balanced"])))
         self.nodes = {}
         for number in range(pick([1, 2, 3, 5])):
             capacity = {"cpu": pick([2, 3, 8, 16]) * 1000, "memory": pick([3, 7, 8, 13, 24]) * 1000 * MIB}

@@ -12,7 +12,8 @@ from pathlib import Path
 from alembic.runtime.migration import MigrationContext
 from msgspec.structs import replace
 
-from app.service.engine import Engine
+from app.engine.engine import Engine
+from app.service import lifecycle
 from app.store import tables
 from app.store.database import Database
 from tests.banks import Bank
@@ -70,7 +71,7 @@ def _add_reservations(berth):
 
     pod = berth.reserve({"cpu": 1}, name="default/web")["id"]
     with closing(Database(berth.settings.database_url, 60)) as database:  # binding one takes a cluster
-        engine = Engine(database, berth.settings, berth.clock)
+        engine = Engine(database, berth.settings, berth.clock, lifecycle)
         engine.run(lambda tx: tx.put(replace(tx.state.reservations[pod], pod="6f1c")))
 
 

@@ -8,13 +8,14 @@ import psycopg
 import pytest
 from sqlalchemy.exc import DBAPIError
 
+from app.engine.engine import Command, Engine
+from app.engine.writer import Writer
 from app.errors import StoreUnavailableError
-from app.service.engine import Command, Engine
-from app.service.writer import Writer
+from app.records.access import Tenant
+from app.service import lifecycle
 from app.settings import Settings
 from app.store import tables
 from app.store.database import Database
-from app.store.records.access import Tenant
 
 on_postgresql = pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 
@@ -26,7 +27,7 @@ def replica(database_url, clock):
         def start(lock_timeout_seconds=60):
             database = databases.enter_context(closing(Database(database_url, lock_timeout_seconds)))
             database.migrate()
-            engine = Engine(database, Settings(), clock)
+            engine = Engine(database, Settings(), clock, lifecycle)
             engine.run(lambda _: None)
             return engine
 

@@ -12,10 +12,10 @@ from alembic.config import Config
 from alembic.script import ScriptDirectory
 from sqlalchemy import MetaData, select
 
+from app.records.dags import DagState, TaskState
+from app.records.reservations import ReservationState
 from app.store.database import Database
-from app.store.records.dags import DagState, TaskState
-from app.store.records.reservations import ReservationState
-from app.store.shelves import SHELVES
+from app.store.mappings import MAPPINGS
 from tests.harness import ADMIN_TOKEN, expect
 from tests.store.recording import KEYED_REQUEST, STORED
 
@@ -54,7 +54,7 @@ def test_the_newest_recording_holds_every_kind_of_record_in_every_state():
     rows = [line for line in lines_of(NEWEST) if "row" in line]
     records = {
         kind: [shelf.decode(line["row"]["document"]) for line in rows if line["table"] == shelf.table.name]
-        for kind, shelf in SHELVES.items()
+        for kind, shelf in MAPPINGS.items()
     }
     assert [kind for kind, found in records.items() if not found] == []
     for kind, states in {"reservation": ReservationState, "dag": DagState, "task": TaskState}.items():
@@ -72,7 +72,7 @@ def test_a_stored_database_opens_whole_and_answers_as_recorded(revision, databas
     berth = launch(admin_token=ADMIN_TOKEN)
 
     with closing(Database(database_url, 60)) as database, database.snapshot() as connection:
-        for shelf in SHELVES.values():  # a field that was renamed without a migration would be dropped
+        for shelf in MAPPINGS.values():  # a field that was renamed without a migration would be dropped
             for text in connection.scalars(select(shelf.table.c.document)):
                 document, read = json.loads(text), json.loads(msgspec.json.encode(shelf.decode(text)))
                 assert cut_to(document, read) == document

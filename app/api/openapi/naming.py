@@ -8,9 +8,9 @@ from app.api.openapi.walk import Object, nested, outermost, parameters, referenc
 from app.api.schemas import fields, groups
 from app.graph.planner import Effort
 from app.ledger.model import NodeState, StrategyName
-from app.store.records.access import Role
-from app.store.records.dags import DagState, OnFailure, TaskState
-from app.store.records.reservations import OnNodeLoss, ReservationState, WhenFull
+from app.records.access import Role
+from app.records.dags import DagState, OnFailure, TaskState
+from app.records.reservations import OnNodeLoss, ReservationState, WhenFull
 
 _SHARED_TYPES: dict[str, tuple[Any, str]] = {
     "Amounts": (fields.RequestAmounts, "An amount of each resource: a number, or a quantity such as `16Gi`."),

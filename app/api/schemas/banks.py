@@ -20,15 +20,15 @@ from app.api.schemas.fields import (
     reject,
 )
 from app.api.schemas.groups import Selector, Toleration, Tolerations, show_group, to_demand
+from app.engine.bank_index import BlockState
+from app.engine.transaction import Transaction
 from app.errors import quoted
 from app.ledger.amounts import to_numbers, to_text
 from app.ledger.model import Group
 from app.ledger.times import format_instant, seconds_or_none
+from app.records import banks as records
+from app.scheduler.cutting import cards_of
 from app.service.banks import blocks
-from app.service.banks.cutting import cards_of
-from app.service.banks.stock import BlockState
-from app.service.transaction import Transaction
-from app.store.records import banks as records
 
 _DEFAULT_SPARE = 2
 
@@ -212,9 +212,9 @@ class SliceInput(Replacement):
 
 
 def show_bank(tx: Transaction, bank: records.Bank, *, dry_run: bool = False) -> SliceBank:
-    stock, asked = blocks.stock_of(tx, bank), show_group(Group(bank.block))
+    index, asked = blocks.index_of(tx, bank), show_group(Group(bank.block))
     shown: list[BankBlock] = []
-    for block_id, block in sorted(stock.blocks.items()):
+    for block_id, block in sorted(index.blocks.items()):
         (placement,) = tx.state.reservations[block_id].placements
         shown.append(
             {
@@ -236,9 +236,9 @@ def show_bank(tx: Transaction, bank: records.Bank, *, dry_run: bool = False) -> 
         "selector": asked["selector"],
         "tolerations": asked["tolerations"],
         "blocks": shown,
-        "slices_total": len(stock.slices) + stock.free,
-        "slices_used": len(stock.slices),
-        "slices_free": stock.free,
+        "slices_total": len(index.slices) + index.free,
+        "slices_used": len(index.slices),
+        "slices_free": index.free,
         "cannot_grow": problem_of(blocks.why_stalled(tx, bank)) if bank.stalled else None,
     }
 

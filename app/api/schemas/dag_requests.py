@@ -18,16 +18,16 @@ from app.api.schemas.fields import (
     Text,
 )
 from app.api.schemas.groups import Selector, Tolerations, to_demand
+from app.engine.caller import Caller
 from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
 from app.graph import model
 from app.graph.planner import Effort
 from app.graph.tags import apply_tags
 from app.graph.validation import build_graph, check_size
 from app.ledger.model import Demand
-from app.service.caller import Caller
+from app.records.dags import DEFAULT_IDLE_TIMEOUT_MS, DagOptions, OnFailure
 from app.service.dags.reports import Status
 from app.settings import Limits
-from app.store.records.dags import DEFAULT_IDLE_TIMEOUT_MS, DagAsk, OnFailure
 
 Margin = Annotated[float, Field(ge=0, le=10, allow_inf_nan=False)]
 _NO_RETRY = model.Retry()
@@ -145,8 +145,10 @@ class TaskReport(Input):
     """The task's `attempt`, so that a late report cannot be taken for one on a retry."""
 
 
-def to_ask(given: DagRequest | DagFileQuery, caller: Caller, labels: dict[str, str] | None = None) -> DagAsk:
-    return DagAsk(
+def to_options(
+    given: DagRequest | DagFileQuery, caller: Caller, labels: dict[str, str] | None = None
+) -> DagOptions:
+    return DagOptions(
         given.pool,
         caller.acting_for(given.tenant),
         name=given.name,
@@ -160,7 +162,7 @@ def to_ask(given: DagRequest | DagFileQuery, caller: Caller, labels: dict[str, s
     )
 
 
-def read_dag(document: object, caller: Caller, limits: Limits) -> tuple[DagAsk, model.Graph]:
+def read_dag(document: object, caller: Caller, limits: Limits) -> tuple[DagOptions, model.Graph]:
     """Validate a request's JSON. For a large DAG this takes seconds, so call it off the event loop."""
     if isinstance(document, dict) and isinstance(listed := document.get("tasks"), list):
         needs = (task.get("needs") for task in listed if isinstance(task, dict))
@@ -171,8 +173,8 @@ def read_dag(document: object, caller: Caller, limits: Limits) -> tuple[DagAsk, 
     except ValidationError as error:
         faults = error.errors(include_url=False, include_input=False)
         raise InvalidRequestError(findings_of(faults, DagRequest)) from None
-    ask = to_ask(request, caller, request.labels)
-    return ask, build_graph(_tasks(request), limits, name=request.name, max_parallel=request.max_parallel)
+    options = to_options(request, caller, request.labels)
+    return options, build_graph(_tasks(request), limits, name=request.name, max_parallel=request.max_parallel)
 
 
 def _tasks(request: DagRequest) -> list[model.Task]:

@@ -11,11 +11,11 @@ from app.api.schemas.fields import Figure, InstantText, Numbers
 from app.api.schemas.groups import Placement, show_placement
 from app.graph.planner import Effort
 from app.ledger.amounts import to_numbers
-from app.ledger.refusal import Reason
 from app.ledger.times import format_instant, instant_or_none, to_seconds
+from app.records import dags as records
+from app.records.dags import DagState, OnFailure, TaskState
+from app.scheduler.refusal import Reason
 from app.service.dags.overruns import timeout_ms
-from app.store.records import dags as records
-from app.store.records.dags import DagState, OnFailure, TaskState
 
 
 @documented
@@ -155,15 +155,15 @@ class TaskPage(TypedDict):
 
 
 def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
-    ask, (start_ms, end_ms) = dag.ask, dag.window
-    past_deadline = ask.deadline_ms is not None and not dag.has_ended and now_ms > ask.deadline_ms
+    options, (start_ms, end_ms) = dag.options, dag.window
+    past_deadline = options.deadline_ms is not None and not dag.has_ended and now_ms > options.deadline_ms
     return {
         "id": dag.id or None,
-        "name": ask.name,
+        "name": options.name,
         "state": dag.state,
         "pool": dag.pool,
         "tenant": dag.tenant,
-        "labels": ask.labels,
+        "labels": options.labels,
         "fingerprint": dag.fingerprint,
         "start": format_instant(start_ms),
         "end": format_instant(end_ms),
@@ -171,14 +171,14 @@ def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
         "lower_bound": to_seconds(dag.lower_bound_ms),
         "peak": to_numbers(dag.peak.items()),
         "counts": {state: dag.counts.get(state, 0) for state in get_args(TaskState)},
-        "deadline": instant_or_none(ask.deadline_ms),
+        "deadline": instant_or_none(options.deadline_ms),
         "late": dag.is_late or past_deadline,
         "degraded": dag.blocked,
-        "effort": ask.effort,
-        "margin": ask.margin,
+        "effort": options.effort,
+        "margin": options.margin,
         "max_parallel": dag.max_parallel,
-        "on_failure": ask.on_failure,
-        "idle_timeout": to_seconds(ask.idle_timeout_ms),
+        "on_failure": options.on_failure,
+        "idle_timeout": to_seconds(options.idle_timeout_ms),
         "created_at": format_instant(dag.created_ms),
         "finished_at": instant_or_none(dag.finished_ms),
         "reason": dag.reason,

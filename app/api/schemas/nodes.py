@@ -22,14 +22,14 @@ from app.api.schemas.fields import (
     Replacement,
     Text,
 )
+from app.engine.transaction import Transaction
 from app.ledger import model
 from app.ledger.amounts import to_numbers
 from app.ledger.model import NodeSpec, NodeState
 from app.ledger.readings import read_node
 from app.ledger.times import format_instant, seconds_or_none
+from app.records import cluster
 from app.service import nodes
-from app.service.transaction import Transaction
-from app.store.records import cluster
 
 
 @documented

@@ -7,10 +7,10 @@ from typing_extensions import TypedDict
 
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText, LimitAmounts, Numbers, Replacement, fault, reject
+from app.engine.transaction import Transaction
 from app.ledger.amounts import BUILT_IN, CARD, GPU, to_numbers
 from app.ledger.model import Policy, StrategyName
 from app.ledger.readings import pool_capacity, pool_free
-from app.service.transaction import Transaction
 
 
 @documented
@@ -112,5 +112,5 @@ def show_pool(tx: Transaction, name: str) -> Pool:
         "nodes": len(ledger.fleet.columns),
         "capacity": to_numbers(pool_capacity(ledger).items()),
         "free": to_numbers(pool_free(ledger, tx.now_ms).items()),
-        "queued": tx.pool(name).line.length,
+        "queued": tx.pool(name).pending.length,
     }

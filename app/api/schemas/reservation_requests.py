@@ -19,10 +19,10 @@ from app.api.schemas.fields import (
     reject,
 )
 from app.api.schemas.groups import GroupFields, GroupInput
+from app.engine.caller import Caller
 from app.ledger.model import Gang
-from app.service.caller import Caller
+from app.records.reservations import OnNodeLoss, Request, WhenFull
 from app.service.reservations.amendment import Amendment
-from app.store.records.reservations import Ask, OnNodeLoss, WhenFull
 
 _NOTHING = 'ask for something, such as {"cpu": 1}, or set `exclusive`'
 
@@ -99,9 +99,9 @@ class ReservationRequest(GroupFields):
             group.name or ("main" if lone else f"group-{n}"): group for n, group in enumerate(self.groups)
         }
 
-    def to_ask(self, caller: Caller) -> Ask:
+    def to_request(self, caller: Caller) -> Request:
         groups = tuple([group.to_group(name) for name, group in self._named_groups().items()])
-        return Ask(
+        return Request(
             Gang(groups, caller.acting_for(self.tenant), self.preemptible),
             pool=self.pool,
             name=self.name,

@@ -8,12 +8,12 @@ from app.api.problems import Problem
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Figure, InstantText
 from app.api.schemas.groups import Group, Placement, show_group, show_placement
-from app.ledger.refusal import Reason
+from app.engine.transaction import Transaction
 from app.ledger.times import format_instant, instant_or_none, seconds_or_none
-from app.service.queue import Outlook
-from app.service.transaction import Transaction
-from app.store.records import reservations as records
-from app.store.records.reservations import OnNodeLoss, ReservationState, WhenFull
+from app.records import reservations as records
+from app.records.reservations import OnNodeLoss, ReservationState, WhenFull
+from app.scheduler.refusal import Reason
+from app.service.queue import QueueReport
 
 
 @documented
@@ -111,15 +111,15 @@ class BatchResults(TypedDict):
 def show_reservation(
     tx: Transaction,
     reservation: records.Reservation,
-    outlook: Outlook | None = None,
+    report: QueueReport | None = None,
     *,
     dry_run: bool = False,
 ) -> Reservation:
-    ask, window, lease_ms = reservation.ask, reservation.window, reservation.lease_ms
-    standing = (outlook or Outlook(tx)).of(reservation) if reservation.state == "queued" else None
+    request, window, lease_ms = reservation.request, reservation.window, reservation.lease_ms
+    standing = (report or QueueReport(tx)).of(reservation) if reservation.state == "queued" else None
     return {
         "id": None if dry_run else reservation.id,
-        "name": ask.name,
+        "name": request.name,
         "state": reservation.state,
         "pool": reservation.pool,
         "tenant": reservation.tenant,
@@ -127,17 +127,17 @@ def show_reservation(
         "start": None if window is None else format_instant(window.start_ms),
         "end": None if window is None else instant_or_none(window.end_ms),
         "placements": [show_placement(placement) for placement in reservation.placements],
-        "groups": [show_group(group) for group in ask.gang.groups],
-        "labels": ask.labels,
-        "requested_start": format_instant(ask.start_ms or reservation.created_ms),
-        "duration": seconds_or_none(ask.duration_ms),
-        "when_full": ask.when_full,
-        "deadline": instant_or_none(ask.deadline_ms),
-        "queue_timeout": seconds_or_none(ask.queue_timeout_ms),
-        "ttl": seconds_or_none(ask.ttl_ms),
-        "priority": ask.priority,
-        "preemptible": ask.gang.preemptible,
-        "on_node_loss": ask.on_node_loss,
+        "groups": [show_group(group) for group in request.gang.groups],
+        "labels": request.labels,
+        "requested_start": format_instant(request.start_ms or reservation.created_ms),
+        "duration": seconds_or_none(request.duration_ms),
+        "when_full": request.when_full,
+        "deadline": instant_or_none(request.deadline_ms),
+        "queue_timeout": seconds_or_none(request.queue_timeout_ms),
+        "ttl": seconds_or_none(request.ttl_ms),
+        "priority": request.priority,
+        "preemptible": request.gang.preemptible,
+        "on_node_loss": request.on_node_loss,
         "expires_at": None if lease_ms is None else format_instant(tx.state.uptime.instant(lease_ms)),
         "position": standing.position if standing else None,
         "waiting_for": standing.waiting_for if standing else None,

@@ -10,8 +10,8 @@ from app.api.schemas.fields import InstantText, Numbers
 from app.ledger.amounts import GPU_MEMORY, to_numbers
 from app.ledger.model import Hold, NodeSpec, NodeState
 from app.ledger.times import format_instant, instant_or_none
-from app.store.records.dags import Task
-from app.store.records.reservations import Reservation
+from app.records.dags import Task
+from app.records.reservations import Reservation
 
 ConcernKind = Literal["down", "overcommitted", "degraded", "overdue", "late", "draining"]
 

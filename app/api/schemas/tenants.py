@@ -16,12 +16,12 @@ from app.api.schemas.fields import (
     Replacement,
     Text,
 )
+from app.engine.transaction import Transaction
 from app.ledger.amounts import to_numbers
 from app.ledger.times import format_instant
-from app.service.transaction import Transaction
-from app.store.records import access
-from app.store.records.access import DEFAULT_TENANT, Role
-from app.store.records.usage import Meter
+from app.records import access
+from app.records.access import DEFAULT_TENANT, Role
+from app.records.usage import Meter
 
 
 @documented

@@ -56,17 +56,17 @@ def _rounds_ms(shares: Floats, durations_ms: Ints) -> Ints:
 
 def _shares(problem: Problem) -> Iterator[Floats]:
     """Weights for the tasks, such that those that run at one time never weigh more than 1."""
-    jobs, board = problem.jobs, problem.board
+    jobs, workspace = problem.jobs, problem.workspace
     job, rows = jobs.records, jobs.wants.shape[1]
     if problem.max_parallel:
         yield np.full(len(job), 1 / problem.max_parallel)
-    for budget in problem.budgets:
+    for account in problem.accounts:
         yield from _shares_of(
-            problem.least_draws(budget), np.ones(len(job), np.int64), np.array([budget.limit])
+            problem.least_draws(account), np.ones(len(job), np.int64), np.array([account.limit])
         )
     uses_bandwidth = bool(job["read"].any() or job["write"].any())
     for confined, lanes in _node_sets(problem):
-        members, most, nodes = job["members"] * confined, board.most[lanes], board.lanes[lanes]
+        members, most, nodes = job["members"] * confined, workspace.most[lanes], workspace.lanes[lanes]
         for row in range(uses_bandwidth, rows):
             yield from _shares_of(jobs.wants[:, row], members, most[:, row])
         if uses_bandwidth and (buses := np.count_nonzero(most[:, 0])):

@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from app.graph.search import jit, lanes, passes, seating, tables
-from app.graph.search.tables import Board, Frontier, Job, Jobs, Lane, Schedule, Steps, records
+from app.graph.search.tables import Frontier, Job, Jobs, Lane, Schedule, Steps, Workspace, records
 
 _loading = threading.Lock()
 
@@ -55,9 +55,9 @@ def _no_orders() -> tuple[object, ...]:
     """Arguments of the right types that ask for nothing."""
     row, table, keys = np.zeros(0, np.int64), np.zeros((0, 0), np.int64), np.zeros(0)
     jobs = Jobs(records(Job, 0), table, table, row, table, table)
-    board = Board(Steps(row, table, row), records(Lane, 0), table, table, keys, table, table)
+    workspace = Workspace(Steps(row, table, row), records(Lane, 0), table, table, keys, table, table)
     schedule, frontier = Schedule(row, row, row), Frontier(row, row, row, keys)
-    return jobs, board, frontier, schedule, schedule, np.zeros((0, 0)), row, 0, 0, True, 0, 0, 0
+    return jobs, workspace, frontier, schedule, schedule, np.zeros((0, 0)), row, 0, 0, True, 0, 0, 0
 
 
 if __name__ == "__main__":

@@ -4,10 +4,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from app.graph.search.pool import BudgetCopy, PoolCopy
+from app.graph.search.pool import AccountCopy, PoolCopy
 from app.ledger.amounts import GPU, Amounts
 from app.ledger.arrays import Ints, Mask
-from app.ledger.fit import Need
+from app.ledger.fit import Footprint
 
 GROUP = "main"
 """A task is booked as a gang of one group."""
@@ -24,19 +24,23 @@ class Eligibility:
         self._by_demand: dict[Hashable, int] = {}
         self._nowhere = self._number(np.zeros(0, np.int64))
 
-    def of(self, need: Need, count: int, budgets: list[BudgetCopy]) -> tuple[int, Amounts]:
+    def of(self, footprint: Footprint, count: int, accounts: list[AccountCopy]) -> tuple[int, Amounts]:
         """The number of the need's set, and the most that a member is granted on a node in it."""
-        demand = need.demand
-        if not count or not need.plain.keys() <= self._fleet.rows.keys():
-            return self._nowhere, need.granted
-        key = (demand.selector, demand.tolerations, demand.nodes, demand.on_gpu_node, need.takes_cards)
+        demand = footprint.demand
+        if not count or not footprint.plain.keys() <= self._fleet.rows.keys():
+            return self._nowhere, footprint.granted
+        key = (demand.selector, demand.tolerations, demand.nodes, demand.on_gpu_node, footprint.takes_cards)
         if key not in self._by_demand:
             columns = self._fleet.index.eligible(demand)
-            self._by_demand[key] = self._number(columns[self.has_cards[columns] | (not need.takes_cards)])
+            self._by_demand[key] = self._number(
+                columns[self.has_cards[columns] | (not footprint.takes_cards)]
+            )
         number = self._by_demand[key]
-        if (demand.exclusive and budgets) or (need.card_bytes and any(b.resource == GPU for b in budgets)):
-            return self._affordable(self._sets[number], need, count, budgets)
-        return number, need.granted
+        if (demand.exclusive and accounts) or (
+            footprint.card_bytes and any(b.resource == GPU for b in accounts)
+        ):
+            return self._affordable(self._sets[number], footprint, count, accounts)
+        return number, footprint.granted
 
     def lanes(self) -> tuple[Ints, list[Ints]]:
         """The columns of all sets, and each set as positions among them.
@@ -58,17 +62,17 @@ class Eligibility:
         return columns, [np.sort(lane_of[members]) for members in self._sets]
 
     def _affordable(
-        self, columns: Ints, need: Need, count: int, budgets: list[BudgetCopy]
+        self, columns: Ints, footprint: Footprint, count: int, accounts: list[AccountCopy]
     ) -> tuple[int, Amounts]:
         """Where the grant depends on the node, keep the nodes that a quota can pay for, at the dearest."""
         fleet = self._fleet
-        alike = columns if need.demand.exclusive else fleet.card_bytes[columns]
+        alike = columns if footprint.demand.exclusive else fleet.card_bytes[columns]
         _, examples, kinds = np.unique(alike, return_index=True, return_inverse=True)
-        affordable, most = np.zeros(len(examples), bool), dict(need.granted)
+        affordable, most = np.zeros(len(examples), bool), dict(footprint.granted)
         for kind, column in enumerate(columns[examples].tolist()):
-            granted = need.grant(fleet, column, (), GROUP).granted
-            if need.card_bytes <= fleet.card_bytes[column] and all(
-                granted.get(budget.resource, 0) * count <= budget.limit for budget in budgets
+            granted = footprint.grant(fleet, column, (), GROUP).granted
+            if footprint.card_bytes <= fleet.card_bytes[column] and all(
+                granted.get(account.resource, 0) * count <= account.limit for account in accounts
             ):
                 affordable[kind] = True
                 most |= {resource: max(units, most.get(resource, 0)) for resource, units in granted.items()}

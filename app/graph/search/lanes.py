@@ -9,7 +9,7 @@ from app.ledger.arrays import Ints
 _WORK_TO_LOCATE = 4
 
 
-class Ask(NamedTuple):
+class Draw(NamedTuple):
     """What one member takes from one lane."""
 
     want: Ints
@@ -30,18 +30,18 @@ def locate(starts: Ints, lane: Lane, instant_ms: int) -> int:
 
 
 @kernel
-def covers(free: Ints, slot: int, ask: Ask, members: int) -> bool:
+def covers(free: Ints, slot: int, draw: Draw, members: int) -> bool:
     """Whether so many members fit in one step."""
     short = False
-    for row in range(len(ask.want)):
-        short |= free[slot, row] < ask.want[row] * members
-    if short or not ask.cards:
+    for row in range(len(draw.want)):
+        short |= free[slot, row] < draw.want[row] * members
+    if short or not draw.cards:
         return not short
     shares = 0
-    for row in range(len(ask.want), free.shape[1]):
-        if free[slot, row] >= ask.from_each_card:
-            shares += 1 if members == 1 else free[slot, row] // ask.from_each_card
-    return shares >= ask.cards * members
+    for row in range(len(draw.want), free.shape[1]):
+        if free[slot, row] >= draw.from_each_card:
+            shares += 1 if members == 1 else free[slot, row] // draw.from_each_card
+    return shares >= draw.cards * members
 
 
 @kernel
@@ -57,38 +57,38 @@ def least(steps: Steps, slot: int, end_ms: int, row: int) -> int:
 
 
 @kernel
-def seats_on_cards(steps: Steps, slot: int, end_ms: int, ask: Ask) -> int:
+def seats_on_cards(steps: Steps, slot: int, end_ms: int, draw: Draw) -> int:
     """How many members the cards take, when each keeps its cards throughout."""
     shares = 0
-    for row in range(len(ask.want), steps.free.shape[1]):
-        shares += least(steps, slot, end_ms, row) // ask.from_each_card
-    return shares // ask.cards
+    for row in range(len(draw.want), steps.free.shape[1]):
+        shares += least(steps, slot, end_ms, row) // draw.from_each_card
+    return shares // draw.cards
 
 
 @kernel
-def seats_at(steps: Steps, lane: Lane, ask: Ask, start_ms: int, wanted: int) -> int:
+def seats_at(steps: Steps, lane: Lane, draw: Draw, start_ms: int, wanted: int) -> int:
     """How many members can start at an instant, up to `wanted`."""
-    slot, end_ms = locate(steps.starts, lane, start_ms), start_ms + ask.duration_ms
-    seats = min(wanted, seats_on_cards(steps, slot, end_ms, ask)) if ask.cards else wanted
-    for row in range(len(ask.want)):
-        if seats and ask.want[row]:
-            seats = min(seats, least(steps, slot, end_ms, row) // ask.want[row])
+    slot, end_ms = locate(steps.starts, lane, start_ms), start_ms + draw.duration_ms
+    seats = min(wanted, seats_on_cards(steps, slot, end_ms, draw)) if draw.cards else wanted
+    for row in range(len(draw.want)):
+        if seats and draw.want[row]:
+            seats = min(seats, least(steps, slot, end_ms, row) // draw.want[row])
     return seats
 
 
 @kernel
-def earliest(steps: Steps, lane: Lane, ask: Ask, members: int, start_ms: int, before_ms: int) -> int:
+def earliest(steps: Steps, lane: Lane, draw: Draw, members: int, start_ms: int, before_ms: int) -> int:
     """The first start from `start_ms` on. A result of `before_ms` or more says only that none is earlier."""
     slot, read = locate(steps.starts, lane, start_ms), _WORK_TO_LOCATE
     while start_ms < before_ms:
         read += 1
-        if not covers(steps.free, slot, ask, members):
+        if not covers(steps.free, slot, draw, members):
             start_ms = steps.starts[slot + 1]
-        elif steps.starts[slot + 1] >= start_ms + ask.duration_ms:
-            if not ask.cards:
+        elif steps.starts[slot + 1] >= start_ms + draw.duration_ms:
+            if not draw.cards:
                 break
             slot = locate(steps.starts, lane, start_ms)
-            if seats_on_cards(steps, slot, start_ms + ask.duration_ms, ask) >= members:
+            if seats_on_cards(steps, slot, start_ms + draw.duration_ms, draw) >= members:
                 break
             start_ms = steps.starts[slot + 1]
         slot += 1
@@ -137,32 +137,32 @@ def make_room(steps: Steps, lane: Lane) -> None:
 
 
 @kernel
-def take(steps: Steps, lane: Lane, ask: Ask, start_ms: int) -> tuple[int, int]:
+def take(steps: Steps, lane: Lane, draw: Draw, start_ms: int) -> tuple[int, int]:
     """Take all but the cards. Returns the window's first slot, and the slot after its last."""
     make_room(steps, lane)
     first = split(steps, lane, locate(steps.starts, lane, start_ms), start_ms)
-    stop, end_ms, steps_before = first, start_ms + ask.duration_ms, first - lane.first
+    stop, end_ms, steps_before = first, start_ms + draw.duration_ms, first - lane.first
     while steps.starts[stop + 1] <= end_ms:
         stop += 1
     stop = split(steps, lane, stop, end_ms)
     first = lane.first + steps_before
     for slot in range(first, stop):
-        for row in range(len(ask.want)):
-            steps.free[slot, row] -= ask.want[row]
+        for row in range(len(draw.want)):
+            steps.free[slot, row] -= draw.want[row]
     steps.counters[WORK] += _WORK_TO_LOCATE + stop - first
     return first, stop
 
 
 @kernel
-def take_card(steps: Steps, first: int, stop: int, ask: Ask, emptiest: bool) -> int:
+def take_card(steps: Steps, first: int, stop: int, draw: Draw, emptiest: bool) -> int:
     """Take from the tightest or the emptiest card that has room in these slots, and return the card."""
     best_row, best_free = -1, 0
-    for row in range(len(ask.want), steps.free.shape[1]):
+    for row in range(len(draw.want), steps.free.shape[1]):
         free = least(steps, first, steps.starts[stop], row)
-        if free >= ask.from_each_card and (
+        if free >= draw.from_each_card and (
             best_row < 0 or (free > best_free if emptiest else free < best_free)
         ):
             best_row, best_free = row, free
     for slot in range(first, stop):
-        steps.free[slot, best_row] -= ask.from_each_card
-    return best_row - len(ask.want)
+        steps.free[slot, best_row] -= draw.from_each_card
+    return best_row - len(draw.want)

@@ -8,12 +8,12 @@ from app.graph.search.tables import (
     NO_MEMO,
     USED,
     WORK,
-    Board,
     Frontier,
     Job,
     Jobs,
     Lane,
     Schedule,
+    Workspace,
 )
 from app.ledger.arrays import Floats, Ints
 from app.ledger.times import FOREVER
@@ -48,15 +48,15 @@ def pop(heap: Ints, size: int, keys: Floats) -> int:
 
 
 @kernel
-def wipe(board: Board, direction: int) -> None:
-    for number in range(len(board.lanes)):
-        lane: Lane = board.lanes[number]
-        lane.first = lane.low = lane.high = board.original[direction, number]
-        lane.length = board.original[direction, number + 1] - lane.first - 1
-    for entry in range(len(board.blocked)):
-        board.blocked[entry, 0] = board.blocked[entry, 1] = -FOREVER
-    board.steps.counters[USED] = board.original[BACKWARD, len(board.lanes)]
-    board.steps.counters[WORK] += len(board.lanes) + (len(board.blocked) >> 2)
+def wipe(workspace: Workspace, direction: int) -> None:
+    for number in range(len(workspace.lanes)):
+        lane: Lane = workspace.lanes[number]
+        lane.first = lane.low = lane.high = workspace.original[direction, number]
+        lane.length = workspace.original[direction, number + 1] - lane.first - 1
+    for entry in range(len(workspace.blocked)):
+        workspace.blocked[entry, 0] = workspace.blocked[entry, 1] = -FOREVER
+    workspace.steps.counters[USED] = workspace.original[BACKWARD, len(workspace.lanes)]
+    workspace.steps.counters[WORK] += len(workspace.lanes) + (len(workspace.blocked) >> 2)
 
 
 @kernel
@@ -77,7 +77,7 @@ def release_roots(jobs: Jobs, frontier: Frontier, direction: int, from_ms: int) 
 @spliced
 def draw(
     jobs: Jobs,
-    board: Board,
+    workspace: Workspace,
     frontier: Frontier,
     schedule: Schedule,
     direction: int,
@@ -86,8 +86,8 @@ def draw(
     books: bool,
 ) -> tuple[int, int]:
     """Draw one schedule, lowest key first. Returns its end, or FOREVER and the task that has no place."""
-    wipe(board, direction)
-    board.steps.counters[WORK] += _WORK_FOR_A_TASK * len(jobs.records) + jobs.edges.shape[1]
+    wipe(workspace, direction)
+    workspace.steps.counters[WORK] += _WORK_FOR_A_TASK * len(jobs.records) + jobs.edges.shape[1]
     size, last_end_ms, turn = release_roots(jobs, frontier, direction, from_ms), from_ms, 0
     while size:
         size -= 1
@@ -95,7 +95,7 @@ def draw(
         job: Job = jobs.records[task]
         memo = job.memo
         while True:
-            start_ms, lane = first_start(jobs, board, task, memo, frontier.ready_ms[task], choice, turn)
+            start_ms, lane = first_start(jobs, workspace, task, memo, frontier.ready_ms[task], choice, turn)
             if start_ms < FOREVER:
                 break
             if memo == NO_MEMO:
@@ -103,7 +103,7 @@ def draw(
             memo = NO_MEMO  # a memo may be too wary, and must not be the reason for a refusal
         schedule.starts_ms[task], end_ms = start_ms, start_ms + job.duration_ms
         if books:
-            seat(jobs, board, schedule, task, lane, choice, turn)
+            seat(jobs, workspace, schedule, task, lane, choice, turn)
         last_end_ms, turn = max(last_end_ms, end_ms), turn + job.members
         for edge in range(jobs.edge_offsets[direction, task], jobs.edge_offsets[direction, task + 1]):
             waiting = jobs.edges[direction, edge]
@@ -123,7 +123,7 @@ def copy(source: Ints, target: Ints) -> None:
 
 def try_orders(
     jobs: Jobs,
-    board: Board,
+    workspace: Workspace,
     frontier: Frontier,
     draft: Schedule,
     best: Schedule,
@@ -151,7 +151,7 @@ def try_orders(
         for passes_left in range(passes, 0, -1):
             direction = FORWARD if passes_left & 1 else BACKWARD
             from_ms = 0 if direction == FORWARD else -end_ms
-            end_ms, unplaced = draw(jobs, board, frontier, draft, direction, from_ms, choice, books)
+            end_ms, unplaced = draw(jobs, workspace, frontier, draft, direction, from_ms, choice, books)
             if end_ms == FOREVER:
                 stuck = unplaced
                 break
@@ -166,6 +166,8 @@ def try_orders(
                 copy(draft.starts_ms, best.starts_ms)
                 copy(draft.lanes, best.lanes)
                 copy(draft.cards, best.cards)
-            if to_beat_ms <= enough_ms or (direction == FORWARD and board.steps.counters[WORK] > most_work):
+            if to_beat_ms <= enough_ms or (
+                direction == FORWARD and workspace.steps.counters[WORK] > most_work
+            ):
                 return stuck
     return stuck

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from app.ledger.arrays import Ints
-from app.ledger.fleet import SEATS_ROW, Fleet
+from app.ledger.fleet import MEMBERS_ROW, Fleet
 from app.ledger.ledger import Ledger
 from app.ledger.model import Policy
 from app.ledger.times import FOREVER
 
 
-class BudgetCopy(NamedTuple):
+class AccountCopy(NamedTuple):
     resource: str
     limit: int
     starts_ms: Ints
@@ -30,7 +30,7 @@ class PoolCopy(NamedTuple):
     start_ms: int
     policy: Policy
     fleet: Fleet
-    budgets: list[BudgetCopy]
+    accounts: list[AccountCopy]
     columns: Ints
     starts_ms: Ints
     free: Ints
@@ -38,14 +38,14 @@ class PoolCopy(NamedTuple):
 
     @classmethod
     def of(cls, ledger: Ledger, tenant: str, start_ms: int) -> "PoolCopy":
-        budgets = []
-        for budget in ledger.budgets(tenant, False):
-            starts_ms, left = budget.steps()
-            budgets.append(BudgetCopy(budget.resource, budget.limit, starts_ms.copy(), left))
+        accounts = []
+        for account in ledger.accounts(tenant, False):
+            starts_ms, left = account.steps()
+            accounts.append(AccountCopy(account.resource, account.limit, starts_ms.copy(), left))
         timelines = ledger.timelines
         tables = timelines.column_of, timelines.starts, timelines.free
         slots = [table[..., : timelines.slots].copy() for table in tables]
-        return cls(start_ms, ledger.policy, ledger.fleet.copy(), budgets, *slots)
+        return cls(start_ms, ledger.policy, ledger.fleet.copy(), accounts, *slots)
 
     def node_steps(self, columns: Ints, rows: list[int]) -> LaneSteps:
         """What these nodes have free in these rows; never less than nothing."""
@@ -56,17 +56,17 @@ class PoolCopy(NamedTuple):
         slots = np.flatnonzero((lanes >= 0) & (self.starts_ms < FOREVER) & ends_later)
         slots = slots[np.argsort(lanes[slots], kind="stable")]
         free = self.free[np.ix_(np.array(rows, np.int64), slots)].clip(min=0)
-        free *= self.free[SEATS_ROW, slots] > 0
+        free *= self.free[MEMBERS_ROW, slots] > 0
         if (cards := np.array(rows) >= self.fleet.first_card_row).any():
             # As in the ledger's fit, a node that holds more GPU than it has offers none.
             free[cards] *= self.free[self.fleet.first_card_row :].min(axis=0)[slots] >= 0
         return LaneSteps(lanes[slots], (self.starts_ms[slots] - self.start_ms).clip(min=0), free.T)
 
-    def budget_steps(self, budgets: list[BudgetCopy]) -> tuple[Ints, Ints]:
+    def account_steps(self, accounts: list[AccountCopy]) -> tuple[Ints, Ints]:
         """The budgets as one step function with a row for each."""
-        starts_ms = np.unique(np.concatenate([[self.start_ms], *(budget.starts_ms for budget in budgets)]))
+        starts_ms = np.unique(np.concatenate([[self.start_ms], *(account.starts_ms for account in accounts)]))
         starts_ms = starts_ms[starts_ms >= self.start_ms]
-        left = np.zeros((len(starts_ms), len(budgets)), np.int64)
-        for row, budget in enumerate(budgets):
-            left[:, row] = budget.left[budget.starts_ms.searchsorted(starts_ms, side="right") - 1]
+        left = np.zeros((len(starts_ms), len(accounts)), np.int64)
+        for row, account in enumerate(accounts):
+            left[:, row] = account.left[account.starts_ms.searchsorted(starts_ms, side="right") - 1]
         return starts_ms - self.start_ms, left

@@ -6,14 +6,14 @@ import numpy as np
 
 from app.graph.measures import Chains
 from app.graph.search import kinds
-from app.graph.search.board import lay_out
 from app.graph.search.eligibility import GROUP, Eligibility
-from app.graph.search.pool import BudgetCopy, PoolCopy
-from app.graph.search.tables import Board, Job, Jobs, Records, Schedule, records
+from app.graph.search.layout import lay_out
+from app.graph.search.pool import AccountCopy, PoolCopy
+from app.graph.search.tables import Job, Jobs, Records, Schedule, Workspace, records
 from app.ledger.amounts import CARD, GPU, Amounts
 from app.ledger.arrays import Ints
-from app.ledger.fit import Need
-from app.ledger.fleet import MEMBW_ROW, SEATS, SEATS_ROW
+from app.ledger.fit import Footprint
+from app.ledger.fleet import MEMBERS_ROW, MEMBW_ROW, MOST_MEMBERS
 from app.ledger.model import Demand, Placement, Window
 
 
@@ -29,25 +29,25 @@ class Problem:
             )
             for task in chains.tasks
         ]
-        self._needs = [Need(demand, pool.policy) for demand, _ in shapes]
+        self._footprints = [Footprint(demand, pool.policy) for demand, _ in shapes]
         self._counts = [count for _, count in shapes]
         self._eligibility = Eligibility(pool)
         self.max_parallel = max_parallel if max_parallel and max_parallel < len(chains.tasks) else None
 
-        resources = {resource for need in self._needs for resource in need.granted}
-        if any(need.card_bytes for need in self._needs):
+        resources = {resource for footprint in self._footprints for resource in footprint.granted}
+        if any(footprint.card_bytes for footprint in self._footprints):
             resources.add(GPU)
-        exclusive = any(need.demand.exclusive for need in self._needs)
-        self.budgets = [budget for budget in pool.budgets if exclusive or budget.resource in resources]
+        exclusive = any(footprint.demand.exclusive for footprint in self._footprints)
+        self.accounts = [account for account in pool.accounts if exclusive or account.resource in resources]
         seatings = [
-            self._eligibility.of(need, count, self.budgets)
-            for need, count in zip(self._needs, self._counts, strict=True)
+            self._eligibility.of(footprint, count, self.accounts)
+            for footprint, count in zip(self._footprints, self._counts, strict=True)
         ]
         self.columns, lists = self._eligibility.lanes()
         """The fleet's column of each node's lane."""
         rows, wants = self._wants(exclusive)
         fleet = pool.fleet
-        takes_cards = any(need.takes_cards for need in self._needs)
+        takes_cards = any(footprint.takes_cards for footprint in self._footprints)
         card_rows = list(range(fleet.first_card_row, len(fleet.offered))) if takes_cards else []
 
         jobs = self._records([number for number, _ in seatings], lists, len(card_rows))
@@ -56,8 +56,8 @@ class Problem:
         entries = kinds.assign_memos(jobs, wants, draws)
         eligible = np.concatenate(lists)
         self.jobs = Jobs(jobs, wants, draws, eligible, *_edges(chains.needs))
-        self.board: Board = lay_out(
-            pool, self.columns, rows + card_rows, self.budgets, self.max_parallel, self.jobs, entries
+        self.workspace: Workspace = lay_out(
+            pool, self.columns, rows + card_rows, self.accounts, self.max_parallel, self.jobs, entries
         )
 
     def blank_schedule(self) -> Schedule:
@@ -75,45 +75,51 @@ class Problem:
         fields = (jobs[field].tolist() for field in ("members", "cards", "first_member", "first_card"))
         placements = []
         for number, members, each, first_member, first_card in zip(written.tolist(), *fields, strict=True):
-            need, granted = self._needs[self._shape_of[number]], []
+            footprint, granted = self._footprints[self._shape_of[number]], []
             for member in range(members):
                 taken = cards[first_card + member * each : first_card + (member + 1) * each]
                 granted.append(
-                    need.grant(self.pool.fleet, columns[first_member + member], tuple(taken), GROUP)
+                    footprint.grant(self.pool.fleet, columns[first_member + member], tuple(taken), GROUP)
                 )
             placements.append(tuple(granted))
         return windows, placements
 
-    def least_draws(self, budget: BudgetCopy) -> Ints:
+    def least_draws(self, account: AccountCopy) -> Ints:
         """What each task takes from the budget wherever it sits."""
         least = [
-            min(need.granted.get(budget.resource, 0) * count, budget.limit)
-            for need, count in zip(self._needs, self._counts, strict=True)
+            min(footprint.granted.get(account.resource, 0) * count, account.limit)
+            for footprint, count in zip(self._footprints, self._counts, strict=True)
         ]
         return np.array(least, np.int64)[self._shape_of]
 
     def _wants(self, exclusive: bool) -> tuple[list[int], Ints]:
         """The fleet's rows that some task asks for, and what each task asks. Others cannot matter."""
-        fleet, needs = self.pool.fleet, self._needs
+        fleet, needs = self.pool.fleet, self._footprints
         asked = {}
-        if any(need.read or need.write for need in needs):
+        if any(footprint.read or footprint.write for footprint in needs):
             asked[MEMBW_ROW] = [0] * len(needs)  # it depends on the node, so the search fills it in
         if exclusive:
-            asked[SEATS_ROW] = [SEATS if need.demand.exclusive else 1 for need in needs]
-        for resource in sorted({resource for need in needs for resource in need.plain} & fleet.rows.keys()):
-            asked[fleet.rows[resource]] = [need.plain.get(resource, 0) for need in needs]
+            asked[MEMBERS_ROW] = [MOST_MEMBERS if footprint.demand.exclusive else 1 for footprint in needs]
+        for resource in sorted(
+            {resource for footprint in needs for resource in footprint.plain} & fleet.rows.keys()
+        ):
+            asked[fleet.rows[resource]] = [footprint.plain.get(resource, 0) for footprint in needs]
         wants = np.array(list(asked.values()), np.int64).reshape(len(asked), len(needs))
         return list(asked), np.ascontiguousarray(wants.T[self._shape_of])
 
     def _records(self, list_numbers: list[int], lists: list[Ints], card_rows: int) -> Records:
-        needs, lengths = self._needs, np.array([len(lanes) for lanes in lists])
+        needs, lengths = self._footprints, np.array([len(lanes) for lanes in lists])
         shapes = records(Job, len(needs))
         shapes["members"] = self._counts
-        shapes["read"] = [need.read for need in needs]
-        shapes["write"] = [need.write for need in needs]
-        shapes["cards"] = [min(need.whole_cards or need.shares_a_card, card_rows + 1) for need in needs]
-        shapes["card_share"] = [CARD if need.whole_cards else need.card_share for need in needs]
-        shapes["card_bytes"] = [need.card_bytes for need in needs]
+        shapes["read"] = [footprint.read for footprint in needs]
+        shapes["write"] = [footprint.write for footprint in needs]
+        shapes["cards"] = [
+            min(footprint.whole_cards or footprint.shares_a_card, card_rows + 1) for footprint in needs
+        ]
+        shapes["card_share"] = [
+            CARD if footprint.whole_cards else footprint.card_share for footprint in needs
+        ]
+        shapes["card_bytes"] = [footprint.card_bytes for footprint in needs]
         shapes["first_eligible"] = (lengths.cumsum() - lengths)[list_numbers]
         shapes["eligible"] = lengths[list_numbers]
         if len(self._shape_of) > kinds.EXACT_TASKS:
@@ -128,10 +134,10 @@ class Problem:
         return jobs
 
     def _draws(self, grants: list[Amounts], jobs: Records) -> Ints:
-        draws = np.zeros((len(jobs), len(self.budgets) + bool(self.max_parallel)), np.int64)
-        for row, budget in enumerate(self.budgets):
+        draws = np.zeros((len(jobs), len(self.accounts) + bool(self.max_parallel)), np.int64)
+        for row, account in enumerate(self.accounts):
             by_shape = [
-                min(granted.get(budget.resource, 0) * count, budget.limit + 1)
+                min(granted.get(account.resource, 0) * count, account.limit + 1)
                 for granted, count in zip(grants, self._counts, strict=True)
             ]
             draws[:, row] = np.array(by_shape)[self._shape_of]

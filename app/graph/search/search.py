@@ -76,7 +76,7 @@ class Search:
     def _allow_for_holds(self) -> None:
         """Place each task as if it had the pool's free room to itself. No schedule can end earlier."""
         orders, ends_ms = self._longest_chain_first[None].copy(), np.full(1, FOREVER)
-        tables = self._problem.jobs, self._problem.board, self._frontier, self._draft, self._draft
+        tables = self._problem.jobs, self._problem.workspace, self._frontier, self._draft, self._draft
         stuck = self._try_orders(*tables, orders, ends_ms, 1, FIRST, False, 0, 0, 0)
         self._stuck = stuck if stuck >= 0 else self._stuck
         self._enough_ms = max(self._enough_ms, ends_ms.item())
@@ -115,12 +115,12 @@ class Search:
         return self._end_ms > self._enough_ms and self._orders_left > 0 and self._work() < self._most_work
 
     def _work(self) -> int:
-        return self._problem.board.steps.counters.item(WORK)
+        return self._problem.workspace.steps.counters.item(WORK)
 
     def _draw(self, keys: Floats | Ints, passes: int, choice: int) -> Population:
         """The orders as they were drawn. The end is FOREVER for one that failed or was not reached."""
         drawn = Population(keys.astype(float), np.full(len(keys), FOREVER))
-        tables = self._problem.jobs, self._problem.board, self._frontier, self._draft, self.best
+        tables = self._problem.jobs, self._problem.workspace, self._frontier, self._draft, self.best
         limits = self._end_ms, self._enough_ms, self._most_work
         stuck = self._try_orders(*tables, *drawn, passes, choice, True, *limits)
         self._stuck = stuck if stuck >= 0 else self._stuck

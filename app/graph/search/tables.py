@@ -91,7 +91,7 @@ USED, WORK = 0, 1
 """In `Steps.counters`: the slots handed out, and the work done so far."""
 
 
-class Board(NamedTuple):
+class Workspace(NamedTuple):
     """The pool, as one schedule is drawn on it."""
 
     steps: Steps

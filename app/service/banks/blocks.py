@@ -2,29 +2,29 @@
 
 from msgspec.structs import replace
 
+from app.engine.bank_index import BankIndex, Block
+from app.engine.caller import BERTH
+from app.engine.transaction import Transaction
 from app.errors import NoRoomError
 from app.ledger.model import Gang, Group, Window
-from app.ledger.placement import place
-from app.service.banks.stock import Block, Stock
-from app.service.caller import BERTH
+from app.records.banks import Bank
+from app.records.reservations import Request
+from app.scheduler.placement import place
 from app.service.reservations import admission, states
-from app.service.transaction import Transaction
-from app.store.records.banks import Bank
-from app.store.records.reservations import Ask
 
 
-def stock_of(tx: Transaction, bank: Bank) -> Stock:
-    return tx.state.stocks.by_bank[bank.name]
+def index_of(tx: Transaction, bank: Bank) -> BankIndex:
+    return tx.state.bank_indexes.by_bank[bank.name]
 
 
 def balance(tx: Transaction, bank: Bank) -> Bank:
     """Grow while free slices are short, and shrink while a block is to spare. Else it writes nothing."""
-    stock = stock_of(tx, bank)
-    while stock.free < bank.spare and _grow(tx, bank):
+    index = index_of(tx, bank)
+    while index.free < bank.spare and _grow(tx, bank):
         pass
-    while stock.free and not stock.emptiest.holders and stock.free - stock.emptiest.size > bank.spare:
-        give_back(tx, stock.emptiest, "Its bank had enough free slices without it.")
-    stalled = stock.free < bank.spare
+    while index.free and not index.emptiest.holders and index.free - index.emptiest.size > bank.spare:
+        give_back(tx, index.emptiest, "Its bank had enough free slices without it.")
+    stalled = index.free < bank.spare
     if stalled == bank.stalled:
         return bank
     with tx.acting_as(BERTH):
@@ -34,8 +34,8 @@ def balance(tx: Transaction, bank: Bank) -> Bank:
 
 def why_stalled(tx: Transaction, bank: Bank) -> NoRoomError:
     """The refusal that one more block meets. It is worked out when asked for, so it is never stale."""
-    ask = block_ask(tx, bank)
-    return admission.refuse(tx, tx.ledger(ask.pool, ask.priority), ask.gang, Window(tx.now_ms))
+    request = block_request(tx, bank)
+    return admission.refuse(tx, tx.ledger(request.pool, request.priority), request.gang, Window(tx.now_ms))
 
 
 def give_back(tx: Transaction, block: Block, reason: str) -> None:
@@ -49,16 +49,16 @@ def give_back_if_drained(tx: Transaction, block: Block) -> None:
         give_back(tx, block, "It was empty, and its node was draining or its bank's `block` had changed.")
 
 
-def block_ask(tx: Transaction, bank: Bank) -> Ask:
+def block_request(tx: Transaction, bank: Bank) -> Request:
     priority = min(tx.state.tenants[bank.tenant].max_priority or 0, 0)
-    return Ask(Gang((Group(bank.block),), bank.tenant), bank.pool, bank.name, priority=priority)
+    return Request(Gang((Group(bank.block),), bank.tenant), bank.pool, bank.name, priority=priority)
 
 
 def _grow(tx: Transaction, bank: Bank) -> bool:
-    ask = block_ask(tx, bank)
+    request = block_request(tx, bank)
     # A stalled bank comes here whenever capacity changes, and a refusal costs more to word than to find.
-    if place(tx.ledger(ask.pool, ask.priority), ask.gang, Window(tx.now_ms)) is None:
+    if place(tx.ledger(request.pool, request.priority), request.gang, Window(tx.now_ms)) is None:
         return False
     with tx.acting_as(BERTH):
-        admission.admit(tx, ask, bank.name)
+        admission.admit(tx, request, bank.name)
     return True

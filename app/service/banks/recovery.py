@@ -2,13 +2,13 @@
 
 from typing import Literal
 
+from app.engine.bank_index import Block
+from app.engine.transaction import Transaction
 from app.errors import quoted
+from app.records.banks import Bank
+from app.records.reservations import Reservation
 from app.service.banks import blocks, slices
-from app.service.banks.stock import Block
 from app.service.reservations import recovery
-from app.service.transaction import Transaction
-from app.store.records.banks import Bank
-from app.store.records.reservations import Reservation
 
 
 def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal["moved", "degraded"] | None:
@@ -35,9 +35,9 @@ def evict(tx: Transaction, reservation: Reservation, node: str) -> None:
 
 def _find(tx: Transaction, reservation: Reservation) -> tuple[Bank, Block]:
     bank = tx.state.all(Bank)[str(reservation.bank)]
-    return bank, blocks.stock_of(tx, bank).blocks[reservation.id]
+    return bank, blocks.index_of(tx, bank).blocks[reservation.id]
 
 
 def _lose_slices(tx: Transaction, bank: Bank, block: Block) -> None:
     for holder in sorted(block.holders):
-        slices.end(tx, bank, blocks.stock_of(tx, bank).slices[holder], "lost")
+        slices.end(tx, bank, blocks.index_of(tx, bank).slices[holder], "lost")

@@ -2,20 +2,20 @@
 
 from msgspec.structs import replace
 
+from app.engine.transaction import Transaction
 from app.errors import InsufficientCapacityError, NoRoomError, UnsatisfiableError, quoted
+from app.records.banks import Bank, Slice
 from app.service.banks import blocks
-from app.service.transaction import Transaction
-from app.store.records.banks import Bank, Slice
 
 
 def take(tx: Transaction, bank: Bank, holder: str, ttl_ms: int | None) -> Slice:
     """A slice for a holder that has none, in the fullest block with room, so that other blocks empty."""
-    stock = blocks.stock_of(tx, bank)
-    if not stock.free:
+    index = blocks.index_of(tx, bank)
+    if not index.free:
         bank = blocks.balance(tx, bank)
-    if not stock.free:
+    if not index.free:
         raise _sold_out(tx, bank)
-    block = stock.fullest
+    block = index.fullest
     taken = renew(tx, Slice(bank.name, holder, block.id, block.first_free_index, tx.now_ms), ttl_ms)
     _announce(tx, bank, taken, "taken")
     blocks.balance(tx, bank)
@@ -30,7 +30,7 @@ def renew(tx: Transaction, held: Slice, ttl_ms: int | None) -> Slice:
 
 def release(tx: Transaction, held: Slice, how: str = "released") -> None:
     bank = tx.state.all(Bank)[held.bank]
-    block = blocks.stock_of(tx, bank).blocks[held.block]
+    block = blocks.index_of(tx, bank).blocks[held.block]
     end(tx, bank, held, how)
     blocks.give_back_if_drained(tx, block)
     blocks.balance(tx, bank)
@@ -61,6 +61,6 @@ def _announce(tx: Transaction, bank: Bank, held: Slice, what: str) -> None:
 def _sold_out(tx: Transaction, bank: Bank) -> NoRoomError:
     cause = blocks.why_stalled(tx, bank)
     # No new block may ever fit, yet waiting helps if a slice can come back.
-    may_return = isinstance(cause, UnsatisfiableError) and blocks.stock_of(tx, bank).slices
+    may_return = isinstance(cause, UnsatisfiableError) and blocks.index_of(tx, bank).slices
     detail = f"Bank {quoted(bank.name)} has no free slice, and its next block is refused: {cause.detail}"
     return (InsufficientCapacityError if may_return else type(cause))(detail, **cause.facts)

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
+from app.engine.transaction import Transaction
 from app.errors import InUseError, InvalidRequestError, NotFoundError, quoted
-from app.ledger import refusal
+from app.records.banks import Bank
+from app.scheduler import refusal
 from app.service import tenants
 from app.service.banks import blocks
-from app.service.transaction import Transaction
-from app.store.records.banks import Bank
 
 
 def get(tx: Transaction, name: str) -> Bank:
@@ -40,11 +40,13 @@ def put(tx: Transaction, bank: Bank) -> Bank:
         if (old.pool, old.tenant, old.slice) != (bank.pool, bank.tenant, bank.slice):
             _empty(tx, old, "changing its `slice`, `pool` or `tenant`")
     asks_anew = old is None or (old.pool, old.tenant, old.block) != (bank.pool, bank.tenant, bank.block)
-    if asks_anew and (hopeless := refusal.never(tx.ledger(bank.pool), blocks.block_ask(tx, bank).gang)):
+    if asks_anew and (
+        hopeless := refusal.unsatisfiable(tx.ledger(bank.pool), blocks.block_request(tx, bank).gang)
+    ):
         raise hopeless
     tx.emit("bank.updated" if old else "bank.created", bank.name, bank.tenant)
     tx.put(bank)
-    for _, block in sorted(blocks.stock_of(tx, bank).blocks.items()):
+    for _, block in sorted(blocks.index_of(tx, bank).blocks.items()):
         blocks.give_back_if_drained(tx, block)
     return blocks.balance(tx, bank)
 
@@ -56,11 +58,11 @@ def delete(tx: Transaction, bank: Bank) -> None:
 
 
 def _empty(tx: Transaction, bank: Bank, purpose: str) -> None:
-    stock = blocks.stock_of(tx, bank)
-    if used := len(stock.slices):
+    index = blocks.index_of(tx, bank)
+    if used := len(index.slices):
         raise InUseError(
             f"Bank {quoted(bank.name)} has {used} slice{'s' * (used != 1)} in use; "
             f"release them all before {purpose}."
         )
-    for _, block in sorted(stock.blocks.items()):
+    for _, block in sorted(index.blocks.items()):
         blocks.give_back(tx, block, "Its bank was changed or deleted.")

@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from app.engine.task_index import PLANNED, UNPLACED, first
+from app.engine.transaction import Transaction
 from app.errors import StoreUnavailableError
 from app.graph.measures import peak
-from app.ledger.earliest import place_earliest
 from app.ledger.model import Hold, Window
-from app.ledger.sliding import slide
 from app.ledger.times import MINUTE, SECOND
+from app.records.dags import Dag, Task
+from app.scheduler.earliest import place_earliest
+from app.scheduler.sliding import slide
 from app.service import tenants
 from app.service.dags import drafting, replanning
-from app.service.dags.board import PLANNED, UNPLACED, first
 from app.service.dags.drafting import Draft
-from app.service.dags.room import searches_allowed
+from app.service.dags.finder import searches_allowed
 from app.service.dags.run import TASKS_A_COMMAND, changing
-from app.service.transaction import Transaction
-from app.store.records.dags import Dag, Task
 
 _ABANDONED_MS = MINUTE
 _FRESH_MS = SECOND
@@ -64,9 +64,9 @@ def withdraw(tx: Transaction, dag_id: str) -> bool:
     dag = tx.state.all(Dag).get(dag_id)
     if dag is None or dag.admitting_until_ms is None:
         return True
-    for task in list(islice(tx.state.boards[dag_id].tasks.values(), TASKS_A_COMMAND)):
+    for task in list(islice(tx.state.task_indexes[dag_id].tasks.values(), TASKS_A_COMMAND)):
         tx.delete(task)
-    if dag_id in tx.state.boards:
+    if dag_id in tx.state.task_indexes:
         next_ms = tx.state.uptime.reading(tx.now_ms) + 1
         tx.put(replace(dag, state="cancelled", admitting_until_ms=next_ms))
         return False
@@ -82,7 +82,7 @@ def _open(tx: Transaction, draft: Draft) -> Progress:
     age_ms = tx.now_ms - dag.window.start_ms
     ended = (task.hold and task.hold.window.end_ms <= tx.now_ms for task in draft.tasks[:TASKS_A_COMMAND])
     delay_ms = age_ms if age_ms > _FRESH_MS or any(ended) else 0
-    drafting.check_end(tx, dag.ask, dag.window.end_ms + delay_ms)
+    drafting.check_end(tx, dag.options, dag.window.end_ms + delay_ms)
     dag = tx.put(replace(dag, id=tx.new_id(), admitting_until_ms=tx.uptime_ms + _ABANDONED_MS))
     return Progress(dag, 0, delay_ms, False)
 
@@ -91,15 +91,15 @@ def _complete(tx: Transaction, dag: Dag, repaired: bool) -> Dag:
     tx.emit("dag.scheduled", dag.id, dag.tenant, tasks=sum(dag.counts.values()))
     with changing(tx, dag.id) as run:
         run.dag = replace(dag, admitting_until_ms=None)
-        chart = run.chart
-        for turn in first(chart.stage == UNPLACED, replanning.FRONTIER):  # it lost its node meanwhile
-            replanning.lift(run, replanning.too_early_after(run, run.tasks[turn]))
-        replanning.mend(run)
-        drafting.check_end(tx, dag.ask, int(chart.end_ms.max()))
+        table = run.table
+        for turn in first(table.stage == UNPLACED, replanning.FRONTIER):  # it lost its node meanwhile
+            replanning.unschedule(run, replanning.too_early_after(run, run.tasks[turn]))
+        replanning.reschedule(run)
+        drafting.check_end(tx, dag.options, int(table.end_ms.max()))
         if repaired:
             holds = (task.hold for task in run.tasks.values())
             run.dag = replace(run.dag, peak=peak((hold.window, hold.placements) for hold in holds if hold))
-        for turn in first((chart.stage == PLANNED) & (chart.start_ms <= tx.now_ms), len(run.tasks)):
+        for turn in first((table.stage == PLANNED) & (table.start_ms <= tx.now_ms), len(run.tasks)):
             run.put(replace(run.tasks[turn], begun=True))
     return run.dag
 
@@ -136,7 +136,7 @@ class _Booker:
         self._searches -= 1
         found = place_earliest(self._ledger, task.gang, start_ms, duration_ms) or slid
         if found is None:
-            raise drafting.refuse(self._tx, self._dag.ask, task.spec)
+            raise drafting.refuse(self._tx, self._dag.options, task.spec)
         return found
 
     def _not_before_ms(self, task: Task) -> int:
@@ -146,8 +146,8 @@ class _Booker:
         if limit is None or limit >= self._dag.counts["waiting"] or not task.spec.duration_ms:
             return needs_end_ms
         if self._last_ends_ms is None:
-            board = self._tx.state.boards.get(task.dag)
-            booked = board.tasks.values() if board else ()
+            index = self._tx.state.task_indexes.get(task.dag)
+            booked = index.tasks.values() if index else ()
             ends_ms = [other.window.end_ms for other in booked if other.window and other.spec.duration_ms]
             self._last_ends_ms = sorted(ends_ms + [0] * limit)[-limit:]
         # Once the first of the `limit` last tasks has ended, fewer than `limit` are left.

@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from app.engine.transaction import Transaction
 from app.errors import DeadlineUnreachableError, NoRoomError, quoted
 from app.graph import model, planner
 from app.graph.measures import booked_ms
 from app.graph.validation import topological_order
-from app.ledger import refusal
 from app.ledger.model import Gang, Group, Window
 from app.ledger.times import format_instant
+from app.records.dags import Dag, DagOptions, Task
+from app.scheduler import refusal
 from app.service import tenants
-from app.service.transaction import Transaction
-from app.store.records.dags import Dag, DagAsk, Task
 
 
-class Survey(NamedTuple):
-    ask: DagAsk
+class PlanInput(NamedTuple):
+    options: DagOptions
     snapshot: planner.Snapshot
     taken_ms: int
 
@@ -30,21 +30,23 @@ class Draft(NamedTuple):
     """By turn."""
 
 
-def survey(tx: Transaction, ask: DagAsk, graph: model.Graph) -> Survey:
-    tenants.get(tx, ask.tenant)
-    ledger = tx.ledger(ask.pool, priority=0)
-    return Survey(ask, planner.snapshot(ledger, graph, ask.tenant, tx.start_time(ask.start_ms)), tx.now_ms)
+def plan_input(tx: Transaction, options: DagOptions, graph: model.Graph) -> PlanInput:
+    tenants.get(tx, options.tenant)
+    ledger = tx.ledger(options.pool, priority=0)
+    return PlanInput(
+        options, planner.snapshot(ledger, graph, options.tenant, tx.start_time(options.start_ms)), tx.now_ms
+    )
 
 
-def draft(survey: Survey) -> Draft:
+def draft(plan_input: PlanInput) -> Draft:
     """Slow, and safe on any thread. It raises the planner's NoPlaceError, which `refuse` explains."""
-    ask, graph = survey.ask, survey.snapshot.graph
-    plan = planner.plan(survey.snapshot, ask.effort, ask.margin)
+    options, graph = plan_input.options, plan_input.snapshot.graph
+    plan = planner.plan(plan_input.snapshot, options.effort, options.margin)
     critical = set(plan.critical_path)
     tasks = [
         Task(
-            ask.pool,
-            ask.tenant,
+            options.pool,
+            options.tenant,
             "",
             graph.tasks[position],
             position,
@@ -56,13 +58,13 @@ def draft(survey: Survey) -> Draft:
         for turn, position in enumerate(sorted(topological_order(graph.tasks), key=plan.windows.__getitem__))
     ]
     dag = Dag(
-        ask.pool,
-        ask.tenant,
+        options.pool,
+        options.tenant,
         "",
-        replace(ask, name=graph.name) if ask.name is None else ask,
+        replace(options, name=graph.name) if options.name is None else options,
         graph.fingerprint,
         graph.max_parallel,
-        survey.taken_ms,
+        plan_input.taken_ms,
         plan.span,
         plan.lower_bound_ms,
         plan.peak,
@@ -71,21 +73,21 @@ def draft(survey: Survey) -> Draft:
     return Draft(dag, tasks)
 
 
-def check_end(tx: Transaction, ask: DagAsk, end_ms: int) -> None:
+def check_end(tx: Transaction, options: DagOptions, end_ms: int) -> None:
     tx.check_horizon("tasks", end_ms)
-    if ask.deadline_ms is not None and end_ms > ask.deadline_ms:
+    if options.deadline_ms is not None and end_ms > options.deadline_ms:
         earliest_end = format_instant(end_ms)
         detail = f"The earliest end that Berth finds is {earliest_end}; move the deadline, or ask for less."
         raise DeadlineUnreachableError(detail, earliest_end=earliest_end)
 
 
-def refuse(tx: Transaction, ask: DagAsk, task: model.Task) -> NoRoomError:
+def refuse(tx: Transaction, options: DagOptions, task: model.Task) -> NoRoomError:
     """Why a task fits at no time. A plan would have bent around whatever ends."""
-    ledger = tx.ledger(ask.pool, priority=0)
-    gang = Gang((Group(task.demand, task.count),), ask.tenant)
+    ledger = tx.ledger(options.pool, priority=0)
+    gang = Gang((Group(task.demand, task.count),), options.tenant)
     # By the horizon only the holds that never end are left, and those are the cause.
-    window = Window.lasting(tx.horizon_ms, booked_ms(task.duration_ms, ask.margin))
-    error = refusal.never(ledger, gang) or refusal.not_then(ledger, gang, window, None)
+    window = Window.lasting(tx.horizon_ms, booked_ms(task.duration_ms, options.margin))
+    error = refusal.unsatisfiable(ledger, gang) or refusal.insufficient(ledger, gang, window, None)
     facts = {name: fact for name, fact in error.facts.items() if name != "group"}
     detail = f"Task {quoted(task.id)}: {error.detail[0].lower()}{error.detail[1:]}"
     return type(error)(detail, **facts, task=task.id)

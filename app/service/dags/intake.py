@@ -7,17 +7,17 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from typing import NamedTuple
 
+from app.engine.caller import Caller
+from app.engine.transaction import Transaction
+from app.engine.writer import Writer
 from app.errors import BerthError, OverloadedError
 from app.graph import planner
 from app.graph.model import Graph
+from app.records.dags import DagOptions
 from app.service import idempotency
-from app.service.caller import Caller
 from app.service.dags import admission, drafting
 from app.service.dags.admission import Progress
-from app.service.dags.drafting import Draft, Survey
-from app.service.transaction import Transaction
-from app.service.writer import Writer
-from app.store.records.dags import DagAsk
+from app.service.dags.drafting import Draft, PlanInput
 
 
 class Replay(NamedTuple):
@@ -51,21 +51,21 @@ class Intake:
             self._present -= 1
 
     async def plan(
-        self, ask: DagAsk, graph: Graph, key: idempotency.Key | None, caller: Caller
+        self, options: DagOptions, graph: Graph, key: idempotency.Key | None, caller: Caller
     ) -> Draft | Replay:
         """What would be booked, as the pool stands."""
 
-        def look(tx: Transaction) -> Survey | Replay:
-            return _recall(tx, key, ask.tenant) or drafting.survey(tx, ask, graph)
+        def look(tx: Transaction) -> PlanInput | Replay:
+            return _recall(tx, key, options.tenant) or drafting.plan_input(tx, options, graph)
 
-        survey = await self._writer.run(look, caller)
-        if isinstance(survey, Replay):
-            return survey
+        plan_input = await self._writer.run(look, caller)
+        if isinstance(plan_input, Replay):
+            return plan_input
         try:
-            return await asyncio.to_thread(drafting.draft, survey)
+            return await asyncio.to_thread(drafting.draft, plan_input)
         except planner.NoPlaceError as error:
             stuck = next(task for task in graph.tasks if task.id == error.task_id)
-        raise await self._writer.run(lambda tx: drafting.refuse(tx, ask, stuck), caller)
+        raise await self._writer.run(lambda tx: drafting.refuse(tx, options, stuck), caller)
 
     async def book(self, draft: Draft, key: idempotency.Key | None, caller: Caller) -> Draft | Replay:
         """The DAG and its tasks as they were booked."""
@@ -77,7 +77,7 @@ class Intake:
             if not progress.is_complete:
                 return progress
             idempotency.remember(tx, key, draft.dag.tenant, [progress.dag.id])
-            return Draft(progress.dag, list(tx.state.boards[progress.dag.id].tasks.values()))
+            return Draft(progress.dag, list(tx.state.task_indexes[progress.dag.id].tasks.values()))
 
         progress: Progress | None = None
         try:

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
+from app.engine.task_index import SILENCE_MS
 from app.ledger.model import Hold, Window
 from app.ledger.times import MINUTE, SECOND
+from app.records.dags import Task
 from app.service.dags import replanning, yielding
-from app.service.dags.board import SILENCE_MS
 from app.service.dags.run import Run
-from app.store.records.dags import Task
 
 _LEAST_TIMEOUT_MS = 10 * MINUTE
 
@@ -25,8 +25,8 @@ def overrun(run: Run, task: Task, window: Window, started_ms: int) -> None:
         return
     task = run.put(replace(task, silent_ms=run.tx.uptime_ms + SILENCE_MS))
     run.emit("overdue", task)
-    replanning.lift(run, replanning.too_early_after(run, task))
-    replanning.mend(run)
+    replanning.unschedule(run, replanning.too_early_after(run, task))
+    replanning.reschedule(run)
 
 
 def extend(run: Run, task: Task, window: Window, wanted_end_ms: int) -> bool:
@@ -34,13 +34,13 @@ def extend(run: Run, task: Task, window: Window, wanted_end_ms: int) -> bool:
     if wanted_end_ms <= window.end_ms:
         return False
     hold = Hold(window, task.placements, task.tenant)
-    end_ms, displaced = yielding.make_way(run, task, hold, wanted_end_ms, run.chart.movable())
+    end_ms, displaced = yielding.displace(run, task, hold, wanted_end_ms, run.table.movable())
     if end_ms == window.end_ms:
         return False
-    replanning.lift(run, displaced)
+    replanning.unschedule(run, displaced)
     task = run.put(replace(task, window=Window(window.start_ms, end_ms)))
     run.emit("extended", task)
-    replanning.lift(run, replanning.too_early_after(run, task))
-    replanning.mend(run)
+    replanning.unschedule(run, replanning.too_early_after(run, task))
+    replanning.reschedule(run)
     yielding.catch_up(run)
     return True

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
+from app.engine.transaction import Transaction
 from app.errors import quoted
-from app.ledger.moving import place_instead
+from app.records.dags import Dag, Task
+from app.scheduler.moving import place_instead
 from app.service.dags import replanning
 from app.service.dags.run import Run, changing
 from app.service.dags.timeouts import fail_attempt
-from app.service.transaction import Transaction
-from app.store.records.dags import Dag, Task
 
 Fate = Literal["moved", "degraded"]
 
@@ -17,7 +17,7 @@ def react(tx: Transaction, task: Task, may_move: bool) -> Fate | None:
     if task.hold is None:  # it gave way to a task that answered before it
         return None
     if task.state != "running":
-        return _move(tx, task, may_move) if tx.ledger(task.pool).troubled(task.owner) else None
+        return _move(tx, task, may_move) if tx.ledger(task.pool).infeasible_nodes(task.owner) else None
     for placement in task.placements:
         if tx.state.nodes[placement.node].spec.state == "down":
             return _lose(tx, task, f"Its node {quoted(placement.node)} went down.")
@@ -27,7 +27,7 @@ def react(tx: Transaction, task: Task, may_move: bool) -> Fate | None:
 def retry(tx: Transaction, dag: Dag) -> None:
     with changing(tx, dag.id) as run:
         if not dag.has_ended:
-            replanning.mend(run)
+            replanning.reschedule(run)
 
 
 def evict(tx: Transaction, task: Task, node: str) -> None:
@@ -46,19 +46,19 @@ def _lose(tx: Transaction, task: Task, reason: str) -> Fate:
 def _move(tx: Transaction, task: Task, may_move: bool) -> Fate:
     dag = tx.state.all(Dag)[task.dag]
     if dag.admitting_until_ms is not None:
-        Run(tx, dag).lift(task)  # the last step of admission places it
+        Run(tx, dag).unschedule(task)  # the last step of admission places it
         return "degraded"
     with changing(tx, dag.id) as run:
         is_large = len(run.tasks) > replanning.SMALL_DAG
         if dag.has_ended:
             run.finish(task, "cancelled")
         elif not may_move or (is_large and dag.resume_ms is not None):
-            run.lift(task)
+            run.unschedule(task)
             run.resume_later()
             return "moved"
         elif not _move_in_its_window(run, task):
-            replanning.lift(run, [task.turn])
-            replanning.mend(run)
+            replanning.unschedule(run, [task.turn])
+            replanning.reschedule(run)
             if is_large:  # so that its other tasks on these nodes wait for the commands that follow
                 run.resume_later()
     return _fate(run, task)

@@ -10,14 +10,14 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
-from app.ledger import refusal
+from app.engine.task_index import BLOCKED, PLANNED, RUNNING, UNPLACED, first
 from app.ledger.model import Placement, Window
-from app.ledger.refusal import Reason
 from app.ledger.times import FOREVER
-from app.service.dags.board import BLOCKED, PLANNED, RUNNING, UNPLACED, first
-from app.service.dags.room import Finder
+from app.records.dags import Task
+from app.scheduler import refusal
+from app.scheduler.refusal import Reason
+from app.service.dags.finder import Finder
 from app.service.dags.run import Run
-from app.store.records.dags import Task
 
 FRONTIER = 16
 """How many tasks of a large DAG one step of replanning looks at."""
@@ -29,12 +29,12 @@ _NEXT_ON_A_NODE = 4
 
 def pull_forward(run: Run, freed: tuple[Placement, ...] = ()) -> None:
     """Start tasks sooner where there is room. No task is made later."""
-    chart, finder = run.chart, Finder(run)
+    table, finder = run.table, Finder(run)
     pull_startable(run, finder)
-    later = (chart.stage == PLANNED) & (chart.start_ms > run.tx.now_ms)
+    later = (table.stage == PLANNED) & (table.start_ms > run.tx.now_ms)
     turns = first(later, _reach(run))
     if freed:
-        turns += first(later & (chart.node == hash(freed[0].node)), _NEXT_ON_A_NODE)
+        turns += first(later & (table.node == hash(freed[0].node)), _NEXT_ON_A_NODE)
     for turn in sorted(set(turns)):
         if hold := finder.earlier(run.tasks[turn]):
             run.book(run.tasks[turn], hold)
@@ -42,9 +42,9 @@ def pull_forward(run: Run, freed: tuple[Placement, ...] = ()) -> None:
 
 def pull_startable(run: Run, finder: Finder) -> None:
     """Offer what is free now to the tasks whose needs are met, until several in a row cannot use it."""
-    chart, now_ms = run.chart, run.tx.now_ms
+    table, now_ms = run.table, run.tx.now_ms
     misses = 0
-    turns = first((chart.stage == PLANNED) & (chart.unmet == 0) & (chart.start_ms > now_ms), SMALL_DAG)
+    turns = first((table.stage == PLANNED) & (table.unmet == 0) & (table.start_ms > now_ms), SMALL_DAG)
     for turn in turns:
         if hold := finder.earlier(run.tasks[turn]):
             run.book(run.tasks[turn], hold)
@@ -55,40 +55,40 @@ def pull_startable(run: Run, finder: Finder) -> None:
         run.resume_later()
 
 
-def lift(run: Run, turns: Iterable[int]) -> None:
+def unschedule(run: Run, turns: Iterable[int]) -> None:
     """Take their windows from some tasks and their nearest descendants, so that `mend` keeps their order."""
-    chart, roots = run.chart, set(turns)
+    table, roots = run.table, set(turns)
     pending, left = sorted(roots), _reach(run)
     while pending:
         turn = heapq.heappop(pending)
-        if not PLANNED <= chart.stage[turn] < RUNNING or (not left and turn not in roots):
+        if not PLANNED <= table.stage[turn] < RUNNING or (not left and turn not in roots):
             continue
-        run.lift(run.tasks[turn])
+        run.unschedule(run.tasks[turn])
         left -= turn not in roots
-        for dependant in chart.dependants(turn)[:left].tolist():
+        for dependant in table.dependants(turn)[:left].tolist():
             heapq.heappush(pending, dependant)
 
 
 def too_early_after(run: Run, task: Task) -> list[int]:
     """The first of the task's dependants that are planned to start before it is expected to end."""
-    chart = run.chart
-    dependants = chart.dependants(task.turn)
-    end_ms = chart.end_ms[task.turn] if task.window else FOREVER
-    early = dependants[(chart.start_ms[dependants] < end_ms) & (chart.stage[dependants] >= PLANNED)]
+    table = run.table
+    dependants = table.dependants(task.turn)
+    end_ms = table.end_ms[task.turn] if task.window else FOREVER
+    early = dependants[(table.start_ms[dependants] < end_ms) & (table.stage[dependants] >= PLANNED)]
     turns: list[int] = early[: _reach(run)].tolist()
     return turns
 
 
-def mend(run: Run) -> None:
+def reschedule(run: Run) -> None:
     """Place the tasks that have no window, in turn. Once one finds no room, those like it are not tried."""
-    chart, finder = run.chart, Finder(run)
+    table, finder = run.table, Finder(run)
     hopeless: dict[int, tuple[Reason, ...]] = {}
     progressed = False
     for _ in range(3 * _reach(run)):
         turn = _next_to_place(run, hopeless)
         if turn is None:
             return
-        task, shape = run.tasks[turn], chart.shape.item(turn)
+        task, shape = run.tasks[turn], table.shape.item(turn)
         if shape not in hopeless and (hold := finder.anew(task)):
             run.book(task, hold)
             progressed = True
@@ -110,13 +110,13 @@ def _reach(run: Run) -> int:
 
 
 def _next_to_place(run: Run, hopeless: Iterable[int]) -> int | None:
-    chart = run.chart
+    table = run.table
     for stage in (UNPLACED, BLOCKED):
-        waiting = chart.stage == stage
+        waiting = table.stage == stage
         if waiting.any():
-            waiting &= chart.unplaced_needs == 0
+            waiting &= table.unplaced_needs == 0
             if stage == BLOCKED:
-                waiting &= ~np.isin(chart.shape, list(hopeless))
+                waiting &= ~np.isin(table.shape, list(hopeless))
             if waiting.item(turn := int(waiting.argmax())):
                 return turn
     return None
@@ -125,6 +125,7 @@ def _next_to_place(run: Run, hopeless: Iterable[int]) -> int | None:
 def _why_not(run: Run, task: Task, not_before_ms: int) -> tuple[Reason, ...]:
     window = Window.lasting(not_before_ms, task.spec.duration_ms)
     reasons = (
-        task.spec.holds_capacity and refusal.not_then(run.ledger, task.gang, window, None).facts["reasons"]
+        task.spec.holds_capacity
+        and refusal.insufficient(run.ledger, task.gang, window, None).facts["reasons"]
     )
     return tuple(reasons) if isinstance(reasons, list) and reasons else (Reason(reason="capacity", nodes=0),)

@@ -4,13 +4,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from app.engine.task_index import FINISHED, RUNNING, first
+from app.engine.transaction import Transaction
 from app.errors import InvalidStateError, NotFoundError, quoted
 from app.ledger.times import SECOND, format_instant
+from app.records.dags import Dag, Task
 from app.service.dags import overruns, replanning, yielding
-from app.service.dags.board import FINISHED, RUNNING, first
 from app.service.dags.run import Run, changing, get
-from app.service.transaction import Transaction
-from app.store.records.dags import Dag, Task
 
 Status = Literal["started", "succeeded", "failed", "skipped"]
 _PUNCTUAL_MS = SECOND
@@ -41,7 +41,7 @@ def report(tx: Transaction, dag_id: str, task_id: str, status: Status, attempt: 
             run.emit(status, task)
         if not run.dag.has_ended and (status != "started" or unfinished_work):
             replanning.pull_forward(run, task.placements)
-            replanning.mend(run)
+            replanning.reschedule(run)
         if not run.dag.has_ended and status == "started":
             yielding.catch_up(run)
     return tx.state.all(Task).get(key, task)
@@ -55,7 +55,7 @@ def cancel(tx: Transaction, dag_id: str) -> Dag:
     with changing(tx, dag.id) as run:
         if not dag.has_ended:
             run.enter("cancelled")
-        for turn in first(run.chart.stage == RUNNING, len(run.tasks)):
+        for turn in first(run.table.stage == RUNNING, len(run.tasks)):
             run.emit("cancelled", run.finish(run.tasks[turn], "cancelled"))
     return run.dag
 
@@ -67,13 +67,13 @@ def fail(run: Run, task: Task, reason: str | None) -> Task:
         run.emit("retried", task, **why)
         not_before_ms = run.tx.at_ms + retry.backoff_ms
         task = replace(task, attempt=task.attempt + 1, not_before_ms=not_before_ms, reason=reason)
-        run.lift(replace(task, started_ms=None, silent_ms=None))
+        run.unschedule(replace(task, started_ms=None, silent_ms=None))
         task = run.tasks[task.turn]
-        replanning.lift(run, replanning.too_early_after(run, task))
+        replanning.unschedule(run, replanning.too_early_after(run, task))
         return task
     task = run.finish(task, "failed", reason)
     run.emit("failed", task, **why)
-    if run.dag.ask.on_failure == "continue" and not run.dag.has_ended:
+    if run.dag.options.on_failure == "continue" and not run.dag.has_ended:
         _cancel_descendants(run, task)
     elif not run.dag.has_ended:
         run.enter("failed", f"Task {quoted(task.spec.id)} failed.")
@@ -82,12 +82,12 @@ def fail(run: Run, task: Task, reason: str | None) -> Task:
 
 def _cancel_descendants(run: Run, failed: Task) -> None:
     reason = f"It depends on {quoted(failed.spec.id)}, which failed."
-    pending = run.chart.dependants(failed.turn).tolist()
+    pending = run.table.dependants(failed.turn).tolist()
     while pending:
         turn = pending.pop()
-        if run.chart.stage[turn] != FINISHED:
+        if run.table.stage[turn] != FINISHED:
             run.finish(run.tasks[turn], "cancelled", reason)
-            pending += run.chart.dependants(turn).tolist()
+            pending += run.table.dependants(turn).tolist()
 
 
 def _start(run: Run, task: Task) -> Task:
@@ -124,7 +124,7 @@ def _check(tx: Transaction, dag: Dag, task: Task, status: Status, attempt: int) 
         problem = f"cannot start, since its DAG is {dag.state}"
     elif task.state == "ready" or status == "skipped":
         return
-    elif tx.state.boards[dag.id].chart.unmet[task.turn]:
+    elif tx.state.task_indexes[dag.id].table.unmet[task.turn]:
         problem = "needs tasks that have not finished; wait until it is ready"
     elif task.window is not None and not task.begun:
         problem = f"has no hold until {format_instant(task.window.start_ms)}; wait until it is ready"

@@ -6,12 +6,12 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from app.engine.task_index import BEGUN, BLOCKED, PLANNED, READY, first
+from app.engine.transaction import Transaction
 from app.errors import NotFoundError, quoted
 from app.ledger.model import Hold, Window
 from app.ledger.times import FOREVER
-from app.service.dags.board import BEGUN, BLOCKED, PLANNED, READY, first
-from app.service.transaction import Transaction
-from app.store.records.dags import Dag, DagState, Task, TaskState
+from app.records.dags import Dag, DagState, Task, TaskState
 
 TASKS_A_COMMAND = 2_500
 """No more tasks than this are booked, made ready or cancelled before other commands get their turn."""
@@ -36,10 +36,10 @@ class Run:
     def __init__(self, tx: Transaction, dag: Dag) -> None:
         self.tx = tx
         self.dag = dag
-        board = tx.state.boards[dag.id]
-        self.tasks, self.chart = board.tasks, board.chart
+        index = tx.state.task_indexes[dag.id]
+        self.tasks, self.table = index.tasks, index.table
         self.ledger = tx.ledger(dag.pool, priority=0)
-        self.lifted: dict[int, Hold] = {}
+        self.unscheduled: dict[int, Hold] = {}
         """By turn, the holds that this command took from tasks, to place them anew."""
         self.moved = False
         self._counts = dict(dag.counts)
@@ -54,7 +54,7 @@ class Run:
 
     def book(self, task: Task, hold: Hold) -> None:
         """Give a task that has not started its window, and its placements if it takes any."""
-        self.moved |= hold != self.lifted.get(task.turn)
+        self.moved |= hold != self.unscheduled.get(task.turn)
         begun = hold.window.start_ms <= self.tx.at_ms
         window, placements = hold.window, hold.placements
         self.put(
@@ -63,10 +63,10 @@ class Run:
             )
         )
 
-    def lift(self, task: Task) -> None:
+    def unschedule(self, task: Task) -> None:
         """Take its window from a task, which then waits to be placed anew."""
         if task.window is not None:
-            self.lifted[task.turn] = Hold(task.window, task.placements, task.tenant)
+            self.unscheduled[task.turn] = Hold(task.window, task.placements, task.tenant)
         self.put(replace(task, state="waiting", window=None, placements=(), begun=False, delayed=True))
 
     def finish(self, task: Task, state: TaskState, reason: str | None = None) -> Task:
@@ -102,7 +102,7 @@ class Run:
             self.dag,
             window=self._window(),
             counts={state: count for state, count in self._counts.items() if count},
-            blocked=bool((self.chart.stage == BLOCKED).any()),
+            blocked=bool((self.table.stage == BLOCKED).any()),
             finished_ms=None if self.tasks else self.tx.at_ms,
         )
         if self.moved:
@@ -113,13 +113,13 @@ class Run:
             self.tx.put(self.dag)
 
     def _make_ready(self) -> None:
-        chart, limit = self.chart, self.dag.max_parallel
-        startable = (chart.stage == BEGUN) & (chart.unmet == 0)
+        table, limit = self.table, self.dag.max_parallel
+        startable = (table.stage == BEGUN) & (table.unmet == 0)
         turns = first(startable, TASKS_A_COMMAND)
         if turns and limit is not None:
-            vacant = limit - int(((chart.stage >= READY) & chart.takes_time).sum())
-            admitted = first(startable & chart.takes_time, max(vacant, 0))
-            turns = sorted(admitted + first(startable & ~chart.takes_time, TASKS_A_COMMAND))
+            vacant = limit - int(((table.stage >= READY) & table.takes_time).sum())
+            admitted = first(startable & table.takes_time, max(vacant, 0))
+            turns = sorted(admitted + first(startable & ~table.takes_time, TASKS_A_COMMAND))
         for turn in turns[:TASKS_A_COMMAND]:
             self.emit("ready", self.put(replace(self.tasks[turn], state="ready")))
         if len(turns) >= TASKS_A_COMMAND:
@@ -154,8 +154,8 @@ class Run:
     def _window(self) -> Window:
         """From the first start to the last end. Where no task has a window, the last plan stands."""
         dag, at_ms = self.dag, self.tx.at_ms
-        start_ms = min(dag.first_start_ms or FOREVER, int(self.chart.start_ms.min()))
+        start_ms = min(dag.first_start_ms or FOREVER, int(self.table.start_ms.min()))
         if start_ms == FOREVER:
             return Window(at_ms, at_ms) if dag.state == "succeeded" else dag.window
-        unplanned = dag.window.end_ms if self.tasks and self.chart.stage.max() < PLANNED else 0
-        return Window(start_ms, max(int(self.chart.end_ms.max()), at_ms, unplanned))
+        unplanned = dag.window.end_ms if self.tasks and self.table.stage.max() < PLANNED else 0
+        return Window(start_ms, max(int(self.table.end_ms.max()), at_ms, unplanned))

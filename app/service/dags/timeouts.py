@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
+from app.engine.task_index import PLANNED, first
+from app.engine.transaction import Transaction
+from app.records.dags import Dag, Task
 from app.service.dags import admission, overruns, replanning, reports, yielding
-from app.service.dags.board import PLANNED, first
-from app.service.dags.room import Finder
+from app.service.dags.finder import Finder
 from app.service.dags.run import Run, changing
-from app.service.transaction import Transaction
-from app.store.records.dags import Dag, Task
 
 _BEGUN_AT_ONCE = 256
 
@@ -22,7 +22,7 @@ def advance_dag(tx: Transaction, dag: Dag) -> None:
             run.enter("expired", "Its tasks were ready, and nobody reported within its idle_timeout.")
         elif not dag.has_ended:
             replanning.pull_startable(run, Finder(run))
-            replanning.mend(run)
+            replanning.reschedule(run)
             if tx.at_ms == tx.now_ms:
                 # Before the idle clock is looked at: what was placed for this instant is ready in it.
                 begin_all(run)
@@ -47,13 +47,13 @@ def advance_task(tx: Transaction, task: Task) -> None:
 def fail_attempt(run: Run, task: Task, reason: str) -> None:
     reports.fail(run, task, reason)
     if not run.dag.has_ended:
-        replanning.mend(run)
+        replanning.reschedule(run)
 
 
 def begin_all(run: Run, *also: int) -> None:
     """Begin the windows whose time has come, or push back the tasks that the run has not kept up with."""
-    chart = run.chart
-    due = first((chart.stage == PLANNED) & (chart.start_ms <= run.tx.at_ms), _BEGUN_AT_ONCE)
+    table = run.table
+    due = first((table.stage == PLANNED) & (table.start_ms <= run.tx.at_ms), _BEGUN_AT_ONCE)
     behind = []
     for turn in sorted({*due, *also}):
         if _is_behind(run, turn):
@@ -61,20 +61,20 @@ def begin_all(run: Run, *also: int) -> None:
         else:
             run.put(replace(run.tasks[turn], begun=True))
     if behind:
-        replanning.lift(run, behind + _missed(run, behind[0]))
+        replanning.unschedule(run, behind + _missed(run, behind[0]))
         replanning.pull_startable(run, Finder(run))
         yielding.catch_up(run)
 
 
 def _is_behind(run: Run, turn: int) -> bool:
-    chart, limit = run.chart, run.dag.max_parallel
-    start_ms = chart.start_ms.item(turn)
-    if chart.needs_end_ms(turn) > start_ms:
+    table, limit = run.table, run.dag.max_parallel
+    start_ms = table.start_ms.item(turn)
+    if table.needs_end_ms(turn) > start_ms:
         return True
-    if limit is None or not chart.takes_time[turn]:
+    if limit is None or not table.takes_time[turn]:
         return False
     # Those that have begun, so that of two which are due together the first in turn goes ahead.
-    return int((chart.takes_time & (chart.stage > PLANNED) & (chart.end_ms > start_ms)).sum()) >= limit
+    return int((table.takes_time & (table.stage > PLANNED) & (table.end_ms > start_ms)).sum()) >= limit
 
 
 def _lapse(run: Run, task: Task) -> None:
@@ -83,13 +83,13 @@ def _lapse(run: Run, task: Task) -> None:
     for turn in sorted(lapsed):
         if (ready := run.tasks[turn]).state == "ready":
             run.emit("lapsed", run.put(replace(ready, lapses=ready.lapses + 1)))
-    replanning.lift(run, lapsed)
-    replanning.mend(run)
+    replanning.unschedule(run, lapsed)
+    replanning.reschedule(run)
 
 
 def _missed(run: Run, turn: int) -> list[int]:
     """Once one task's window has passed unused: all that have. After an outage, that saves many steps."""
-    chart, now_ms = run.chart, run.tx.now_ms
-    if chart.end_ms[turn] > now_ms:
+    table, now_ms = run.table, run.tx.now_ms
+    if table.end_ms[turn] > now_ms:
         return []
-    return first(chart.movable() & chart.takes_time & (chart.end_ms <= now_ms), len(run.tasks))
+    return first(table.movable() & table.takes_time & (table.end_ms <= now_ms), len(run.tasks))

@@ -4,17 +4,17 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
+from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError, InvalidStateError, NoRoomError
-from app.ledger import refusal
 from app.ledger.amounts import Amounts
-from app.ledger.ledger import Ledger
 from app.ledger.model import Demand, Gang, Hold, Window
-from app.ledger.moving import place_instead, resize
 from app.ledger.times import FOREVER
+from app.records.reservations import Request, Reservation
+from app.scheduler import refusal
+from app.scheduler.moving import place_instead, resize
+from app.scheduler.scored_ledger import ScoredLedger
 from app.service import queue
 from app.service.reservations import admission, recovery, states
-from app.service.transaction import Transaction
-from app.store.records.reservations import Ask, Reservation
 
 
 class Amendment(TypedDict, total=False):
@@ -30,32 +30,36 @@ class Amendment(TypedDict, total=False):
 def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reservation:
     states.check_changeable(reservation)
     window = _new_window(tx, reservation, change)
-    ask = replace(
-        reservation.ask,
-        gang=_new_gang(reservation.ask.gang, change),
-        start_ms=change.get("start_ms", reservation.ask.start_ms),
+    request = replace(
+        reservation.request,
+        gang=_new_gang(reservation.request.gang, change),
+        start_ms=change.get("start_ms", reservation.request.start_ms),
         duration_ms=window.duration_ms,
-        ttl_ms=change.get("ttl_ms", reservation.ask.ttl_ms),
+        ttl_ms=change.get("ttl_ms", reservation.request.ttl_ms),
     )
-    amended = replace(reservation, ask=ask)
+    amended = replace(reservation, request=request)
     if "ttl_ms" in change and reservation.state == "active":
-        amended = replace(amended, lease_ms=ask.ttl_ms and tx.uptime_ms + ask.ttl_ms)
+        amended = replace(amended, lease_ms=request.ttl_ms and tx.uptime_ms + request.ttl_ms)
     tx.emit("reservation.changed", reservation.id, reservation.tenant)
     if reservation.state == "queued":
         return _requeue(tx, amended, window)
-    if (ask.gang, window) == (reservation.ask.gang, reservation.window):
+    if (request.gang, window) == (reservation.request.gang, reservation.window):
         return tx.put(amended)
-    if reservation.state == "scheduled" and reservation.degraded and _is_reduction(reservation, ask, window):
+    if (
+        reservation.state == "scheduled"
+        and reservation.degraded
+        and _is_reduction(reservation, request, window)
+    ):
         return _reduce_degraded(tx, reservation, amended, window)
-    hold = _new_hold(tx, reservation, ask, window)
+    hold = _new_hold(tx, reservation, request, window)
     if reservation.state == "active":
         return tx.put(replace(amended, window=window, placements=hold.placements))
     return states.book(tx, amended, hold)
 
 
 def _new_window(tx: Transaction, reservation: Reservation, change: Amendment) -> Window:
-    ask = reservation.ask
-    window = reservation.window or Window.lasting(reservation.not_before_ms or tx.now_ms, ask.duration_ms)
+    request = reservation.request
+    window = reservation.window or Window.lasting(reservation.not_before_ms or tx.now_ms, request.duration_ms)
     if "start_ms" in change and change["start_ms"] != window.start_ms:
         if reservation.state == "active":
             raise InvalidStateError("An active reservation has started; leave out `start`.", state="active")
@@ -82,10 +86,10 @@ def _new_gang(gang: Gang, change: Amendment) -> Gang:
 
 
 def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservation:
-    if hopeless := refusal.never(tx.ledger(amended.pool), amended.ask.gang):
+    if hopeless := refusal.unsatisfiable(tx.ledger(amended.pool), amended.request.gang):
         raise hopeless
-    if amended.ask.deadline_ms is not None:
-        admission.check_deadline(amended.ask.deadline_ms, window)
+    if amended.request.deadline_ms is not None:
+        admission.check_deadline(amended.request.deadline_ms, window)
     tx.put(
         replace(amended, not_before_ms=window.start_ms if window.start_ms > tx.now_ms else None, claim=None)
     )
@@ -93,13 +97,13 @@ def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservati
     return tx.state.reservations[amended.id]
 
 
-def _is_reduction(reservation: Reservation, ask: Ask, window: Window) -> bool:
-    booked, before = reservation.window, dict(reservation.ask.gang.groups[0].demand.resources)
+def _is_reduction(reservation: Reservation, request: Request, window: Window) -> bool:
+    booked, before = reservation.window, dict(reservation.request.gang.groups[0].demand.resources)
     return (
         booked is not None
         and booked.start_ms <= window.start_ms
         and window.end_ms <= booked.end_ms
-        and all(units <= before.get(name, 0) for name, units in ask.gang.groups[0].demand.resources)
+        and all(units <= before.get(name, 0) for name, units in request.gang.groups[0].demand.resources)
     )
 
 
@@ -107,36 +111,44 @@ def _reduce_degraded(
     tx: Transaction, before: Reservation, amended: Reservation, window: Window
 ) -> Reservation:
     """Asking for less always works, even if what is left still lacks room."""
-    kept = before.hold and _in_place(tx.ledger(before.pool), before, amended.ask.gang, window)
+    kept = before.hold and _in_place(tx.ledger(before.pool), before, amended.request.gang, window)
     recovery.retry(tx, tx.put(replace(amended, window=window, placements=kept.placements if kept else ())))
     return tx.state.reservations[before.id]
 
 
-def _new_hold(tx: Transaction, reservation: Reservation, ask: Ask, window: Window) -> Hold:
-    ledger = tx.ledger(ask.pool, ask.priority)
+def _new_hold(tx: Transaction, reservation: Reservation, request: Request, window: Window) -> Hold:
+    ledger = tx.ledger(request.pool, request.priority)
     is_active = reservation.state == "active"
     remaining = Window(max(window.start_ms, tx.now_ms), window.end_ms)
-    hold = _in_place(ledger, reservation, ask.gang, window) if is_active or not reservation.degraded else None
+    hold = (
+        _in_place(ledger, reservation, request.gang, window)
+        if is_active or not reservation.degraded
+        else None
+    )
     if hold is None and not is_active:
-        hold = place_instead(ledger, reservation.owner, ask.gang, remaining)
+        hold = place_instead(ledger, reservation.owner, request.gang, remaining)
     if hold is not None:
         return hold
-    with ledger.supposing({reservation.owner: None}):
+    with ledger.simulate({reservation.owner: None}):
         if is_active:
-            raise _refuse_in_place(ledger, reservation, ask.gang, remaining)
-        raise admission.refuse(tx, ledger, ask.gang, remaining)
+            raise _refuse_in_place(ledger, reservation, request.gang, remaining)
+        raise admission.refuse(tx, ledger, request.gang, remaining)
 
 
-def _in_place(ledger: Ledger, reservation: Reservation, gang: Gang, window: Window) -> Hold | None:
+def _in_place(ledger: ScoredLedger, reservation: Reservation, gang: Gang, window: Window) -> Hold | None:
     """The changed hold on the same nodes. One that is not ready allows only less."""
     placements = reservation.placements
-    if gang != reservation.ask.gang:
+    if gang != reservation.request.gang:
         placements = resize(ledger, reservation.owner, gang.groups[0].demand, window)
     hold = gang.holding(window, placements)
     return hold if placements and ledger.allows(reservation.owner, hold, only_ready=True) else None
 
 
-def _refuse_in_place(ledger: Ledger, reservation: Reservation, gang: Gang, window: Window) -> NoRoomError:
+def _refuse_in_place(
+    ledger: ScoredLedger, reservation: Reservation, gang: Gang, window: Window
+) -> NoRoomError:
     nodes = tuple(sorted({placement.node for placement in reservation.placements}))
     groups = tuple(replace(group, demand=replace(group.demand, nodes=nodes)) for group in gang.groups)
-    return refusal.never(ledger, gang) or refusal.not_then(ledger, replace(gang, groups=groups), window, None)
+    return refusal.unsatisfiable(ledger, gang) or refusal.insufficient(
+        ledger, replace(gang, groups=groups), window, None
+    )

@@ -4,25 +4,25 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from app.engine.transaction import Transaction
 from app.errors import quoted
 from app.ledger.model import Window
-from app.ledger.moving import place_instead, replace_lost
+from app.records.reservations import Reservation
+from app.scheduler.moving import place_instead, replace_lost
 from app.service.reservations import states
-from app.service.transaction import Transaction
-from app.store.records.reservations import Reservation
 
 
 def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal["moved", "degraded"] | None:
     if reservation.state == "active":
         return _mark_lost(tx, reservation, may_move)
-    troubled = tx.ledger(reservation.pool).troubled(reservation.owner)
-    if not troubled:
+    infeasible_nodes = tx.ledger(reservation.pool).infeasible_nodes(reservation.owner)
+    if not infeasible_nodes:
         return None
     if may_move and _move_whole(tx, reservation):
         return "moved"
     # The members on sound nodes keep their room, so that the whole is easier to find again.
-    kept = tuple(placement for placement in reservation.placements if placement.node not in troubled)
-    _degrade(tx, replace(reservation, placements=kept), troubled)
+    kept = tuple(placement for placement in reservation.placements if placement.node not in infeasible_nodes)
+    _degrade(tx, replace(reservation, placements=kept), infeasible_nodes)
     return "degraded"
 
 
@@ -62,7 +62,7 @@ def _move_whole(tx: Transaction, reservation: Reservation) -> bool:
     if reservation.window is None or reservation.window.end_ms <= tx.now_ms:
         return False
     window = Window(max(reservation.window.start_ms, tx.now_ms), reservation.window.end_ms)
-    hold = place_instead(tx.ledger(reservation.pool), reservation.owner, reservation.ask.gang, window)
+    hold = place_instead(tx.ledger(reservation.pool), reservation.owner, reservation.request.gang, window)
     if hold is not None:
         tx.emit("reservation.moved", reservation.id, reservation.tenant)
         states.book(tx, reservation, hold)
@@ -72,7 +72,7 @@ def _move_whole(tx: Transaction, reservation: Reservation) -> bool:
 def _move_lost(tx: Transaction, reservation: Reservation) -> bool:
     if reservation.window is None or reservation.window.end_ms <= tx.now_ms:
         return False
-    hold = replace_lost(tx.ledger(reservation.pool), reservation.owner, reservation.ask.gang)
+    hold = replace_lost(tx.ledger(reservation.pool), reservation.owner, reservation.request.gang)
     if hold is not None:
         tx.emit("reservation.moved", reservation.id, reservation.tenant)
         tx.put(replace(reservation, placements=hold.placements, degraded=False))

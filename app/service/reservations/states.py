@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
+from app.engine.transaction import Transaction
 from app.errors import InUseError, InvalidStateError, quoted
 from app.ledger.model import Hold
-from app.service.transaction import Transaction
-from app.store.records.reservations import Reservation, ReservationState
+from app.records.reservations import Reservation, ReservationState
 
 
 def book(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation:
     """Give a reservation that has not started its room, and start it if its time has come."""
     begins = hold.window.start_ms <= tx.now_ms
-    ttl_ms = reservation.ask.ttl_ms
+    ttl_ms = reservation.request.ttl_ms
     # A timer that is being caught up books from now, which is later than its own time.
     begins_uptime_ms = tx.state.uptime.reading(max(tx.at_ms, hold.window.start_ms))
     if begins or reservation.window is None:
@@ -55,9 +55,9 @@ def release(tx: Transaction, reservation: Reservation) -> Reservation:
 def renew(tx: Transaction, reservation: Reservation) -> Reservation:
     """Restart a reservation's lease. Before it is active, or with no ttl, it has none."""
     check_changeable(reservation)
-    if reservation.lease_ms is None or reservation.ask.ttl_ms is None:
+    if reservation.lease_ms is None or reservation.request.ttl_ms is None:
         return reservation
-    return tx.put(replace(reservation, lease_ms=tx.uptime_ms + reservation.ask.ttl_ms))
+    return tx.put(replace(reservation, lease_ms=tx.uptime_ms + reservation.request.ttl_ms))
 
 
 def check_changeable(reservation: Reservation) -> None:
@@ -77,7 +77,7 @@ def advance(tx: Transaction, reservation: Reservation) -> None:
     window, hold = reservation.window, reservation.hold
     if window is None and reservation.gives_up_ms > tx.at_ms:
         tx.put(replace(reservation, not_before_ms=None))
-        tx.state.unsettled.add(reservation.pool)
+        tx.state.dirty_pools.add(reservation.pool)
     elif window is None:
         finish(
             tx,

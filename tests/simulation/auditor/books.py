@@ -3,12 +3,12 @@
 import sqlite3
 from typing import NamedTuple
 
-from app.store.records.base import Event, Head
-from app.store.shelves import SHELVES
+from app.records.base import Event, Head
+from app.store.mappings import MAPPINGS
 
 _KINDS = ("pool", "workload", "node", "tenant", "reservation", "dag", "task", "bank", "slice", "meter")
 _RECENT = " UNION ALL ".join(
-    f"SELECT '{kind}', key, document, retired_ms FROM {SHELVES[kind].table.name} WHERE retired_ms {test}"
+    f"SELECT '{kind}', key, document, retired_ms FROM {MAPPINGS[kind].table.name} WHERE retired_ms {test}"
     for kind in _KINDS
     for test in (["IS NULL", ">= :since_ms"] if kind in ("reservation", "dag", "task") else ["IS NULL"])
 )
@@ -47,7 +47,7 @@ class Books:
         self.events = [Event(*row) for row in query("SELECT * FROM events WHERE cursor > ?", after)]
         rows = set(query(_RECENT, {"since_ms": self.previous_head.time_ms}))
         found = {(kind, key): None for kind, key, _, retired_ms in self._rows - rows if retired_ms is None}
-        found |= {(kind, key): SHELVES[kind].decode(text) for kind, key, text, _ in rows - self._rows}
+        found |= {(kind, key): MAPPINGS[kind].decode(text) for kind, key, text, _ in rows - self._rows}
         self._rows, self.changes = rows, {}
         for (kind, key), new in sorted(found.items()):
             self.changes[kind, key] = Change(kind, self.live[kind].pop(key, None), new)
@@ -57,7 +57,7 @@ class Books:
 
     def stored(self, kind, key):
         """A record, live or retired."""
-        shelf = SHELVES[kind]
+        shelf = MAPPINGS[kind]
         row = self.connection.execute(f"SELECT document FROM {shelf.table.name} WHERE key = ?", (key,))
         return next((shelf.decode(text) for (text,) in row.fetchall()), None)
 

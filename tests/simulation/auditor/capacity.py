@@ -74,9 +74,9 @@ class Capacity:
 
     def _check_claim(self, head):
         """Where the head of a queue has been given a start, nobody has taken its room."""
-        window, duration_ms = head.claim.window, head.ask.duration_ms
+        window, duration_ms = head.claim.window, head.request.duration_ms
         # DAGs and banks have priority 0, and may take the room of a head that has less.
-        if duration_ms == window[1] - window[0] and head.ask.priority >= 0:
+        if duration_ms == window[1] - window[0] and head.request.priority >= 0:
             at = ("the claim of", head.id)
             self._enter(at, replace(head, window=window, placements=head.claim.placements))
             for limit in self._limits_of[at]:
@@ -109,7 +109,7 @@ class Capacity:
         books, takes = self._books, defaultdict(int)
         shared = books.live["pool"][booking.pool].policy.shared
         tenant = books.live["tenant"][booking.tenant]
-        borrows = tenant.may_borrow and booking.KIND == "reservation" and booking.ask.gang.preemptible
+        borrows = tenant.may_borrow and booking.KIND == "reservation" and booking.request.gang.preemptible
         quota = {} if borrows else tenant.quotas.get(booking.pool, {})
         for placement in booking.placements:
             node, granted = placement.node, placement.granted

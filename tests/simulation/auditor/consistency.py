@@ -13,7 +13,7 @@ def check_commit(books):
     assert cursors == list(range(before.last_event + 1, head.last_event + 1)), "events have a gap"
     for kind, _, new in books.changes.values():
         if kind == "reservation" and holds(new) and not (new.degraded and new.state == "scheduled"):
-            for group in new.ask.gang.groups:
+            for group in new.request.gang.groups:
                 members = [placement for placement in new.placements if placement.group == group.name]
                 _check_grants(new, members, group.demand, group.count)
                 nodes = {member.node for member in members}

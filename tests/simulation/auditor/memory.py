@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from app.service.state import State
-from app.service.transaction import CLAIM
+from app.engine.state import State
+from app.engine.transaction import CLAIM
 from app.store import journal
-from app.store.shelves import SHELVES
+from app.store.mappings import MAPPINGS
 
 
 def check_memory(engine):
@@ -32,18 +32,23 @@ def _is_being_admitted(state, address):
 
 
 def _picture(state, now_ms):
-    picture = {f"{kind} records": state.all(shelf.record_type) for kind, shelf in SHELVES.items()}
-    picture |= {"head": state.head, "uptime": state.uptime, "stocks": state.stocks.by_bank}
-    for dag, board in state.boards.items():
-        chart = board.chart
-        arrays = (chart.stage, chart.start_ms, chart.end_ms, chart.unmet, chart.unplaced_needs)
-        picture[f"board {dag}"] = {t: (task, [a[t] for a in arrays]) for t, task in board.tasks.items()}
+    picture = {f"{kind} records": state.all(shelf.record_type) for kind, shelf in MAPPINGS.items()}
+    picture |= {"head": state.head, "uptime": state.uptime, "stocks": state.bank_indexes.by_bank}
+    for dag, index in state.task_indexes.items():
+        table = index.table
+        arrays = (table.stage, table.start_ms, table.end_ms, table.unmet, table.unplaced_needs)
+        picture[f"board {dag}"] = {t: (task, [a[t] for a in arrays]) for t, task in index.tasks.items()}
     for pool, index in state.indexes.items():
-        line = index.line
-        shapes = {shape: line._by_duration[slot] for shape, slot in line._slots.items()}
-        picture[f"queue of {pool}"] = line.head, line.length, list(line.in_order(defaultdict(int))), shapes
+        pending = index.pending
+        shapes = {shape: pending._by_duration[slot] for shape, slot in pending._slots.items()}
+        picture[f"queue of {pool}"] = (
+            pending.head,
+            pending.length,
+            list(pending.in_order(defaultdict(int))),
+            shapes,
+        )
         picture[f"indexes of {pool}"] = index.wanting_room, index.preemptible
-        with index.ledger.supposing({CLAIM: None}):
+        with index.ledger.simulate({CLAIM: None}):
             picture |= {f"{part} of {pool}": seen for part, seen in _ledger(index.ledger, now_ms)}
     return picture
 
@@ -51,14 +56,14 @@ def _picture(state, now_ms):
 def _ledger(ledger, now_ms):
     fleet = ledger.fleet
     yield "holds", dict(ledger.holds)
-    yield "terms", (ledger.policy, ledger._quotas, ledger._workload)
+    yield "terms", (ledger.policy, ledger._quotas, ledger.workload)
     # Rows are in order of first sight, which differs from one replica to the next.
     plain = sorted(fleet.rows, key=fleet.rows.get)
     rows = ["seats", "membw", *plain, *range(len(fleet.offered) - fleet.first_card_row)]
     for node, column in fleet.columns.items():
         yield f"node {node}", (fleet.specs[column], dict(ledger.owners_on(node)))
         yield f"timeline {node}", _from_now(*ledger.timelines.steps(column), rows, now_ms)
-    for tenant, budgets in ledger._budgets.items():
+    for tenant, budgets in ledger._accounts.items():
         for budget in budgets:
             yield (
                 f"budget {tenant} {budget.resource}",

@@ -1,10 +1,10 @@
 """A yes stays true: no promise moves without a cause, and nothing acknowledged is lost or doubled."""
 
 from app.errors import StoreUnavailableError
+from app.records.banks import Slice
+from app.records.dags import Task
+from app.records.reservations import Reservation
 from app.service.dags.admission import Progress
-from app.store.records.banks import Slice
-from app.store.records.dags import Task
-from app.store.records.reservations import Reservation
 
 
 class Promises:
@@ -40,8 +40,8 @@ class Promises:
 
     def _check_new(self, new, requested):
         if new.bank is None:
-            assert new.ask.name in requested, f"a refusal or a dry run booked {new}"
-            assert self._ids_by_name.setdefault(new.ask.name, new.id) == new.id, f"doubled: {new}"
+            assert new.request.name in requested, f"a refusal or a dry run booked {new}"
+            assert self._ids_by_name.setdefault(new.request.name, new.id) == new.id, f"doubled: {new}"
         assert not new.window or new.window[0] >= self._books.previous_head.time_ms, f"in the past: {new}"
 
     def _check_acknowledged(self, value):
@@ -71,11 +71,13 @@ class Promises:
         if old.state == "active":
             assert new.window[0] == old.window[0] and len(new.placements) == len(old.placements), moved
             for before, after in zip(old.placements, new.placements, strict=True):
-                may_move = old.ask.on_node_loss == "move" and (before.lost or before.node in self._troubled)
+                may_move = old.request.on_node_loss == "move" and (
+                    before.lost or before.node in self._troubled
+                )
                 assert before.node == after.node or may_move, moved
         if old.id in self._by_owner:
             return
-        assert new.ask == old.ask, moved
+        assert new.request == old.request, moved
         let_down = old.degraded or any(placement.node in self._troubled for placement in old.placements)
         assert new.placements == old.placements or let_down, moved
         # One that waited for room past its start begins when it finds some.
@@ -84,11 +86,11 @@ class Promises:
 
     def _may_end(self, old, new):
         if new.state == "preempted":
-            return old.ask.gang.preemptible and self._preempting
+            return old.request.gang.preemptible and self._preempting
         if new.state == "released":
             on_removed_node = any(placement.node in self._removed for placement in new.placements)
             return old.id in self._by_owner or old.bank is not None or on_removed_node
-        ask, at_ms = new.ask, new.finished_ms
+        ask, at_ms = new.request, new.finished_ms
         if new.window is None:
             timed_out = ask.queue_timeout_ms is not None and at_ms >= new.created_ms + ask.queue_timeout_ms
             return timed_out or (

@@ -1,8 +1,8 @@
 """Slice banks, and the holders that come and go."""
 
 from app.ledger.model import Demand
+from app.records.banks import Bank, Slice
 from app.service.banks import slices, terms
-from app.store.records.banks import Bank, Slice
 from tests.simulation.commands.world import CARD, GIB, Step
 
 _CUTS = {

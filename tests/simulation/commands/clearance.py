@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from app.records.banks import Slice
+from app.records.reservations import Reservation
 from app.service.banks import slices, terms
 from app.service.dags import admission, reports
 from app.service.reservations import states
-from app.store.records.banks import Slice
-from app.store.records.reservations import Reservation
 from tests.simulation.commands.world import Step
 
 

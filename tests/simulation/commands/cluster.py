@@ -1,8 +1,8 @@
 """What operators and agents do to nodes, pools and tenants."""
 
 from app.ledger.model import NodeSpec, Policy, Taint
+from app.records.access import Tenant
 from app.service import nodes, pools, tenants
-from app.store.records.access import Tenant
 from tests.simulation.commands.world import CARD, GIB, NODES, Step
 
 

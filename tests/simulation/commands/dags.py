@@ -6,9 +6,9 @@ from app.graph import planner
 from app.graph.model import Retry, Task
 from app.graph.validation import build_graph
 from app.ledger.model import Demand
+from app.records.dags import DagOptions
 from app.service.dags import admission, drafting, reports
 from app.settings import Limits
-from app.store.records.dags import DagAsk
 from tests.simulation.commands.world import Step
 
 _LIMITS = Limits()
@@ -20,7 +20,7 @@ def plan_dag(world):
         return None
     tasks = [_task(world, number) for number in range(world.pick(1, 3, 5, 8))]
     graph = build_graph(tasks, _LIMITS, max_parallel=world.pick(None, None, 2))
-    ask = DagAsk(
+    ask = DagOptions(
         world.pool(),
         world.tenant(),
         world.new_name(),
@@ -31,14 +31,14 @@ def plan_dag(world):
         idle_timeout_ms=world.span_ms(),
     )
 
-    def draft(survey):
+    def draft(plan_input):
         try:
-            return _book(world, drafting.draft(survey), None)
+            return _book(world, drafting.draft(plan_input), None)
         except planner.NoPlaceError as error:
             stuck = tasks[int(error.task_id)]
         return Step(lambda tx: drafting.refuse(tx, ask, stuck), "refuse dag", dry_run=True)
 
-    return Step(lambda tx: drafting.survey(tx, ask, graph), then=draft, dry_run=True)
+    return Step(lambda tx: drafting.plan_input(tx, ask, graph), then=draft, dry_run=True)
 
 
 def report(world):

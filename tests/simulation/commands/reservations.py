@@ -2,9 +2,9 @@
 
 from app.api.bookings import book_once
 from app.ledger.model import Gang, Group
+from app.records.reservations import Request, Reservation
 from app.service import idempotency, queue
 from app.service.reservations import admission, amendment, states
-from app.store.records.reservations import Ask, Reservation
 from tests.simulation.commands.world import Step
 
 _CROWD = 30
@@ -80,7 +80,7 @@ def _ask(world):
     duration_ms = None if world.chance(0.1) else world.span_ms()
     may_be_late = when_full in ("later", "queue") and duration_ms and world.chance(0.2)
     groups = tuple(_group(world, name) for name in world.pick(*[["main"]] * 9, ["driver", "worker"]))
-    return Ask(
+    return Request(
         Gang(groups, world.tenant(), world.chance(0.3)),
         world.pool(),
         world.new_name(),

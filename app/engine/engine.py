@@ -1,0 +1,197 @@
+"""The one commit path: lock, catch up, run what is due, decide each command in memory, write, commit.
+
+The engine has no thread and reads time from the clock that it is given, so tests and replays drive it
+directly. In the server, only the writer's thread calls it.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from app.engine.caller import ADMIN, Caller
+from app.engine.state import State
+from app.engine.transaction import Transaction
+from app.errors import BerthError, StoreUnavailableError, UnauthenticatedError
+from app.ledger.times import DAY, MINUTE, SECOND
+from app.records.access import DEFAULT_TENANT, Tenant, Token
+from app.records.base import Head, Record, Uptime
+from app.records.cluster import DEFAULT_POOL, Pool
+from app.settings import Settings
+from app.store import journal, retention
+from app.store.database import Database, is_outage
+
+T = TypeVar("T")
+Clock = Callable[[], int]
+"""Milliseconds since the epoch."""
+PULSE_MS = SECOND
+"""While any timer is armed the head's time is written this often, so that an outage can be measured."""
+EVENTS_TOPIC = "/events"
+
+logger = logging.getLogger(__name__)
+
+
+class Command(NamedTuple):
+    """`decide` may be run again if its batch fails, so it changes nothing except through the transaction."""
+
+    decide: Callable[[Transaction], Any]
+    caller: Caller = ADMIN
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    error: Exception | None = None
+
+
+class Lifecycle(Protocol):
+    """The use cases that no request asks for."""
+
+    def run_due(self, tx: Transaction) -> None: ...
+    def run_scheduling_pass(self, tx: Transaction) -> None: ...
+
+
+class Engine:
+    def __init__(self, database: Database, settings: Settings, clock: Clock, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
+        self.database = database
+        self.settings = settings
+        self.clock = clock
+        self.state: State | None = None
+        self.changed_topics: set[str] | None = None
+        """What has changed since the writer last emptied this; None if anything may have."""
+        self.interrupted = True
+        """Berth may have been down since the head was last written."""
+        self._sweep_ms = 0
+
+    def run(self, decide: Callable[[Transaction], T], caller: Caller = ADMIN) -> T:
+        """Execute one command as a batch of its own."""
+        value, error = self.execute([Command(decide, caller)])[0]
+        if error is not None:
+            raise error
+        return cast(T, value)
+
+    def execute(self, commands: Sequence[Command]) -> list[Outcome]:
+        """Decide the commands in order and commit them together. Outcomes are durable when returned."""
+        try:
+            return self._execute(commands)
+        except Exception as error:
+            if isinstance(error, DBAPIError) and is_outage(error):
+                if not self.interrupted:
+                    logger.error("The store is unavailable: %s", error.orig)
+                self.interrupted = True
+                detail = "The store is unavailable; retry, with an Idempotency-Key if the request books."
+                return [Outcome(error=StoreUnavailableError(detail)) for _ in commands]
+            # A fault in Berth, or rows that the database refuses: trust nothing in memory, find the culprit.
+            self.state = None
+            if len(commands) > 1:
+                half = len(commands) // 2
+                return self.execute(commands[:half]) + self.execute(commands[half:])
+            logger.exception("A command failed")
+            return [Outcome(error=error) for _ in commands]
+
+    def wait_ms(self) -> int:
+        """How long there is nothing to do unless a command arrives."""
+        if self.state is None or self.interrupted:
+            return PULSE_MS
+        now_ms = max(self.clock(), self.state.now_ms)
+        next_ms = min(self.state.timers.next_ms() or self._sweep_ms, self._sweep_ms)
+        return 0 if self.state.dirty_pools else min(max(next_ms - now_ms, 0), PULSE_MS)
+
+    def _execute(self, commands: Sequence[Command]) -> list[Outcome]:
+        while True:
+            may_lag = self.state is None or self.interrupted
+            state = self.state or self._load()
+            if may_lag:  # a long way is made up without the lock, so that other replicas go on meanwhile
+                with self.database.snapshot() as connection:
+                    self._catch_up(connection, state, journal.read_head(connection))
+            with self.database.writing() as connection:
+                if self._catch_up(connection, state, journal.lock_head(connection)):
+                    return self._transact(connection, state, commands)
+            self.state = None
+
+    def _load(self) -> State:
+        """Rebuild memory from one snapshot, without the lock, so that other replicas go on meanwhile."""
+        with self.database.snapshot() as connection:
+            head, records = journal.read_live(connection)
+        self.state, self.changed_topics = State(head, records), None
+        return self.state
+
+    def _catch_up(self, connection: Connection, state: State, head: Head) -> bool:
+        if head != state.head:
+            changed = journal.read_changes(connection, state.head, head)
+            if changed is None:
+                return False
+            self._announce([(state.get(at) or record) for at, record in changed.items()], head, state.head)
+            with self.database.working(connection):
+                state.catch_up(head, changed)
+        return True
+
+    def _transact(self, connection: Connection, state: State, commands: Sequence[Command]) -> list[Outcome]:
+        state.advance(max(self.clock(), state.head.time_ms, state.now_ms))
+        tx = Transaction(state, connection, self.settings)
+        uptime = state.uptime
+        try:
+            with self.database.working(connection):
+                if self.interrupted:
+                    self._resume(tx)
+                self._lifecycle.run_due(tx)
+                outcomes = [self._decide(tx, command) for command in commands]
+            self._commit(tx)
+        except DBAPIError:
+            # If the commit did land, the next batch finds it in the log, as it would another replica's.
+            tx.undo()
+            state.set_uptime(uptime)
+            state.dirty_pools.update(state.indexes)
+            raise
+        return outcomes
+
+    def _resume(self, tx: Transaction) -> None:
+        """Stop the uptime clock for as long as no replica wrote, and create what always exists."""
+        state = tx.state
+        state.set_uptime(Uptime(state.head.paused_ms + tx.now_ms - state.head.time_ms, tx.now_ms))
+        if DEFAULT_POOL not in state.pools:
+            tx.put(Pool(DEFAULT_POOL))
+            tx.put(Tenant(DEFAULT_TENANT))
+
+    def _decide(self, tx: Transaction, command: Command) -> Outcome:
+        savepoint = tx.savepoint()
+        tx.caller = command.caller
+        try:
+            if tx.caller.token_id is not None and tx.caller.token_id not in tx.state.all(Token):
+                raise UnauthenticatedError("This token has been revoked; ask an admin for a new one.")
+            outcome = Outcome(command.decide(tx))
+        except BerthError as refusal:
+            tx.undo(savepoint)
+            return Outcome(error=refusal.with_traceback(None))
+        self._lifecycle.run_scheduling_pass(tx)
+        return outcome
+
+    def _commit(self, tx: Transaction) -> None:
+        state = tx.state
+        sweeps = tx.now_ms >= self._sweep_ms
+        pulses = bool(state.timers) and tx.now_ms - state.head.time_ms >= PULSE_MS
+        if not (tx.changes or tx.events or sweeps or pulses or self.interrupted):
+            return
+        last_event, uptime = state.head.last_event + len(tx.events), state.uptime
+        head = Head(
+            state.head.revision + 1, tx.now_ms, tx.last_id, last_event, uptime.paused_ms, uptime.resumed_ms
+        )
+        records = {address: new for address, _, new in tx.changes}
+        in_memory = {at: None for at, old, new in tx.changes if old or (new and new.retired_ms is None)}
+        journal.write(tx.connection, head, records, in_memory, tx.events)
+        if self.interrupted:
+            journal.try_room(tx.connection)
+        if sweeps:
+            more = retention.sweep(tx.connection, head, tx.now_ms - round(self.settings.retention_days * DAY))
+            self._sweep_ms = tx.now_ms + (SECOND // 10 if more else MINUTE)
+        tx.connection.commit()
+        self._announce([new or old for _, old, new in tx.changes], head, state.head)
+        state.head, self.interrupted = head, False
+
+    def _announce(self, records: list[Record | None], head: Head, before: Head) -> None:
+        if self.changed_topics is not None:
+            self.changed_topics.update([record.topic for record in records if record])
+            if head.last_event > before.last_event:
+                self.changed_topics.add(EVENTS_TOPIC)

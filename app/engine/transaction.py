@@ -1,0 +1,191 @@
+"""What a command works with: the state at one time, and a journal of changes that can be undone."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar, cast
+
+import msgspec
+from sqlalchemy import Connection
+
+from app.engine.caller import BERTH, Caller
+from app.engine.state import PoolIndex, State
+from app.errors import InvalidRequestError, NotFoundError, quoted, suggestion
+from app.ledger.amounts import Amounts, add_to
+from app.ledger.times import DAY, MINUTE, format_instant
+from app.records.base import Booking, Event, Record
+from app.records.usage import Meter, MeterReading
+from app.scheduler.scored_ledger import ScoredLedger
+from app.settings import Limits
+from app.store import journal
+from app.store.journal import Address
+from app.store.mappings import R
+
+B = TypeVar("B", bound=Booking)
+CLAIM = ("claim", "")
+"""The owner of the hold that protects the head of a pool's queue."""
+ADMINS = ""
+"""The audience of an event that no tenant may see."""
+
+_ID_BITS_PER_MS = 20
+
+
+class Change(NamedTuple):
+    address: Address
+    old: Record | None
+    new: Record | None
+
+
+class Transaction:
+    """One batch of commands, under the ledger's lock."""
+
+    def __init__(self, state: State, connection: Connection, limits: Limits) -> None:
+        self.state = state
+        self.connection = connection
+        self.limits = limits
+        self.caller: Caller = BERTH
+        self.now_ms = state.now_ms
+        """The batch's time. Nothing is booked before it."""
+        self.at_ms = state.now_ms
+        """When the present change takes effect: earlier than `now_ms` only while a timer is caught up."""
+        self.last_id = state.head.last_id
+        self.changes: list[Change] = []
+        self.events: list[Event] = []
+        self._retired: dict[Address, list[Record]] = {}
+
+    # Reading
+
+    @property
+    def uptime_ms(self) -> int:
+        return self.state.uptime.reading(self.at_ms)
+
+    def pool(self, name: str) -> PoolIndex:
+        if name not in self.state.indexes:
+            hint = suggestion(name, self.state.indexes) or "; create it with PUT /v1/pools/{name}."
+            raise NotFoundError(f"There is no pool {quoted(name)}{hint}")
+        return self.state.indexes[name]
+
+    def ledger(self, pool: str, priority: int | None = None) -> ScoredLedger:
+        """A pool's ledger. New work gives its priority, and then finds the queue head's claim held too."""
+        index = self.pool(pool)
+        head = index.pending.head
+        yields = head is not None and priority is not None and priority <= head.request.priority
+        index.ledger.put(CLAIM, head.claim if head and yields else None)
+        return index.ledger
+
+    def find(self, record_type: type[R], key: str) -> R | None:
+        """A record, live or retired."""
+        return self.find_all(record_type, [key]).get(key)
+
+    def find_all(self, record_type: type[R], keys: Iterable[str]) -> dict[str, R]:
+        live = self.state.all(record_type)
+        found, stored = {}, []
+        for key in keys:
+            if key in live:
+                found[key] = live[key]
+            elif retired := self._retired.get((record_type.KIND, key)):
+                found[key] = cast(R, retired[-1])
+            else:
+                stored.append(key)
+        return found | journal.read(self.connection, record_type, stored)
+
+    def booking(self, record_type: type[B], key: str) -> B:
+        """A booking that the caller may see. Another tenant's is as absent as one that never was."""
+        booking = self.find(record_type, key)
+        if booking is None or not self.caller.sees(booking.tenant):
+            raise NotFoundError(f"There is no {record_type.KIND} {quoted(key)}; check the id.")
+        return booking
+
+    def check_horizon(self, loc: str, instant_ms: int) -> None:
+        if instant_ms > self.horizon_ms:
+            raise InvalidRequestError.at(
+                loc, f"Berth books at most {self.limits.max_horizon_days} days ahead"
+            )
+
+    @property
+    def horizon_ms(self) -> int:
+        return self.now_ms + self.limits.max_horizon_days * DAY
+
+    def start_time(self, requested_ms: int | None) -> int:
+        """The instant that a request's `start` stands for. Up to a minute ago means now."""
+        if requested_ms is None:
+            return self.now_ms
+        if requested_ms < self.now_ms - MINUTE:
+            now = format_instant(self.now_ms)
+            raise InvalidRequestError.at(
+                "start", f"this is in the past (it is {now}); leave it out to start now"
+            )
+        self.check_horizon("start", requested_ms)
+        return max(requested_ms, self.now_ms)
+
+    # Changing
+
+    def new_id(self) -> str:
+        """Ids sort in order of arrival, so lists page by them and indexes grow at one end."""
+        self.last_id = max(self.last_id + 1, self.now_ms << _ID_BITS_PER_MS)
+        return f"{self.last_id:016x}"
+
+    def put(self, record: R) -> R:
+        self._change((record.KIND, record.key), record)
+        return record
+
+    def delete(self, record: Record) -> None:
+        self._change((record.KIND, record.key), None)
+
+    def emit(self, event_type: str, subject: str, audience: str | None, **data: object) -> None:
+        """Log an event for the tenant `audience`, for everyone (None), or for ADMINS."""
+        # A tenant does not learn which token of another tenant touched its booking, or a node.
+        actor = self.caller.actor if self.caller.scope in (None, audience) else self.caller.role
+        cursor = self.state.head.last_event + len(self.events) + 1
+        text = msgspec.json.encode(data).decode() if data else "{}"
+        self.events.append(Event(cursor, self.at_ms, event_type, subject, actor, audience, text))
+
+    def savepoint(self) -> tuple[int, int]:
+        return len(self.changes), len(self.events)
+
+    def undo(self, savepoint: tuple[int, int] = (0, 0)) -> None:
+        while len(self.changes) > savepoint[0]:
+            address, old, new = self.changes.pop()
+            self.state.swap(address, old)
+            if new is not None and new.retired_ms is not None:
+                self._retired[address].pop()
+        del self.events[savepoint[1] :]
+
+    @contextmanager
+    def trial(self, active: bool = True) -> Iterator[None]:
+        """Undo, at the end, whatever is done inside. This is all that a dry run is."""
+        savepoint, dirty_pools = self.savepoint(), set(self.state.dirty_pools)
+        yield
+        if active:
+            self.undo(savepoint)
+            self.state.dirty_pools = dirty_pools
+
+    @contextmanager
+    def acting_as(self, caller: Caller) -> Iterator[None]:
+        before, self.caller = self.caller, caller
+        try:
+            yield
+        finally:
+            self.caller = before
+
+    def _change(self, address: Address, new: Record | None) -> None:
+        old = self.state.swap(address, new)
+        self.changes.append(Change(address, old, new))
+        if new is not None and new.retired_ms is not None:
+            self._retired.setdefault(address, []).append(new)
+        if isinstance(booking := new or old, Booking):
+            before = old.in_use if isinstance(old, Booking) else {}
+            after = booking.in_use if new else {}
+            if before != after:
+                self._meter(booking, before, after)
+
+    def _meter(self, booking: Booking, before: Amounts, after: Amounts) -> None:
+        key = Meter.key_of(booking.tenant, booking.pool)
+        meter = self.state.meters.get(key) or Meter(booking.tenant, booking.pool, 0, {}, {})
+        at_ms, totals = meter.at_ms, meter.totals
+        if self.at_ms > at_ms:
+            at_ms, totals = self.at_ms, meter.totals_at(self.at_ms)
+            self.put(MeterReading(key, at_ms, totals))
+        level = dict(meter.level)
+        add_to(level, after)
+        add_to(level, before, -1)
+        self.put(Meter(booking.tenant, booking.pool, at_ms, level, totals))

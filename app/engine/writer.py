@@ -1,0 +1,168 @@
+"""The single writer: a thread that commits, as one batch, all the commands that waited for the last one."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from app.engine.caller import BERTH, Caller
+from app.engine.engine import Command, Engine, Outcome
+from app.engine.transaction import Transaction
+from app.errors import OverloadedError, StoreUnavailableError
+
+T = TypeVar("T")
+_DECISIONS_A_BATCH = 256
+_REPLICA_POLL_SECONDS = 0.1
+_STALLED_SECONDS = 5
+_LAST_COMMITS_SECONDS = 8
+
+logger = logging.getLogger(__name__)
+
+
+class Writer:
+    """Its methods are for the event loop. Reads of live state are commands too, so they see only commits."""
+
+    def __init__(self, engine: Engine, on_batch: Callable[[int, float], None]) -> None:
+        self.engine = engine
+        self.closing = False
+        self._on_batch = on_batch
+        self._loop = asyncio.get_running_loop()
+        self._backlog: deque[tuple[Command, asyncio.Future[Any], int]] = deque()
+        self._arrived = threading.Event()
+        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._stopped = False
+        self._thread = threading.Thread(target=self._serve, name="writer", daemon=True)
+        self._thread.start()
+
+    @property
+    def backlog(self) -> int:
+        return len(self._backlog)
+
+    def run(
+        self, decide: Callable[[Transaction], T], caller: Caller = BERTH, decisions: int = 1
+    ) -> asyncio.Future[T]:
+        """Queue a command that makes so many decisions. Its result comes once it is on disk."""
+        if self._stopped:
+            raise StoreUnavailableError("This replica is shutting down; retry.")
+        if len(self._backlog) >= self.engine.settings.max_backlog:
+            raise OverloadedError("Too many requests are waiting for the ledger; retry shortly.")
+        future = self._loop.create_future()
+        self._backlog.append((Command(decide, caller), future, decisions))
+        if len(self._backlog) == 1:
+            # After this turn of the loop, so that requests which arrived together share a commit.
+            self._loop.call_soon(self._arrived.set)
+        return future
+
+    async def query(self, read: Callable[[Connection], T]) -> T:
+        """Read history from a snapshot of the database, off the writer."""
+
+        def on_snapshot() -> T:
+            with self.engine.database.snapshot() as connection:
+                return read(connection)
+
+        try:
+            return await asyncio.to_thread(on_snapshot)
+        except DBAPIError as error:
+            raise StoreUnavailableError("The store is unavailable; retry.") from error
+
+    async def poll(
+        self,
+        topic: str,
+        seconds: float,
+        look: Callable[[Transaction], T],
+        enough: Callable[[T], bool],
+        caller: Caller,
+    ) -> T:
+        """Look again whenever the topic changes, until what is seen is enough or the time is up."""
+        deadline = self._loop.time() + seconds
+        with self.watching(topic) as changed:
+            while True:
+                changed.clear()
+                seen = await self.run(look, caller)
+                if enough(seen) or self.closing or self._loop.time() >= deadline:
+                    return seen
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), deadline - self._loop.time())
+
+    @contextmanager
+    def watching(self, topic: str) -> Iterator[asyncio.Event]:
+        """A flag that is set when a commit, on any replica, touches the topic."""
+        changed = asyncio.Event()
+        self._watchers.setdefault(topic, set()).add(changed)
+        try:
+            yield changed
+        finally:
+            self._watchers[topic].discard(changed)
+            if not self._watchers[topic]:
+                del self._watchers[topic]
+
+    def end_watches(self) -> None:
+        """Make long polls and streams finish, as the server is about to stop. Safe from any thread."""
+        self.closing = True
+        self._loop.call_soon_threadsafe(self._wake, None)
+
+    async def stop(self) -> None:
+        """Finish the commands that are waiting, then end the thread. A store that hangs is not waited for."""
+        self._stopped = True
+        self._arrived.set()
+        await asyncio.to_thread(self._thread.join, _LAST_COMMITS_SECONDS)
+
+    def _serve(self) -> None:
+        began = time.perf_counter()
+        while not self._stopped or self._backlog:
+            batch: list[tuple[Command, asyncio.Future[Any]]] = []
+            outcomes: list[Outcome] = []
+            try:
+                self._sleep()
+                batch += self._next_batch()
+                before, began = began, time.perf_counter()
+                if began - before > _STALLED_SECONDS:  # frozen or held up, which is downtime too
+                    self.engine.interrupted = True
+                outcomes = self.engine.execute([command for command, _ in batch])
+                if batch:
+                    self._on_batch(len(batch), time.perf_counter() - began)
+            except Exception as error:  # without this thread, every request would wait for ever
+                logger.exception("The writer failed")
+                self.engine.state = None
+                outcomes = outcomes or [Outcome(error=error)] * len(batch)
+            topics, self.engine.changed_topics = self.engine.changed_topics, set()
+            self._loop.call_soon_threadsafe(self._deliver, [future for _, future in batch], outcomes, topics)
+
+    def _next_batch(self) -> Iterator[tuple[Command, asyncio.Future[Any]]]:
+        """What waits, up to a number of decisions, so that the lock is never held for long."""
+        taken = 0
+        while self._backlog and taken < _DECISIONS_A_BATCH:
+            command, future, decisions = self._backlog.popleft()
+            taken += max(decisions, 1)
+            yield command, future
+
+    def _sleep(self) -> None:
+        self._arrived.clear()
+        if self._backlog or self._stopped:
+            return
+        seconds = self.engine.wait_ms() / 1000
+        self._arrived.wait(min(seconds, _REPLICA_POLL_SECONDS) if self._watchers else seconds)
+
+    def _deliver(
+        self, futures: list[asyncio.Future[Any]], outcomes: list[Outcome], topics: set[str] | None
+    ) -> None:
+        for future, (value, error) in zip(futures, outcomes, strict=True):
+            if future.cancelled():
+                continue
+            if error is None:
+                future.set_result(value)
+            else:
+                future.set_exception(error)
+        self._wake(topics)
+
+    def _wake(self, topics: set[str] | None) -> None:
+        for topic in self._watchers.keys() if topics is None else self._watchers.keys() & topics:
+            for changed in self._watchers[topic]:
+                changed.set()

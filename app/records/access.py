@@ -1,0 +1,43 @@
+"""Tenants and their tokens."""
+
+from typing import ClassVar, Literal
+
+from app.ledger.amounts import Amounts
+from app.ledger.model import Quota
+from app.records.base import Record
+
+DEFAULT_TENANT = "default"
+Role = Literal["admin", "scheduler", "agent", "extender", "viewer"]
+
+
+class Tenant(Record, frozen=True):
+    KIND: ClassVar[str] = "tenant"
+
+    name: str
+    weight: float = 1.0
+    max_priority: int | None = None
+    may_borrow: bool = True
+    quotas: dict[str, Amounts] = {}
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    def quota(self, pool: str) -> Quota | None:
+        return Quota(self.quotas[pool], self.may_borrow) if self.quotas.get(pool) else None
+
+
+class Token(Record, frozen=True):
+    KIND: ClassVar[str] = "token"
+
+    id: str
+    digest: str
+    """SHA-256 of the secret. The secret is 256 random bits, so a slow hash would add nothing."""
+    tenant: str
+    role: Role
+    created_ms: int
+    name: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.id

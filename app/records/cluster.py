@@ -1,0 +1,88 @@
+"""Pools and nodes."""
+
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from app.ledger.amounts import Amounts
+from app.ledger.model import NodeSpec, NodeState, Policy, Taint, Value
+from app.records.base import Due, Record, Uptime
+from app.scheduler.scoring.workload import Workload
+
+DEFAULT_POOL = "default"
+
+
+class Pool(Record, frozen=True):
+    KIND: ClassVar[str] = "pool"
+
+    name: str
+    policy: Policy = Policy()
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class PoolWorkload(Record, frozen=True):
+    KIND: ClassVar[str] = "workload"
+
+    pool: str
+    workload: Workload
+
+    @property
+    def key(self) -> str:
+        return self.pool
+
+
+class Overrides(Value, frozen=True):
+    """What an operator has set on a node. It outlasts whatever an import or an agent declares."""
+
+    state: NodeState | None = None
+    labels: dict[str, str | None] = {}
+    capacity: Amounts = {}
+    taints: tuple[Taint, ...] | None = None
+
+
+class Node(Record, frozen=True):
+    KIND: ClassVar[str] = "node"
+
+    id: str
+    declared: NodeSpec
+    heard_ms: int
+    """The uptime at its last heartbeat."""
+    overrides: Overrides = Overrides()
+    silent: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.declared.name
+
+    @property
+    def pool(self) -> str:
+        return self.declared.pool
+
+    @property
+    def spec(self) -> NodeSpec:
+        """The node as the ledger sees it."""
+        declared, overrides = self.declared, self.overrides
+        if overrides == _NO_OVERRIDES and not self.silent:
+            return declared
+        state = overrides.state or declared.state
+        if self.silent and overrides.state != "draining":
+            state = "down"
+        return replace(
+            declared,
+            state=state,
+            labels={
+                k: value for k, value in (declared.labels | overrides.labels).items() if value is not None
+            },
+            capacity={k: units for k, units in (declared.capacity | overrides.capacity).items() if units},
+            taints=declared.taints if overrides.taints is None else overrides.taints,
+        )
+
+    def due(self, uptime: Uptime) -> Due | None:
+        timeout_ms = self.declared.heartbeat_timeout_ms
+        return None if timeout_ms is None or self.silent else Due(uptime.instant(self.heard_ms + timeout_ms))
+
+
+_NO_OVERRIDES = Overrides()

@@ -1,0 +1,170 @@
+"""A DAG and its tasks. The DAG's record is rewritten at every report, so nothing in it grows with them."""
+
+from typing import ClassVar, Literal
+
+from msgspec import field
+
+from app.graph import model as graph
+from app.graph.search.effort import Effort
+from app.ledger.amounts import Amounts
+from app.ledger.model import Gang, Group, Hold, Placement, Value, Window
+from app.ledger.times import FOREVER, MINUTE
+from app.records.base import STARTS, Booking, Due, Uptime
+from app.scheduler.refusal import Reason
+
+DagState = Literal["scheduled", "running", "succeeded", "failed", "cancelled", "expired"]
+TaskState = Literal["waiting", "ready", "running", "succeeded", "skipped", "failed", "cancelled"]
+OnFailure = Literal["fail", "continue"]
+DEFAULT_IDLE_TIMEOUT_MS = 15 * MINUTE
+
+
+class DagOptions(Value, frozen=True):
+    """What was asked, besides the graph."""
+
+    pool: str = "default"
+    tenant: str = "default"
+    name: str | None = None
+    labels: dict[str, str] = {}
+    start_ms: int | None = None
+    deadline_ms: int | None = None
+    effort: Effort = "fast"
+    margin: float = 0.0
+    on_failure: OnFailure = "fail"
+    idle_timeout_ms: int = DEFAULT_IDLE_TIMEOUT_MS
+
+
+class Dag(Booking, frozen=True):
+    """It holds nothing itself. One that has failed stays live until its last running task ends."""
+
+    KIND: ClassVar[str] = "dag"
+
+    id: str
+    options: DagOptions = field(name="ask")
+    fingerprint: str
+    max_parallel: int | None
+    created_ms: int
+    window: Window
+    lower_bound_ms: int
+    peak: Amounts
+    counts: dict[TaskState, int]
+    state: DagState = "scheduled"
+    admitting_until_ms: int | None = None
+    """While its tasks are being booked, nobody sees it. At this uptime it counts as abandoned."""
+    first_start_ms: int | None = None
+    """The start of the earliest hold that was used."""
+    idle_ms: int = 0
+    """How long, since the last report and up to `idle_since_ms`, tasks were ready with none running."""
+    idle_since_ms: int | None = None
+    """An uptime; None while it is not idle."""
+    resume_ms: int | None = None
+    """When to go on with work on the plan that one command had no time for."""
+    blocked: bool = False
+    """Whether some task found no room."""
+    finished_ms: int | None = None
+    reason: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    @property
+    def retired_ms(self) -> int | None:
+        return self.finished_ms
+
+    @property
+    def wants_room(self) -> bool:
+        return self.blocked
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("scheduled", "running")
+
+    @property
+    def is_late(self) -> bool:
+        return self.options.deadline_ms is not None and self.window.end_ms > self.options.deadline_ms
+
+    def expires_ms(self, uptime: Uptime) -> int:
+        if self.idle_since_ms is None:
+            return FOREVER
+        return uptime.instant(self.idle_since_ms + self.options.idle_timeout_ms - self.idle_ms)
+
+    def due(self, uptime: Uptime) -> Due | None:
+        if self.admitting_until_ms is not None:
+            return Due(uptime.instant(self.admitting_until_ms))
+        at_ms = min(self.expires_ms(uptime), self.resume_ms or FOREVER)
+        return Due(at_ms) if at_ms < FOREVER else None
+
+
+class Task(Booking, frozen=True):
+    KIND: ClassVar[str] = "task"
+
+    dag: str
+    spec: graph.Task
+    position: int
+    """Where it was written."""
+    turn: int
+    """Its place in the order of the admitted plan, in which every task follows all that it needs."""
+    critical: bool = False
+    state: TaskState = "waiting"
+    attempt: int = 0
+    window: Window | None = None
+    placements: tuple[Placement, ...] = ()
+    begun: bool = False
+    """Whether its window has begun."""
+    delayed: bool = False
+    """Whether it has lost a window to an overrun, a failure or a node."""
+    not_before_ms: int = 0
+    """The end of its backoff."""
+    lapses: int = 0
+    """How often it was ready and nobody started it."""
+    waiting_for: tuple[Reason, ...] | None = None
+    """Why it found no room."""
+    started_ms: int | None = None
+    silent_ms: int | None = None
+    """While overdue: the uptime at which the attempt has failed."""
+    finished_ms: int | None = None
+    reason: str | None = None
+
+    @staticmethod
+    def key_of(dag: str, task_id: str) -> str:
+        return f"{dag}/{task_id}"
+
+    @property
+    def key(self) -> str:
+        return self.key_of(self.dag, self.spec.id)
+
+    @property
+    def topic(self) -> str:
+        return self.dag
+
+    @property
+    def retired_ms(self) -> int | None:
+        return self.finished_ms
+
+    @property
+    def overdue(self) -> bool:
+        return self.silent_ms is not None
+
+    @property
+    def gang(self) -> Gang:
+        return Gang((Group(self.spec.demand, self.spec.count),), self.tenant)
+
+    @property
+    def hold(self) -> Hold | None:
+        if self.window is None or not self.placements or self.finished_ms is not None or self.overdue:
+            return None
+        return Hold(self.window, self.placements, self.tenant)
+
+    @property
+    def in_use(self) -> Amounts:
+        hold = self.hold if self.begun else None
+        return hold.total() if hold else {}
+
+    def due(self, uptime: Uptime) -> Due | None:
+        if self.window is None:
+            return None
+        if self.silent_ms is not None:
+            return Due(uptime.instant(self.silent_ms))
+        if not self.begun:
+            return Due(self.window.start_ms, STARTS)
+        return Due(self.window.end_ms) if self.state == "running" or self.spec.duration_ms else None

@@ -1,0 +1,102 @@
+"""A request for capacity, and the reservation that came of it."""
+
+from typing import ClassVar, Literal
+
+from msgspec import field
+
+from app.ledger.amounts import Amounts
+from app.ledger.model import Gang, Hold, Placement, Value, Window
+from app.ledger.times import FOREVER
+from app.records.base import STARTS, Booking, Due, Uptime
+
+ReservationState = Literal["queued", "scheduled", "active", "released", "expired", "preempted"]
+WhenFull = Literal["reject", "later", "queue", "preempt"]
+OnNodeLoss = Literal["keep", "move"]
+
+
+class Request(Value, frozen=True):
+    """What was asked."""
+
+    gang: Gang
+    pool: str = "default"
+    name: str | None = None
+    labels: dict[str, str] = {}
+    start_ms: int | None = None
+    duration_ms: int | None = None
+    end_ms: int | None = None
+    when_full: WhenFull = "reject"
+    deadline_ms: int | None = None
+    queue_timeout_ms: int | None = None
+    ttl_ms: int | None = None
+    priority: int = 0
+    on_node_loss: OnNodeLoss = "keep"
+
+
+class Reservation(Booking, frozen=True):
+    KIND: ClassVar[str] = "reservation"
+
+    id: str
+    request: Request = field(name="ask")
+    """With `end_ms` turned into `duration_ms`."""
+    state: ReservationState
+    created_ms: int
+    window: Window | None = None
+    placements: tuple[Placement, ...] = ()
+    degraded: bool = False
+    lease_ms: int | None = None
+    """The uptime at which its ttl runs out."""
+    not_before_ms: int | None = None
+    """While queued: the requested start, until that has come."""
+    claim: Hold | None = None
+    """At the head of the queue: the room that later requests must leave it."""
+    finished_ms: int | None = None
+    reason: str | None = None
+    bank: str | None = None
+    pod: str | None = None
+    """The UID of the Kubernetes pod for which it holds room."""
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    @property
+    def retired_ms(self) -> int | None:
+        return self.finished_ms
+
+    @property
+    def hold(self) -> Hold | None:
+        if self.window is None or self.finished_ms is not None or not self.placements:
+            return None
+        return Hold(self.window, self.placements, self.tenant, self.request.gang.preemptible)
+
+    @property
+    def in_use(self) -> Amounts:
+        hold = self.hold if self.state == "active" else None
+        return hold.total() if hold else {}
+
+    @property
+    def wants_room(self) -> bool:
+        return self.degraded and (self.state == "scheduled" or self.request.on_node_loss == "move")
+
+    @property
+    def gives_up_ms(self) -> int:
+        """When it has waited too long: past its queue timeout, or too late for its deadline."""
+        request = self.request
+        timed_out_ms = (
+            FOREVER if request.queue_timeout_ms is None else self.created_ms + request.queue_timeout_ms
+        )
+        too_late_ms = (
+            FOREVER if request.deadline_ms is None else request.deadline_ms - (request.duration_ms or 0) + 1
+        )
+        return min(timed_out_ms, too_late_ms)
+
+    def due(self, uptime: Uptime) -> Due | None:
+        if self.window is None:
+            at_ms = min(self.gives_up_ms, self.not_before_ms or FOREVER)
+        elif self.state == "scheduled" and not self.degraded:
+            return Due(self.window.start_ms, STARTS)
+        else:
+            at_ms = min(
+                self.window.end_ms, FOREVER if self.lease_ms is None else uptime.instant(self.lease_ms)
+            )
+        return Due(at_ms) if at_ms < FOREVER else None

@@ -1,0 +1,179 @@
+"""The fewest holds to evict so that a gang fits.
+
+Exact among a few candidates, and for one member on a node with a few holds. Past that it is greedy, and
+then every victim that can stay is put back.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.ledger.accounts import Account
+from app.ledger.arrays import Ints
+from app.ledger.fit import Headroom, copies
+from app.ledger.ledger import Owner, by_node
+from app.ledger.model import NODE_ITSELF, Gang, Hold, Window
+from app.scheduler.placement import candidates, is_single, lacking, least_granted, place
+from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scoring.strategies import taken
+
+_EXHAUSTIVE = 8
+_REPLACED_ONE_BY_ONE = 32
+_MOST_CELLS = 2_000_000
+_FLOAT_SLACK = 1e-9
+_NEWCOMER = ("newcomer", "")
+
+
+def evict(
+    ledger: ScoredLedger, gang: Gang, window: Window, evictable: Sequence[Owner]
+) -> tuple[Hold, list[Owner]] | None:
+    """The gang's hold and its victims, taken from `evictable`, which lists the cheapest to lose first."""
+
+    def without(victims: Sequence[Owner]) -> Hold | None:
+        with ledger.simulate(dict.fromkeys(victims)):
+            return place(ledger, gang, window)
+
+    if short := lacking(ledger.accounts(gang.tenant, gang.preemptible), least_granted(ledger, gang), window):
+        evictable = sorted(evictable, key=lambda owner: -_part_held(ledger.holds[owner], short))
+    ordered, enough = _most_useful_first(ledger, gang, window, evictable)
+    while (hold := without(ordered[:enough])) is None:
+        if enough >= len(ordered):
+            return None
+        enough = 2 * enough + 1
+    victims = _in_the_way(ledger, hold, ordered[:enough])
+    if len(evictable) <= _EXHAUSTIVE:
+        for size in range(1, len(victims)):
+            for fewer in combinations(evictable, size):
+                if smaller := without(fewer):
+                    return smaller, list(fewer)
+    elif len(victims) <= _REPLACED_ONE_BY_ONE:
+        for spared in victims[::-1]:
+            others = [victim for victim in victims if victim != spared]
+            if others and (smaller := without(others)):
+                hold, victims = smaller, others
+    return hold, victims
+
+
+def _part_held(hold: Hold, accounts: list[Account]) -> float:
+    """How much of these shared resources and quotas evicting the hold would give back."""
+    total = hold.total()
+    return sum(
+        total.get(b.resource, 0) / max(b.limit, 1) for b in accounts if b.tenant in (None, hold.tenant)
+    )
+
+
+def _in_the_way(ledger: ScoredLedger, hold: Hold, suspects: list[Owner]) -> list[Owner]:
+    """With the new hold in place, put back each suspect that leaves it room, the dearest first."""
+    real = {owner: ledger.holds[owner] for owner in suspects}
+    members_on, total = by_node(hold), hold.total()
+    accounts = ledger.accounts(hold.tenant, hold.preemptible)
+    victims = []
+    with ledger.simulate(dict.fromkeys(suspects)):
+        for owner in reversed(suspects):
+            ledger.put(owner, real[owner])
+            beside = tuple(member for node in by_node(real[owner]) for member in members_on.get(node, ()))
+            if lacking(accounts, total, hold.window) or (
+                beside and ledger.nodes_over_capacity(_NEWCOMER, replace(hold, placements=beside))
+            ):
+                ledger.put(owner, None)
+                victims.append(owner)
+    return victims[::-1] or suspects
+
+
+def _most_useful_first(
+    ledger: ScoredLedger, gang: Gang, window: Window, evictable: Sequence[Owner]
+) -> tuple[list[Owner], int]:
+    """All the evictable, those that free the most seats each first, and how many of them are worth a try."""
+    cost = {owner: rank for rank, owner in enumerate(evictable)}
+    fleet = ledger.fleet
+    eligible = set(candidates(ledger, gang).tolist())
+    nodes = {placement.node for owner in evictable for placement in ledger.holds[owner].placements}
+    held = {
+        column: sorted((owner for owner in ledger.owners_on(node) if owner in cost), key=cost.__getitem__)
+        for node in sorted(nodes)
+        if (column := fleet.columns[node]) in eligible
+    }
+    # One member needs one node, so the search can stop once no other node can beat the best so far.
+    fewest = (
+        _fewest_victims(ledger, gang, window, held) if held and is_single(gang) else dict.fromkeys(held, 0)
+    )
+    hopes = [(count, cost[held[column][count - 1]], column) for column, count in fewest.items()]
+    offers, best = [], (np.inf, 0)
+    for count, dearest, column in sorted(hopes):
+        if (count, dearest) >= best:
+            break
+        if victims := _best_offer(ledger, gang, window, column, held[column]):
+            seats, owners = victims
+            offers.append((len(owners) / seats, max(cost[owner] for owner in owners), owners))
+            best = min(best, offers[-1][:2])
+    offers.sort()
+    useful = dict.fromkeys(owner for _, _, owners in offers for owner in owners)
+    return list(useful | dict.fromkeys(evictable)), len(offers[0][2]) if offers else len(evictable)
+
+
+def _fewest_victims(
+    ledger: ScoredLedger, gang: Gang, window: Window, held: dict[int, list[Owner]]
+) -> dict[int, int]:
+    """For each node that evicting might open to one member, a count of victims that it needs at least."""
+    fleet, columns = ledger.fleet, np.array(list(held))
+    counts = np.array([len(owners) for owners in held.values()])
+    takes = [
+        ledger.taken(column, ledger.owners_on(fleet.specs[column].name)[owner])
+        for column, owners in held.items()
+        for owner in owners
+    ]
+    sizes = fleet.index.summarise(np.array(takes).T, columns.repeat(counts))
+    largest = np.maximum.reduceat(sizes, counts.cumsum() - counts, axis=1)
+    room = ledger.headroom(columns, window)
+    free, fewest = fleet.index.summarise(room.free, columns), np.ones(len(columns))
+    for row, wanted in taken(room, ledger.footprint(gang.groups[0].demand)).items():
+        short = wanted * (1 - _FLOAT_SLACK) - free[row]
+        fewest = np.maximum(fewest, np.ceil(short / np.maximum(largest[row], _FLOAT_SLACK**2)))
+    hopeful = fewest <= counts
+    return dict(zip(columns[hopeful].tolist(), fewest[hopeful].astype(np.int64).tolist(), strict=True))
+
+
+def _best_offer(
+    ledger: ScoredLedger, gang: Gang, window: Window, column: int, owners: list[Owner]
+) -> tuple[int, list[Owner]] | None:
+    """On one node: the seats that can be gained at the fewest victims a seat, and those victims."""
+    node = ledger.fleet.specs[column].name
+    starts_ms, free = ledger.timelines.steps(column)
+    windows = np.array([ledger.holds[owner].window for owner in owners])
+    instants_ms = np.unique(np.concatenate([starts_ms, windows.ravel(), [window.start_ms]]))
+    instants_ms = instants_ms[(window.start_ms <= instants_ms) & (instants_ms < window.end_ms)]
+    free = free[:, starts_ms.searchsorted(instants_ms, side="right") - 1]
+    takes = np.array([ledger.taken(column, ledger.owners_on(node)[owner]) for owner in owners])
+    if len(owners) * free.size > _MOST_CELLS:
+        return 1, owners
+    covers = (windows[:, :1] <= instants_ms) & (instants_ms < windows[:, 1:])
+    freed = takes[:, :, None] * covers[:, None, :]
+    sizes = (takes / np.maximum(ledger.fleet.offered[:, column], 1)).max(axis=1)
+    if len(owners) <= _EXHAUSTIVE:
+        subsets = (np.arange(2 ** len(owners))[:, None] >> np.arange(len(owners))) & 1
+        gained = np.tensordot(subsets, freed, axes=1)
+    else:  # nobody, each alone, and ever more of the largest
+        order = np.argsort(-sizes, kind="stable")
+        alone = np.eye(len(owners), dtype=np.int64)
+        subsets = np.vstack([0 * alone[:1], alone, alone[order].cumsum(axis=0)])
+        gained = np.concatenate([0 * freed[:1], freed, freed[order].cumsum(axis=0)])
+    room = Headroom(ledger.fleet, np.full(len(subsets), column), (free + gained).min(axis=2).T)
+    seats = _seats(ledger, gang, room)
+    seats -= seats[0]
+    if not seats.any():
+        return None
+    best = int(np.where(seats > 0, subsets.sum(axis=1) / np.maximum(seats, 1), np.inf).argmin())
+    return seats.item(best), [owner for owner, chosen in zip(owners, subsets[best], strict=True) if chosen]
+
+
+def _seats(ledger: ScoredLedger, gang: Gang, room: Headroom) -> Ints:
+    seats = np.zeros(len(room.columns), np.int64)
+    for group in gang.groups:
+        if ledger.fleet.index.allowed(group.demand)[room.columns[0]]:
+            count = np.minimum(copies(room, ledger.footprint(group.demand)), group.count)
+            if group.same == NODE_ITSELF:
+                count *= count == group.count
+            seats += np.minimum(count, 1) if group.apart else count
+    return seats

@@ -1,0 +1,96 @@
+"""The stretches of time in which a member fits on each node, from one pass over the timelines."""
+
+import numpy as np
+
+from app.ledger.arrays import Ints, joined_ranges
+from app.ledger.fit import Footprint, Headroom, copies, fits
+from app.ledger.times import FOREVER
+from app.scheduler.scored_ledger import ScoredLedger
+
+
+def last_starts(ends_ms: Ints, duration_ms: int | None) -> Ints:
+    """The latest that work can start and still finish by each end; below zero if it never can."""
+    return np.where(ends_ms == FOREVER, FOREVER, ends_ms - (duration_ms or FOREVER))
+
+
+class FeasibleIntervals:
+    """Runs of steps in each of which the member fits, on the nodes where it is allowed.
+
+    A run is needed for a fit but does not prove one: its steps may have room on different cards.
+    """
+
+    def __init__(self, ledger: ScoredLedger, footprint: Footprint, duration_ms: int | None) -> None:
+        self._ledger = ledger
+        self._footprint = footprint
+        self._duration_ms = duration_ms
+        self._columns, self._from_ms, self._to_ms = _runs(ledger, footprint)
+
+    def first(self, not_before_ms: int) -> int | None:
+        """The earliest start that some run allows."""
+        starts_ms = np.maximum(self._from_ms, not_before_ms)
+        allowed = self._to_ms >= self._ends(starts_ms)
+        first_ms = int(np.where(allowed, starts_ms, FOREVER).min(initial=FOREVER))
+        return first_ms if first_ms < FOREVER else None
+
+    def columns_at(self, start_ms: int) -> Ints:
+        """The nodes with a run that allows this start, by name."""
+        columns = self._columns[(self._from_ms <= start_ms) & (self._to_ms >= self._ends(start_ms))]
+        by_name: Ints = columns[self._ledger.fleet.index.rank[columns].argsort()]
+        return by_name
+
+    def seats(self, most_per_node: int) -> tuple[Ints, Ints]:
+        """A step function over start times: no more members than this can start then."""
+        steps, starts_ms = _steps(self._ledger, None)
+        firsts, stops = _edges(self._ledger, steps, self._footprint)
+        slots = joined_ranges(firsts, stops - firsts)[0]
+        until_ms = np.repeat(last_starts(starts_ms[stops], self._duration_ms), stops - firsts)
+        from_ms, stop_ms = starts_ms[slots], np.minimum(starts_ms[slots + 1], until_ms + 1)
+        kept = from_ms < stop_ms
+        seats = np.minimum(copies(steps.only(slots[kept]), self._footprint), most_per_node)
+        edges_ms = np.concatenate([[0], from_ms[kept], stop_ms[kept]])
+        times_ms, step_of = np.unique(edges_ms, return_inverse=True)
+        changes = np.bincount(step_of, np.concatenate([[0], seats, -seats]))
+        return times_ms, changes.cumsum().astype(np.int64)
+
+    def _ends(self, starts_ms: Ints | int) -> Ints | int:
+        return FOREVER if self._duration_ms is None else starts_ms + self._duration_ms
+
+
+def _runs(ledger: ScoredLedger, footprint: Footprint) -> Ints:
+    """Three rows: each run's node, start and end. Only the nodes touched since last time are read again."""
+    kept = ledger.intervals.take(footprint.demand, len(ledger.fleet.columns) // 2)
+    if kept is None:
+        runs = _scan(ledger, footprint, None)
+    else:
+        runs, touched = kept
+        if len(touched):
+            untouched = np.ones(ledger.fleet.offered.shape[1], bool)
+            untouched[touched] = False
+            runs = np.hstack(
+                [runs.compress(untouched.take(runs[0]), axis=1), _scan(ledger, footprint, touched)]
+            )
+    ledger.intervals.keep(footprint.demand, runs, runs.size)
+    return runs
+
+
+def _scan(ledger: ScoredLedger, footprint: Footprint, columns: Ints | None) -> Ints:
+    steps, starts_ms = _steps(ledger, columns)
+    firsts, stops = _edges(ledger, steps, footprint)
+    return np.array([steps.columns.take(firsts), starts_ms.take(firsts), starts_ms.take(stops)])
+
+
+def _steps(ledger: ScoredLedger, columns: Ints | None) -> tuple[Headroom, Ints]:
+    """Every step of some nodes, or of all, as if each were a node; and when each starts."""
+    timelines = ledger.timelines
+    slots = slice(timelines.slots) if columns is None else timelines.slabs(columns)
+    return Headroom(ledger.fleet, timelines.column_of[slots], timelines.free[:, slots]), timelines.starts[
+        slots
+    ]
+
+
+def _edges(ledger: ScoredLedger, steps: Headroom, footprint: Footprint) -> tuple[Ints, Ints]:
+    """The first step of each run on an allowed node, and the step after its last."""
+    edges = np.flatnonzero(np.diff(fits(steps, footprint), prepend=False))
+    firsts, stops = edges[0::2], edges[1::2]
+    allowed = ledger.fleet.index.allowed(footprint.demand).take(steps.columns.take(firsts))
+    return firsts[allowed], stops[allowed]

@@ -1,0 +1,101 @@
+"""New room for a hold that exists: elsewhere, in another size, or for the members that were lost."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.ledger.amounts import GPU_MEMORY
+from app.ledger.arrays import Ints
+from app.ledger.fit import card_want, fits
+from app.ledger.ledger import Owner
+from app.ledger.model import Demand, Gang, Group, Hold, Placement, Window
+from app.scheduler.placement import place
+from app.scheduler.scored_ledger import ScoredLedger
+
+_NO_TENANT = ""
+
+
+def place_instead(ledger: ScoredLedger, owner: Owner, gang: Gang, window: Window) -> Hold | None:
+    """A hold to replace the owner's. A quota lowered since does not stop a move that adds nothing."""
+    with ledger.simulate({owner: None}):
+        if hold := place(ledger, gang, window):
+            return hold
+        under_quota = len(ledger.accounts(gang.tenant, gang.preemptible)) > len(ledger.shared_accounts)
+        unmetered = place(ledger, replace(gang, tenant=_NO_TENANT), window) if under_quota else None
+    hold = unmetered and gang.holding(window, unmetered.placements)
+    return hold if hold and not ledger.overdrawn(owner, hold) else None
+
+
+def replace_lost(ledger: ScoredLedger, owner: Owner, gang: Gang) -> Hold | None:
+    """The owner's hold with its lost members on other nodes, true to `same` and `apart` with the rest."""
+    hold = ledger.holds[owner]
+    window = Window(ledger.now_ms, hold.window.end_ms)
+    placements = list(hold.placements)
+    for group in gang.groups:
+        lost = [
+            at for at, placement in enumerate(placements) if placement.group == group.name and placement.lost
+        ]
+        if not lost:
+            continue
+        kept = tuple(placement for placement in placements if not placement.lost)
+        among = _beside(ledger, group, [placement for placement in kept if placement.group == group.name])
+        with ledger.simulate({owner: replace(hold, placements=kept)}):
+            found = place(ledger, Gang((replace(group, count=len(lost)),), _NO_TENANT), window, among)
+        if found is None:
+            return None
+        for at, placement in zip(lost, found.placements, strict=True):
+            placements[at] = placement
+    moved = replace(hold, placements=tuple(placements))
+    return None if ledger.overdrawn(owner, moved) else moved
+
+
+def _beside(ledger: ScoredLedger, group: Group, kept: list[Placement]) -> Ints:
+    """The nodes on which members of the group may join those that are kept."""
+    index = ledger.fleet.index
+    columns = index.eligible(group.demand)
+    taken = [ledger.fleet.columns[placement.node] for placement in kept]
+    for label, must_differ in ((group.same, False), (group.apart, True)):
+        if label and kept:
+            codes = index.label_codes(label)
+            columns = columns[np.isin(codes[columns], codes[taken], invert=must_differ)]
+    return columns
+
+
+def resize(ledger: ScoredLedger, owner: Owner, demand: Demand, window: Window) -> tuple[Placement, ...]:
+    """The owner's members with another demand, on their nodes and cards, or none if the cards are lacking.
+
+    Whether the rest fits is for `Ledger.allows` to say.
+    """
+    footprint, fleet, members = ledger.footprint(demand), ledger.fleet, ledger.holds[owner].placements
+    columns = np.unique([fleet.columns[member.node] for member in members])
+    span = Window(max(window.start_ms, ledger.now_ms), window.end_ms)
+    if not footprint.plain.keys() <= fleet.rows.keys():
+        return ()
+    if demand.exclusive:
+        return members if fits(ledger.idle_headroom(columns), footprint).all() else ()
+    room = ledger.headroom(columns, span)
+    wants = card_want(room, footprint)
+    resized = []
+    for member in members:
+        position = int(columns.searchsorted(column := fleet.columns[member.node]))
+        wanted = footprint.whole_cards or int(footprint.shares_a_card)
+        free = room.cards[:, position]
+        spare = [card for card in (free >= wants[position]).nonzero()[0].tolist() if card not in member.cards]
+        added = spare[: max(wanted - len(member.cards), 0)]
+        free[added] -= wants[position]
+        cards = tuple(sorted([*member.cards[:wanted], *added]))
+        if len(cards) < wanted:
+            return ()
+        resized.append(_regranted(member, footprint.grant(fleet, column, cards, member.group), demand))
+    return tuple(resized)
+
+
+def _regranted(old: Placement, new: Placement, demand: Demand) -> Placement:
+    """A grant that covers what is asked never grows, whatever the quantum has become since."""
+    kept = {
+        name: old.granted[name]
+        for name, units in demand.resources
+        if name != GPU_MEMORY and units <= old.granted.get(name, 0) < new.granted[name]
+    }
+    quanta = {name: slices for name, slices in new.quanta.items() if name not in kept}
+    quanta |= {name: slices for name, slices in old.quanta.items() if name in kept}
+    return replace(new, granted=new.granted | kept, quanta=quanta, lost=old.lost)

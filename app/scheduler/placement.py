@@ -1,0 +1,169 @@
+"""Where a gang goes in a given window: filter by the fit, rank by the strategy, check the budgets."""
+
+import numpy as np
+
+from app.ledger.accounts import Account
+from app.ledger.amounts import Amounts, add_to
+from app.ledger.arrays import Ints
+from app.ledger.fit import Footprint, Headroom, fits
+from app.ledger.model import Gang, Group, Hold, Placement, Window
+from app.ledger.times import FOREVER
+from app.scheduler.gang import Seating, Unplaceable
+from app.scheduler.intervals import FeasibleIntervals
+from app.scheduler.scored_ledger import ScoredLedger
+
+_RANKED_EXACTLY = 256
+"""Up to this many busy timelines are read to rank their nodes. Past it, most are ranked by their minimum."""
+_SAMPLED = 32
+
+
+def place(ledger: ScoredLedger, gang: Gang, window: Window, among: Ints | None = None) -> Hold | None:
+    """A hold for the whole gang, or None. `among` narrows the nodes to some columns, in name order."""
+    accounts = ledger.accounts(gang.tenant, gang.preemptible)
+    if accounts and lacking(accounts, least_granted(ledger, gang), window):
+        return None
+    placements = _seat(ledger, gang, window, among)
+    if placements and accounts and lacking(accounts, gang.holding(window, placements).total(), window):
+        placements = _seat(ledger, gang, window, _affordable(ledger, gang, accounts, window, among))
+        if placements and lacking(accounts, gang.holding(window, placements).total(), window):
+            return None
+    return gang.holding(window, placements) if placements else None
+
+
+def place_on_idle(ledger: ScoredLedger, gang: Gang) -> tuple[Placement, ...] | Unplaceable:
+    """Where the gang would go if nothing were booked and every node were ready."""
+    room = ledger.idle_headroom(candidates(ledger, gang, any_state=True))
+    return Seating(ledger, gang.groups, room, any_state=True).solve()
+
+
+def place_nearest(ledger: ScoredLedger, gang: Gang, window: Window) -> tuple[Placement, ...]:
+    """Where the gang would go once others have left, on the ready nodes that have the most free already."""
+    index = ledger.fleet.index
+    columns = candidates(ledger, gang)
+    free = index.summarise(ledger.headroom(columns, window).free, columns)
+    columns = columns[np.argsort(-((1 / index.largest) @ free), kind="stable")]
+    tried = 1
+    while isinstance(
+        outcome := Seating(ledger, gang.groups, ledger.idle_headroom(columns[:tried])).solve(), Unplaceable
+    ):
+        if tried >= len(columns):
+            return ()
+        tried *= 2
+    return outcome
+
+
+def candidates(ledger: ScoredLedger, gang: Gang, *, any_state: bool = False) -> Ints:
+    """The columns on which some group may sit, by name."""
+    index = ledger.fleet.index
+    if len(gang.groups) == 1:
+        return index.eligible(gang.groups[0].demand, any_state=any_state)
+    allowed = np.zeros(len(index.rank), bool)
+    for group in gang.groups:
+        allowed |= index.allowed(group.demand, any_state=any_state)
+    return index.order[allowed[index.order]]
+
+
+def least_granted(ledger: ScoredLedger, gang: Gang) -> Amounts:
+    """What the gang is granted wherever it sits. Whole nodes and shares by GPU memory add to it."""
+    total: Amounts = {}
+    for group in gang.groups:
+        add_to(total, ledger.footprint(group.demand).granted, group.count)
+    return total
+
+
+def lacking(accounts: list[Account], total: Amounts, window: Window) -> list[Account]:
+    return [b for b in accounts if b.resource in total and b.least(window) < total[b.resource]]
+
+
+def is_single(gang: Gang) -> bool:
+    """One member, with no label that its node must have for `same` or `apart`."""
+    group = gang.groups[0]
+    return len(gang.groups) == 1 and group.count == 1 and not (group.same or group.apart)
+
+
+def _seat(ledger: ScoredLedger, gang: Gang, window: Window, among: Ints | None) -> tuple[Placement, ...]:
+    if is_single(gang):
+        return _seat_one(ledger, gang.groups[0], window, among)
+    room = ledger.headroom(candidates(ledger, gang) if among is None else among, window)
+    outcome = Seating(ledger, gang.groups, room).solve()
+    return () if isinstance(outcome, Unplaceable) else outcome
+
+
+def _seat_one(
+    ledger: ScoredLedger, group: Group, window: Window, among: Ints | None
+) -> tuple[Placement, ...]:
+    footprint = ledger.footprint(group.demand)
+    if among is not None:
+        column = _best_among(
+            ledger, footprint, window, among[ledger.fleet.index.allowed(group.demand)[among]]
+        )
+    elif group.demand.nodes:
+        column = _best_among(ledger, footprint, window, ledger.fleet.index.eligible(group.demand))
+    else:
+        column = _best_of_all(ledger, footprint, window)
+    if column is None:
+        return ()
+    cards = (
+        ledger.strategy.cards(ledger.headroom(np.array([column]), window), footprint)
+        if footprint.takes_cards
+        else ()
+    )
+    return (footprint.grant(ledger.fleet, column, cards, group.name),)
+
+
+def _best_among(ledger: ScoredLedger, footprint: Footprint, window: Window, columns: Ints) -> int | None:
+    """The best node of the first batch of these in which one fits."""
+    for first in range(0, len(columns), _RANKED_EXACTLY):
+        batch = columns[first : first + _RANKED_EXACTLY]
+        scores = ledger.strategy.rank(ledger.headroom(batch, window), footprint)
+        if scores[best := scores.argmin()] < np.inf:
+            return int(batch[best])
+    return None
+
+
+def _best_of_all(ledger: ScoredLedger, footprint: Footprint, window: Window) -> int | None:
+    index = ledger.fleet.index
+    if not len(index.order):
+        return None
+    if window.start_ms <= ledger.now_ms and window.end_ms == FOREVER:
+        return ledger.best(footprint)
+    scores = ledger.ranking(footprint)
+    best = ledger.first_ranked(scores)
+    understated = ledger.minimum_free.understates(window) & index.allowed(footprint.demand)
+    too_many = np.count_nonzero(understated) > _RANKED_EXACTLY
+    if too_many and best is None:
+        open_then = FeasibleIntervals(ledger, footprint, window.duration_ms).columns_at(window.start_ms)
+        return _best_among(ledger, footprint, window, open_then)
+    if too_many and best is not None and ledger.owners_on(ledger.fleet.specs[best].name):
+        return best  # a closer look pays only where it may spare an idle node
+    unsure = understated.nonzero()[0]
+    if too_many:
+        unsure = _sample(unsure[scores[index.rank[unsure]] == np.inf], len(ledger.holds))
+    if not len(unsure):
+        return best
+    scores = scores.copy()
+    room = Headroom(ledger.fleet, unsure, ledger.timelines.least_of(unsure, window))
+    scores[index.rank[unsure]] = ledger.strategy.rank(room, footprint)
+    return ledger.first_ranked(scores)
+
+
+def _sample(columns: Ints, turn: int) -> Ints:
+    """A few of the nodes that are full at other times, and different ones as the ledger changes."""
+    stride = -(-len(columns) // _SAMPLED) or 1
+    return columns[turn % stride :: stride]
+
+
+def _affordable(
+    ledger: ScoredLedger, gang: Gang, accounts: list[Account], window: Window, among: Ints | None
+) -> Ints:
+    """The nodes on which no member's grant, where that depends on the node, passes its part of a quota."""
+    left = {account.resource: account.least(window) for account in accounts if account.tenant is not None}
+    columns = candidates(ledger, gang) if among is None else among
+    affordable = np.ones(len(columns), bool)
+    for group in gang.groups:
+        footprint = ledger.footprint(group.demand)
+        if footprint.card_bytes or group.demand.exclusive:
+            for position in fits(ledger.idle_headroom(columns), footprint).nonzero()[0].tolist():
+                granted = footprint.grant(ledger.fleet, columns.item(position), (), group.name).granted
+                affordable[position] &= all(granted.get(r, 0) * group.count <= max(left[r], 0) for r in left)
+    return columns[affordable]

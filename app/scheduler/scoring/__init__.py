@@ -1,0 +1,1 @@
+"""Strategies: which of the nodes that fit is best."""

@@ -1,0 +1,69 @@
+"""Moving a hold in time while it keeps its nodes and cards. Only those nodes' timelines are read."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.ledger.arrays import Ints, Mask
+from app.ledger.ledger import Ledger, by_node
+from app.ledger.model import Hold, Window
+from app.ledger.times import FOREVER
+
+Spans = tuple[Ints, Ints]
+"""The starts and the ends of some windows, in any order."""
+
+
+def reach(ledger: Ledger, hold: Hold, wanted_end_ms: int) -> int:
+    """The latest end, up to the wanted one, to which the hold can be extended."""
+    added = Window(hold.window.end_ms, wanted_end_ms)
+    blocked_ms = [starts_ms.item(0) for starts_ms, _ in _blocked(ledger, hold, added) if len(starts_ms)]
+    return max(min(blocked_ms, default=wanted_end_ms), added.start_ms)
+
+
+def slide(ledger: Ledger, hold: Hold, within: Window, avoiding: Sequence[Spans] = ()) -> Hold | None:
+    """A hold that the ledger does not count, at the earliest time inside a span at which it fits."""
+    fleet = ledger.fleet
+    for placement in hold.placements:
+        if placement.node not in fleet.columns or fleet.specs[fleet.columns[placement.node]].state != "ready":
+            return None
+    duration_ms = hold.window.end_ms - hold.window.start_ms
+    start_ms = first_clear([*avoiding, *_blocked(ledger, hold, within)], within.start_ms, duration_ms)
+    if start_ms + duration_ms > min(within.end_ms, FOREVER - 1):
+        return None
+    return replace(hold, window=Window.lasting(start_ms, duration_ms))
+
+
+def first_clear(blocked: Sequence[Spans], not_before_ms: int, duration_ms: int) -> int:
+    """The earliest start of a window that meets none of the spans; FOREVER if one of them never ends."""
+    if not any(len(starts_ms) for starts_ms, _ in blocked):
+        return not_before_ms
+    starts_ms, ends_ms = (np.concatenate(edges) for edges in zip(*blocked, strict=True))
+    order = starts_ms.argsort()
+    tried_ms = np.maximum.accumulate(np.append(not_before_ms, ends_ms[order]))
+    is_clear = np.append(tried_ms[:-1] + duration_ms <= starts_ms[order], True)
+    return int(tried_ms[is_clear.argmax()])
+
+
+def spans_where(starts_ms: Ints, holds_true: Mask) -> Spans:
+    """The steps of a step function, the last of which never ends, in which something is true."""
+    return starts_ms[holds_true], np.append(starts_ms[1:], FOREVER)[holds_true]
+
+
+def _blocked(ledger: Ledger, hold: Hold, within: Window) -> Iterator[Spans]:
+    """For each node and budget, in time order, the steps that meet a span and lack what the hold takes."""
+    for node, placements in by_node(hold).items():
+        column = ledger.fleet.columns[node]
+        yield _short(*ledger.timelines.steps(column), ledger.taken(column, placements), within)
+    total = hold.total()
+    for account in ledger.accounts(hold.tenant, hold.preemptible):
+        if account.resource in total:
+            starts_ms, left = account.steps()
+            yield _short(starts_ms, left[None], np.array([min(total[account.resource], FOREVER)]), within)
+
+
+def _short(starts_ms: Ints, free: Ints, taken: Ints, within: Window) -> Spans:
+    first, stop = starts_ms.searchsorted((within.start_ms + 1, within.end_ms)).tolist()
+    rows = taken.nonzero()[0]
+    is_short = np.logical_or.reduce(free[rows, first - 1 : stop] < taken[rows, None], axis=0)
+    return spans_where(starts_ms[first - 1 : stop], is_short)

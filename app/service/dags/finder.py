@@ -1,0 +1,104 @@
+"""Finding one task of a running DAG its earliest window."""
+
+from msgspec.structs import replace
+
+from app.graph.measures import booked_ms
+from app.ledger.model import Hold, Window
+from app.ledger.times import FOREVER, MINUTE, SECOND
+from app.records.dags import Task
+from app.scheduler.earliest import place_earliest
+from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.sliding import Spans, first_clear, slide
+from app.service.dags.run import Run
+
+_HOLDS_SEARCHED = 60_000
+_SEARCHES_OVERDRAWN = 8
+_TRIES_AROUND_THE_LIMIT = 8
+
+
+def searches_allowed(ledger: ScoredLedger) -> int:
+    """A search reads every timeline, so a command makes fewer of them in a fuller pool."""
+    return max(2, _HOLDS_SEARCHED // (len(ledger.holds) + 1))
+
+
+class Finder:
+    """It slides a task along the nodes that it has, and searches the pool while its allowance lasts."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._searches = searches_allowed(run.ledger)
+
+    @property
+    def is_spent(self) -> bool:
+        """A task that has nowhere to slide is searched for past the allowance, but only a few are."""
+        return self._searches < -_SEARCHES_OVERDRAWN
+
+    def not_before_ms(self, task: Task) -> int:
+        """FOREVER while one of its needs has no window."""
+        run = self._run
+        needs_end_ms = run.table.needs_end_ms(task.turn)
+        return max(run.tx.now_ms, run.dag.options.start_ms or 0, task.not_before_ms, needs_end_ms)
+
+    def earlier(self, task: Task) -> Hold | None:
+        """A hold that starts before the task's present one."""
+        not_before_ms = self.not_before_ms(task)
+        if task.window is None or not_before_ms >= task.window.start_ms:
+            return None
+        present = Hold(task.window, task.placements, task.tenant)
+        with self._run.ledger.simulate({task.owner: None}):
+            hold = self._earliest(task, present, Window(not_before_ms, task.window.end_ms))
+        return hold if hold and hold.window.start_ms < task.window.start_ms else None
+
+    def anew(self, task: Task) -> Hold | None:
+        """A hold for a task that has none. The one that it has just lost comes first, if that still fits."""
+        not_before_ms, duration_ms = self.not_before_ms(task), self._duration_ms(task)
+        lost = self._run.unscheduled.get(task.turn)
+        if lost and lost.window.start_ms >= not_before_ms and self._slide(task, lost, lost.window):
+            return lost
+        wanted = Hold(Window.lasting(0, duration_ms), lost.placements if lost else (), task.tenant)
+        hold = self._earliest(task, wanted, Window(not_before_ms))
+        return hold if hold and hold.window.end_ms <= self._run.tx.horizon_ms else None
+
+    def _duration_ms(self, task: Task) -> int:
+        """A short task that nobody starts is offered for ever longer, or it would keep the writer busy."""
+        duration_ms = booked_ms(task.spec.duration_ms, self._run.dag.options.margin)
+        if not (duration_ms and task.lapses):
+            return duration_ms
+        return max(duration_ms, min(SECOND << min(task.lapses - 1, 6), MINUTE))
+
+    def _earliest(self, task: Task, like: Hold, within: Window) -> Hold | None:
+        if not task.spec.holds_capacity:
+            return self._slide(task, like, within)
+        slid = self._slide(task, like, within) if like.placements else None
+        optional = slid is not None or within.end_ms < FOREVER
+        if (slid and slid.window.start_ms == within.start_ms) or (optional and self._searches <= 0):
+            return slid
+        self._searches -= 1
+        found = self._search(task, like.window.end_ms - like.window.start_ms, slid, within)
+        return found if found and not (slid and slid.window <= found.window) else slid
+
+    def _slide(self, task: Task, hold: Hold, within: Window) -> Hold | None:
+        if not task.spec.duration_ms:
+            return replace(hold, window=Window(within.start_ms, within.start_ms))
+        return slide(self._run.ledger, hold, within, self._at_limit(task, within))
+
+    def _search(self, task: Task, duration_ms: int, to_beat: Hold | None, within: Window) -> Hold | None:
+        if to_beat is not None:
+            within = Window(within.start_ms, to_beat.window.end_ms)
+        crowded, start_ms = self._at_limit(task, within), within.start_ms
+        for tries in range(_TRIES_AROUND_THE_LIMIT + 1):
+            last_try = tries == _TRIES_AROUND_THE_LIMIT
+            start_ms = first_clear(crowded, start_ms, FOREVER // 2 if last_try else duration_ms)
+            if start_ms + duration_ms > within.end_ms:
+                break
+            hold = place_earliest(self._run.ledger, task.gang, start_ms, duration_ms)
+            if hold is None or hold.window.end_ms > within.end_ms:
+                break
+            start_ms = hold.window.start_ms
+            if first_clear(crowded, start_ms, duration_ms) == start_ms:
+                return hold
+        return None
+
+    def _at_limit(self, task: Task, within: Window) -> list[Spans]:
+        limit = self._run.dag.max_parallel
+        return [self._run.table.at_limit(task.turn, within, limit)] if limit else []
