@@ -71,6 +71,14 @@ class InsufficientCapacityError(NoRoomError):
     code = "insufficient_capacity"
 
 
+class RejectedHoldError(InsufficientCapacityError):
+    """The verifier turned a proposal down: the ledger has changed since it was made, or its search erred."""
+
+    def __init__(self, violation: str) -> None:
+        detail = f"The room that was found cannot be booked, as {violation}; try again."
+        super().__init__(detail, reasons=[], closest=None, earliest_start=None)
+
+
 class UnsatisfiableError(NoRoomError):
     code = "unsatisfiable"
 

@@ -29,7 +29,7 @@ from app.engine.transaction import Transaction
 from app.errors import ForbiddenError, InvalidRequestError, quoted
 from app.formats import INVENTORY_READERS
 from app.formats.documents import blaming
-from app.ledger.model import NodeState
+from app.ledger.model import DEFAULT_POOL, NodeState
 from app.ledger.names import check_name
 from app.service import nodes
 
@@ -98,7 +98,7 @@ async def register_nodes(call: Call, registration: NodeRegistration, dry_run: Dr
 async def import_nodes(
     call: Call,
     format: Annotated[Literal["kubernetes", "slurm", "csv"], Path(description="The inventory's format.")],
-    pool: Annotated[Name, Query(description="The pool of the nodes that name none.")] = "default",
+    pool: Annotated[Name, Query(description="The pool of the nodes that name none.")] = DEFAULT_POOL,
     prefix: Annotated[
         str, Query(description="Put before every name, to tell one cluster's nodes from another's.")
     ] = "",

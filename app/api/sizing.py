@@ -1,4 +1,4 @@
-"""The route that sizes a program. The writer only copies the pool's nodes; a thread does the rest."""
+"""The route that sizes a program. It works on a snapshot, off the writer."""
 
 import asyncio
 
@@ -10,10 +10,8 @@ from app.api.problems import conflicts
 from app.api.schemas.groups import to_demand
 from app.api.schemas.programs import read_slots
 from app.api.schemas.sizing import Sizing, SizingRequest, show_sizing
-from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError, UnsatisfiableError, quoted
-from app.ledger.fleet import Fleet
-from app.ledger.model import Policy
+from app.ledger.ledger import Ledger
 from app.settings import Limits
 from app.sizing import optimiser
 from app.sizing.config import Config
@@ -32,23 +30,18 @@ router = guarded_router("Sizing")
 )
 async def size_program(call: Call, request: SizingRequest) -> Response:
     """Choose the memory of a program's driver and workers, or cost a given choice. Nothing is booked."""
-
-    def snapshot(tx: Transaction) -> tuple[Fleet, Policy]:
-        ledger = tx.pool(request.pool).ledger
-        return ledger.fleet.copy(), ledger.policy
-
-    fleet, policy = await call.run(snapshot)
-    return Json(await asyncio.to_thread(_size, request, fleet, policy, call.settings))
+    snapshot = await call.run(lambda tx: tx.ledger(request.pool).snapshot())
+    return Json(await asyncio.to_thread(_size, request, snapshot, call.settings))
 
 
-def _size(request: SizingRequest, fleet: Fleet, policy: Policy, limits: Limits) -> Sizing:
+def _size(request: SizingRequest, snapshot: Ledger, limits: Limits) -> Sizing:
     slots = read_slots(request.program, limits.max_sizing_slots)
     try:
         config = None if request.config is None else Config.parse(request.config, len(slots))
     except ValueError as error:
         raise InvalidRequestError.at("config", str(error)) from None
     where = to_demand(None, request.selector, request.tolerations)
-    pool = IdlePool(fleet, policy, where, limits.max_reservation_members)
+    pool = IdlePool(snapshot.fleet, snapshot.policy, where, limits.max_reservation_members)
     if not len(pool):
         raise UnsatisfiableError(
             f"Pool {quoted(request.pool)} has no ready node that the program may use; "

@@ -1,4 +1,4 @@
-"""Routes that sum up a pool. Each copies what it needs on the writer, and shapes it on another thread."""
+"""Routes that sum up a pool. They read a snapshot, off the writer."""
 
 import asyncio
 from itertools import islice
@@ -26,7 +26,8 @@ from app.api.timeline import TimelineQuery, read_timeline
 from app.engine.transaction import Transaction
 from app.ledger.amounts import to_numbers
 from app.ledger.gauges import Gauges, overcommitted
-from app.ledger.model import NodeSpec, Window
+from app.ledger.ledger import Ledger
+from app.ledger.model import Window
 from app.ledger.times import DAY, format_instant
 from app.service.queue import QueueReport
 
@@ -51,13 +52,12 @@ async def get_pool_load(
 ) -> Response:
     """Read how full the pool is now, and at most in each part of the time ahead."""
 
-    def copy(tx: Transaction) -> Gauges:
-        window, ledger = Window.lasting(tx.now_ms, duration or 3 * DAY), tx.ledger(name)
-        if duration:
-            tx.check_horizon("duration", window.end_ms)
-        return Gauges(ledger, ledger.fleet.index.order, window)
+    def copy(tx: Transaction) -> Ledger:
+        tx.check_horizon("duration", tx.now_ms + (duration or 0))
+        return tx.ledger(name).snapshot()
 
-    def shape(gauges: Gauges) -> PoolLoad:
+    def shape(ledger: Ledger) -> PoolLoad:
+        gauges = Gauges(ledger, ledger.fleet.index.order, Window.lasting(ledger.now_ms, duration or 3 * DAY))
         held, offline = gauges.total_shares()
         start, end = map(format_instant, gauges.window)
         return {
@@ -77,17 +77,12 @@ async def list_node_summaries(
 ) -> Response:
     """List the pool's nodes, with how full each of them and each GPU card is now."""
 
-    def copy(tx: Transaction) -> tuple[list[NodeSpec], Gauges, set[str], str | None]:
-        ledger = tx.ledger(name)
+    def shape(ledger: Ledger) -> NodeSummaryPage:
         names, following = page_of_keys(ledger.fleet.columns, cursor, limit)
         columns = np.array([ledger.fleet.columns[node] for node in names], np.int64)
-        gauges = Gauges(ledger, columns, Window.lasting(tx.now_ms, 1))
+        gauges = Gauges(ledger, columns, Window.lasting(ledger.now_ms, 1))
         specs = [ledger.fleet.specs[column] for column in columns.tolist()]
-        return specs, gauges, set(overcommitted(ledger, columns)), following
-
-    def shape(
-        specs: list[NodeSpec], gauges: Gauges, short: set[str], following: str | None
-    ) -> NodeSummaryPage:
+        short = set(overcommitted(ledger, columns))
         items = [
             NodeSummary(
                 name=spec.name,
@@ -102,7 +97,7 @@ async def list_node_summaries(
         ]
         return {"items": items, "next": following}
 
-    return Json(await asyncio.to_thread(shape, *await call.run(copy)))
+    return Json(await asyncio.to_thread(shape, await call.run(lambda tx: tx.ledger(name).snapshot())))
 
 
 @router.get("/summaries/pools/{name}/queue", response_model=QueueFront, openapi_extra=READERS)

@@ -1,4 +1,4 @@
-"""A pool's timeline, a few rows at a time: choose the nodes, copy out their holds, and shape them."""
+"""A pool's timeline, a few rows at a time: the nodes that match, and the holds on each."""
 
 import asyncio
 import heapq
@@ -10,11 +10,12 @@ from pydantic import BaseModel, Field
 from app.api.call import Call
 from app.api.schemas.fields import Instant
 from app.api.schemas.summaries import Timeline, TimelineRow, show_span
+from app.engine.caller import Caller
 from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.ledger.gauges import Gauges
-from app.ledger.ledger import Owner
-from app.ledger.model import Hold, NodeSpec, Window
+from app.ledger.ledger import Ledger, Owner
+from app.ledger.model import Window
 from app.ledger.times import DAY, format_instant
 from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
@@ -37,17 +38,13 @@ class TimelineQuery(BaseModel):
     limit: int = Field(50, ge=1, le=200, description="The most nodes to return.")
 
 
-class _Rows(NamedTuple):
-    """Copies of the writer's dictionaries, whose values are immutable."""
+class _Live(NamedTuple):
+    """A pool and its bookings at one moment. Records are immutable, so their dictionaries are copied flat."""
 
-    now_ms: int
-    specs: list[NodeSpec]
-    owners: list[list[Owner]]
-    holds: dict[Owner, Hold]
+    snapshot: Ledger
     reservations: dict[str, Reservation]
     tasks: dict[str, Task]
     dags: dict[str, Dag]
-    gauges: Gauges
 
     def booking(self, owner: Owner) -> tuple[Reservation | Task, str | None]:
         """What a hold belongs to, and its name."""
@@ -58,20 +55,15 @@ class _Rows(NamedTuple):
 
 
 async def read_timeline(call: Call, pool: str, query: TimelineQuery) -> Timeline:
-    def survey(tx: Transaction) -> tuple[Window, list[NodeSpec], list[Hold]]:
-        ledger = tx.ledger(pool)
-        holds = list(ledger.holds.values()) if query.tenant and tx.caller.sees(query.tenant) else []
-        return _window(tx, query), list(ledger.fleet.specs.values()), holds
+    def copy(tx: Transaction) -> _Live:
+        records = tx.state.reservations.copy(), tx.state.all(Task).copy(), tx.state.all(Dag).copy()
+        return _Live(tx.ledger(pool).snapshot(), *records)
 
-    window, specs, holds = await call.run(survey)
-    names = await asyncio.to_thread(_choose, specs, holds, window, query)
-    rows = await call.run(lambda tx: _copy(tx, pool, names[query.offset :][: query.limit], window))
-    items = await asyncio.to_thread(_shape, rows, window, call.caller.scope or query.tenant)
-    return {"now": format_instant(rows.now_ms), "total": len(names), "items": items}
+    return await asyncio.to_thread(_shape, await call.run(copy), query, call.caller)
 
 
-def _window(tx: Transaction, query: TimelineQuery) -> Window:
-    start_ms = tx.now_ms if query.start is None else query.start
+def _window(now_ms: int, query: TimelineQuery) -> Window:
+    start_ms = now_ms if query.start is None else query.start
     if query.end is None:
         return Window.lasting(start_ms, DAY)
     if query.end <= start_ms:
@@ -79,7 +71,8 @@ def _window(tx: Transaction, query: TimelineQuery) -> Window:
     return Window(start_ms, query.end)
 
 
-def _choose(specs: list[NodeSpec], holds: list[Hold], window: Window, query: TimelineQuery) -> list[str]:
+def _choose(ledger: Ledger, window: Window, query: TimelineQuery) -> list[str]:
+    specs = list(ledger.fleet.specs.values())
     if text := query.search.casefold():
         specs = [
             spec
@@ -91,44 +84,32 @@ def _choose(specs: list[NodeSpec], holds: list[Hold], window: Window, query: Tim
     if query.tenant:
         names &= {
             placement.node
-            for hold in holds
+            for hold in ledger.holds.values()
             if hold.tenant == query.tenant and hold.window.overlaps(window)
             for placement in hold.placements
         }
     return sorted(names)
 
 
-def _copy(tx: Transaction, pool: str, names: list[str], window: Window) -> _Rows:
-    ledger = tx.ledger(pool)
-    columns = [ledger.fleet.columns[name] for name in names if name in ledger.fleet.columns]
-    specs = [ledger.fleet.specs[column] for column in columns]
-    start_ms = max(window.start_ms, tx.now_ms)
-    return _Rows(
-        tx.now_ms,
-        specs,
-        [list(ledger.owners_on(spec.name)) for spec in specs],
-        ledger.holds.copy(),
-        tx.state.reservations.copy(),
-        tx.state.all(Task).copy(),
-        tx.state.all(Dag).copy(),
-        Gauges(ledger, np.array(columns, np.int64), Window(start_ms, max(window.end_ms, start_ms + 1))),
-    )
-
-
-def _shape(rows: _Rows, window: Window, tenant: str | None) -> list[TimelineRow]:
+def _shape(live: _Live, query: TimelineQuery, caller: Caller) -> Timeline:
+    ledger, tenant = live.snapshot, caller.scope or query.tenant
+    window = _window(ledger.now_ms, query)
+    names = _choose(ledger, window, query) if caller.sees(query.tenant or caller.tenant) else []
+    columns = [ledger.fleet.columns[name] for name in names[query.offset :][: query.limit]]
+    start_ms = max(window.start_ms, ledger.now_ms)
+    gauges = Gauges(ledger, np.array(columns, np.int64), Window(start_ms, max(window.end_ms, start_ms + 1)))
     items = []
-    for spec, owners, peaks in zip(
-        rows.specs, rows.owners, rows.gauges.node_peaks(_POINTS_A_ROW), strict=True
-    ):
+    for column, peaks in zip(columns, gauges.node_peaks(_POINTS_A_ROW), strict=True):
+        spec = ledger.fleet.specs[column]
         seen = [
             (hold.window, owner)
-            for owner in owners
-            if (hold := rows.holds[owner]).window.overlaps(window) and (not tenant or hold.tenant == tenant)
+            for owner in ledger.owners_on(spec.name)
+            if (hold := ledger.holds[owner]).window.overlaps(window) and (not tenant or hold.tenant == tenant)
         ]
         spans = [
-            show_span(*rows.booking(owner), rows.holds[owner], spec)
+            show_span(*live.booking(owner), ledger.holds[owner], spec)
             for _, owner in heapq.nsmallest(_SPANS_A_ROW, seen)
         ]
         omitted = len(seen) - len(spans)
         items.append(TimelineRow(node=spec.name, state=spec.state, spans=spans, omitted=omitted, peaks=peaks))
-    return items
+    return {"now": format_instant(ledger.now_ms), "total": len(names), "items": items}

@@ -118,7 +118,7 @@ class BankIndexes:
         node = self._nodes.get(placement.node)
         block.size = slices_in(placement.granted, bank.slice)
         if node is not None and node.spec.state != "down" and not placement.lost:
-            is_current = block.reservation.request.gang.groups[0].demand == bank.block
+            is_current = block.reservation.gang.groups[0].demand == bank.block
             block.state = "ready" if is_current and node.spec.state == "ready" else "draining"
 
     @contextmanager

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from app.errors import ForbiddenError, quoted
-from app.records.access import DEFAULT_TENANT, Role
+from app.ledger.model import DEFAULT_TENANT
+from app.records.access import Role
 
 
 class Caller(NamedTuple):

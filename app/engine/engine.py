@@ -15,10 +15,11 @@ from app.engine.caller import ADMIN, Caller
 from app.engine.state import State
 from app.engine.transaction import Transaction
 from app.errors import BerthError, StoreUnavailableError, UnauthenticatedError
+from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT
 from app.ledger.times import DAY, MINUTE, SECOND
-from app.records.access import DEFAULT_TENANT, Tenant, Token
+from app.records.access import Tenant, Token
 from app.records.base import Head, Record, Uptime
-from app.records.cluster import DEFAULT_POOL, Pool
+from app.records.cluster import Pool
 from app.settings import Settings
 from app.store import journal, retention
 from app.store.database import Database, is_outage

@@ -105,7 +105,7 @@ class PendingQueue:
             self._screen = widened(self._screen, slot + 1, FOREVER)
         asked: Amounts = {}
         if reservation.not_before_ms is None:  # what is free now says nothing about a later start
-            for group in reservation.request.gang.groups:
+            for group in reservation.gang.groups:
                 add_to(asked, dict(group.demand.resources), group.count)
         self._screen[:_SHORTEST_ROW, slot] = [min(asked.get(name, 0), FOREVER - 1) for name in _SCREENED]
         self._slots[_shape(reservation)], self._by_duration[slot] = slot, []
@@ -113,7 +113,7 @@ class PendingQueue:
 
 
 def _subqueue(reservation: Reservation) -> _Subqueue:
-    return reservation.request.priority, reservation.tenant
+    return reservation.priority, reservation.tenant
 
 
 def _precedence(subqueue: _Subqueue, shares: Shares) -> tuple[int, float]:
@@ -121,7 +121,7 @@ def _precedence(subqueue: _Subqueue, shares: Shares) -> tuple[int, float]:
 
 
 def _shape(reservation: Reservation) -> _Shape:
-    return reservation.request.gang, reservation.request.priority, reservation.not_before_ms
+    return reservation.gang, reservation.priority, reservation.not_before_ms
 
 
 def _entry(reservation: Reservation) -> tuple[int, str]:

@@ -179,7 +179,7 @@ class State:
                 self.pods[new.pod] = new
             if new.state == "queued":
                 self.indexes[new.pool].pending.add(new)
-            elif new.request.gang.preemptible:
+            elif new.gang.preemptible:
                 self.indexes[new.pool].preemptible.add(new.id)
 
     def _index_task(self, dag: str, turn: int, new: Task | None) -> None:

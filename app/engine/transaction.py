@@ -9,20 +9,20 @@ from sqlalchemy import Connection
 
 from app.engine.caller import BERTH, Caller
 from app.engine.state import PoolIndex, State
-from app.errors import InvalidRequestError, NotFoundError, quoted, suggestion
+from app.errors import InvalidRequestError, NotFoundError, RejectedHoldError, quoted, suggestion
+from app.ledger import verifier
 from app.ledger.amounts import Amounts, add_to
 from app.ledger.times import DAY, MINUTE, format_instant
+from app.records.banks import Bank, Slice
 from app.records.base import Booking, Event, Record
 from app.records.usage import Meter, MeterReading
-from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scored_ledger import NO_CLAIMS, Claims, ScoredLedger
 from app.settings import Limits
 from app.store import journal
 from app.store.journal import Address
 from app.store.mappings import R
 
 B = TypeVar("B", bound=Booking)
-CLAIM = ("claim", "")
-"""The owner of the hold that protects the head of a pool's queue."""
 ADMINS = ""
 """The audience of an event that no tenant may see."""
 
@@ -64,13 +64,16 @@ class Transaction:
             raise NotFoundError(f"There is no pool {quoted(name)}{hint}")
         return self.state.indexes[name]
 
-    def ledger(self, pool: str, priority: int | None = None) -> ScoredLedger:
-        """A pool's ledger. New work gives its priority, and then finds the queue head's claim held too."""
-        index = self.pool(pool)
-        head = index.pending.head
-        yields = head is not None and priority is not None and priority <= head.request.priority
-        index.ledger.put(CLAIM, head.claim if head and yields else None)
-        return index.ledger
+    def claims(self, pool: str, priority: int) -> Claims:
+        """The claims that bind new work of this priority."""
+        head = self.pool(pool).pending.head
+        if head is None or head.claim is None or priority > head.priority:
+            return NO_CLAIMS
+        return {("claim", head.id): head.claim}
+
+    def ledger(self, pool: str, claims: Claims = NO_CLAIMS) -> ScoredLedger:
+        """A pool's ledger, with these claims held too."""
+        return self.pool(pool).ledger.under(claims)
 
     def find(self, record_type: type[R], key: str) -> R | None:
         """A record, live or retired."""
@@ -124,7 +127,36 @@ class Transaction:
         self.last_id = max(self.last_id + 1, self.now_ms << _ID_BITS_PER_MS)
         return f"{self.last_id:016x}"
 
-    def put(self, record: R) -> R:
+    def put(self, record: R, claims: Claims | None = None) -> R:
+        """Write a record. A hold that it gains or changes must pass the verifier, or nothing is written.
+
+        `claims` are those that bind it: by default, all that bind new work of its priority.
+        """
+        if broken := self.violation(record, claims):
+            raise RejectedHoldError(broken)
+        return self.put_observed(record)
+
+    def violation(self, record: Record, claims: Claims | None = None) -> str | None:
+        """The rule for which `put` would refuse the record."""
+        if isinstance(record, Slice) and record.key not in self.state.all(Slice):
+            block = self.state.bank_indexes.by_bank[record.bank].blocks[record.block]
+            granted = self.state.reservations[block.id].placements[0].granted
+            size, is_taken = self.state.all(Bank)[record.bank].slice, bool(block.taken >> record.index & 1)
+            return "the slice is taken" if is_taken else verifier.slice_violation(granted, size, record.index)
+        hold = record.hold if isinstance(record, Booking) else None
+        if (
+            not isinstance(record, Booking)
+            or not hold
+            or hold == self.ledger(record.pool).holds.get(record.owner)
+        ):
+            return None
+        ledger = self.ledger(
+            record.pool, self.claims(record.pool, record.priority) if claims is None else claims
+        )
+        return verifier.violation(ledger, record.owner, hold, record.gang, overruns=record.may_overrun)
+
+    def put_observed(self, record: R) -> R:
+        """Write, unverified, what is so whether or not it fits, such as a pod that is already bound."""
         self._change((record.KIND, record.key), record)
         return record
 

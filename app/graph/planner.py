@@ -1,8 +1,6 @@
 """Plans a whole DAG around what a pool has already promised.
 
-Take a `snapshot` on the writer: it only copies arrays, and its cost does not depend on the graph. Then call
-`plan` on any other thread, where all work per task is done. The ledger may have moved on meanwhile, so the
-writer checks the plan's holds before it books them.
+It works on a snapshot, off the writer. The ledger may move on meanwhile, so a plan is only a proposal.
 
 The compiled search is imported on first use, so importing this module costs nothing.
 """
@@ -12,18 +10,13 @@ from typing import NamedTuple
 from app.graph import measures
 from app.graph.model import Graph
 from app.graph.search.effort import Effort
-from app.graph.search.pool import PoolCopy
+from app.graph.search.pool import PoolSteps
 from app.graph.search.problem import Problem
 from app.ledger.amounts import Amounts
 from app.ledger.ledger import Ledger
 from app.ledger.model import Placement, Window
 
-__all__ = ["Effort", "NoPlaceError", "Plan", "Snapshot", "plan", "snapshot", "warm_up"]
-
-
-class Snapshot(NamedTuple):
-    graph: Graph
-    pool: PoolCopy
+__all__ = ["Effort", "NoPlaceError", "Plan", "plan", "warm_up"]
 
 
 class Plan(NamedTuple):
@@ -44,23 +37,21 @@ class Plan(NamedTuple):
 
 
 class NoPlaceError(Exception):
-    """A task fits at no time: it is too large for the nodes or a budget, or what blocks it never ends."""
+    """A task fits at no time: it is too large for the nodes or an account, or what blocks it never ends."""
 
     def __init__(self, task_id: str) -> None:
         super().__init__(task_id)
         self.task_id = task_id
 
 
-def snapshot(ledger: Ledger, graph: Graph, tenant: str, start_ms: int) -> Snapshot:
-    return Snapshot(graph, PoolCopy.of(ledger, tenant, start_ms))
-
-
-def plan(snapshot: Snapshot, effort: Effort = "fast", margin: float = 0) -> Plan:
+def plan(
+    snapshot: Ledger, graph: Graph, tenant: str, start_ms: int, effort: Effort = "fast", margin: float = 0
+) -> Plan:
     """The plan with the earliest end that the search finds. The same input gives the same plan."""
     from app.graph.search.search import Search
 
-    chains = measures.Chains(snapshot.graph.tasks, margin)
-    problem = Problem(chains, snapshot.graph.max_parallel, snapshot.pool)
+    chains = measures.Chains(graph.tasks, margin)
+    problem = Problem(chains, graph.max_parallel, PoolSteps(snapshot, tenant, start_ms))
     search = Search(problem, effort)
     if (stuck := search.run()) is not None:
         raise NoPlaceError(chains.tasks[stuck].id)

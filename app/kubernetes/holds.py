@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from app.engine.transaction import Transaction
 from app.errors import InsufficientCapacityError
 from app.kubernetes.pod import SIGNATURE, Pod
-from app.kubernetes.screening import PRIORITY, demand_of, screening, tenant_of
+from app.kubernetes.screening import demand_of, priority_of, screening, tenant_of
 from app.ledger.fit import fits
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Placement, Window
 from app.ledger.times import MINUTE
@@ -37,7 +37,7 @@ def book(tx: Transaction, pool: str, pod: Pod, node: str) -> None:
         return
     release(tx, pod.uid, "Its pod was offered another node.")
     if screen.demand.resources:
-        request = replace(_request(pool, pod, screen.tenant, screen.demand, node), ttl_ms=UNCONFIRMED_MS)
+        request = replace(_request(tx, pool, pod, screen.tenant, screen.demand, node), ttl_ms=UNCONFIRMED_MS)
         with tx.acting_as(tx.caller._replace(tenant=screen.tenant)):
             tx.put(replace(admission.admit(tx, request), pod=pod.uid))
 
@@ -72,13 +72,13 @@ def count(tx: Transaction, pod: Pod, node_name: str) -> bool:
         return True
     release(tx, pod.uid, "Its pod was resized, or bound to another node.")
     if demand.resources:
-        request = _request(node.pool, pod, held.tenant if held else tenant_of(tx, pod), demand, node_name)
+        request = _request(tx, node.pool, pod, held.tenant if held else tenant_of(tx, pod), demand, node_name)
         window = Window(tx.now_ms)
-        hold = request.gang.holding(window, (_seat(ledger, demand, node_name, window),))
+        hold = request.gang.holding(window, (_place(ledger, demand, node_name, window),))
         reservation = Reservation(
             request.pool, hold.tenant, tx.new_id(), request, "queued", tx.now_ms, pod=pod.uid
         )
-        states.book(tx, reservation, hold)
+        tx.put_observed(states.booked(tx, reservation, hold))
         # It runs whether or not it fits, so what has not started must give way, the queue's claim too.
         if ledger.overcommitted(node_name) or node.spec.state == "down":
             relocation.react(tx, [node_name])
@@ -96,26 +96,24 @@ def _unconfirmed(tx: Transaction, uid: str, node: str) -> Reservation | None:
     return held if held and held.lease_ms is not None and held.placements[0].node == node else None
 
 
-def _request(pool: str, pod: Pod, tenant: str, demand: Demand, node: str) -> Request:
+def _request(tx: Transaction, pool: str, pod: Pod, tenant: str, demand: Demand, node: str) -> Request:
     labels = {"kubernetes/namespace": pod.namespace, "kubernetes/pod": pod.name, "kubernetes/uid": pod.uid}
     gang = Gang((Group(replace(demand, nodes=(node,))),), tenant)
-    return Request(gang, pool, pod.name, labels, priority=PRIORITY)
+    return Request(gang, pool, pod.name, labels, priority=priority_of(tx, tenant))
 
 
 def _covers(held: Reservation, node: str, demand: Demand) -> bool:
-    return (
-        held.placements[0].node == node and held.request.gang.groups[0].demand.resources == demand.resources
-    )
+    return held.placements[0].node == node and held.gang.groups[0].demand.resources == demand.resources
 
 
 def _within_reason(demand: Demand, node: NodeSpec, ledger: ScoredLedger) -> Demand:
-    """Nothing checks a pod that names its own node. Twice what there is shows the excess, and cannot wrap."""
+    """Cap each amount at twice the node's: still overcommitted if it was, but too small to overflow."""
     there = node.capacity | ledger.policy.shared
     amounts = {name: min(units, 2 * there.get(name, 0)) for name, units in demand.resources}
     return Demand.of(amounts, tolerations=demand.tolerations)
 
 
-def _seat(ledger: ScoredLedger, demand: Demand, node: str, window: Window) -> Placement:
+def _place(ledger: ScoredLedger, demand: Demand, node: str, window: Window) -> Placement:
     """On the cards that the strategy would pick or, failing that, on the emptiest."""
     footprint, column = ledger.footprint(demand), ledger.fleet.columns[node]
     room = ledger.headroom(np.array([column]), window)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.kubernetes.pod import SIGNATURE, Pod
@@ -15,9 +16,8 @@ from app.ledger.fit import EXCLUSIVE, constraints
 from app.ledger.model import Demand, Toleration, Window
 from app.scheduler.placement import lacking
 from app.scheduler.scored_ledger import ScoredLedger
+from app.service import tenants
 
-PRIORITY = 0
-"""A pod's own priority orders it among pods. Against Berth's queue, every pod has the default one."""
 _BEST_SCORE = 10
 _KUBERNETES_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node-role.kubernetes.io/")
 _IN_WORDS = {MEMBW: "memory bandwidth (membw)"}
@@ -35,6 +35,12 @@ _UNKNOWN_NODE = Objection(f"{SIGNATURE}the node is not registered in this pool",
 
 def tenant_of(tx: Transaction, pod: Pod) -> str:
     return pod.namespace if pod.namespace in tx.state.tenants else tx.caller.tenant
+
+
+def priority_of(tx: Transaction, tenant: str) -> int:
+    """A pod's own priority orders it among pods. Against Berth's queue it has its tenant's default."""
+    with tx.acting_as(BERTH):
+        return tenants.priority_for(tx, tenant)
 
 
 def demand_of(ledger: ScoredLedger, pod: Pod) -> Demand:
@@ -59,9 +65,10 @@ def screening(tx: Transaction, pool: str, pod: Pod) -> Iterator["Screen"]:
     """The pool as the pod finds it. What an earlier attempt to bind it still holds is free to it."""
     if pod.fault:
         raise InvalidRequestError.at("Pod", pod.fault)
-    ledger, held = tx.ledger(pool, PRIORITY), tx.state.pods.get(pod.uid)
+    tenant, held = tenant_of(tx, pod), tx.state.pods.get(pod.uid)
+    ledger = tx.ledger(pool, tx.claims(pool, priority_of(tx, tenant)))
     with ledger.simulate({held.owner: None} if held else {}):
-        yield Screen(ledger, demand_of(ledger, pod), tenant_of(tx, pod), Window(tx.now_ms))
+        yield Screen(ledger, demand_of(ledger, pod), tenant, Window(tx.now_ms))
 
 
 class Screen:

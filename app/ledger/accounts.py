@@ -1,5 +1,6 @@
 """A total that holds draw on wherever they sit: a pool's shared resource, or a tenant's quota."""
 
+import copy
 from collections.abc import Collection
 
 import numpy as np
@@ -21,6 +22,11 @@ class Account:
         self._timeline.reset(0, np.array([limit], self._dtype))
         for window, units in drawn:
             self.take(window, units)
+
+    def copy(self) -> "Account":
+        twin = copy.copy(self)
+        twin._timeline = self._timeline.copy()
+        return twin
 
     def take(self, window: Window, units: int) -> None:
         self._timeline.take(0, window, np.array([units], self._dtype))

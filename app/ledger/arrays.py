@@ -1,6 +1,8 @@
 """The array types that the ledger works in, and a few operations that numpy lacks."""
 
+import copy
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,14 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+T = TypeVar("T")
+
+
+def with_own_arrays(holder: T) -> T:
+    """A shallow copy of an object that shares no array with it."""
+    twin = copy.copy(holder)
+    vars(twin).update({name: a.copy() for name, a in vars(holder).items() if isinstance(a, np.ndarray)})
+    return twin
 
 
 def widened(array: Ints, width: int, fill: int = 0) -> Ints:

@@ -8,11 +8,11 @@ from typing import TypeVar
 import numpy as np
 
 from app.ledger.amounts import CARD, GPU, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE, Amounts
-from app.ledger.arrays import Floats, Ints, Mask, widened
+from app.ledger.arrays import Floats, Ints, Mask, widened, with_own_arrays
 from app.ledger.model import NODE_ITSELF, Demand, NodeSpec, Placement, Taint
 
 MEMBERS_ROW = 0
-"""Every member takes one of its node's seats, and an exclusive member takes them all."""
+"""Counts a node's members. An exclusive member counts as the most that there can be."""
 MOST_MEMBERS = 2**40
 MEMBW_ROW = 1
 """With limits R and W a node has R*W, and a demand of r and w takes r*W + w*R."""
@@ -24,7 +24,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 class Fleet:
-    """Rows are the seats, bandwidth, each plain resource, and then each card.
+    """Rows are the member count, bandwidth, each plain resource, and then each card.
 
     A card is counted in bytes x 10^6, which holds both a share and a number of bytes exactly.
     """
@@ -59,11 +59,9 @@ class Fleet:
         return self._factors[_READ:]
 
     def copy(self) -> "Fleet":
-        """One that another thread can read while this one changes."""
-        twin = Fleet()
+        twin = with_own_arrays(self)
         twin.columns, twin.specs, twin.rows = self.columns.copy(), self.specs.copy(), self.rows.copy()
-        twin.offered, twin._factors = self.offered.copy(), self._factors.copy()
-        twin.first_card_row, twin._vacant = self.first_card_row, self._vacant.copy()
+        twin._vacant = self._vacant.copy()
         twin._index = self.index.copy(twin)
         return twin
 
@@ -189,7 +187,7 @@ class FleetIndex:
         return weights
 
     def summarise(self, amounts: Ints, columns: Ints) -> Floats:
-        """The ledger's rows for ranking: the seats' row becomes the cards' sum, and bandwidth a share."""
+        """The ledger's rows for ranking: the members' row becomes the cards' sum, and bandwidth a share."""
         fleet = self._fleet
         summary = np.maximum(amounts, 0, dtype=np.float64)
         summary[MEMBERS_ROW] = summary[fleet.first_card_row :].sum(axis=0) / self._card_units[columns]

@@ -1,4 +1,4 @@
-"""How full nodes are, as shares to draw. They are read from a copy, so another thread can do the sums."""
+"""How full nodes are, as shares to draw. They are read from a snapshot, off the writer."""
 
 from itertools import pairwise
 
@@ -16,14 +16,14 @@ class Gauges:
 
     def __init__(self, ledger: Ledger, columns: Ints, window: Window) -> None:
         self.window = window
-        self.fleet = ledger.fleet.copy()
+        self.fleet = ledger.fleet
         self._columns = columns
         slots, self._firsts = ledger.timelines.slots_in(columns, window)
         self._starts_ms = ledger.timelines.starts[slots]
         self._column_of = ledger.timelines.column_of[slots]
         self._free = ledger.timelines.free.take(slots, axis=1)
         self._shared = {
-            account.resource: (starts_ms.copy(), 1 - left / account.limit)
+            account.resource: (starts_ms, 1 - left / account.limit)
             for account in ledger.shared_accounts
             if account.limit
             for starts_ms, left in [account.steps()]

@@ -1,7 +1,9 @@
 """One pool's ledger: its nodes, the holds on them, and what is therefore free, and when."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Self
 
 from app.ledger.accounts import Account
 from app.ledger.amounts import CARD, GPU
@@ -11,7 +13,6 @@ from app.ledger.fleet import Fleet
 from app.ledger.minimum_free import MinimumFree
 from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, Window
 from app.ledger.timelines import Timelines
-from app.ledger.times import FOREVER
 
 Owner = tuple[str, str]
 """The kind and the key of whatever a hold belongs to."""
@@ -37,6 +38,17 @@ class Ledger:
         self._minimum_free = MinimumFree(self.fleet, self.timelines)
         self._open_accounts(None, policy.shared)
 
+    def snapshot(self) -> Self:
+        """A copy that any thread can read, and try holds on, while this ledger goes on changing."""
+        twin = copy.copy(self)
+        twin.fleet, twin.timelines = self.fleet.copy(), self.timelines.copy()
+        twin.holds, twin._counted, twin._quotas = self.holds.copy(), self._counted.copy(), self._quotas.copy()
+        twin._owners_on = {node: owners.copy() for node, owners in self._owners_on.items()}
+        twin._accounts = {whose: [one.copy() for one in some] for whose, some in self._accounts.items()}
+        twin._minimum_free = self._minimum_free.copy(twin.fleet, twin.timelines)
+        twin._footprints = {}
+        return twin
+
     # Changes
 
     def set_policy(self, policy: Policy) -> None:
@@ -57,6 +69,7 @@ class Ledger:
         else:
             self._quotas[tenant] = quota
             self._open_accounts(tenant, quota.limits)
+        self._forget()
 
     def put_node(self, spec: NodeSpec) -> None:
         """Add or change a node. Its holds stay, and are counted anew against its new limits."""
@@ -78,7 +91,7 @@ class Ledger:
         self._forget()
 
     def put(self, owner: Owner, hold: Hold | None) -> None:
-        """Set or clear an owner's hold. This records; `allows` and `place` are what check."""
+        """Set or clear an owner's hold. This only records: `verifier` is what checks."""
         before = self.holds.get(owner)
         if before == hold:
             return
@@ -152,48 +165,6 @@ class Ledger:
             return self._accounts[None]
         return self._accounts[None] + self._accounts[tenant]
 
-    def allows(self, owner: Owner, hold: Hold, *, only_ready: bool = False) -> bool:
-        """Whether the hold can stand where it is, in place of the owner's present one.
-
-        Only what it adds must be free, so a reduction is allowed even on an overcommitted node. With
-        `only_ready`, a node that is draining or down has nothing free.
-        """
-        return not self.overdrawn(owner, hold) and not self.nodes_over_capacity(
-            owner, hold, only_ready=only_ready
-        )
-
-    def nodes_over_capacity(self, owner: Owner, hold: Hold, *, only_ready: bool = False) -> list[str]:
-        """The nodes that lack what the hold adds to the owner's present one."""
-        before = self.holds.get(owner)
-        nodes_over_capacity = []
-        for node, placements in by_node(hold).items():
-            if (column := self.fleet.columns.get(node)) is None:
-                nodes_over_capacity.append(node)
-                continue
-            taken = self.taken(column, placements)
-            closed = only_ready and self.fleet.specs[column].state != "ready"
-            for span, was_held in self._spans(hold, before):
-                more = taken - self.taken(column, self.owners_on(node).get(owner, ())) if was_held else taken
-                if ((more > 0) & (closed | (self.timelines.least(column, span) < more))).any():
-                    nodes_over_capacity.append(node)
-                    break
-        return nodes_over_capacity
-
-    def overdrawn(self, owner: Owner, hold: Hold) -> list[Account]:
-        """The budgets that lack what the hold adds to the owner's present one."""
-        accounts = self.accounts(hold.tenant, hold.preemptible)
-        if not accounts:
-            return []
-        before = self.holds.get(owner)
-        total, total_before = hold.total(), before.total() if before else {}
-
-        def lacks(account: Account, span: Window, was_held: bool) -> bool:
-            more = total.get(account.resource, 0) - was_held * total_before.get(account.resource, 0)
-            return more > 0 and account.least(span) < more
-
-        spans = self._spans(hold, before)
-        return [account for account in accounts if any(lacks(account, *span) for span in spans)]
-
     def short_rows(self, column: int, window: Window) -> Ints:
         """The rows in which a node holds more than it has at some time in the window.
 
@@ -202,33 +173,8 @@ class Ledger:
         rounded_off = self.fleet.capacity(column, {}) - self.fleet.offered[:, column]
         return (self.timelines.least(column, window) + rounded_off < 0).nonzero()[0]
 
-    def infeasible_nodes(self, owner: Owner) -> set[str]:
-        """The nodes on which the owner's hold cannot begin: they are not ready, or too small for it now."""
-        hold = self.holds[owner]
-        span = Window(max(hold.window.start_ms, self.now_ms), hold.window.end_ms)
-        infeasible_nodes = set()
-        for node, placements in by_node(hold).items():
-            column = self.fleet.columns[node]
-            if self.fleet.specs[column].state != "ready" or (
-                span.start_ms < span.end_ms
-                and self.taken(column, placements)[self.short_rows(column, span)].any()
-            ):
-                infeasible_nodes.add(node)
-        return infeasible_nodes
-
     def overcommitted(self, node: str) -> bool:
         return len(self.short_rows(self.fleet.columns[node], Window(self.now_ms))) > 0
-
-    def _spans(self, hold: Hold, before: Hold | None) -> list[tuple[Window, bool]]:
-        """What is left of the hold's window, cut into the parts that `before` covers and the others."""
-        start_ms, end_ms = max(hold.window.start_ms, self.now_ms), hold.window.end_ms
-        first_ms, last_ms = before.window if before else (FOREVER, FOREVER)
-        spans = [
-            (Window(start_ms, min(end_ms, first_ms)), False),
-            (Window(max(start_ms, first_ms), min(end_ms, last_ms)), True),
-            (Window(max(start_ms, last_ms), end_ms), False),
-        ]
-        return [(span, was_held) for span, was_held in spans if span.start_ms < span.end_ms]
 
     def _add(self, owner: Owner, hold: Hold) -> None:
         window = hold.window if hold.window.start_ms > self.now_ms else Window(0, hold.window.end_ms)
@@ -259,7 +205,7 @@ class Ledger:
         self._minimum_free.touch(column)
 
     def _forget(self) -> None:
-        """A node or the policy has changed, so nothing that was derived from them holds."""
+        """A node, a quota or the policy has changed, so nothing that was derived from them holds."""
         self._footprints.clear()
 
     def _draws(self, hold: Hold) -> list[tuple[Account, int]]:

@@ -5,7 +5,7 @@ It proves a fit in any window without reading a timeline, and for most windows i
 
 import numpy as np
 
-from app.ledger.arrays import Ints, Mask
+from app.ledger.arrays import Ints, Mask, with_own_arrays
 from app.ledger.fit import Headroom
 from app.ledger.fleet import Fleet
 from app.ledger.model import Window
@@ -25,6 +25,11 @@ class MinimumFree:
     @property
     def shape(self) -> tuple[int, ...]:
         return self._free.shape
+
+    def copy(self, fleet: Fleet, timelines: Timelines) -> "MinimumFree":
+        twin = with_own_arrays(self)
+        twin._fleet, twin._timelines, twin._stale = fleet, timelines, self._stale.copy()
+        return twin
 
     def touch(self, column: int) -> None:
         self._stale.add(column)

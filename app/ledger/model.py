@@ -10,6 +10,7 @@ from app.ledger.times import FOREVER
 
 NodeState = Literal["ready", "draining", "down"]
 StrategyName = Literal["pack", "best_fit", "spread", "balanced"]
+DEFAULT_POOL = DEFAULT_TENANT = "default"
 NODE_ITSELF = "node"
 """As the label of `same` or `apart`: the node, not a label on it."""
 
@@ -39,7 +40,7 @@ class NodeSpec(Value, frozen=True):
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
     state: NodeState = "ready"
-    pool: str = "default"
+    pool: str = DEFAULT_POOL
     address: str | None = None
     machine_id: str | None = None
     heartbeat_timeout_ms: int | None = None
@@ -131,7 +132,7 @@ class Gang(Value, frozen=True):
     """Groups that are booked whole or not at all, and whose quota pays for them."""
 
     groups: tuple[Group, ...]
-    tenant: str = "default"
+    tenant: str = DEFAULT_TENANT
     preemptible: bool = False
 
     @property
@@ -147,7 +148,7 @@ class Hold(Value, frozen=True):
 
     window: Window
     placements: tuple[Placement, ...]
-    tenant: str = "default"
+    tenant: str = DEFAULT_TENANT
     preemptible: bool = False
 
     def total(self) -> Amounts:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.ledger.arrays import Ints, joined_ranges, widened
+from app.ledger.arrays import Ints, joined_ranges, widened, with_own_arrays
 from app.ledger.model import Window
 from app.ledger.times import FOREVER
 
@@ -16,7 +16,7 @@ class Timelines:
     begins at time 0 and ends in at least one unused slot, which starts at FOREVER and has less than nothing
     free. So a run of slots in which something fits never crosses from one column into the next.
 
-    A used slot is negative only where a node has shrunk below its holds, or under the queue's claim.
+    A used slot is negative only where a node has shrunk below its holds, or under an open-ended claim.
     """
 
     def __init__(self, rows: int, dtype: type = np.int64) -> None:
@@ -27,6 +27,9 @@ class Timelines:
         self._offsets: Ints = np.zeros(0, np.int64)
         self._lengths: Ints = np.zeros(0, np.int64)
         self._sizes: Ints = np.zeros(0, np.int64)
+
+    def copy(self) -> "Timelines":
+        return with_own_arrays(self)
 
     def insert_row(self, row: int) -> None:
         self.free = np.insert(self.free, row, 0, axis=0)

@@ -6,7 +6,6 @@ from app.ledger.amounts import Amounts
 from app.ledger.model import Quota
 from app.records.base import Record
 
-DEFAULT_TENANT = "default"
 Role = Literal["admin", "scheduler", "agent", "extender", "viewer"]
 
 

@@ -3,7 +3,7 @@
 from typing import ClassVar, NamedTuple
 
 from app.ledger.amounts import Amounts
-from app.ledger.model import Hold, Value
+from app.ledger.model import Gang, Hold, Value
 
 ENDS, STARTS = range(2)
 """Of two things due at one instant, an end runs before a start."""
@@ -82,6 +82,20 @@ class Booking(Record, frozen=True):
     @property
     def owner(self) -> tuple[str, str]:
         return self.KIND, self.key
+
+    @property
+    def gang(self) -> Gang:
+        """What its hold is for."""
+        raise NotImplementedError
+
+    @property
+    def priority(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def may_overrun(self) -> bool:
+        """Whether its hold follows work that runs on, even on a draining node."""
+        return False
 
     @property
     def hold(self) -> Hold | None:

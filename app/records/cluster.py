@@ -9,8 +9,6 @@ from app.ledger.model import NodeSpec, NodeState, Policy, Taint, Value
 from app.records.base import Due, Record, Uptime
 from app.scheduler.scoring.workload import Workload
 
-DEFAULT_POOL = "default"
-
 
 class Pool(Record, frozen=True):
     KIND: ClassVar[str] = "pool"

@@ -7,7 +7,7 @@ from msgspec import field
 from app.graph import model as graph
 from app.graph.search.effort import Effort
 from app.ledger.amounts import Amounts
-from app.ledger.model import Gang, Group, Hold, Placement, Value, Window
+from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT, Gang, Group, Hold, Placement, Value, Window
 from app.ledger.times import FOREVER, MINUTE
 from app.records.base import STARTS, Booking, Due, Uptime
 from app.scheduler.refusal import Reason
@@ -21,8 +21,8 @@ DEFAULT_IDLE_TIMEOUT_MS = 15 * MINUTE
 class DagOptions(Value, frozen=True):
     """What was asked, besides the graph."""
 
-    pool: str = "default"
-    tenant: str = "default"
+    pool: str = DEFAULT_POOL
+    tenant: str = DEFAULT_TENANT
     name: str | None = None
     labels: dict[str, str] = {}
     start_ms: int | None = None
@@ -31,6 +31,8 @@ class DagOptions(Value, frozen=True):
     margin: float = 0.0
     on_failure: OnFailure = "fail"
     idle_timeout_ms: int = DEFAULT_IDLE_TIMEOUT_MS
+    priority: int | None = None
+    """Admission fills it in. The first release stored none, and ran every DAG at 0."""
 
 
 class Dag(Booking, frozen=True):
@@ -70,6 +72,10 @@ class Dag(Booking, frozen=True):
     @property
     def retired_ms(self) -> int | None:
         return self.finished_ms
+
+    @property
+    def priority(self) -> int:
+        return self.options.priority or 0
 
     @property
     def wants_room(self) -> bool:
@@ -124,6 +130,7 @@ class Task(Booking, frozen=True):
     """While overdue: the uptime at which the attempt has failed."""
     finished_ms: int | None = None
     reason: str | None = None
+    dag_priority: int = 0
 
     @staticmethod
     def key_of(dag: str, task_id: str) -> str:
@@ -148,6 +155,14 @@ class Task(Booking, frozen=True):
     @property
     def gang(self) -> Gang:
         return Gang((Group(self.spec.demand, self.spec.count),), self.tenant)
+
+    @property
+    def priority(self) -> int:
+        return self.dag_priority
+
+    @property
+    def may_overrun(self) -> bool:
+        return self.state == "running"
 
     @property
     def hold(self) -> Hold | None:

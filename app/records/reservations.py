@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from msgspec import field
 
 from app.ledger.amounts import Amounts
-from app.ledger.model import Gang, Hold, Placement, Value, Window
+from app.ledger.model import DEFAULT_POOL, Gang, Hold, Placement, Value, Window
 from app.ledger.times import FOREVER
 from app.records.base import STARTS, Booking, Due, Uptime
 
@@ -18,7 +18,7 @@ class Request(Value, frozen=True):
     """What was asked."""
 
     gang: Gang
-    pool: str = "default"
+    pool: str = DEFAULT_POOL
     name: str | None = None
     labels: dict[str, str] = {}
     start_ms: int | None = None
@@ -62,6 +62,14 @@ class Reservation(Booking, frozen=True):
     @property
     def retired_ms(self) -> int | None:
         return self.finished_ms
+
+    @property
+    def gang(self) -> Gang:
+        return self.request.gang
+
+    @property
+    def priority(self) -> int:
+        return self.request.priority
 
     @property
     def hold(self) -> Hold | None:

@@ -15,6 +15,7 @@ from app.ledger.arrays import Ints
 from app.ledger.fit import Headroom, copies
 from app.ledger.ledger import Owner, by_node
 from app.ledger.model import NODE_ITSELF, Gang, Hold, Window
+from app.ledger.verifier import nodes_over_capacity
 from app.scheduler.placement import candidates, is_single, lacking, least_granted, place
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.scoring.strategies import taken
@@ -75,7 +76,7 @@ def _in_the_way(ledger: ScoredLedger, hold: Hold, suspects: list[Owner]) -> list
             ledger.put(owner, real[owner])
             beside = tuple(member for node in by_node(real[owner]) for member in members_on.get(node, ()))
             if lacking(accounts, total, hold.window) or (
-                beside and ledger.nodes_over_capacity(_NEWCOMER, replace(hold, placements=beside))
+                beside and any(nodes_over_capacity(ledger, _NEWCOMER, replace(hold, placements=beside)))
             ):
                 ledger.put(owner, None)
                 victims.append(owner)

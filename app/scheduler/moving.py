@@ -8,6 +8,7 @@ from app.ledger.arrays import Ints
 from app.ledger.fit import card_want, fits
 from app.ledger.ledger import Owner
 from app.ledger.model import Demand, Gang, Group, Hold, Placement, Window
+from app.ledger.verifier import overdrawn
 from app.scheduler.placement import place
 from app.scheduler.scored_ledger import ScoredLedger
 
@@ -22,7 +23,7 @@ def place_instead(ledger: ScoredLedger, owner: Owner, gang: Gang, window: Window
         under_quota = len(ledger.accounts(gang.tenant, gang.preemptible)) > len(ledger.shared_accounts)
         unmetered = place(ledger, replace(gang, tenant=_NO_TENANT), window) if under_quota else None
     hold = unmetered and gang.holding(window, unmetered.placements)
-    return hold if hold and not ledger.overdrawn(owner, hold) else None
+    return hold if hold and not overdrawn(ledger, owner, hold) else None
 
 
 def replace_lost(ledger: ScoredLedger, owner: Owner, gang: Gang) -> Hold | None:
@@ -45,7 +46,7 @@ def replace_lost(ledger: ScoredLedger, owner: Owner, gang: Gang) -> Hold | None:
         for at, placement in zip(lost, found.placements, strict=True):
             placements[at] = placement
     moved = replace(hold, placements=tuple(placements))
-    return None if ledger.overdrawn(owner, moved) else moved
+    return None if overdrawn(ledger, owner, moved) else moved
 
 
 def _beside(ledger: ScoredLedger, group: Group, kept: list[Placement]) -> Ints:
@@ -63,7 +64,7 @@ def _beside(ledger: ScoredLedger, group: Group, kept: list[Placement]) -> Ints:
 def resize(ledger: ScoredLedger, owner: Owner, demand: Demand, window: Window) -> tuple[Placement, ...]:
     """The owner's members with another demand, on their nodes and cards, or none if the cards are lacking.
 
-    Whether the rest fits is for `Ledger.allows` to say.
+    Whether the rest fits is for the verifier to say.
     """
     footprint, fleet, members = ledger.footprint(demand), ledger.fleet, ledger.holds[owner].placements
     columns = np.unique([fleet.columns[member.node] for member in members])

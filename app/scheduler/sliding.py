@@ -23,10 +23,6 @@ def reach(ledger: Ledger, hold: Hold, wanted_end_ms: int) -> int:
 
 def slide(ledger: Ledger, hold: Hold, within: Window, avoiding: Sequence[Spans] = ()) -> Hold | None:
     """A hold that the ledger does not count, at the earliest time inside a span at which it fits."""
-    fleet = ledger.fleet
-    for placement in hold.placements:
-        if placement.node not in fleet.columns or fleet.specs[fleet.columns[placement.node]].state != "ready":
-            return None
     duration_ms = hold.window.end_ms - hold.window.start_ms
     start_ms = first_clear([*avoiding, *_blocked(ledger, hold, within)], within.start_ms, duration_ms)
     if start_ms + duration_ms > min(within.end_ms, FOREVER - 1):
@@ -51,19 +47,23 @@ def spans_where(starts_ms: Ints, holds_true: Mask) -> Spans:
 
 
 def _blocked(ledger: Ledger, hold: Hold, within: Window) -> Iterator[Spans]:
-    """For each node and budget, in time order, the steps that meet a span and lack what the hold takes."""
+    """For each node and account, in time order, the steps that meet a span and lack what the hold takes."""
+    first_card_row = ledger.fleet.first_card_row
     for node, placements in by_node(hold).items():
         column = ledger.fleet.columns[node]
-        yield _short(*ledger.timelines.steps(column), ledger.taken(column, placements), within)
+        taken = ledger.taken(column, placements)
+        read = taken > 0
+        read[first_card_row:] = read[first_card_row:].any()  # one card below zero closes them all
+        yield _short(*ledger.timelines.steps(column), taken, read.nonzero()[0], within)
     total = hold.total()
     for account in ledger.accounts(hold.tenant, hold.preemptible):
         if account.resource in total:
             starts_ms, left = account.steps()
-            yield _short(starts_ms, left[None], np.array([min(total[account.resource], FOREVER)]), within)
+            drawn = np.array([min(total[account.resource], FOREVER)])
+            yield _short(starts_ms, left[None], drawn, drawn.nonzero()[0], within)
 
 
-def _short(starts_ms: Ints, free: Ints, taken: Ints, within: Window) -> Spans:
+def _short(starts_ms: Ints, free: Ints, taken: Ints, rows: Ints, within: Window) -> Spans:
     first, stop = starts_ms.searchsorted((within.start_ms + 1, within.end_ms)).tolist()
-    rows = taken.nonzero()[0]
     is_short = np.logical_or.reduce(free[rows, first - 1 : stop] < taken[rows, None], axis=0)
     return spans_where(starts_ms[first - 1 : stop], is_short)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from app.engine.transaction import Transaction
 from app.errors import InUseError, InvalidRequestError, quoted
 from app.ledger.amounts import BUILT_IN
-from app.ledger.model import NodeSpec, Policy
-from app.records.cluster import DEFAULT_POOL, Pool, PoolWorkload
+from app.ledger.model import DEFAULT_POOL, NodeSpec, Policy
+from app.records.cluster import Pool, PoolWorkload
 
 
 def put(tx: Transaction, name: str, policy: Policy) -> bool:

@@ -17,14 +17,12 @@ def make_room(tx: Transaction, ledger: ScoredLedger, request: Request, window: W
         for candidate in map(
             reservations.__getitem__, sorted(tx.pool(request.pool).preemptible, reverse=True)
         )
-        if (not request.gang.preemptible or candidate.request.priority < request.priority)
+        if (not request.gang.preemptible or candidate.priority < request.priority)
         and (hold := candidate.hold)
         and hold.window.overlaps(window)
     ]
     # The cheapest to lose: lowest priority, then not yet started, then smallest, then newest.
-    evictable.sort(
-        key=lambda victim: (victim.request.priority, victim.state == "active", len(victim.placements))
-    )
+    evictable.sort(key=lambda victim: (victim.priority, victim.state == "active", len(victim.placements)))
     outcome = (
         evict(ledger, request.gang, window, [victim.owner for victim in evictable]) if evictable else None
     )

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from app.engine.pending import Shares
-from app.engine.transaction import CLAIM, Transaction
+from app.engine.transaction import Transaction
+from app.ledger import verifier
 from app.ledger.model import Gang, Hold, Window
 from app.ledger.readings import pool_capacity, pool_free
 from app.ledger.times import MINUTE
@@ -17,7 +18,7 @@ from app.records.usage import Meter
 from app.scheduler import refusal
 from app.scheduler.earliest import place_earliest
 from app.scheduler.placement import lacking, least_granted, place, place_nearest
-from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
 from app.service.reservations import states
 
 _STARTS_A_RUN = 256
@@ -80,20 +81,20 @@ class QueueReport:
         return (self._tx.state.reservations[reservation_id] for reservation_id in ids)
 
     def _diagnose(self, reservation: Reservation, window: Window) -> tuple[Any, int | None]:
-        tx, gang = self._tx, reservation.request.gang
-        ledger = tx.ledger(reservation.pool, None if reservation.claim else reservation.request.priority)
+        tx, pool, gang = self._tx, reservation.pool, reservation.gang
+        ledger = tx.ledger(pool, NO_CLAIMS if reservation.claim else tx.claims(pool, reservation.priority))
         hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms)
         return _obstacles(ledger, gang, window), hold.window.start_ms if hold else None
 
 
 def _obstacles(ledger: ScoredLedger, gang: Gang, window: Window) -> Any:
     """What keeps a gang waiting, or `queue` if only the head's claim does."""
-    if claim := ledger.holds.get(CLAIM):
+    for claim in ledger.claims.values():
         # Lifting a claim costs as much as it is wide, and most requests lack room even before it begins.
         before = Window(window.start_ms, min(window.end_ms, claim.window.start_ms))
         if before.start_ms < before.end_ms and not place(ledger, gang, before):
             return refusal.insufficient(ledger, gang, before, None).facts["reasons"]
-    with ledger.simulate({CLAIM: None}):
+    with ledger.simulate(dict.fromkeys(ledger.claims)):
         if place(ledger, gang, window):
             return [refusal.Reason(reason="queue", nodes=len(ledger.fleet.columns))]
         return refusal.insufficient(ledger, gang, window, None).facts["reasons"]
@@ -110,8 +111,8 @@ def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
     for reservation_id in list(islice(pending.in_order(_shares(tx, pool), _HEADS_A_SUBQUEUE), _HEADS_TRIED)):
         reservation = tx.state.reservations[reservation_id]
         window = _window(tx, reservation)
-        if hold := place(ledger, reservation.request.gang, window) or _claim_just_begun(ledger, reservation):
-            states.book(tx, reservation, hold)
+        if hold := place(ledger, reservation.gang, window) or _claim_just_begun(ledger, reservation):
+            states.book(tx, reservation, hold, NO_CLAIMS)
             return True
         if claim := _claim(ledger, reservation, window):
             if pending.head is not None and pending.head.id != reservation.id:
@@ -130,11 +131,15 @@ def _claim_just_begun(ledger: ScoredLedger, reservation: Reservation) -> Hold | 
     if claim is None or duration_ms is None or claim.window.duration_ms != duration_ms:
         return None
     just_begun = 0 < ledger.now_ms - claim.window.start_ms <= min(duration_ms // 2, MINUTE)
-    return claim if just_begun and ledger.allows(reservation.owner, claim, only_ready=True) else None
+    return (
+        claim
+        if just_begun and not verifier.violation(ledger, reservation.owner, claim, reservation.gang)
+        else None
+    )
 
 
 def _claim(ledger: ScoredLedger, reservation: Reservation, window: Window) -> Hold | None:
-    gang = reservation.request.gang
+    gang = reservation.gang
     if hold := place_earliest(ledger, gang, window.start_ms, window.duration_ms):
         return hold
     short = lacking(ledger.accounts(gang.tenant, gang.preemptible), least_granted(ledger, gang), window)
@@ -158,8 +163,8 @@ def _backfill(tx: Transaction, pool: str) -> bool:
         reservation = tx.state.reservations.get(reservation_id)
         if reservation is None or reservation.claim is not None:
             continue
-        ledger = tx.ledger(pool, reservation.request.priority)
-        if hold := place(ledger, reservation.request.gang, _window(tx, reservation)):
+        ledger = tx.ledger(pool, tx.claims(pool, reservation.priority))
+        if hold := place(ledger, reservation.gang, _window(tx, reservation)):
             states.book(tx, reservation, hold)
             started += 1
             heapq.heappush(shortest, (pending.shortest(slot), slot))

@@ -4,8 +4,9 @@ import hashlib
 import secrets
 
 from app.engine.transaction import ADMINS, Transaction
-from app.errors import InUseError, InvalidRequestError, NotFoundError, quoted, suggestion
-from app.records.access import DEFAULT_TENANT, Role, Tenant, Token
+from app.errors import ForbiddenError, InUseError, InvalidRequestError, NotFoundError, quoted, suggestion
+from app.ledger.model import DEFAULT_TENANT
+from app.records.access import Role, Tenant, Token
 
 
 def get(tx: Transaction, name: str) -> Tenant:
@@ -15,6 +16,14 @@ def get(tx: Transaction, name: str) -> Tenant:
             f"There is no tenant {quoted(name)}; an admin creates it with PUT /v1/tenants/{{name}}."
         )
     return tx.state.tenants[name]
+
+
+def priority_for(tx: Transaction, name: str, asked: int | None = None) -> int:
+    """The priority of a tenant's work: as asked, or else 0, or the tenant's highest where that is lower."""
+    highest = get(tx, name).max_priority
+    if asked is not None and highest is not None and asked > highest:
+        raise ForbiddenError(f"Tenant {quoted(name)} may use priorities up to {highest}.")
+    return min(highest or 0, 0) if asked is None else asked
 
 
 def put(tx: Transaction, tenant: Tenant) -> bool:

@@ -9,20 +9,27 @@ PLAN_ONE_TASK = """
 from app.graph import planner
 from app.graph.model import Graph, Task
 from app.ledger.ledger import Ledger
-from app.scheduler.scored_ledger import ScoredLedger
 from app.ledger.model import Policy
 
-snapshot = planner.snapshot(ScoredLedger(Policy()), Graph((Task("only", 7),), ""), "default", 0)
-print("numba" in __import__("sys").modules, planner.plan(snapshot).span.end_ms)
+loaded = "numba" in __import__("sys").modules
+print(loaded, planner.plan(Ledger(Policy()), Graph((Task("only", 7),), ""), "default", 0).span.end_ms)
 """
+
+
+def plan_one_task(**environment):
+    command, root = [sys.executable, "-c", PLAN_ONE_TASK], Path(__file__).parents[2]
+    result = subprocess.run(
+        command, cwd=root, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+    return result.stdout, result.stderr
 
 
 def test_the_compiler_is_loaded_by_the_first_plan_even_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "a file").touch()
-    environment = os.environ | {
-        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
-        "NUMBA_CACHE_DIR": str(tmp_path / "a file" / "cache"),
-    }
-    command, root = [sys.executable, "-c", PLAN_ONE_TASK], Path(__file__).parents[2]
-    result = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True, check=False)
-    assert (result.stdout, result.stderr) == ("False 7\n", "")
+    nowhere = str(tmp_path / "a file" / "cache")
+    outcome = plan_one_task(NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR=nowhere)
+    assert outcome == ("False 7\n", "")
+
+
+def test_the_search_also_runs_uncompiled():
+    assert plan_one_task(NUMBA_DISABLE_JIT="1") == ("False 7\n", "")

@@ -10,6 +10,7 @@ from app.graph import planner
 from app.graph.measures import booked_ms
 from app.graph.model import Graph, Task
 from app.graph.search import kinds
+from app.ledger import verifier
 from app.ledger.model import Demand, Gang, Group, Hold, Policy, Quota, Taint, Toleration, Window
 from app.scheduler.earliest import place_earliest
 from app.scheduler.scored_ledger import ScoredLedger
@@ -55,7 +56,7 @@ def random_graph(rng, ledger, size):
 
 
 def plan_of(ledger, graph, effort="fast", margin=0):
-    return planner.plan(planner.snapshot(ledger, graph, "default", START), effort, margin)
+    return planner.plan(ledger, graph, "default", START, effort, margin)
 
 
 def audit(ledger, graph, plan, margin=0):
@@ -66,22 +67,15 @@ def audit(ledger, graph, plan, margin=0):
         running = sum(other.start_ms <= window.start_ms < other.end_ms for other in plan.windows)
         assert running <= (graph.max_parallel or running)
         assert len(placements) == task.count * task.holds_capacity
-        need = ledger.need(task.demand)
-        for placement in placements:
-            column = ledger.fleet.columns[placement.node]
-            assert ledger.fleet.index.allowed(task.demand)[column]
-            assert placement == need.grant(ledger.fleet, column, placement.cards, "main")
-            assert placement.exclusive or len(set(placement.cards)) == (
-                need.whole_cards or need.shares_a_card
-            )
         if placements:
-            assert ledger.allows(("task", task.id), Hold(window, placements))
-            ledger.put(("task", task.id), Hold(window, placements))
+            hold, gang = Hold(window, placements), Gang((Group(task.demand, task.count),))
+            assert verifier.violation(ledger, ("task", task.id), hold, gang) is None
+            ledger.put(("task", task.id), hold)
     assert plan.lower_bound_ms <= plan.span.end_ms - plan.span.start_ms
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_the_ledger_accepts_every_plan_on_a_busy_pool(seed, monkeypatch):
+def test_the_verifier_accepts_every_plan_on_a_busy_pool(seed, monkeypatch):
     rng = random.Random(seed)
     if seed % 3 == 0:  # as in a graph so large that tasks which are only alike share a memo
         monkeypatch.setattr(kinds, "EXACT_TASKS", 0)

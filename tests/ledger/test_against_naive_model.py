@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from app.ledger import verifier
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, Quota, Window
 from app.scheduler import placement
 from app.scheduler.earliest import place_earliest
@@ -55,7 +56,9 @@ def random_pool(rng, nodes):
 def book(ledger, naive, owner, hold):
     members = [(p.node, p.granted, p.cards, p.exclusive) for p in hold.placements]
     assert naive.accepts(members, *hold.window)
-    assert ledger.allows(owner, hold)
+    assert not any(verifier.nodes_over_capacity(ledger, owner, hold)) and not verifier.overdrawn(
+        ledger, owner, hold
+    )
     ledger.put(owner, hold)
     naive.holds[owner] = hold
 

@@ -42,7 +42,8 @@ def test_a_seed_gives_the_same_run_again():
     assert run_episode(8, 1_000) == run_episode(8, 1_000)
 
 
-def fit_is_off_by_one(monkeypatch):
+def fit_is_off_by_one_and_nothing_is_verified(monkeypatch):
+    monkeypatch.setattr(Transaction, "violation", lambda *_: None)
     holds = Constraint.holds
     monkeypatch.setattr(Constraint, "holds", lambda term: holds(term._replace(have=term.have + 1)))
 
@@ -75,14 +76,13 @@ def keys_are_not_remembered(monkeypatch):
 
 
 def the_heads_claim_is_ignored(monkeypatch):
-    ledger = Transaction.ledger
-    monkeypatch.setattr(Transaction, "ledger", lambda tx, pool, priority=None: ledger(tx, pool))
+    monkeypatch.setattr(Transaction, "claims", lambda *_: {})
 
 
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
-        (fit_is_off_by_one, "overbooked"),
+        (fit_is_off_by_one_and_nothing_is_verified, "overbooked"),
         (a_failed_commit_is_not_undone, "memory differs"),
         (workloads_are_not_logged_for_replicas, "memory differs"),
         (a_renewal_shortens_the_window, "promise moved"),

@@ -24,7 +24,7 @@ from app.engine.bank_index import BlockState
 from app.engine.transaction import Transaction
 from app.errors import quoted
 from app.ledger.amounts import to_numbers, to_text
-from app.ledger.model import Group
+from app.ledger.model import DEFAULT_POOL, Group
 from app.ledger.times import format_instant, seconds_or_none
 from app.records import banks as records
 from app.scheduler.cutting import cards_of
@@ -168,7 +168,7 @@ class SliceBankInput(Replacement):
         }
     )
 
-    pool: Name = "default"
+    pool: Name = DEFAULT_POOL
     """The pool to take blocks from."""
     tenant: Name | None = None
     """Whom it is for. A new bank is the token's own tenant's by default, and an old one keeps its tenant."""

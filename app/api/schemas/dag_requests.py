@@ -24,7 +24,7 @@ from app.graph import model
 from app.graph.planner import Effort
 from app.graph.tags import apply_tags
 from app.graph.validation import build_graph, check_size
-from app.ledger.model import Demand
+from app.ledger.model import DEFAULT_POOL, Demand
 from app.records.dags import DEFAULT_IDLE_TIMEOUT_MS, DagOptions, OnFailure
 from app.service.dags.reports import Status
 from app.settings import Limits
@@ -94,7 +94,7 @@ class DagRequest(Input):
     """For the fields that a task leaves out."""
     name: Text | None = None
     """A name to find it by. It need not be unique."""
-    pool: Name = "default"
+    pool: Name = DEFAULT_POOL
     """The pool to book in."""
     tenant: Name | None = None
     """Whom it is for; the token's own tenant by default."""
@@ -117,7 +117,7 @@ class DagRequest(Input):
 
 
 class DagFileQuery(BaseModel):
-    pool: Name = Field("default", description="The pool to book in.")
+    pool: Name = Field(DEFAULT_POOL, description="The pool to book in.")
     tenant: Name | None = Field(None, description="Whom it is for; the token's own tenant by default.")
     name: Text | None = Field(None, description="A name to find it by; the file's own by default.")
     start: Instant | None = Field(None, description="No task starts before this; now by default.")

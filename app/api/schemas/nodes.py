@@ -25,7 +25,7 @@ from app.api.schemas.fields import (
 from app.engine.transaction import Transaction
 from app.ledger import model
 from app.ledger.amounts import to_numbers
-from app.ledger.model import NodeSpec, NodeState
+from app.ledger.model import DEFAULT_POOL, NodeSpec, NodeState
 from app.ledger.readings import read_node
 from app.ledger.times import format_instant, seconds_or_none
 from app.records import cluster
@@ -163,7 +163,7 @@ class NodeInput(Replacement):
 
     capacity: CapacityAmounts
     """What it has. `gpu_memory` is the size of each card."""
-    pool: Name = "default"
+    pool: Name = DEFAULT_POOL
     """The pool that it joins."""
     address: Text | None = None
     """Where schedulers reach it. Berth never connects to it."""

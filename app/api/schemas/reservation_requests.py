@@ -20,7 +20,7 @@ from app.api.schemas.fields import (
 )
 from app.api.schemas.groups import GroupFields, GroupInput
 from app.engine.caller import Caller
-from app.ledger.model import Gang
+from app.ledger.model import DEFAULT_POOL, Gang
 from app.records.reservations import OnNodeLoss, Request, WhenFull
 from app.service.reservations.amendment import Amendment
 
@@ -35,7 +35,7 @@ class ReservationRequest(GroupFields):
 
     name: Text | None = None
     """A name to find it by. It need not be unique."""
-    pool: Name = "default"
+    pool: Name = DEFAULT_POOL
     """The pool to book in."""
     tenant: Name | None = None
     """Whom it is for; the token's own tenant by default."""

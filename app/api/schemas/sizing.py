@@ -11,7 +11,7 @@ from app.api.schemas.fields import Count, Input, Name, Numbers, fault, reject
 from app.api.schemas.groups import Selector, Toleration, Tolerations, show_group
 from app.api.schemas.programs import BlockInput, Memory
 from app.ledger.amounts import MEMORY, MIB, Amounts, add_to, to_numbers
-from app.ledger.model import Group
+from app.ledger.model import DEFAULT_POOL, Group
 from app.sizing import optimiser
 from app.sizing.budgets import MemoryRules
 from app.sizing.grids import GridName
@@ -37,7 +37,7 @@ class SizingRequest(Input):
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    pool: Name = "default"
+    pool: Name = DEFAULT_POOL
     """The pool whose ready nodes it is to run on."""
     program: SkipValidation[list[BlockInput]]
     """Steps, loops, branches and functions, in the order in which they run."""

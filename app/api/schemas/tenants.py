@@ -18,9 +18,10 @@ from app.api.schemas.fields import (
 )
 from app.engine.transaction import Transaction
 from app.ledger.amounts import to_numbers
+from app.ledger.model import DEFAULT_TENANT
 from app.ledger.times import format_instant
 from app.records import access
-from app.records.access import DEFAULT_TENANT, Role
+from app.records.access import Role
 from app.records.usage import Meter
 
 

@@ -4,7 +4,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from app.graph.search.pool import AccountCopy, PoolCopy
+from app.graph.search.pool import PoolSteps
+from app.ledger.accounts import Account
 from app.ledger.amounts import GPU, Amounts
 from app.ledger.arrays import Ints, Mask
 from app.ledger.fit import Footprint
@@ -16,7 +17,7 @@ GROUP = "main"
 class Eligibility:
     """The distinct sets of nodes on which tasks may sit."""
 
-    def __init__(self, pool: PoolCopy) -> None:
+    def __init__(self, pool: PoolSteps) -> None:
         self._fleet = pool.fleet
         self.has_cards: Mask = pool.fleet.index.has_cards
         self._sets: list[Ints] = []
@@ -24,7 +25,7 @@ class Eligibility:
         self._by_demand: dict[Hashable, int] = {}
         self._nowhere = self._number(np.zeros(0, np.int64))
 
-    def of(self, footprint: Footprint, count: int, accounts: list[AccountCopy]) -> tuple[int, Amounts]:
+    def of(self, footprint: Footprint, count: int, accounts: list[Account]) -> tuple[int, Amounts]:
         """The number of the need's set, and the most that a member is granted on a node in it."""
         demand = footprint.demand
         if not count or not footprint.plain.keys() <= self._fleet.rows.keys():
@@ -62,7 +63,7 @@ class Eligibility:
         return columns, [np.sort(lane_of[members]) for members in self._sets]
 
     def _affordable(
-        self, columns: Ints, footprint: Footprint, count: int, accounts: list[AccountCopy]
+        self, columns: Ints, footprint: Footprint, count: int, accounts: list[Account]
     ) -> tuple[int, Amounts]:
         """Where the grant depends on the node, keep the nodes that a quota can pay for, at the dearest."""
         fleet = self._fleet

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from app.graph.search.pool import AccountCopy, LaneSteps, PoolCopy
+from app.graph.search.pool import LaneSteps, PoolSteps
 from app.graph.search.tables import BACKWARD, FORWARD, LEAST_SLACK, Jobs, Lane, Steps, Workspace, records
+from app.ledger.accounts import Account
 from app.ledger.arrays import Ints
 from app.ledger.times import FOREVER
 
 
 def lay_out(
-    pool: PoolCopy,
+    pool: PoolSteps,
     columns: Ints,
     rows: list[int],
-    accounts: list[AccountCopy],
+    accounts: list[Account],
     max_parallel: int | None,
     jobs: Jobs,
     memo_entries: int,

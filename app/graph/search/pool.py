@@ -1,21 +1,14 @@
-"""A copy of a pool that the writer can go on without, and the lanes that one DAG sees in it."""
+"""A snapshot's timelines as one DAG sees them, from its start on."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from app.ledger.accounts import Account
 from app.ledger.arrays import Ints
-from app.ledger.fleet import MEMBERS_ROW, Fleet
+from app.ledger.fleet import MEMBERS_ROW
 from app.ledger.ledger import Ledger
-from app.ledger.model import Policy
 from app.ledger.times import FOREVER
-
-
-class AccountCopy(NamedTuple):
-    resource: str
-    limit: int
-    starts_ms: Ints
-    left: Ints
 
 
 class LaneSteps(NamedTuple):
@@ -26,26 +19,13 @@ class LaneSteps(NamedTuple):
     free: Ints
 
 
-class PoolCopy(NamedTuple):
-    start_ms: int
-    policy: Policy
-    fleet: Fleet
-    accounts: list[AccountCopy]
-    columns: Ints
-    starts_ms: Ints
-    free: Ints
-    """With `columns` and `starts_ms`, the slots of the ledger's timelines."""
-
-    @classmethod
-    def of(cls, ledger: Ledger, tenant: str, start_ms: int) -> "PoolCopy":
-        accounts = []
-        for account in ledger.accounts(tenant, False):
-            starts_ms, left = account.steps()
-            accounts.append(AccountCopy(account.resource, account.limit, starts_ms.copy(), left))
-        timelines = ledger.timelines
+class PoolSteps:
+    def __init__(self, snapshot: Ledger, tenant: str, start_ms: int) -> None:
+        self.start_ms, self.policy, self.fleet = start_ms, snapshot.policy, snapshot.fleet
+        self.accounts = snapshot.accounts(tenant, False)
+        timelines = snapshot.timelines
         tables = timelines.column_of, timelines.starts, timelines.free
-        slots = [table[..., : timelines.slots].copy() for table in tables]
-        return cls(start_ms, ledger.policy, ledger.fleet.copy(), accounts, *slots)
+        self.columns, self.starts_ms, self.free = (table[..., : timelines.slots] for table in tables)
 
     def node_steps(self, columns: Ints, rows: list[int]) -> LaneSteps:
         """What these nodes have free in these rows; never less than nothing."""
@@ -62,11 +42,12 @@ class PoolCopy(NamedTuple):
             free[cards] *= self.free[self.fleet.first_card_row :].min(axis=0)[slots] >= 0
         return LaneSteps(lanes[slots], (self.starts_ms[slots] - self.start_ms).clip(min=0), free.T)
 
-    def account_steps(self, accounts: list[AccountCopy]) -> tuple[Ints, Ints]:
-        """The budgets as one step function with a row for each."""
-        starts_ms = np.unique(np.concatenate([[self.start_ms], *(account.starts_ms for account in accounts)]))
+    def account_steps(self, accounts: list[Account]) -> tuple[Ints, Ints]:
+        """The accounts as one step function with a row for each."""
+        steps = [account.steps() for account in accounts]
+        starts_ms = np.unique(np.concatenate([[self.start_ms], *(starts for starts, _ in steps)]))
         starts_ms = starts_ms[starts_ms >= self.start_ms]
         left = np.zeros((len(starts_ms), len(accounts)), np.int64)
-        for row, account in enumerate(accounts):
-            left[:, row] = account.left[account.starts_ms.searchsorted(starts_ms, side="right") - 1]
+        for row, (starts, units) in enumerate(steps):
+            left[:, row] = units[starts.searchsorted(starts_ms, side="right") - 1]
         return starts_ms - self.start_ms, left

@@ -8,8 +8,9 @@ from app.graph.measures import Chains
 from app.graph.search import kinds
 from app.graph.search.eligibility import GROUP, Eligibility
 from app.graph.search.layout import lay_out
-from app.graph.search.pool import AccountCopy, PoolCopy
+from app.graph.search.pool import PoolSteps
 from app.graph.search.tables import Job, Jobs, Records, Schedule, Workspace, records
+from app.ledger.accounts import Account
 from app.ledger.amounts import CARD, GPU, Amounts
 from app.ledger.arrays import Ints
 from app.ledger.fit import Footprint
@@ -20,7 +21,7 @@ from app.ledger.model import Demand, Placement, Window
 class Problem:
     """Tasks are numbered as in `Chains`. A shape is a distinct demand and count."""
 
-    def __init__(self, chains: Chains, max_parallel: int | None, pool: PoolCopy) -> None:
+    def __init__(self, chains: Chains, max_parallel: int | None, pool: PoolSteps) -> None:
         self.chains, self.pool = chains, pool
         shapes: dict[tuple[Demand, int], int] = {}
         self._shape_of = [
@@ -84,8 +85,8 @@ class Problem:
             placements.append(tuple(granted))
         return windows, placements
 
-    def least_draws(self, account: AccountCopy) -> Ints:
-        """What each task takes from the budget wherever it sits."""
+    def least_draws(self, account: Account) -> Ints:
+        """What each task takes from the account wherever it sits."""
         least = [
             min(footprint.granted.get(account.resource, 0) * count, account.limit)
             for footprint, count in zip(self._footprints, self._counts, strict=True)
@@ -94,32 +95,34 @@ class Problem:
 
     def _wants(self, exclusive: bool) -> tuple[list[int], Ints]:
         """The fleet's rows that some task asks for, and what each task asks. Others cannot matter."""
-        fleet, needs = self.pool.fleet, self._footprints
+        fleet, footprints = self.pool.fleet, self._footprints
         asked = {}
-        if any(footprint.read or footprint.write for footprint in needs):
-            asked[MEMBW_ROW] = [0] * len(needs)  # it depends on the node, so the search fills it in
+        if any(footprint.read or footprint.write for footprint in footprints):
+            asked[MEMBW_ROW] = [0] * len(footprints)  # it depends on the node, so the search fills it in
         if exclusive:
-            asked[MEMBERS_ROW] = [MOST_MEMBERS if footprint.demand.exclusive else 1 for footprint in needs]
+            asked[MEMBERS_ROW] = [
+                MOST_MEMBERS if footprint.demand.exclusive else 1 for footprint in footprints
+            ]
         for resource in sorted(
-            {resource for footprint in needs for resource in footprint.plain} & fleet.rows.keys()
+            {resource for footprint in footprints for resource in footprint.plain} & fleet.rows.keys()
         ):
-            asked[fleet.rows[resource]] = [footprint.plain.get(resource, 0) for footprint in needs]
-        wants = np.array(list(asked.values()), np.int64).reshape(len(asked), len(needs))
+            asked[fleet.rows[resource]] = [footprint.plain.get(resource, 0) for footprint in footprints]
+        wants = np.array(list(asked.values()), np.int64).reshape(len(asked), len(footprints))
         return list(asked), np.ascontiguousarray(wants.T[self._shape_of])
 
     def _records(self, list_numbers: list[int], lists: list[Ints], card_rows: int) -> Records:
-        needs, lengths = self._footprints, np.array([len(lanes) for lanes in lists])
-        shapes = records(Job, len(needs))
+        footprints, lengths = self._footprints, np.array([len(lanes) for lanes in lists])
+        shapes = records(Job, len(footprints))
         shapes["members"] = self._counts
-        shapes["read"] = [footprint.read for footprint in needs]
-        shapes["write"] = [footprint.write for footprint in needs]
+        shapes["read"] = [footprint.read for footprint in footprints]
+        shapes["write"] = [footprint.write for footprint in footprints]
         shapes["cards"] = [
-            min(footprint.whole_cards or footprint.shares_a_card, card_rows + 1) for footprint in needs
+            min(footprint.whole_cards or footprint.shares_a_card, card_rows + 1) for footprint in footprints
         ]
         shapes["card_share"] = [
-            CARD if footprint.whole_cards else footprint.card_share for footprint in needs
+            CARD if footprint.whole_cards else footprint.card_share for footprint in footprints
         ]
-        shapes["card_bytes"] = [footprint.card_bytes for footprint in needs]
+        shapes["card_bytes"] = [footprint.card_bytes for footprint in footprints]
         shapes["first_eligible"] = (lengths.cumsum() - lengths)[list_numbers]
         shapes["eligible"] = lengths[list_numbers]
         if len(self._shape_of) > kinds.EXACT_TASKS:
@@ -146,11 +149,11 @@ class Problem:
         return draws
 
 
-def _edges(needs: list[tuple[int, ...]]) -> tuple[Ints, Ints]:
-    """Who waits for each task: its dependants going forward, and its needs going backward."""
-    counts = np.fromiter(map(len, needs), np.int64, len(needs))
-    needed = np.fromiter(chain.from_iterable(needs), np.int64, int(counts.sum()))
-    dependants = np.repeat(np.arange(len(needs)), counts)[np.argsort(needed, kind="stable")]
-    offsets = np.zeros((2, len(needs) + 1), np.int64)
-    offsets[:, 1:] = np.bincount(needed, minlength=len(needs)).cumsum(), counts.cumsum()
+def _edges(footprints: list[tuple[int, ...]]) -> tuple[Ints, Ints]:
+    """Who waits for each task: its dependants going forward, and its footprints going backward."""
+    counts = np.fromiter(map(len, footprints), np.int64, len(footprints))
+    needed = np.fromiter(chain.from_iterable(footprints), np.int64, int(counts.sum()))
+    dependants = np.repeat(np.arange(len(footprints)), counts)[np.argsort(needed, kind="stable")]
+    offsets = np.zeros((2, len(footprints) + 1), np.int64)
+    offsets[:, 1:] = np.bincount(needed, minlength=len(footprints)).cumsum(), counts.cumsum()
     return offsets, np.stack((dependants, needed))

@@ -10,6 +10,7 @@ from app.ledger.model import Gang, Group, Window
 from app.records.banks import Bank
 from app.records.reservations import Request
 from app.scheduler.placement import place
+from app.service import tenants
 from app.service.reservations import admission, states
 
 
@@ -35,7 +36,9 @@ def balance(tx: Transaction, bank: Bank) -> Bank:
 def why_stalled(tx: Transaction, bank: Bank) -> NoRoomError:
     """The refusal that one more block meets. It is worked out when asked for, so it is never stale."""
     request = block_request(tx, bank)
-    return admission.refuse(tx, tx.ledger(request.pool, request.priority), request.gang, Window(tx.now_ms))
+    return admission.refuse(
+        tx, tx.ledger(bank.pool, tx.claims(bank.pool, request.priority)), request.gang, Window(tx.now_ms)
+    )
 
 
 def give_back(tx: Transaction, block: Block, reason: str) -> None:
@@ -50,14 +53,17 @@ def give_back_if_drained(tx: Transaction, block: Block) -> None:
 
 
 def block_request(tx: Transaction, bank: Bank) -> Request:
-    priority = min(tx.state.tenants[bank.tenant].max_priority or 0, 0)
+    priority = tenants.priority_for(tx, bank.tenant)
     return Request(Gang((Group(bank.block),), bank.tenant), bank.pool, bank.name, priority=priority)
 
 
 def _grow(tx: Transaction, bank: Bank) -> bool:
     request = block_request(tx, bank)
     # A stalled bank comes here whenever capacity changes, and a refusal costs more to word than to find.
-    if place(tx.ledger(request.pool, request.priority), request.gang, Window(tx.now_ms)) is None:
+    if (
+        place(tx.ledger(bank.pool, tx.claims(bank.pool, request.priority)), request.gang, Window(tx.now_ms))
+        is None
+    ):
         return False
     with tx.acting_as(BERTH):
         admission.admit(tx, request, bank.name)

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from app.engine.task_index import PLANNED, UNPLACED, first
 from app.engine.transaction import Transaction
-from app.errors import StoreUnavailableError
+from app.errors import RejectedHoldError, StoreUnavailableError
 from app.graph.measures import peak
+from app.ledger import verifier
 from app.ledger.model import Hold, Window
 from app.ledger.times import MINUTE, SECOND
 from app.records.dags import Dag, Task
@@ -109,34 +110,42 @@ class _Booker:
 
     def __init__(self, tx: Transaction, dag: Dag, progress: Progress) -> None:
         self._tx, self._dag, self._delay_ms = tx, dag, progress.delay_ms
-        self._ledger = tx.ledger(dag.pool, priority=0)
         self._booked = tx.state.all(Task)
-        self._searches = searches_allowed(self._ledger)
+        self._searches = searches_allowed(tx.ledger(dag.pool))
         self._last_ends_ms: list[int] | None = None
         self.repaired = progress.repaired
 
     def book(self, task: Task) -> None:
         start_ms, end_ms = task.window or self._dag.window
-        hold = Hold(Window(start_ms + self._delay_ms, end_ms + self._delay_ms), task.placements, task.tenant)
-        task = replace(task, dag=self._dag.id)
-        too_early = self.repaired and self._not_before_ms(task) > hold.window.start_ms
-        if too_early or not self._ledger.allows(task.owner, hold, only_ready=True):
-            hold = self._repair(task, hold)
-        self._tx.put(replace(task, window=hold.window, placements=hold.placements))
+        window = Window(start_ms + self._delay_ms, end_ms + self._delay_ms)
+        task = replace(task, dag=self._dag.id, window=window)
+        if (self.repaired and self._not_before_ms(task) > window.start_ms) or not self._put(task):
+            window, placements = (hold := self._repair(task, window)).window, hold.placements
+            self._tx.put(replace(task, window=window, placements=placements))
         if self._last_ends_ms is not None and task.spec.duration_ms:
-            heapq.heappushpop(self._last_ends_ms, hold.window.end_ms)
+            heapq.heappushpop(self._last_ends_ms, window.end_ms)
 
-    def _repair(self, task: Task, hold: Hold) -> Hold:
-        self.repaired = True
-        start_ms = max(self._not_before_ms(task), hold.window.start_ms, self._tx.now_ms)
-        duration_ms = hold.window.end_ms - hold.window.start_ms
-        slid = slide(self._ledger, hold, Window(start_ms))
+    def _put(self, task: Task) -> bool:
+        try:
+            self._tx.put(task)
+        except RejectedHoldError:
+            return False
+        return True
+
+    def _repair(self, task: Task, window: Window) -> Hold:
+        """Later on the same nodes if that is no later than elsewhere, or if no more searches are allowed."""
+        tx, self.repaired = self._tx, True
+        ledger = tx.ledger(task.pool, tx.claims(task.pool, task.priority))
+        start_ms = max(self._not_before_ms(task), window.start_ms, tx.now_ms)
+        hold = Hold(window, task.placements, task.tenant)
+        may_stay = not (task.placements and verifier.misplaced(ledger, task.gang, task.placements))
+        slid = slide(ledger, hold, Window(start_ms)) if may_stay else None
         if slid and (slid.window.start_ms == start_ms or self._searches <= 0):
             return slid
         self._searches -= 1
-        found = place_earliest(self._ledger, task.gang, start_ms, duration_ms) or slid
+        found = place_earliest(ledger, task.gang, start_ms, window.duration_ms) or slid
         if found is None:
-            raise drafting.refuse(self._tx, self._dag.options, task.spec)
+            raise drafting.refuse(tx, self._dag.options, task.spec)
         return found
 
     def _not_before_ms(self, task: Task) -> int:

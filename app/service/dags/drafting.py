@@ -13,13 +13,15 @@ from app.ledger.model import Gang, Group, Window
 from app.ledger.times import format_instant
 from app.records.dags import Dag, DagOptions, Task
 from app.scheduler import refusal
+from app.scheduler.scored_ledger import ScoredLedger
 from app.service import tenants
 
 
 class PlanInput(NamedTuple):
     options: DagOptions
-    snapshot: planner.Snapshot
-    taken_ms: int
+    graph: model.Graph
+    snapshot: ScoredLedger
+    start_ms: int
 
 
 class Draft(NamedTuple):
@@ -31,17 +33,19 @@ class Draft(NamedTuple):
 
 
 def plan_input(tx: Transaction, options: DagOptions, graph: model.Graph) -> PlanInput:
-    tenants.get(tx, options.tenant)
-    ledger = tx.ledger(options.pool, priority=0)
-    return PlanInput(
-        options, planner.snapshot(ledger, graph, options.tenant, tx.start_time(options.start_ms)), tx.now_ms
-    )
+    options = replace(options, priority=tenants.priority_for(tx, options.tenant, options.priority))
+    return PlanInput(options, graph, _ledger(tx, options).snapshot(), tx.start_time(options.start_ms))
+
+
+def _ledger(tx: Transaction, options: DagOptions) -> ScoredLedger:
+    priority = tenants.priority_for(tx, options.tenant, options.priority)
+    return tx.ledger(options.pool, tx.claims(options.pool, priority))
 
 
 def draft(plan_input: PlanInput) -> Draft:
     """Slow, and safe on any thread. It raises the planner's NoPlaceError, which `refuse` explains."""
-    options, graph = plan_input.options, plan_input.snapshot.graph
-    plan = planner.plan(plan_input.snapshot, options.effort, options.margin)
+    options, graph, snapshot, start_ms = plan_input
+    plan = planner.plan(snapshot, graph, options.tenant, start_ms, options.effort, options.margin)
     critical = set(plan.critical_path)
     tasks = [
         Task(
@@ -54,6 +58,7 @@ def draft(plan_input: PlanInput) -> Draft:
             graph.tasks[position].id in critical,
             window=plan.windows[position],
             placements=plan.placements[position],
+            dag_priority=options.priority or 0,
         )
         for turn, position in enumerate(sorted(topological_order(graph.tasks), key=plan.windows.__getitem__))
     ]
@@ -64,7 +69,7 @@ def draft(plan_input: PlanInput) -> Draft:
         replace(options, name=graph.name) if options.name is None else options,
         graph.fingerprint,
         graph.max_parallel,
-        plan_input.taken_ms,
+        snapshot.now_ms,
         plan.span,
         plan.lower_bound_ms,
         plan.peak,
@@ -83,7 +88,7 @@ def check_end(tx: Transaction, options: DagOptions, end_ms: int) -> None:
 
 def refuse(tx: Transaction, options: DagOptions, task: model.Task) -> NoRoomError:
     """Why a task fits at no time. A plan would have bent around whatever ends."""
-    ledger = tx.ledger(options.pool, priority=0)
+    ledger = _ledger(tx, options)
     gang = Gang((Group(task.demand, task.count),), options.tenant)
     # By the horizon only the holds that never end are left, and those are the cause.
     window = Window.lasting(tx.horizon_ms, booked_ms(task.duration_ms, options.margin))

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from app.graph.measures import booked_ms
 from app.ledger.model import Hold, Window
 from app.ledger.times import FOREVER, MINUTE, SECOND
+from app.ledger.verifier import misplaced
 from app.records.dags import Task
 from app.scheduler.earliest import place_earliest
 from app.scheduler.scored_ledger import ScoredLedger
@@ -80,22 +81,25 @@ class Finder:
     def _slide(self, task: Task, hold: Hold, within: Window) -> Hold | None:
         if not task.spec.duration_ms:
             return replace(hold, window=Window(within.start_ms, within.start_ms))
-        return slide(self._run.ledger, hold, within, self._at_limit(task, within))
+        ledger = self._run.ledger
+        if hold.placements and misplaced(ledger, task.gang, hold.placements):
+            return None
+        return slide(ledger, hold, within, self._at_limit(task, within))
 
     def _search(self, task: Task, duration_ms: int, to_beat: Hold | None, within: Window) -> Hold | None:
         if to_beat is not None:
             within = Window(within.start_ms, to_beat.window.end_ms)
-        crowded, start_ms = self._at_limit(task, within), within.start_ms
+        at_limit, start_ms = self._at_limit(task, within), within.start_ms
         for tries in range(_TRIES_AROUND_THE_LIMIT + 1):
             last_try = tries == _TRIES_AROUND_THE_LIMIT
-            start_ms = first_clear(crowded, start_ms, FOREVER // 2 if last_try else duration_ms)
+            start_ms = first_clear(at_limit, start_ms, FOREVER // 2 if last_try else duration_ms)
             if start_ms + duration_ms > within.end_ms:
                 break
             hold = place_earliest(self._run.ledger, task.gang, start_ms, duration_ms)
             if hold is None or hold.window.end_ms > within.end_ms:
                 break
             start_ms = hold.window.start_ms
-            if first_clear(crowded, start_ms, duration_ms) == start_ms:
+            if first_clear(at_limit, start_ms, duration_ms) == start_ms:
                 return hold
         return None
 

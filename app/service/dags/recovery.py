@@ -4,6 +4,7 @@ from typing import Literal
 
 from app.engine.transaction import Transaction
 from app.errors import quoted
+from app.ledger.verifier import infeasible_nodes
 from app.records.dags import Dag, Task
 from app.scheduler.moving import place_instead
 from app.service.dags import replanning
@@ -17,7 +18,7 @@ def react(tx: Transaction, task: Task, may_move: bool) -> Fate | None:
     if task.hold is None:  # it gave way to a task that answered before it
         return None
     if task.state != "running":
-        return _move(tx, task, may_move) if tx.ledger(task.pool).infeasible_nodes(task.owner) else None
+        return _move(tx, task, may_move) if infeasible_nodes(tx.ledger(task.pool), task.owner) else None
     for placement in task.placements:
         if tx.state.nodes[placement.node].spec.state == "down":
             return _lose(tx, task, f"Its node {quoted(placement.node)} went down.")

@@ -12,6 +12,7 @@ from app.errors import NotFoundError, quoted
 from app.ledger.model import Hold, Window
 from app.ledger.times import FOREVER
 from app.records.dags import Dag, DagState, Task, TaskState
+from app.scheduler.scored_ledger import ScoredLedger
 
 TASKS_A_COMMAND = 2_500
 """No more tasks than this are booked, made ready or cancelled before other commands get their turn."""
@@ -38,11 +39,15 @@ class Run:
         self.dag = dag
         index = tx.state.task_indexes[dag.id]
         self.tasks, self.table = index.tasks, index.table
-        self.ledger = tx.ledger(dag.pool, priority=0)
         self.unscheduled: dict[int, Hold] = {}
         """By turn, the holds that this command took from tasks, to place them anew."""
         self.moved = False
         self._counts = dict(dag.counts)
+
+    @property
+    def ledger(self) -> ScoredLedger:
+        """The pool as it now stands, with the claims that bind the DAG."""
+        return self.tx.ledger(self.dag.pool, self.tx.claims(self.dag.pool, self.dag.priority))
 
     def put(self, task: Task) -> Task:
         self._counts[self.tasks[task.turn].state] -= 1

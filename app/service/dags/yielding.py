@@ -53,8 +53,8 @@ def catch_up(run: Run) -> None:
             continue
         window = Window.lasting(now_ms, booked_ms(task.spec.duration_ms, run.dag.options.margin))
         foothold = place(run.ledger, task.gang, Window(now_ms, now_ms + 1))
-        crowded = [table.at_limit(turn, window, run.dag.max_parallel)] if run.dag.max_parallel else []
-        if foothold is None or first_clear(crowded, now_ms, window.end_ms - now_ms) > now_ms:
+        at_limit = [table.at_limit(turn, window, run.dag.max_parallel)] if run.dag.max_parallel else []
+        if foothold is None or first_clear(at_limit, now_ms, window.end_ms - now_ms) > now_ms:
             continue
         later = table.stage == PLANNED
         later[: turn + 1] = False

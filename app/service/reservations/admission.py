@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from app.engine.transaction import CLAIM, Transaction
-from app.errors import DeadlineUnreachableError, ForbiddenError, InvalidRequestError, NoRoomError, quoted
+from app.engine.transaction import Transaction
+from app.errors import DeadlineUnreachableError, InvalidRequestError, NoRoomError
 from app.ledger.model import Gang, Group, Hold, Window
 from app.ledger.times import FOREVER, format_instant
 from app.records.cluster import PoolWorkload
@@ -23,7 +23,7 @@ _KEPT_FOR_THE_HEAD = "The room that is free then is kept for the head of the que
 def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reservation:
     """Book or queue what is asked, or raise the reason why not."""
     _check_entitled(tx, request)
-    ledger = tx.ledger(request.pool, request.priority)
+    ledger = tx.ledger(request.pool, tx.claims(request.pool, request.priority))
     window = requested_window(tx, request)
     if request.end_ms is not None:
         request = replace(request, duration_ms=window.end_ms - window.start_ms, end_ms=None)
@@ -39,7 +39,7 @@ def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reserva
             tx, replace(reservation, not_before_ms=request.start_ms if window.start_ms > tx.now_ms else None)
         )
     head = tx.pool(request.pool).pending.head
-    if head is not None and request.priority > head.request.priority:
+    if head is not None and request.priority > head.priority:
         tx.state.dirty_pools.add(request.pool)  # it may take what the head has claimed
     return states.book(tx, reservation, hold)
 
@@ -70,11 +70,8 @@ def refuse(tx: Transaction, ledger: ScoredLedger, gang: Gang, window: Window) ->
         return hopeless
     later = _later(tx, ledger, gang, window)
     earliest_ms = later.window.start_ms if later else None
-    claim = ledger.holds.get(CLAIM)
-    if claim is None or not claim.window.overlaps(window):
-        return refusal.insufficient(ledger, gang, window, earliest_ms)
-    with ledger.simulate({CLAIM: None}):  # a claim may lie on top of holds, and would swell the shortfall
-        if not place(ledger, gang, window):
+    with ledger.simulate(dict.fromkeys(ledger.claims)):  # a claim may lie on holds, and swell the shortfall
+        if not (ledger.claims and place(ledger, gang, window)):
             return refusal.insufficient(ledger, gang, window, earliest_ms)
     error = refusal.insufficient(ledger, gang, window, earliest_ms)
     return type(error)(_KEPT_FOR_THE_HEAD, **error.facts)
@@ -105,9 +102,7 @@ def _later(tx: Transaction, ledger: ScoredLedger, gang: Gang, window: Window) ->
 
 
 def _check_entitled(tx: Transaction, request: Request) -> None:
-    tenant = tenants.get(tx, request.gang.tenant)
-    if tenant.max_priority is not None and request.priority > tenant.max_priority:
-        raise ForbiddenError(f"Tenant {quoted(tenant.name)} may use priorities up to {tenant.max_priority}.")
+    tenants.priority_for(tx, request.gang.tenant, request.priority)
     if request.gang.members > tx.limits.max_reservation_members:
         limit = tx.limits.max_reservation_members
         raise InvalidRequestError.at("count", f"a reservation has at most {limit} members")

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError, InvalidStateError, NoRoomError
+from app.ledger import verifier
 from app.ledger.amounts import Amounts
 from app.ledger.model import Demand, Gang, Hold, Window
 from app.ledger.times import FOREVER
@@ -32,7 +33,7 @@ def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reser
     window = _new_window(tx, reservation, change)
     request = replace(
         reservation.request,
-        gang=_new_gang(reservation.request.gang, change),
+        gang=_new_gang(reservation.gang, change),
         start_ms=change.get("start_ms", reservation.request.start_ms),
         duration_ms=window.duration_ms,
         ttl_ms=change.get("ttl_ms", reservation.request.ttl_ms),
@@ -43,7 +44,7 @@ def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reser
     tx.emit("reservation.changed", reservation.id, reservation.tenant)
     if reservation.state == "queued":
         return _requeue(tx, amended, window)
-    if (request.gang, window) == (reservation.request.gang, reservation.window):
+    if (request.gang, window) == (reservation.gang, reservation.window):
         return tx.put(amended)
     if (
         reservation.state == "scheduled"
@@ -86,7 +87,7 @@ def _new_gang(gang: Gang, change: Amendment) -> Gang:
 
 
 def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservation:
-    if hopeless := refusal.unsatisfiable(tx.ledger(amended.pool), amended.request.gang):
+    if hopeless := refusal.unsatisfiable(tx.ledger(amended.pool), amended.gang):
         raise hopeless
     if amended.request.deadline_ms is not None:
         admission.check_deadline(amended.request.deadline_ms, window)
@@ -98,7 +99,7 @@ def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservati
 
 
 def _is_reduction(reservation: Reservation, request: Request, window: Window) -> bool:
-    booked, before = reservation.window, dict(reservation.request.gang.groups[0].demand.resources)
+    booked, before = reservation.window, dict(reservation.gang.groups[0].demand.resources)
     return (
         booked is not None
         and booked.start_ms <= window.start_ms
@@ -111,13 +112,13 @@ def _reduce_degraded(
     tx: Transaction, before: Reservation, amended: Reservation, window: Window
 ) -> Reservation:
     """Asking for less always works, even if what is left still lacks room."""
-    kept = before.hold and _in_place(tx.ledger(before.pool), before, amended.request.gang, window)
+    kept = before.hold and _in_place(tx.ledger(before.pool), before, amended.gang, window)
     recovery.retry(tx, tx.put(replace(amended, window=window, placements=kept.placements if kept else ())))
     return tx.state.reservations[before.id]
 
 
 def _new_hold(tx: Transaction, reservation: Reservation, request: Request, window: Window) -> Hold:
-    ledger = tx.ledger(request.pool, request.priority)
+    ledger = tx.ledger(request.pool, tx.claims(request.pool, request.priority))
     is_active = reservation.state == "active"
     remaining = Window(max(window.start_ms, tx.now_ms), window.end_ms)
     hold = (
@@ -138,10 +139,10 @@ def _new_hold(tx: Transaction, reservation: Reservation, request: Request, windo
 def _in_place(ledger: ScoredLedger, reservation: Reservation, gang: Gang, window: Window) -> Hold | None:
     """The changed hold on the same nodes. One that is not ready allows only less."""
     placements = reservation.placements
-    if gang != reservation.request.gang:
+    if gang != reservation.gang:
         placements = resize(ledger, reservation.owner, gang.groups[0].demand, window)
     hold = gang.holding(window, placements)
-    return hold if placements and ledger.allows(reservation.owner, hold, only_ready=True) else None
+    return hold if placements and not verifier.violation(ledger, reservation.owner, hold, gang) else None
 
 
 def _refuse_in_place(

@@ -1,4 +1,4 @@
-"""A reservation whose nodes let it down: one that has not started moves whole, one that runs stays."""
+"""A reservation whose nodes change. One that has not started moves whole, ahead of the queue's claims."""
 
 from typing import Literal
 
@@ -6,23 +6,25 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.errors import quoted
+from app.ledger import verifier
 from app.ledger.model import Window
 from app.records.reservations import Reservation
 from app.scheduler.moving import place_instead, replace_lost
+from app.scheduler.scored_ledger import NO_CLAIMS
 from app.service.reservations import states
 
 
 def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal["moved", "degraded"] | None:
     if reservation.state == "active":
         return _mark_lost(tx, reservation, may_move)
-    infeasible_nodes = tx.ledger(reservation.pool).infeasible_nodes(reservation.owner)
-    if not infeasible_nodes:
+    nodes = verifier.infeasible_nodes(tx.ledger(reservation.pool), reservation.owner)
+    if not nodes:
         return None
     if may_move and _move_whole(tx, reservation):
         return "moved"
     # The members on sound nodes keep their room, so that the whole is easier to find again.
-    kept = tuple(placement for placement in reservation.placements if placement.node not in infeasible_nodes)
-    _degrade(tx, replace(reservation, placements=kept), infeasible_nodes)
+    kept = tuple(placement for placement in reservation.placements if placement.node not in nodes)
+    _degrade(tx, replace(reservation, placements=kept), nodes)
     return "degraded"
 
 
@@ -62,18 +64,18 @@ def _move_whole(tx: Transaction, reservation: Reservation) -> bool:
     if reservation.window is None or reservation.window.end_ms <= tx.now_ms:
         return False
     window = Window(max(reservation.window.start_ms, tx.now_ms), reservation.window.end_ms)
-    hold = place_instead(tx.ledger(reservation.pool), reservation.owner, reservation.request.gang, window)
+    hold = place_instead(tx.ledger(reservation.pool), reservation.owner, reservation.gang, window)
     if hold is not None:
         tx.emit("reservation.moved", reservation.id, reservation.tenant)
-        states.book(tx, reservation, hold)
+        states.book(tx, reservation, hold, NO_CLAIMS)
     return hold is not None
 
 
 def _move_lost(tx: Transaction, reservation: Reservation) -> bool:
     if reservation.window is None or reservation.window.end_ms <= tx.now_ms:
         return False
-    hold = replace_lost(tx.ledger(reservation.pool), reservation.owner, reservation.request.gang)
+    hold = replace_lost(tx.ledger(reservation.pool), reservation.owner, reservation.gang)
     if hold is not None:
         tx.emit("reservation.moved", reservation.id, reservation.tenant)
-        tx.put(replace(reservation, placements=hold.placements, degraded=False))
+        tx.put(replace(reservation, placements=hold.placements, degraded=False), NO_CLAIMS)
     return hold is not None

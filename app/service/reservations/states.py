@@ -6,29 +6,30 @@ from app.engine.transaction import Transaction
 from app.errors import InUseError, InvalidStateError, quoted
 from app.ledger.model import Hold
 from app.records.reservations import Reservation, ReservationState
+from app.scheduler.scored_ledger import Claims
 
 
-def book(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation:
+def book(tx: Transaction, reservation: Reservation, hold: Hold, claims: Claims | None = None) -> Reservation:
     """Give a reservation that has not started its room, and start it if its time has come."""
-    begins = hold.window.start_ms <= tx.now_ms
-    ttl_ms = reservation.request.ttl_ms
+    return tx.put(booked(tx, reservation, hold), claims)
+
+
+def booked(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation:
+    """The record that `book` writes. Its event is logged here."""
+    begins, ttl_ms = hold.window.start_ms <= tx.now_ms, reservation.request.ttl_ms
     # A timer that is being caught up books from now, which is later than its own time.
     begins_uptime_ms = tx.state.uptime.reading(max(tx.at_ms, hold.window.start_ms))
     if begins or reservation.window is None:
-        tx.emit(
-            "reservation.activated" if begins else "reservation.scheduled", reservation.id, reservation.tenant
-        )
-    return tx.put(
-        replace(
-            reservation,
-            state="active" if begins else "scheduled",
-            window=hold.window,
-            placements=hold.placements,
-            degraded=False,
-            lease_ms=begins_uptime_ms + ttl_ms if begins and ttl_ms else None,
-            not_before_ms=None,
-            claim=None,
-        )
+        tx.emit(f"reservation.{'activated' if begins else 'scheduled'}", reservation.id, reservation.tenant)
+    return replace(
+        reservation,
+        state="active" if begins else "scheduled",
+        window=hold.window,
+        placements=hold.placements,
+        degraded=False,
+        lease_ms=begins_uptime_ms + ttl_ms if begins and ttl_ms else None,
+        not_before_ms=None,
+        claim=None,
     )
 
 

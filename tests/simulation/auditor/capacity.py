@@ -75,7 +75,7 @@ class Capacity:
     def _check_claim(self, head):
         """Where the head of a queue has been given a start, nobody has taken its room."""
         window, duration_ms = head.claim.window, head.request.duration_ms
-        # DAGs and banks have priority 0, and may take the room of a head that has less.
+        # A DAG or a bank of higher priority may take the room of a head that has less than 0.
         if duration_ms == window[1] - window[0] and head.request.priority >= 0:
             at = ("the claim of", head.id)
             self._enter(at, replace(head, window=window, placements=head.claim.placements))

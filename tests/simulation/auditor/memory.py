@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from app.engine.state import State
-from app.engine.transaction import CLAIM
 from app.store import journal
 from app.store.mappings import MAPPINGS
 
@@ -48,8 +47,7 @@ def _picture(state, now_ms):
             shapes,
         )
         picture[f"indexes of {pool}"] = index.wanting_room, index.preemptible
-        with index.ledger.simulate({CLAIM: None}):
-            picture |= {f"{part} of {pool}": seen for part, seen in _ledger(index.ledger, now_ms)}
+        picture |= {f"{part} of {pool}": seen for part, seen in _ledger(index.ledger, now_ms)}
     return picture
 
 

@@ -1,0 +1,176 @@
+"""The rules that every hold must keep. Searches propose holds; only this decides whether one may stand.
+
+A hold is judged by what it adds to its owner's present one, so a reduction passes even on an overcommitted
+node. The queue's claims are holds of the ledger that is passed in.
+"""
+
+from collections.abc import Iterable, Iterator, Set
+
+import numpy as np
+
+from app.errors import quoted
+from app.ledger.accounts import Account
+from app.ledger.amounts import CARD, GPU, Amounts
+from app.ledger.fit import fits
+from app.ledger.fleet import NOT_PLAIN
+from app.ledger.ledger import Ledger, Owner, by_node
+from app.ledger.model import NODE_ITSELF, Gang, Group, Hold, Placement, Window
+
+
+def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns: bool = False) -> str | None:
+    """The first rule that the gang's hold would break, as a clause; None if it may replace the owner's.
+
+    A node that is not ready takes nothing new, unless running work `overruns` there.
+    """
+    before = ledger.holds.get(owner)
+    stays = before is not None and before.window.start_ms == hold.window.start_ms
+    kept = {(member.group, member.node) for member in before.placements} if before and stays else set()
+    if broken := misplaced(ledger, gang, hold.placements, kept):
+        return broken
+    if node := next(nodes_over_capacity(ledger, owner, hold, only_ready=not overruns), None):
+        return f"node {quoted(node)} lacks the room"
+    if accounts := overdrawn(ledger, owner, hold):
+        return f"too little {accounts[0].resource} is left of a quota or a shared resource"
+    return None
+
+
+def misplaced(
+    ledger: Ledger, gang: Gang, placements: Iterable[Placement], kept: Set[tuple[str, str]] = frozenset()
+) -> str | None:
+    """A rule that these placements break at any time. `kept` has the groups and nodes that are not new."""
+    members: dict[str, list[Placement]] = {group.name: [] for group in gang.groups}
+    for member in placements:
+        if member.group not in members:
+            return f"it has no group {quoted(member.group)}"
+        members[member.group].append(member)
+    for group in gang.groups:
+        if broken := _group_violation(ledger, group, members[group.name], kept):
+            return broken
+    return None
+
+
+def slice_violation(block: Amounts, size: Amounts, index: int) -> str | None:
+    """Whether the slice with this index lies outside what its block was granted."""
+    for resource, units in size.items():
+        end = (index + 1) * units
+        if resource == GPU and units < CARD:  # a share lies on one card, so the end of each card is unused
+            card, place = divmod(index, CARD // units)
+            end = card * CARD + (place + 1) * units
+        if end > block.get(resource, 0):
+            return f"the block has too little {resource} for the slice"
+    return None
+
+
+def ineligible(ledger: Ledger, group: Group, nodes: Iterable[str]) -> list[str]:
+    """Those of the nodes that are gone, are not ready, or that the group's labels and taints rule out."""
+    fleet = ledger.fleet
+    allowed = fleet.index.allowed(group.demand)
+    for label in filter(None, (group.same, group.apart)):
+        allowed = allowed & (fleet.index.label_codes(label) >= 0)
+    return [node for node in nodes if node not in fleet.columns or not allowed[fleet.columns[node]]]
+
+
+def nodes_over_capacity(
+    ledger: Ledger, owner: Owner, hold: Hold, *, only_ready: bool = False
+) -> Iterator[str]:
+    """The nodes that lack what the hold adds. With `only_ready`, the others have nothing free."""
+    fleet, spans = ledger.fleet, _spans(ledger, owner, hold)
+    for node, members in by_node(hold).items():
+        column = fleet.columns[node]
+        taken = ledger.taken(column, members)
+        for span, was_held in spans:
+            more = taken - ledger.taken(column, ledger.owners_on(node).get(owner, ())) if was_held else taken
+            free, added = ledger.timelines.least(column, span).tolist(), more.tolist()
+            if only_ready and fleet.specs[column].state != "ready":
+                free = [0] * len(free)
+            elif min(free[fleet.first_card_row :], default=0) < 0:  # it holds more GPU than it has
+                free[fleet.first_card_row :] = [0] * (len(free) - fleet.first_card_row)
+            if any(units > 0 and units > left for units, left in zip(added, free, strict=True)):
+                yield node
+                break
+
+
+def overdrawn(ledger: Ledger, owner: Owner, hold: Hold) -> list[Account]:
+    """The accounts that lack what the hold adds."""
+    accounts = ledger.accounts(hold.tenant, hold.preemptible)
+    if not accounts:
+        return []
+    before, spans = ledger.holds.get(owner), _spans(ledger, owner, hold)
+    total, total_before = hold.total(), before.total() if before else {}
+
+    def lacks(account: Account, span: Window, was_held: bool) -> bool:
+        more = total.get(account.resource, 0) - was_held * total_before.get(account.resource, 0)
+        return more > 0 and account.least(span) < more
+
+    return [account for account in accounts if any(lacks(account, *span) for span in spans)]
+
+
+def infeasible_nodes(ledger: Ledger, owner: Owner) -> set[str]:
+    """The nodes on which the owner's hold cannot begin: they are not ready, or too small for it now."""
+    hold = ledger.holds[owner]
+    span = Window(max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms)
+    return {
+        node
+        for node, members in by_node(hold).items()
+        for column in [ledger.fleet.columns[node]]
+        if ledger.fleet.specs[column].state != "ready"
+        or (
+            span.start_ms < span.end_ms
+            and ledger.taken(column, members)[ledger.short_rows(column, span)].any()
+        )
+    }
+
+
+def _group_violation(
+    ledger: Ledger, group: Group, members: list[Placement], kept: Set[tuple[str, str]]
+) -> str | None:
+    """Only members on new nodes must be eligible: a taint or a drain does not stop what is there."""
+    new = [member.node for member in members if (group.name, member.node) not in kept]
+    if len(members) > group.count or (len(members) < group.count and (new or not kept)):
+        return f"group {quoted(group.name)} has {len(members)} of its {group.count} members"
+    if nodes := new and ineligible(ledger, group, new):
+        return f"node {quoted(nodes[0])} is not ready, or its labels or taints rule the work out"
+    if new and group.same and len(_domains(ledger, group.same, members)) > 1:
+        return f"group {quoted(group.name)} does not agree on {quoted(group.same)}"
+    if new and group.apart and len(_domains(ledger, group.apart, members)) < len(members):
+        return f"group {quoted(group.name)} does not differ in {quoted(group.apart)}"
+    if new and group.demand.exclusive:
+        idle = ledger.idle_headroom(np.array([ledger.fleet.columns[node] for node in new]))
+        if not fits(idle, ledger.footprint(group.demand)).all():
+            return f"a whole node is too small for group {quoted(group.name)}"
+    for member in members:
+        if not _is_granted(ledger, group, member):
+            return f"the grant on node {quoted(member.node)} is not what was asked"
+    return None
+
+
+def _domains(ledger: Ledger, label: str, members: list[Placement]) -> set[str | None]:
+    specs = (ledger.fleet.specs[ledger.fleet.columns[member.node]] for member in members)
+    return {spec.name if label == NODE_ITSELF else spec.labels.get(label) for spec in specs}
+
+
+def _is_granted(ledger: Ledger, group: Group, member: Placement) -> bool:
+    """It has at least what the group asks for, of what the pool has, on as many cards as its GPUs need."""
+    fleet, granted, cards = ledger.fleet, member.granted, member.cards
+    known = (name in fleet.rows or name in NOT_PLAIN or name in ledger.policy.shared for name in granted)
+    return (
+        member.exclusive == group.demand.exclusive
+        and (member.exclusive or all(granted.get(name, 0) >= units for name, units in group.demand.resources))
+        and all(known)
+        and len(set(cards)) == len(cards) == -(-granted.get(GPU, 0) // CARD)
+        and all(0 <= card < len(fleet.offered) - fleet.first_card_row for card in cards)
+    )
+
+
+def _spans(ledger: Ledger, owner: Owner, hold: Hold) -> list[tuple[Window, bool]]:
+    """What is left of the hold's window, cut into the part that the owner already holds and the others."""
+    start_ms, end_ms = max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms
+    if owner not in ledger.holds:
+        return [(Window(start_ms, end_ms), False)] if start_ms < end_ms else []
+    first_ms, last_ms = ledger.holds[owner].window
+    spans = [
+        (Window(start_ms, min(end_ms, first_ms)), False),
+        (Window(max(start_ms, first_ms), min(end_ms, last_ms)), True),
+        (Window(max(start_ms, last_ms), end_ms), False),
+    ]
+    return [(span, was_held) for span, was_held in spans if span.start_ms < span.end_ms]

@@ -1,0 +1,143 @@
+"""No hold is committed that breaks a rule, whatever proposed it and whatever has changed since."""
+
+from functools import partial
+
+import pytest
+from msgspec.structs import replace
+
+from app.engine import bank_index
+from app.engine.engine import Engine
+from app.errors import RejectedHoldError
+from app.graph import planner
+from app.ledger.model import Demand, Gang, Group, Placement, Window
+from app.records.reservations import Request, Reservation
+from app.service import lifecycle
+from app.service.dags import drafting, finder
+from app.service.reservations import admission
+from app.store.database import Database
+from tests.banks import Bank
+from tests.dags import Driven, cpu_task, submit, windows
+from tests.harness import at, expect
+
+CARD = 1_000_000
+
+
+def while_planning(monkeypatch, change):
+    plan = drafting.draft
+
+    def plan_after_the_change(plan_input):
+        change()
+        return plan(plan_input)
+
+    monkeypatch.setattr(drafting, "draft", plan_after_the_change)
+
+
+def nodes_of(dag):
+    return {placement["node"] for task in dag["tasks"] for placement in task["placements"]}
+
+
+def test_no_task_lands_on_a_node_that_was_tainted_while_its_dag_was_planned(berth, monkeypatch):
+    for name in "abcd":
+        berth.node(name, cpu=8)
+    taint = partial(berth.client().patch, "/v1/nodes/a", json={"taints": [{"key": "broken"}]})
+    while_planning(monkeypatch, taint)
+    assert nodes_of(submit(berth, *(cpu_task(f"t{number}", 60) for number in range(300)))) == set("bcd")
+
+
+def test_a_node_that_lost_cards_under_its_holds_takes_neither_a_dag_nor_a_reservation(berth, monkeypatch):
+    berth.node("n", gpu=4)
+    first, *_ = [berth.reserve({"gpu": 1}) for _ in range(4)]
+    berth.release(first)
+    while_planning(monkeypatch, partial(berth.client().node, "n", gpu=2))
+    tasks = [{"id": "a", "duration": 60, "resources": {"gpu": 1}}]
+    expect(berth.post("/v1/dags", json={"tasks": tasks}), 409, "insufficient_capacity")
+    berth.refusal("insufficient_capacity", {"gpu": 1})
+
+
+def test_a_dag_runs_at_its_tenants_highest_priority_where_that_is_below_zero(berth):
+    berth.node("n", cpu=2)
+    expect(berth.put("/v1/tenants/low", json={"max_priority": -5}), 201)
+    berth.reserve({"cpu": 1}, duration=100)
+    expect(berth.ask({"cpu": 2}, duration=100, when_full="queue", priority=-3), 202)
+    assert windows(submit(berth, cpu_task("long", 150), tenant="low")) == {"long": (200, 350)}
+
+
+@pytest.mark.parametrize(
+    ("asked", "group", "placements"),
+    [
+        ({"cpu": 9_000}, {}, [Placement("a", {"cpu": 9_000})]),
+        ({"cpu": 9_000}, {}, [Placement("a", {"cpu": 1_000})]),
+        ({"cpu": 1_000}, {}, [Placement("gone", {"cpu": 1_000})]),
+        ({"cpu": 1_000}, {}, [Placement("tainted", {"cpu": 1_000})]),
+        ({"disk": 1}, {}, [Placement("a", {"disk": 1})]),
+        ({"gpu": CARD}, {}, [Placement("a", {"gpu": CARD})]),
+        ({"gpu": CARD}, {}, [Placement("a", {"gpu": CARD}, cards=(7,))]),
+        ({"gpu": 2 * CARD}, {}, [Placement("a", {"gpu": 2 * CARD}, cards=(0, 0))]),
+        ({"cpu": 500}, {"count": 2}, [Placement("a", {"cpu": 500})]),
+        ({"cpu": 500}, {"count": 2, "apart": "node"}, [Placement("a", {"cpu": 500})] * 2),
+        ({"cpu": 500}, {"count": 2, "same": "node"}, [Placement(node, {"cpu": 500}) for node in "ab"]),
+    ],
+)
+def test_internal_code_cannot_commit_a_hold_that_breaks_a_rule(berth, asked, group, placements):
+    berth.node("a", cpu=1, gpu=2)
+    berth.node("b", cpu=1)
+    berth.node("tainted", cpu=1, taints=[{"key": "broken"}])
+    request = Request(Gang((Group(Demand.of(asked), **group),)))
+
+    def put(tx):
+        window = Window(tx.now_ms)
+        tx.put(
+            Reservation("default", "default", "x", request, "active", tx.now_ms, window, tuple(placements))
+        )
+
+    database = Database(berth.settings.database_url, 5)
+    with pytest.raises(RejectedHoldError):
+        Engine(database, berth.settings, berth.clock, lifecycle).run(put)
+    database.close()
+    assert berth.read("reservations")["items"] == []
+
+
+def test_a_fault_in_placement_is_a_refusal(berth, monkeypatch):
+    berth.node("n", cpu=1)
+    berth.reserve({"cpu": 1})
+    always = lambda ledger, gang, window, **_: gang.holding(window, (Placement("n", {"cpu": 1_000}),))  # noqa: E731
+    monkeypatch.setattr(admission, "place", always)
+    berth.refusal("insufficient_capacity", {"cpu": 1})
+    assert berth.read("nodes/n")["free"] == {"cpu": 0}
+
+
+def test_a_fault_in_sliding_never_moves_a_task_onto_another_booking(berth, monkeypatch):
+    berth.node("n", cpu=1)
+    berth.reserve({"cpu": 1}, start=at(10), duration=90)
+    dag = Driven(berth, cpu_task("a", 10), cpu_task("b", 50, "a"))
+
+    def slide(ledger, hold, within, avoiding):
+        return replace(hold, window=Window.lasting(within.start_ms, hold.window.duration_ms))
+
+    monkeypatch.setattr(finder, "slide", slide)
+    assert dag.send("a", "succeeded").status_code in (200, 409)
+    assert dag.windows()["b"] == (100, 150)
+
+
+def test_a_fault_in_the_dag_search_is_repaired(berth, monkeypatch):
+    berth.node("n", cpu=1)
+    plan = planner.plan
+
+    def all_at_once(*arguments):
+        found = plan(*arguments)
+        return found._replace(windows=[min(found.windows)] * len(found.windows))
+
+    monkeypatch.setattr(planner, "plan", all_at_once)
+    dag = submit(berth, *(cpu_task(name, 10) for name in "abc"))
+    assert sorted(windows(dag).values()) == [(0, 10), (10, 20), (20, 30)]
+
+
+def test_a_fault_in_cutting_a_block_hands_out_no_slice_beyond_it(berth, monkeypatch):
+    monkeypatch.setattr(bank_index, "slices_in", lambda *_: 6)
+    berth.node("n", memory="2Gi")
+    bank = Bank(berth)
+    bank.create(spare=1)
+    for holder in "abcde":
+        bank.take(holder)
+    expect(bank.ask("f"), 409, "insufficient_capacity")
+    assert bank.holders() == list("abcde")
