@@ -1,6 +1,6 @@
 """The arrays that the compiled search works on. Times are relative to the plan's start.
 
-A lane is one timeline: there is one for each node, and a last one for the pool's budgets and `max_parallel`.
+A lane is one timeline: there is one for each node, and a last one for the pool's accounts and `max_parallel`.
 A backward pass is a forward pass over the mirror image, in which time t is -t and every edge is reversed.
 """
 
@@ -40,7 +40,7 @@ class Job:
     eligible: int
     """How many lanes it may sit on."""
     memo: int
-    """Where its entries in `Board.blocked` begin."""
+    """Where its entries in `Workspace.blocked` begin."""
     ring: int
     """In a large graph, how many of its lanes are alike enough for a scan to begin at any of them."""
     first_member: int
@@ -63,7 +63,9 @@ class Lane:
 
 
 def records(layout: type[Job | Lane], count: int) -> Records:
-    return np.zeros(count, np.dtype([(field.name, np.int64) for field in fields(layout)], align=True))
+    """`np.record` lets plain Python read a field as an attribute, as compiled code does."""
+    columns = np.dtype([(field.name, np.int64) for field in fields(layout)], align=True)
+    return np.zeros(count, np.dtype((np.record, columns)))
 
 
 class Jobs(NamedTuple):

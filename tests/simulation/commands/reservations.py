@@ -64,7 +64,7 @@ def renew(world):
 
 
 def read(world):
-    return _on_one(world, lambda tx, found: found.state == "queued" and queue.Outlook(tx).of(found))
+    return _on_one(world, lambda tx, found: found.state == "queued" and queue.QueueReport(tx).of(found))
 
 
 def _on_one(world, act, changes=False):
