@@ -12,8 +12,9 @@ from app.ledger.arrays import Ints, Mask
 from app.ledger.model import NODE_ITSELF, Demand, Gang, Group, Hold, Toleration, Window
 from app.ledger.times import FOREVER
 from app.scheduler.intervals import FeasibleIntervals, last_starts
-from app.scheduler.placement import is_single, least_granted, place
+from app.scheduler.placement import is_single, least_granted, pass_steps, place
 from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.steps import StepBudget
 
 _FEWEST_EXACT_TRIES = 32
 _EXACT_TRY_SLOTS = 400_000
@@ -34,20 +35,28 @@ class _Gate(NamedTuple):
 
 
 def place_earliest(
-    ledger: ScoredLedger, gang: Gang, not_before_ms: int, duration_ms: int | None
+    ledger: ScoredLedger,
+    gang: Gang,
+    not_before_ms: int,
+    duration_ms: int | None,
+    *,
+    steps: StepBudget | None = None,
 ) -> Hold | None:
     """A hold at the earliest start that fits, or None where no end of what blocks it is in sight.
 
     Exact for one member. For a gang that keeps failing where each group would fit alone, later starts are
     tried ever more sparsely, ending with the last at which anything changes.
     """
+    steps = steps or StepBudget()
+    if not is_single(gang) and not steps.spend(pass_steps(ledger, gang)):
+        return None
     crowds = _crowds(ledger, gang)
     intervals = [FeasibleIntervals(ledger, ledger.footprint(crowd.demand), duration_ms) for crowd in crowds]
     single = is_single(gang)
 
     def place_at(start_ms: int) -> Hold | None:
         among = intervals[0].columns_at(start_ms) if len(gang.groups) == 1 else None
-        return place(ledger, gang, Window.lasting(start_ms, duration_ms), among)
+        return place(ledger, gang, Window.lasting(start_ms, duration_ms), among, steps=steps)
 
     if single:
         first_ms = intervals[0].first(not_before_ms)
@@ -67,7 +76,7 @@ def place_earliest(
             return hold
         tries += 1
         later_ms = changes_ms[changes_ms.searchsorted(start_ms, side="right") :]
-        if not len(later_ms):
+        if not len(later_ms) or (steps.is_spent and not single):
             break
         skipped = 0 if single else 2 ** max(tries - exact_tries, 0) - 1
         start_ms = later_ms.item(min(skipped, len(later_ms) - 1))

@@ -19,6 +19,7 @@ from app.ledger.verifier import nodes_over_capacity
 from app.scheduler.placement import candidates, is_single, lacking, least_granted, place
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.scoring.strategies import taken
+from app.scheduler.steps import StepBudget
 
 _EXHAUSTIVE = 8
 _REPLACED_ONE_BY_ONE = 32
@@ -28,13 +29,19 @@ _NEWCOMER = ("newcomer", "")
 
 
 def evict(
-    ledger: ScoredLedger, gang: Gang, window: Window, evictable: Sequence[Owner]
+    ledger: ScoredLedger,
+    gang: Gang,
+    window: Window,
+    evictable: Sequence[Owner],
+    *,
+    steps: StepBudget | None = None,
 ) -> tuple[Hold, list[Owner]] | None:
     """The gang's hold and its victims, taken from `evictable`, which lists the cheapest to lose first."""
+    steps = steps or StepBudget()
 
     def without(victims: Sequence[Owner]) -> Hold | None:
         with ledger.simulate(dict.fromkeys(victims)):
-            return place(ledger, gang, window)
+            return place(ledger, gang, window, steps=steps)
 
     if short := lacking(ledger.accounts(gang.tenant, gang.preemptible), least_granted(ledger, gang), window):
         evictable = sorted(evictable, key=lambda owner: -_part_held(ledger.holds[owner], short))

@@ -11,14 +11,24 @@ from app.ledger.times import FOREVER
 from app.scheduler.gang import Seating, Unplaceable
 from app.scheduler.intervals import FeasibleIntervals
 from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.steps import StepBudget
 
 _RANKED_EXACTLY = 256
 """Up to this many busy timelines are read to rank their nodes. Past it, most are ranked by their minimum."""
 _SAMPLED = 32
 
 
-def place(ledger: ScoredLedger, gang: Gang, window: Window, among: Ints | None = None) -> Hold | None:
+def place(
+    ledger: ScoredLedger,
+    gang: Gang,
+    window: Window,
+    among: Ints | None = None,
+    *,
+    steps: StepBudget | None = None,
+) -> Hold | None:
     """A hold for the whole gang, or None. `among` narrows the nodes to some columns, in name order."""
+    if steps and not is_single(gang) and not steps.spend(pass_steps(ledger, gang)):
+        return None
     accounts = ledger.accounts(gang.tenant, gang.preemptible)
     if accounts and lacking(accounts, least_granted(ledger, gang), window):
         return None
@@ -73,6 +83,11 @@ def least_granted(ledger: ScoredLedger, gang: Gang) -> Amounts:
 
 def lacking(accounts: list[Account], total: Amounts, window: Window) -> list[Account]:
     return [b for b in accounts if b.resource in total and b.least(window) < total[b.resource]]
+
+
+def pass_steps(ledger: ScoredLedger, gang: Gang) -> int:
+    """The cost of one greedy pass over the pool for this gang."""
+    return 60 * gang.members + len(gang.groups) * (200 + ledger.timelines.slots // 20)
 
 
 def is_single(gang: Gang) -> bool:

@@ -29,8 +29,9 @@ from app.ledger.fit import EXCLUSIVE, Constraint, Footprint, Headroom, constrain
 from app.ledger.model import Gang, Group, Placement, Window
 from app.ledger.times import format_instant, instant_or_none
 from app.scheduler.gang import Seating, Unplaceable
-from app.scheduler.placement import candidates, is_single, lacking, least_granted, place_on_idle
+from app.scheduler.placement import candidates, is_single, lacking, least_granted, pass_steps, place_on_idle
 from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.steps import StepBudget
 
 
 class Reason(TypedDict):
@@ -51,8 +52,10 @@ class Closest(TypedDict):
     """How much more of each resource it would need."""
 
 
-def unsatisfiable(ledger: ScoredLedger, gang: Gang) -> NoRoomError | None:
+def unsatisfiable(ledger: ScoredLedger, gang: Gang, *, steps: StepBudget | None = None) -> NoRoomError | None:
     """The refusal of a gang that waiting cannot help: too large for the idle pool, or for its quota."""
+    if steps and not is_single(gang) and not steps.spend(pass_steps(ledger, gang)):
+        return None
     granted = least_granted(ledger, gang)
     if not (is_single(gang) and _one_fits_idle(ledger, gang.groups[0])):
         outcome = place_on_idle(ledger, gang)
@@ -67,8 +70,17 @@ def unsatisfiable(ledger: ScoredLedger, gang: Gang) -> NoRoomError | None:
     return None
 
 
-def insufficient(ledger: ScoredLedger, gang: Gang, window: Window, earliest_ms: int | None) -> NoRoomError:
+def insufficient(
+    ledger: ScoredLedger,
+    gang: Gang,
+    window: Window,
+    earliest_ms: int | None,
+    *,
+    steps: StepBudget | None = None,
+) -> NoRoomError:
     """The refusal of a gang that `place` could not fit in the window."""
+    if steps and not is_single(gang) and not steps.spend(pass_steps(ledger, gang)):
+        return _gave_up(earliest_ms)
     accounts = ledger.accounts(gang.tenant, gang.preemptible)
     granted = least_granted(ledger, gang)
     short = lacking(accounts, granted, window)
@@ -83,12 +95,16 @@ def insufficient(ledger: ScoredLedger, gang: Gang, window: Window, earliest_ms: 
         granted = gang.holding(window, outcome).total()
         short = lacking(accounts, granted, window)
     if not short:  # the search for seats is bounded, and here it went better than in `place`
-        detail = f"No placement was found then; {_advice(earliest_ms)}."
-        return InsufficientCapacityError(
-            detail, reasons=[], closest=None, earliest_start=instant_or_none(earliest_ms)
-        )
+        return _gave_up(earliest_ms)
     account = short[-1]
     return over_limit(ledger, account, granted[account.resource], account.least(window), earliest_ms)
+
+
+def _gave_up(earliest_ms: int | None) -> NoRoomError:
+    detail = f"The search gave up before it found a placement; {_advice(earliest_ms)}."
+    return InsufficientCapacityError(
+        detail, reasons=[], closest=None, earliest_start=instant_or_none(earliest_ms)
+    )
 
 
 def over_limit(
