@@ -29,7 +29,12 @@ PoolName = Annotated[Name, Path(description="The pool's name.")]
 )
 async def put_pool(call: Call, name: PoolName, pool: PoolInput) -> Response:
     """Create a pool or replace its policy. A changed quantum applies to new bookings."""
-    is_new, reply = await call.run(lambda tx: (pools.put(tx, name, pool.to_policy()), show_pool(tx, name)))
+
+    def decide(tx: Transaction) -> tuple[bool, Pool]:
+        old = tx.state.pools.get(name)
+        return pools.put(tx, name, pool.to_policy(old.policy if old else None)), show_pool(tx, name)
+
+    is_new, reply = await call.run(decide)
     return Json(reply, 201 if is_new else 200)
 
 

@@ -10,6 +10,7 @@ from app.ledger.times import FOREVER
 
 NodeState = Literal["ready", "draining", "down"]
 StrategyName = Literal["pack", "best_fit", "spread", "balanced"]
+QueueOrder = Literal["arrival", "smallest"]
 DEFAULT_POOL = DEFAULT_TENANT = "default"
 NODE_ITSELF = "node"
 """As the label of `same` or `apart`: the node, not a label on it."""
@@ -52,6 +53,13 @@ class Policy(Value, frozen=True):
     quantum: Amounts = {}
     strategy: StrategyName = "pack"
     shared: Amounts = {}
+    default_duration_ms: int | None = None
+    max_duration_ms: int | None = None
+    auto_preempt: bool = False
+    max_grace_ms: int = 0
+    queue_order: QueueOrder = "arrival"
+    patience_ms: int | None = None
+    """Under `smallest`, a request that has waited longer than this is served by arrival."""
 
 
 class Demand(Value, frozen=True, cache_hash=True):

@@ -12,6 +12,8 @@ from app.records.cluster import Pool, PoolWorkload
 def put(tx: Transaction, name: str, policy: Policy) -> bool:
     """True if the pool is new."""
     old = tx.state.pools.get(name)
+    if policy.max_duration_ms is not None and (policy.default_duration_ms or 0) > policy.max_duration_ms:
+        raise InvalidRequestError.at("default_duration", "give one no longer than the pool's max_duration")
     if old is not None and (dropped := old.policy.shared.keys() - policy.shared.keys()):
         for hold in tx.ledger(name).holds.values():
             if held := dropped & hold.total().keys():

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
+from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -24,6 +26,7 @@ from app.ledger.names import LONGEST_NAME, check_name
 from app.ledger.times import parse_duration, parse_instant
 from app.settings import Limits
 
+S = TypeVar("S", bound=Struct)
 _MOST_FAULTY_AMOUNTS = 32
 _AMOUNT = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string"}]}
 _DURATION = WithJsonSchema(_AMOUNT | {"examples": ["1h30m"]})
@@ -49,6 +52,18 @@ class Replacement(Input):
     """The body of a PUT. It ignores read-only fields, so that a reply can be sent back."""
 
     READ_ONLY: ClassVar[frozenset[str]] = frozenset()
+    KEPT: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """Fields that an older client does not know, each with the attributes in which it is stored.
+
+    A body that leaves one out keeps its value, so that such a client cannot wipe it. Null clears it.
+    """
+
+    def keeping(self, old: S | None, new: S) -> S:
+        """`new`, with what `old` has for each of the KEPT fields that this body leaves out."""
+        if old is None:
+            return new
+        left_out = self.KEPT.keys() - self.model_fields_set
+        return replace(new, **{name: getattr(old, name) for field in left_out for name in self.KEPT[field]})
 
     @model_validator(mode="before")
     @classmethod

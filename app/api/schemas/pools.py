@@ -2,15 +2,37 @@
 
 from typing import ClassVar, Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, StrictBool, model_validator
 from typing_extensions import TypedDict
 
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import InstantText, LimitAmounts, Numbers, Replacement, fault, reject
+from app.api.schemas.fields import (
+    Duration,
+    Figure,
+    Input,
+    InstantText,
+    LimitAmounts,
+    Numbers,
+    PositiveDuration,
+    Replacement,
+    fault,
+    reject,
+)
 from app.engine.transaction import Transaction
 from app.ledger.amounts import BUILT_IN, CARD, GPU, to_numbers
-from app.ledger.model import Policy, StrategyName
+from app.ledger.model import Policy, QueueOrder, StrategyName
 from app.ledger.readings import pool_capacity, pool_free
+from app.ledger.times import seconds_or_none, to_seconds
+
+
+@documented
+class QueuePolicy(TypedDict):
+    """The order of a pool's queue, within a priority and a tenant's turn."""
+
+    order: QueueOrder
+    """By arrival, or the least work first."""
+    patience: Figure | None
+    """Seconds after which a request goes ahead of smaller ones; null if it never does."""
 
 
 @documented
@@ -25,6 +47,16 @@ class Pool(TypedDict):
     """How it chooses among the nodes that fit."""
     shared: Numbers
     """Resources that belong to the pool and to no node."""
+    default_duration: Figure | None
+    """Seconds for which a reservation with no end is booked; null to use `max_duration`."""
+    max_duration: Figure | None
+    """The most seconds that a reservation or a task may hold; null for no limit."""
+    auto_preempt: bool
+    """Whether firm work that finds no free room evicts preemptible work unasked."""
+    max_grace: Figure
+    """The longest `grace` that may be asked for, in seconds."""
+    queue: QueuePolicy
+    """The order of its queue."""
     nodes: int
     """How many nodes it has."""
     capacity: Numbers
@@ -67,10 +99,26 @@ class Availability(TypedDict):
     """The cursor of the next page; null on the last."""
 
 
+class QueuePolicyInput(Input):
+    """The order of a pool's queue, within a priority and a tenant's turn."""
+
+    order: QueueOrder = "arrival"
+    """`smallest` serves the least work first: dominant share times duration, and open-ended requests last."""
+    patience: Duration | None = None
+    """A request that has waited longer goes ahead of smaller ones, by arrival."""
+
+
 class PoolInput(Replacement):
-    """A pool's policy."""
+    """A pool's policy. A duration, `auto_preempt` or `queue` that is left out stays; null clears it."""
 
     READ_ONLY: ClassVar[frozenset[str]] = frozenset(("name", "nodes", "capacity", "free", "queued"))
+    KEPT: ClassVar[dict[str, tuple[str, ...]]] = {
+        "default_duration": ("default_duration_ms",),
+        "max_duration": ("max_duration_ms",),
+        "auto_preempt": ("auto_preempt",),
+        "max_grace": ("max_grace_ms",),
+        "queue": ("queue_order", "patience_ms"),
+    }
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"quantum": {"memory": "1Gi"}, "strategy": "pack"}]}
     )
@@ -81,6 +129,16 @@ class PoolInput(Replacement):
     """How to choose among the nodes that fit."""
     shared: LimitAmounts | None = None
     """Resources that belong to the pool, such as licences. Each member that asks takes its amount."""
+    default_duration: PositiveDuration | None = None
+    """What a reservation with no end gets. Without it, such a reservation gets `max_duration`."""
+    max_duration: PositiveDuration | None = None
+    """The longest hold of a reservation or a task, extensions included. Pods, banks and admins are exempt."""
+    auto_preempt: StrictBool | None = None
+    """Firm work that finds no free room evicts preemptible work, whatever its `when_full`."""
+    max_grace: Duration | None = None
+    """The longest `grace` that a preemptible reservation may ask for; 0 by default."""
+    queue: QueuePolicyInput | None = None
+    """The order of the queue; by arrival by default."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -98,17 +156,35 @@ class PoolInput(Replacement):
         reject(faults)
         return self
 
-    def to_policy(self) -> Policy:
-        return Policy(self.quantum or {}, self.strategy, self.shared or {})
+    def to_policy(self, old: Policy | None = None) -> Policy:
+        queue = self.queue or QueuePolicyInput()
+        policy = Policy(
+            quantum=self.quantum or {},
+            strategy=self.strategy,
+            shared=self.shared or {},
+            default_duration_ms=self.default_duration,
+            max_duration_ms=self.max_duration,
+            auto_preempt=bool(self.auto_preempt),
+            max_grace_ms=self.max_grace or 0,
+            queue_order=queue.order,
+            patience_ms=queue.patience,
+        )
+        return self.keeping(old, policy)
 
 
 def show_pool(tx: Transaction, name: str) -> Pool:
     ledger = tx.ledger(name)
+    policy = ledger.policy
     return {
         "name": name,
-        "quantum": to_numbers(ledger.policy.quantum.items()),
-        "strategy": ledger.policy.strategy,
-        "shared": to_numbers(ledger.policy.shared.items()),
+        "quantum": to_numbers(policy.quantum.items()),
+        "strategy": policy.strategy,
+        "shared": to_numbers(policy.shared.items()),
+        "default_duration": seconds_or_none(policy.default_duration_ms),
+        "max_duration": seconds_or_none(policy.max_duration_ms),
+        "auto_preempt": policy.auto_preempt,
+        "max_grace": to_seconds(policy.max_grace_ms),
+        "queue": {"order": policy.queue_order, "patience": seconds_or_none(policy.patience_ms)},
         "nodes": len(ledger.fleet.columns),
         "capacity": to_numbers(pool_capacity(ledger).items()),
         "free": to_numbers(pool_free(ledger, tx.now_ms).items()),
