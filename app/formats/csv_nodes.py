@@ -12,6 +12,8 @@ from typing import NamedTuple, get_args
 from app.errors import InvalidRequestError, quoted
 from app.formats.documents import read_text
 from app.formats.inventory import Inventory, collect_nodes
+from app.formats.recognition import expecting
+from app.formats.warnings import Warnings
 from app.ledger.amounts import BUILT_IN, parse_amount
 from app.ledger.model import NodeSpec, NodeState
 from app.settings import Limits
@@ -38,10 +40,11 @@ def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
 
 
 def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
-    text = read_text(data)
-    if max(map(text.count, "\r\n")) > _MOST_LINES:
-        raise InvalidRequestError.at("", f"a table has at most {_MOST_LINES:,} lines")
-    header = _find_header(text)
+    with expecting("csv", data):
+        text = read_text(data)
+        if max(map(text.count, "\r\n")) > _MOST_LINES:
+            raise InvalidRequestError.at("", f"a table has at most {_MOST_LINES:,} lines")
+        header = _find_header(text)
     _check_columns(header)
     name_at = header.columns.index("name")
     rows = (
@@ -51,7 +54,7 @@ def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
         if line > header.line and not cells[0].startswith("#") and not _repeats(header, cells)
     )
     entries = dict(islice(rows, limits.max_registration_nodes + 1))
-    return Inventory(collect_nodes(entries, lambda cells: _describe(header, cells, pool), limits))
+    return collect_nodes(entries, lambda cells: _describe(header, cells, pool), limits, Warnings("node"))
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -83,9 +86,7 @@ def _find_header(text: str) -> _Header:
                 if "name" in columns:
                     candidates.append(_Header(line, separator, columns))
     if not candidates:
-        raise InvalidRequestError.at(
-            "", "no header row has a `name` column; start with one such as name,cpu,memory,label.rack"
-        )
+        raise InvalidRequestError.at("", "no header row has a `name` column")
     return max(candidates, key=lambda header: len({*header.columns} & {*_FIELDS, *BUILT_IN}))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
+from app.formats.warnings import Warnings, uncounted_gpus
 from app.ledger.amounts import check_capacity
 from app.ledger.model import NodeSpec
 from app.ledger.names import check_name
@@ -16,12 +17,15 @@ Entry = TypeVar("Entry")
 
 class Inventory(NamedTuple):
     nodes: list[NodeSpec]
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...]
 
 
 def collect_nodes(
-    entries: Mapping[str, tuple[str, Entry]], describe: Callable[[Entry], NodeSpec], limits: Limits
-) -> list[NodeSpec]:
+    entries: Mapping[str, tuple[str, Entry]],
+    describe: Callable[[Entry], NodeSpec],
+    limits: Limits,
+    warnings: Warnings,
+) -> Inventory:
     """Turn each place's (name, entry) into a node, or refuse with every ValueError that `describe` raised."""
     if not entries:
         # With `missing=drain`, an export that went wrong would otherwise drain the whole pool.
@@ -42,7 +46,10 @@ def collect_nodes(
             findings.append(Finding(loc, f"node {quoted(name)}: {error}"))
     if findings:
         raise InvalidRequestError(findings[:MOST_FINDINGS])
-    return nodes
+    for node in nodes:
+        for warning in uncounted_gpus(node.capacity):
+            warnings.add(warning, node.name)
+    return Inventory(nodes, warnings.sentences())
 
 
 def _with_checked_capacity(node: NodeSpec, limits: Limits) -> NodeSpec:

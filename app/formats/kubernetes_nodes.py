@@ -1,5 +1,6 @@
 """Nodes as `kubectl get nodes` or the Kubernetes API prints them, in JSON or YAML."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -8,10 +9,14 @@ from msgspec import Struct, field
 from app.formats.documents import read_yaml_stream, shaped, without_nulls
 from app.formats.inventory import Inventory, collect_nodes
 from app.formats.pods import Quantities, read_quantities
+from app.formats.recognition import expecting
+from app.formats.warnings import Warnings, uncounted_gpus
+from app.ledger.amounts import CARD, GPU, Amounts
 from app.ledger.model import NodeSpec, NodeState, Taint
 from app.settings import Limits
 
 _WHAT = "a Kubernetes node list"
+_PRODUCT = "nvidia.com/gpu.product"
 _BARRING_EFFECTS = ("NoSchedule", "NoExecute")
 _ADDRESS_TYPES = ("InternalIP", "InternalDNS", "Hostname", "ExternalIP", "ExternalDNS")
 
@@ -71,16 +76,18 @@ def read(data: bytes, limits: Limits, pool: str) -> list[NodeSpec]:
 
 def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
     nodes: list[_Node] = []
-    for document in map(without_nulls, read_yaml_stream(data, limits)):
-        if isinstance(document, dict) and "items" in document:
-            nodes += shaped(document, _NodeList, _WHAT).items
-        else:
-            nodes.append(shaped(document, _Node, _WHAT))
+    with expecting("kubernetes", data):
+        for document in map(without_nulls, read_yaml_stream(data, limits)):
+            if isinstance(document, dict) and "items" in document:
+                nodes += shaped(document, _NodeList, _WHAT).items
+            else:
+                nodes.append(shaped(document, _Node, _WHAT))
     entries = {f"items.{position}": (node.metadata.name, node) for position, node in enumerate(nodes)}
-    return Inventory(collect_nodes(entries, partial(_describe, pool), limits))
+    warnings = Warnings("node")
+    return collect_nodes(entries, partial(_describe, pool, warnings), limits, warnings)
 
 
-def _describe(pool: str, node: _Node) -> NodeSpec:
+def _describe(pool: str, warnings: Warnings, node: _Node) -> NodeSpec:
     if not node.status.allocatable:
         raise ValueError("status.allocatable is missing; leave the node out until its kubelet has reported")
     addresses = {entry.type: entry.address for entry in reversed(node.status.addresses)}
@@ -89,7 +96,7 @@ def _describe(pool: str, node: _Node) -> NodeSpec:
     )
     return NodeSpec(
         node.metadata.name,
-        read_quantities(node.status.allocatable, "capacity"),
+        _capacity(node, partial(warnings.add, subject=node.metadata.name)),
         labels=node.metadata.labels,
         taints=tuple(dict.fromkeys(taints)),
         state=_state(node),
@@ -97,6 +104,28 @@ def _describe(pool: str, node: _Node) -> NodeSpec:
         address=next((addresses[kind] for kind in _ADDRESS_TYPES if kind in addresses), None),
         machine_id=node.status.node_info.machine_id or None,
     )
+
+
+def _capacity(node: _Node, warn: Callable[[str], None]) -> Amounts:
+    """A node that shares its cards advertises each several times, and its labels say how often."""
+    labels, capacity = node.metadata.labels, read_quantities(node.status.allocatable, "capacity")
+    if advertised := capacity.get(GPU, 0) // CARD:
+        cards, spare = divmod(advertised, gpu_replicas(labels))
+        capacity[GPU] = cards * CARD
+        if spare:
+            warn("Advertised GPUs that make no whole card, by `nvidia.com/gpu.replicas`, are left out")
+        if labels.get("nvidia.com/mig.strategy") == "single" and "MIG" in labels.get(_PRODUCT, ""):
+            warn("`nvidia.com/gpu` stands for MIG slices here, and each is counted as a card")
+        if labels.get("cloud.google.com/gke-gpu-sharing-strategy"):
+            warn("GKE's shared GPUs are counted as advertised, each share as a card")
+    elif labels.get(_PRODUCT) and not any(uncounted_gpus(name for name in capacity if capacity[name])):
+        warn("The labels tell of GPUs, but none is allocatable: cards that DRA hands out are not counted")
+    return capacity
+
+
+def gpu_replicas(labels: dict[str, str]) -> int:
+    text = labels.get("nvidia.com/gpu.replicas", "")
+    return max(int(text), 1) if text.isdecimal() and len(text) < 6 else 1
 
 
 def _state(node: _Node) -> NodeState:

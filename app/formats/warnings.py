@@ -1,9 +1,14 @@
 """What a file asked for that will not have the effect that its author expects."""
 
+import re
+from collections.abc import Iterable, Iterator
+
 from app.errors import quoted
+from app.ledger.amounts import BUILT_IN
 
 _MOST_WARNINGS = 100
 _MOST_NAMED = 3
+_GPU_NAME = re.compile(r"gpu|\bmig-|^(?:shard|mps)$", re.IGNORECASE)
 
 
 class Warnings:
@@ -31,3 +36,10 @@ class Warnings:
         listed = ", ".join(map(quoted, names[:_MOST_NAMED]))
         more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
         return f" ({self._noun}{'s' if len(names) > 1 else ''} {listed}{more})"
+
+
+def uncounted_gpus(resources: Iterable[str]) -> Iterator[str]:
+    """A warning for each name under which GPUs, or parts of them, escape a `gpu` quota."""
+    for name in resources:
+        if name not in BUILT_IN and _GPU_NAME.search(name):
+            yield f"{quoted(name)} is a resource of its own, which a `gpu` quota does not count"

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from app.errors import InvalidRequestError
-from app.formats import NODE_READERS
+from app.formats import INVENTORY_READERS, NODE_READERS
 from app.ledger.amounts import CARD
 from app.ledger.model import NodeSpec, Taint
 from app.settings import Limits
@@ -92,7 +92,9 @@ def test_a_slurm_node_offers_what_jobs_can_use():
     ("gres", "capacity", "model"),
     [
         ("gpu:4", {"gpu": 4 * CARD}, None),
-        ("gpu:1g.10gb:21(S:0,1),shard:8", {"gpu": 21 * CARD, "shard": 8}, "1g.10gb"),
+        ("gpu:1g.10gb:21(S:0,1),shard:8", {"nvidia.com/mig-1g.10gb": 21, "shard": 8}, None),
+        ("gpu:a100:1,gpu:nvidia_a100_3g.20gb:2", {"gpu": CARD, "nvidia.com/mig-3g.20gb": 2}, "a100"),
+        ("disk:5GB,ram:5GiB,swap:5g", {"disk": 5 * 10**9, "ram": 5 * GIB, "swap": 5 * GIB}, None),
         ("gpu:v100:1,gpu:a100:2", {"gpu": 3 * CARD}, "a100,v100"),
         ("gpu:2080:2,tmp:2K,lustre:no_consume:4G", {"gpu": 2 * CARD, "tmp": 2048}, "2080"),
         ("(null)", {}, None),
@@ -112,11 +114,65 @@ def test_slurms_generic_resources_are_counted(gres, capacity, model):
         ({"state": ["IDLE", "DRAIN"]}, "draining"),
         ({"state": "idle", "state_flags": ["MAINTENANCE"]}, "draining"),
         ({"state": ["DOWN", "DRAIN"]}, "down"),
+        ({"state": ["FUTURE"]}, "down"),
+        ({"state": "unknown"}, "down"),
+        ({"state": ["ERROR"]}, "down"),
         ({"state": "idle", "state_flags": ["NOT_RESPONDING"]}, "down"),
     ],
 )
 def test_a_slurm_nodes_state_carries_over(fields, state):
     assert slurm_node(**fields).state == state
+
+
+def test_only_a_slurm_nodes_active_features_are_labels():
+    assert slurm_node(features=["flat", "cache"], active_features=["cache"]).labels == {
+        "feature.cache": "true"
+    }
+
+
+def gpu_node(labels, **allocatable):
+    node = kubernetes_node(allocatable={"cpu": "1", **allocatable})
+    node["metadata"]["labels"] = labels
+    [spec], warnings = INVENTORY_READERS["kubernetes"](json.dumps(node).encode(), Limits(), "lab")
+    return spec, " ".join(warnings)
+
+
+@pytest.mark.parametrize(
+    ("advertised", "replicas", "cards"), [(96, "12", 8), (6, "3", 2), (4, "1", 4), (4, "0", 4)]
+)
+def test_a_time_sliced_node_has_its_real_cards(advertised, replicas, cards):
+    labels = {"nvidia.com/gpu.replicas": replicas}
+    node, warnings = gpu_node(labels, **{"nvidia.com/gpu": advertised})
+    assert (node.capacity["gpu"], node.labels, warnings) == (cards * CARD, labels, "")
+
+
+@pytest.mark.parametrize(
+    ("labels", "allocatable", "cards", "warning"),
+    [
+        ({}, {"nvidia.com/mig-1g.5gb": 7}, 0, "'nvidia.com/mig-1g.5gb' is a resource of its own"),
+        ({"nvidia.com/gpu.replicas": "4"}, {"nvidia.com/gpu.shared": 8}, 0, "`gpu` quota does not count"),
+        ({"nvidia.com/gpu.replicas": "4"}, {"nvidia.com/gpu": 7}, 1, "no whole card"),
+        ({"nvidia.com/gpu.product": "H100"}, {}, 0, "DRA"),
+        (
+            {"nvidia.com/gpu.product": "A100-MIG-1g.5gb", "nvidia.com/mig.strategy": "single"},
+            {"nvidia.com/gpu": 7},
+            7,
+            "MIG slices",
+        ),
+    ],
+)
+def test_gpus_that_are_not_counted_as_cards_get_a_warning(labels, allocatable, cards, warning):
+    node, warnings = gpu_node(labels, **allocatable)
+    assert node.capacity.get("gpu", 0) == cards * CARD
+    assert warning in warnings
+
+
+def test_a_warning_is_said_once_and_names_the_first_nodes():
+    table = "name,gpus\n" + "".join(f"n{number},1\n" for number in range(5))
+    assert INVENTORY_READERS["csv"](table.encode(), Limits(), "lab").warnings == (
+        "'gpus' is a resource of its own, which a `gpu` quota does not count "
+        "(nodes 'n0', 'n1', 'n2' and 2 more).",
+    )
 
 
 TABLE = "name,cpu,gpu_memory,label.rack,pool\na,1.5,80Gi,R1,train\nb,2,0,,\n"

@@ -1,0 +1,106 @@
+"""Telling someone who sent a file of the wrong kind what it is, and what to send."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from app.errors import InvalidRequestError
+
+_BYTES_SEARCHED = 2**18
+
+
+class _Format(NamedTuple):
+    what: str
+    route: str
+    send: str
+    mark: bytes
+    """A pattern that its files match, and others rarely."""
+
+
+def _key(name: bytes, value: bytes = b"") -> bytes:
+    return rb"\b(?:%b)[\"']? ?: {0,9}[\"']?(?:%b)" % (name, value)
+
+
+_FORMATS = {
+    "argo": _Format(
+        "an Argo workflow",
+        "dags",
+        "a Workflow, a CronWorkflow or a WorkflowTemplate, in YAML or JSON",
+        _key(b"kind", rb"(?:Cron)?Workflow\b|(?:Cluster)?WorkflowTemplate\b"),
+    ),
+    "wfformat": _Format(
+        "a WfFormat file",
+        "dags",
+        "a WfCommons instance in JSON, of version 1.0 to 1.5",
+        rb'"workflow"\s{0,9}:\s{0,99}\{',
+    ),
+    "bijux": _Format(
+        "a bijux graph", "dags", "a bijux-dag/v0.1 graph in JSON", rb'bijux-dag/|"edges"\s{0,9}:'
+    ),
+    "kubernetes": _Format(
+        "a Kubernetes node list",
+        "nodes",
+        "the output of `kubectl get nodes -o json`",
+        _key(b"kind", rb"Node(?:List)?\b") + b"|" + _key(b"allocatable"),
+    ),
+    "slurm": _Format(
+        "a Slurm node list",
+        "nodes",
+        "slurm.conf, or the output of `scontrol show nodes` with or without --json",
+        rb'(?im:^[ \t]{0,99}(?:NodeName|ClusterName|SlurmctldHost) ?=)|"sinfo"|' + _key(b"real_memory"),
+    ),
+    "csv": _Format(
+        "a table of nodes",
+        "nodes",
+        "CSV with a header such as name,cpu,memory",
+        rb'(?im:(?:^|[,;\t|\xbf]) ?"?name"? ?[,;\t|])',
+    ),
+}
+_UNREAD = {
+    "a zip archive or a spreadsheet's own file": rb"\APK\x03\x04",
+    "a gzip archive": rb"\A\x1f\x8b",
+    "a web page": rb"(?i)\A\s*<(?:!doctype html|html)",
+    "XML": rb"\A<\?xml",
+    "a Git LFS pointer": rb"\Aversion https://git-lfs",
+    "a Kubeflow pipeline that is not yet compiled for Argo": _key(b"deploymentSpec|pipelineInfo"),
+    "the table that `kubectl get nodes` prints": rb"(?m)^NAME +STATUS +ROLES",
+    "the text of `kubectl describe nodes`": rb"(?m)^Allocatable:",
+    "the table that `sinfo` prints": rb"(?m)^(?:PARTITION +AVAIL|NODELIST +NODES)",
+    "a Slurm job script": rb"(?m)^#SBATCH ",
+}
+_TEMPLATE = re.compile(rb"\{\{-? ?(?:\.Values|\.Release|if |include |range )|\{%")
+_KUBERNETES_KIND = re.compile(_key(b"kind", rb"(?!List\b)([A-Z][A-Za-z]{1,60})"))
+
+
+@contextmanager
+def expecting(format_name: str, data: bytes) -> Iterator[None]:
+    """Add advice to the refusal of a file that does not look like this format."""
+    try:
+        yield
+    except InvalidRequestError as refusal:
+        expected, head = _FORMATS[format_name], data[:_BYTES_SEARCHED]
+        loc, cause = refusal.findings[0]
+        if not loc and _TEMPLATE.search(head):
+            message = f"{cause}; this looks like a Helm or Jinja template, so render it first"
+        elif len(refusal.findings) > 1 or re.search(expected.mark, data):
+            raise
+        elif other := _recognised(head):
+            loc, message = "", f"not {expected.what}: this looks like {other}; send {expected.send}"
+        elif loc and not cause.startswith("not "):
+            raise
+        else:
+            message = f"{cause}; send {expected.send}"
+        raise type(refusal).at(loc, message) from None
+
+
+def _recognised(head: bytes) -> str | None:
+    for what, mark in _UNREAD.items():
+        if re.search(mark, head):
+            return what
+    for name, each in _FORMATS.items():
+        if re.search(each.mark, head):
+            return f"{each.what}, which goes to /v1/{each.route}/from/{name}"
+    if kind := _KUBERNETES_KIND.search(head):
+        return f"a Kubernetes {kind[1].decode()}"
+    return None

@@ -1,0 +1,196 @@
+"""The nodes that a slurm.conf declares, with their partitions and the states that it gives them."""
+
+import io
+import math
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from app.errors import InvalidRequestError, quoted
+from app.formats.slurm.hostlists import Hostlists
+from app.formats.slurm.node import Node, words
+from app.formats.slurm.values import number, specialized_cpus, usable_memory_mib
+from app.formats.warnings import Warnings
+from app.ledger.names import check_name
+from app.settings import Limits
+
+Pairs = dict[str, str]
+
+MARK = re.compile(
+    r"^[ \t]*+(?:NodeName|PartitionName|ClusterName|SlurmctldHost|ControlMachine)[ \t]*+=",
+    re.IGNORECASE | re.MULTILINE,
+)
+_COMMENT = re.compile(r"(?<!\\)#.*")
+_INCLUDE = re.compile(r"include\s+(\S+)", re.IGNORECASE)
+_KEY = re.compile(r"(\w++)\s*+=")
+# A value may follow a space, unless that is the next key.
+_PAIR = re.compile(r"""(\w++)\s*+=(?:\s*+"([^"]*)"|\s++(?=\w++=)|\s*+(\S*))\s*+""")
+_HARDWARE = {"boards", "corespersocket", "cpus", "feature", "features", "gres", "procs", "realmemory"}
+_HARDWARE |= {"corespeccount", "cpuspeclist", "memspeclimit", "sockets", "socketsperboard", "threadspercore"}
+_NODE_KEYS = _HARDWARE | {"nodeaddr", "nodehostname", "nodename", "state", "bcastaddr", "cpubind", "port"}
+_NODE_KEYS |= {"comment", "extra", "reason", "restrictedcorespergpu", "tmpdisk", "topology", "tresweights"}
+_NODE_KEYS |= {"parameters", "weight"}
+_SYNONYMS = {"procs": "cpus", "feature": "features", "socketsperboard": "sockets"}
+_STATES = ("", "CLOUD", "DOWN", "DRAIN", "FAIL", "FAILING", "FUTURE", "UNKNOWN", "IDLE", "UP")
+_LONGEST_VALUE = 4_096
+_MOST_LINES = 200_000
+
+
+def read_nodes(text: str, limits: Limits, warnings: Warnings) -> dict[str, tuple[str, Node]]:
+    """Each node's place in the file, with its name and the node."""
+    conf = _Conf(limits, warnings)
+    lines = list(_lines(text))
+    # A partition may name nodes and sets that are declared below it.
+    for take in (conf.take_declaration, conf.take_node_set, conf.take_reference):
+        for line, content in lines:
+            try:
+                take(f"line {line}", key[1].lower() if (key := _KEY.match(content)) else "", content)
+            except ValueError as error:
+                raise InvalidRequestError.at(f"line {line}", str(error)) from None
+    if not conf.nodes:
+        where = f", {quoted(conf.includes[0])} perhaps" if conf.includes else ""
+        raise InvalidRequestError.at(
+            "",
+            f"no NodeName line declares a node; add the file that has them{where}, "
+            "or send the output of `scontrol show nodes`",
+        )
+    return {loc: (node.name, node) for loc, node in conf.places.items()}
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Whole lines without their comments, by the line on which they start."""
+    parts: list[str] = []
+    for line, raw in enumerate(io.StringIO(f"{text}\n\n", newline=None), 1):
+        if line > _MOST_LINES:
+            raise InvalidRequestError.at("", f"a slurm.conf has at most {_MOST_LINES:,} lines")
+        parts.append(_COMMENT.sub("", raw).rstrip())
+        if not parts[-1].endswith("\\"):
+            if content := "".join(part.removesuffix("\\") for part in parts).strip():
+                yield line - len(parts) + 1, content
+            parts.clear()
+
+
+def _pairs(content: str) -> Pairs:
+    pairs, position = {}, 0
+    while position < len(content):
+        if not (match := _PAIR.match(content, position)):
+            raise ValueError(f"{quoted(content[position:])} is not Key=value; put quotes around spaces")
+        key = match[1].lower()
+        pairs[_SYNONYMS.get(key, key)], position = match[2] or match[3] or "", match.end()
+    return pairs
+
+
+class _Conf:
+    def __init__(self, limits: Limits, warnings: Warnings) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.places: dict[str, Node] = {}
+        self.includes: list[str] = []
+        self._most_nodes = limits.max_registration_nodes
+        self._hostlists = Hostlists(self._most_nodes)
+        self._warnings = warnings
+        self._defaults: Pairs = {}
+        self._default_members = ""
+        self._sets: dict[str, list[Node]] = {}
+
+    def take_declaration(self, loc: str, key: str, content: str) -> None:
+        if include := _INCLUDE.fullmatch(content):
+            self.includes.append(include[1])
+            self._warnings.add(
+                f"`Include` of {quoted(include[1])} is not followed: add that file's text if it has nodes "
+                "or partitions"
+            )
+        elif key == "licenses":
+            self._warnings.add("`Licenses` is left out: set them as the pool's `shared` resources")
+        elif key in _HARDWARE or key == "state":
+            raise ValueError("this belongs to a NodeName line; end the line above it with a backslash")
+        elif key == "nodename":
+            self._declare(loc, _pairs(content))
+
+    def take_node_set(self, _loc: str, key: str, content: str) -> None:
+        if key == "nodeset":
+            pairs = _pairs(content)
+            features = set(words(pairs.get("features", "")))
+            featured = [node for node in self._named("ALL") if features.intersection(node.features)]
+            self._sets[pairs[key]] = self._named(pairs.get("nodes", "")) + featured
+
+    def take_reference(self, _loc: str, key: str, content: str) -> None:
+        if key == "downnodes":
+            pairs = _pairs(content)
+            for node in self._named(pairs[key]):
+                node.state = _state(pairs.get("state", "DOWN")) or node.state
+        elif key == "partitionname":
+            pairs = _pairs(content)
+            members = pairs.get("nodes", self._default_members)
+            if pairs[key].upper() == "DEFAULT":
+                self._default_members = members
+                return
+            for node in self._named(members):
+                node.partitions.append(check_name(pairs[key]))
+
+    def _declare(self, loc: str, own: Pairs) -> None:
+        if "name" in own or "file" in own or "autodetect" in own:
+            raise ValueError("this is a line of gres.conf; send slurm.conf, whose `Gres` has the counts")
+        for key in sorted(own.keys() - _NODE_KEYS):
+            self._warnings.add(f"{quoted(key)} on a NodeName line is left out: Berth knows no such key")
+        if max(len(own.get(key, "")) for key in _HARDWARE) > _LONGEST_VALUE:
+            raise ValueError(f"a node's features or GRES have at most {_LONGEST_VALUE:,} characters")
+        pairs = self._defaults | {key: value for key, value in own.items() if key in _NODE_KEYS}
+        if own["nodename"].upper() == "DEFAULT":
+            self._defaults = pairs
+            return
+        names = self._hostlists.expand(own["nodename"])
+        if not names:
+            raise ValueError("NodeName is empty; name the nodes")
+        if len(self.nodes) + len(names) > self._most_nodes:
+            raise ValueError(f"one registration takes at most {self._most_nodes:,} nodes; split the file")
+        model = Node(
+            name="",
+            cpus=_cpus(pairs),
+            memory_mib=usable_memory_mib(pairs, default=1),
+            gres=pairs.get("gres", ""),
+            features=words(pairs.get("features", "")),
+            state=_state(pairs.get("state", "")),
+        )
+        for name, address in zip(names, self._addresses(pairs, names), strict=True):
+            if name in self.nodes:
+                raise ValueError(f"node {quoted(name)} is declared twice; keep one")
+            node = replace(model, name=name, address=address, partitions=[])
+            self.nodes[name] = self.places[f"{loc}, {name}" if len(names) > 1 else loc] = node
+
+    def _addresses(self, pairs: Pairs, names: list[str]) -> list[str]:
+        addresses = self._hostlists.expand(pairs.get("nodeaddr") or pairs.get("nodehostname", "")) or names
+        if len(addresses) == 1:  # several slurmd on one machine
+            return addresses * len(names)
+        if len(addresses) < len(names):
+            raise ValueError(f"{len(names):,} nodes have only {len(addresses):,} addresses; give each one")
+        return addresses[: len(names)]
+
+    def _named(self, hostlist: str) -> list[Node]:
+        """Names that are not declared here are passed over, since an included file may declare them."""
+        nodes: list[Node] = []
+        for name in self._hostlists.expand(hostlist):
+            if name in self.nodes:
+                nodes.append(self.nodes[name])
+            else:
+                members = self.nodes.values() if name.upper() == "ALL" else self._sets.get(name, ())
+                self._hostlists.spend(len(members))
+                nodes += members
+        return nodes
+
+
+def _cpus(pairs: Pairs) -> int:
+    cores = math.prod(number(pairs, key, default=1) for key in ("Boards", "Sockets", "CoresPerSocket"))
+    threads = number(pairs, "ThreadsPerCore", default=1)
+    cpus = number(pairs, "CPUs", default=cores * threads)
+    # CPUs may count cores in place of threads.
+    return cpus - specialized_cpus(pairs, 1 if cpus == cores else max(threads, 1))
+
+
+def _state(text: str) -> str:
+    """Here UNKNOWN is the usual state of a node that is yet to register."""
+    if text.upper() not in _STATES:
+        raise ValueError(
+            f"State is {quoted(text)}; give UNKNOWN, CLOUD, DOWN, DRAIN, FAIL, FAILING or FUTURE"
+        )
+    return "" if text.upper() == "UNKNOWN" else text
