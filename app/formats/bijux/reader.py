@@ -9,6 +9,8 @@ from app.errors import MOST_FINDINGS, InvalidGraphError, InvalidRequestError, qu
 from app.formats.bijux import canonical, rules, schema, subgraphs
 from app.formats.documents import blaming, read_json, shaped
 from app.formats.durations import check_durations
+from app.formats.recognition import expecting
+from app.formats.warnings import Warnings, uncounted_gpus
 from app.graph.model import Graph, Retry, Task
 from app.graph.tags import apply_tags
 from app.graph.validation import build_graph
@@ -21,7 +23,8 @@ _UNSTATED = schema.Resources(cpu=1, mem_mb=256)
 
 
 def read(data: bytes, limits: Limits, default_duration_ms: int | None) -> Graph:
-    contract = _contract(read_json(data, limits))
+    with expecting("bijux", data):
+        contract = _contract(read_json(data, limits))
     try:
         source = subgraphs.expand(contract.graph, limits)
         source = canonical.normalized(_with_defaults(source, contract.defaults or schema.Defaults()))
@@ -43,7 +46,19 @@ def read(data: bytes, limits: Limits, default_duration_ms: int | None) -> Graph:
     name = source.meta.name if source.meta else contract.dag_id
     graph = build_graph(tasks, limits, name=name, fingerprint=fingerprint)
     check_durations(untimed, "params.estimated_duration_ms or timeout_ms")
-    return graph
+    return replace(graph, warnings=_warnings(source))
+
+
+def _warnings(graph: schema.Graph) -> tuple[str, ...]:
+    warnings = Warnings("node")
+    for node in graph.nodes:
+        if node.trigger_rule == "any_success":
+            warnings.add(
+                "The `trigger_rule` any_success is left out: a failed need cancels the task", node.id
+            )
+        for warning in uncounted_gpus((node.resources or _UNSTATED).named_resources):
+            warnings.add(warning, node.id)
+    return warnings.sentences()
 
 
 def _contract(document: object) -> schema.Contract:
@@ -79,6 +94,8 @@ def _task(node: schema.Node, duration_ms: int, needs: list[str]) -> Task:
         timeout_ms=_checked(node.timeout_ms) if node.timeout_ms else None,
         retry=Retry(node.retry.max_attempts, _checked(node.retry.backoff_ms)),
         tags=tuple(node.tags),
+        kind=node.id,  # bijux's own `kind`, such as shell, says nothing of how long a node runs
+        always_run=node.trigger_rule == "all_done",
     )
 
 
