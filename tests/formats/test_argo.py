@@ -1,51 +1,20 @@
 import pytest
-import yaml
 
 from app.errors import InvalidGraphError, InvalidRequestError
-from app.formats import argo
 from app.graph.model import Retry
 from app.ledger.model import Demand, Toleration
-from app.settings import Limits
-
-WORK = {"name": "work", "container": {"image": "busybox"}}
-
-
-def call(name, template="work", **fields):
-    return {"name": name, "template": template, **fields}
-
-
-def dag(name, *tasks, **fields):
-    return {"name": name, "dag": {"tasks": list(tasks), **fields}}
-
-
-def steps(name, *groups):
-    return {"name": name, "steps": list(groups)}
-
-
-def parameters(**values):
-    return {"parameters": [{"name": name, "value": value} for name, value in values.items()]}
-
-
-def asking(**requests):
-    return {"resources": {"requests": requests}}
-
-
-def workflow(*templates, kind="Workflow", **spec):
-    spec = {"entrypoint": templates[0]["name"], "templates": [*templates, WORK], **spec}
-    return {"kind": kind, "metadata": {"name": "demo"}, "spec": spec}
-
-
-def read(*documents, default_ms=1000, **limits):
-    return argo.read(yaml.safe_dump_all(documents).encode(), Limits(**limits), default_ms)
-
-
-def needs_of(*documents):
-    return {task.id: set(task.needs) for task in read(*documents).tasks}
-
-
-def only_task(template, **spec):
-    [task] = read(workflow({"name": "main", **template}, **spec)).tasks
-    return task
+from tests.formats.workflows import (
+    asking,
+    call,
+    dag,
+    needs_of,
+    only_task,
+    parameters,
+    read,
+    steps,
+    tasks_of,
+    workflow,
+)
 
 
 def test_every_task_in_a_depends_expression_is_a_predecessor():
@@ -86,9 +55,88 @@ def test_loops_expand(loop, count):
     assert len(read(workflow(steps("main", [call("a", **loop)]), arguments=arguments)).tasks) == count
 
 
-def test_an_empty_loop_keeps_the_order_around_it():
-    main = dag("main", call("a"), call("b", depends="a", withItems=[]), call("c", depends="b"))
-    assert needs_of(workflow(main)) == {"a": set(), "c": {"a"}}
+@pytest.mark.parametrize("nothing", [{"withParam": "[]"}, {"template": "empty"}])
+def test_a_call_that_runs_nothing_keeps_the_order_around_it(nothing):
+    main = dag("main", call("a"), call("b", depends="a") | nothing, call("c", depends="b"))
+    assert needs_of(workflow(main, dag("empty"))) == {"a": set(), "c": {"a"}}
+
+
+@pytest.mark.parametrize("loop", [{"withItems": []}, {"withParam": ""}])
+def test_a_loop_that_is_left_blank_runs_once(loop):
+    assert set(needs_of(workflow(dag("main", call("a", **loop))))) == {"a"}
+
+
+def test_an_inline_template_sees_its_callers_item_and_inputs():
+    inline = {"container": {}, "nodeSelector": {"zone": "{{item}}", "rack": "{{inputs.parameters.rack}}"}}
+    main = dag("main", {"name": "run", "withItems": ["a", "b"], "inline": inline})
+    tasks = read(workflow(main | {"inputs": parameters(rack="r1")})).tasks
+    assert [dict(task.demand.selector) for task in tasks] == [
+        {"zone": (zone,), "rack": ("r1",)} for zone in "ab"
+    ]
+
+
+def test_parameters_inside_items_and_other_parameters_resolve():
+    placed = {"name": "placed", "container": {}, "nodeSelector": {"zone": "{{inputs.parameters.zone}}"}}
+    items = [{"zone": "{{workflow.parameters.near}}"}]
+    main = steps("main", [call("a", "placed", withItems=items, arguments=parameters(zone="{{item.zone}}"))])
+    arguments = parameters(near="{{workflow.parameters.home}}-1", home="eu")
+    [task] = read(workflow(main, placed, arguments=arguments)).tasks
+    assert task.demand.selector == (("zone", ("eu-1",)),)
+
+
+def test_a_parameter_from_a_config_map_does_not_fall_back_to_the_default():
+    placed = {"name": "placed", "container": {}, "nodeSelector": {"zone": "{{inputs.parameters.zone}}"}}
+    outside = {"parameters": [{"name": "zone", "valueFrom": {"configMapKeyRef": {"name": "c", "key": "k"}}}]}
+    main = steps("main", [call("a", "placed", arguments=outside)])
+    with pytest.raises(InvalidGraphError, match="not known before run time"):
+        read(workflow(main, placed | {"inputs": parameters(zone="a")}))
+
+
+def test_a_tasks_kind_is_its_template():
+    main = steps("main", [call("a", withItems=[1, 2]), {"name": "b", "inline": {"container": {}}}])
+    assert {name: task.kind for name, task in tasks_of(workflow(main)).items()} == {
+        "a(0)": "work",
+        "a(1)": "work",
+        "b": "b",
+    }
+
+
+def test_a_templates_parallelism_limits_the_whole_dag_where_that_is_the_same():
+    graph = read(
+        workflow(steps("main", [call("a", withItems=[1, 2, 3])]) | {"parallelism": 2}, parallelism=5)
+    )
+    assert (graph.max_parallel, graph.warnings, [task.needs for task in graph.tasks]) == (2, (), [()] * 3)
+
+
+def test_an_inner_templates_parallelism_makes_its_calls_take_turns():
+    inner = steps("inner", [call("x", withItems=[1, 2, 3])], [call("y")]) | {"parallelism": 2}
+    file = workflow(dag("main", call("a", "inner"), call("b")), inner)
+    assert needs_of(file) == {
+        "a.x(0)": set(),
+        "a.x(1)": set(),
+        "a.x(2)": {"a.x(0)"},
+        "a.y": {"a.x(0)", "a.x(1)", "a.x(2)"},
+        "b": set(),
+    }
+    assert read(file).max_parallel is None
+    assert "`parallelism`" in read(file).warnings[0]
+
+
+def test_parallelism_counts_a_nested_template_as_one_call():
+    main = dag("main", call("a", "pair"), call("b", "pair")) | {"parallelism": 1}
+    both = {"a.x", "a.y"}
+    assert needs_of(workflow(main, dag("pair", call("x"), call("y")))) == {
+        "a.x": set(),
+        "a.y": set(),
+        "b.x": both,
+        "b.y": both,
+    }
+
+
+def test_parallelism_lets_independent_chains_run_side_by_side():
+    chains = dag("chains", call("a1"), call("a2", depends="a1"), call("b1"), call("b2", depends="b1"))
+    file = workflow(steps("main", [call("c", "chains")]), chains | {"parallelism": 2})
+    assert needs_of(file) == {"c.a1": set(), "c.b1": set(), "c.a2": {"c.a1"}, "c.b2": {"c.b1"}}
 
 
 def test_a_target_keeps_its_ancestors_only():
@@ -161,6 +209,19 @@ def test_templates_may_come_from_another_document():
     assert needs_of(whole, library) == needs_of(library) == {"x": set(), "y": {"x"}}
 
 
+def test_of_several_workflow_templates_the_outermost_is_planned():
+    library = workflow(dag("pair", call("x"), call("y")), kind="WorkflowTemplate")
+    outer = workflow(dag("main", {"name": "a", "templateRef": {"name": "demo", "template": "pair"}}))
+    outer |= {"kind": "WorkflowTemplate", "metadata": {"name": "outer"}}
+    assert set(needs_of(library, outer)) == {"a.x", "a.y"}
+
+
+def test_a_submitted_workflow_carries_its_template_in_its_status():
+    status = {"storedWorkflowTemplateSpec": workflow(dag("main", call("a")))["spec"]}
+    file = {"kind": "Workflow", "spec": {"workflowTemplateRef": {"name": "far"}}, "status": status}
+    assert set(needs_of(file)) == {"a"}
+
+
 def test_a_cron_workflow_is_planned_once():
     spec = workflow(steps("main", [{"name": "a", "inline": {"container": {}}}]), parallelism=2)["spec"]
     graph = read(
@@ -181,6 +242,8 @@ def test_a_cron_workflow_is_planned_once():
         ([call("a", "gone")], "task 'a': .*'gone' is not defined"),
         ([call("a", depends="b"), call("b", depends="a")], "'a' -> 'b' -> 'a'"),
         ([call("a", depends="gone.Failed")], "'a' needs 'gone'"),
+        ([call("a"), call("b"), call("c", depends="a b")], "task 'c' depends on 'a b'; join"),
+        ([{"name": "a", "inline": {"container": {}, "daemon": True}}], "task 'a': a daemon"),
     ],
 )
 def test_what_has_no_shape_yet_is_refused_by_name(tasks, cause):

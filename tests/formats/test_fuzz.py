@@ -1,6 +1,7 @@
 """Whatever the bytes are, a reader returns a sound result or raises InvalidRequestError."""
 
 import json
+from itertools import permutations
 
 import msgspec
 import pytest
@@ -32,11 +33,16 @@ SAMPLES = {
             "resources": {"cpu": 1, "mem_mb": 2, "named_resources": {"db": 1}}}],
         "edges": [{"from": {"node_id": "i", "port": "r"}, "to": {"node_id": "b", "port": "in"}}]}}""",
     "argo": """{"kind": "Workflow", "metadata": {"name": "w"}, "spec": {"entrypoint": "m", "parallelism": 2,
+        "onExit": "w", "templateDefaults": {"sidecars": [{"name": "s"}], "nodeSelector": {"c": "d"}},
         "arguments": {"parameters": [{"name": "n", "value": "[1]"}]}, "templates": [
         {"name": "m", "dag": {"target": "b", "tasks": [
             {"name": "a", "template": "w", "withSequence": {"count": "2", "format": "%02d"}},
             {"name": "b", "template": "s", "depends": "a", "withParam": "{{workflow.parameters.n}}"}]}},
-        {"name": "s", "steps": [[{"name": "c", "template": "w", "withItems": [{"k": 1}]}]]},
+        {"name": "s", "parallelism": 1, "affinity": {"nodeAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+                {"matchExpressions": [{"key": "z", "operator": "In", "values": ["1"]}]}]}}},
+         "steps": [[{"name": "c", "inline": {"container": {}}, "withItems": [{"k": 1}],
+            "continueOn": {"failed": true}, "hooks": {"exit": {"template": "w"}}}]]},
         {"name": "w", "container": {"resources": {"limits": {"cpu": 1, "memory": "1Gi"}}},
          "podSpecPatch": "nodeSelector: {a: b}", "tolerations": [{"key": "k", "value": "v"}],
          "metadata": {"annotations": {"berth/duration": "5m"}}, "activeDeadlineSeconds": 9,
@@ -48,6 +54,11 @@ SAMPLES = {
         "specialized_memory": 1, "gres": "gpu:a:2(S:0)", "features": "a,b", "state": ["IDLE"]}]}""",
     "csv": 'sep=,\nname,cpu,memory,label.a,state\n"n",1.5,2Gi,b,down\nm,1,,,\n',
 }
+SLURM_TEXTS = [
+    "NodeName=DEFAULT Sockets=2 CpuSpecList=0\nNodeName=n[01-03] RealMemory=64 \\\n Gres=gpu:1 "
+    'NodeAddr=a[1-3]\nNodeSet=s Feature=f\nPartitionName=p Nodes=s,n01\nDownNodes=n02 Reason="a b"',
+    "NodeName=n CoresPerSocket=2\n CPUTot=4 Sockets=2 CoreSpecCount=1\n RealMemory=64 State=IDLE Gres=gpu:1",
+]
 ODD_VALUES = [None, True, 0, -1, 1.5, 1e308, 10**400, float("nan"), [], [[]], [None], {}, {"type": 1}]
 ODD_VALUES += ["", " ", "a", "m", "\0", "\ud800", "{{item}}", "%s%", "1e999", "gpu::", "9" * 5000, "["]
 
@@ -82,6 +93,14 @@ def test_each_sample_is_read_by_its_own_reader_only(format_name):
     assert [name for name in SAMPLES if check(name, SAMPLES[format_name].encode())] == [format_name]
 
 
+@pytest.mark.parametrize(("sent", "route"), permutations(SAMPLES, 2))
+def test_a_file_sent_to_the_wrong_route_is_told_its_own(sent, route):
+    read, last = (DAG_READERS[route], 1) if route in DAG_READERS else (NODE_READERS[route], "default")
+    sample = SAMPLES[sent].replace('"v1"', '"bijux-dag/v0.1"').encode()
+    with pytest.raises(InvalidRequestError, match=f"looks like .*/from/{sent}; send "):
+        read(sample, LIMITS, last)
+
+
 @pytest.mark.parametrize("format_name", [name for name in SAMPLES if name != "csv"])
 def test_any_value_in_any_place_is_read_or_refused(format_name):
     document = json.loads(SAMPLES[format_name])
@@ -92,14 +111,18 @@ def test_any_value_in_any_place_is_read_or_refused(format_name):
         parent[key] = original
 
 
-@pytest.mark.parametrize("format_name", SAMPLES)
+@pytest.mark.parametrize(
+    ("format_name", "text"),
+    [*SAMPLES.items(), *(("slurm", text) for text in SLURM_TEXTS)],
+    ids=[*SAMPLES, "slurm.conf", "scontrol"],
+)
 @seeded
 @given(
     st.integers(0, 2000),
     st.integers(0, 12),
     st.binary(max_size=4) | st.text('",;:\n[]{}*&-!#9').map(str.encode),
 )
-def test_any_damage_to_the_bytes_is_read_or_refused(format_name, position, removed, inserted):
-    sample = SAMPLES[format_name].encode()
+def test_any_damage_to_the_bytes_is_read_or_refused(format_name, text, position, removed, inserted):
+    sample = text.encode()
     position %= len(sample)
     check(format_name, sample[:position] + inserted + sample[position + removed :])

@@ -3,16 +3,16 @@
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from app.formats.argo import schema
-from app.formats.argo.manifests import overlaid
-from app.formats.argo.parameters import PLACEHOLDER, Scope, known, whole_number
-from app.formats.documents import read_yaml, shaped, without_nulls
+from app.formats.argo.parameters import PLACEHOLDER, Scope, UnknownShapeError, known, whole_number
+from app.formats.argo.patches import patched
+from app.formats.argo.scheduling import Warn, demand_of, inherited
 from app.formats.pods import pod_resources
+from app.formats.warnings import uncounted_gpus
 from app.graph.model import Retry
 from app.ledger.amounts import CORE, CPU
-from app.ledger.model import Demand, Toleration
+from app.ledger.model import Demand
 from app.ledger.times import parse_duration
 from app.settings import Limits
 
@@ -33,67 +33,93 @@ class _Request(msgspec.Struct):
     patches: list[str]
     duration: Any
     timeout: schema.Scalar | None
-    retry: schema.RetryStrategy
+    retry: schema.RetryStrategy | None
 
 
 class LeafTemplate:
     """A template is called many times, mostly with parameters that change nothing that Berth reads."""
 
-    def __init__(self, template: schema.Template, spec: schema.Spec, limits: Limits) -> None:
-        self._text = msgspec.json.encode(_request(template, spec)).decode()
+    def __init__(
+        self,
+        template: schema.Template,
+        outer: schema.Scheduling,
+        spec: schema.Spec,
+        limits: Limits,
+        warn: Warn,
+    ) -> None:
+        self._text = msgspec.json.encode(_request(template, outer, spec, warn)).decode()
         self._names = list(dict.fromkeys(PLACEHOLDER.findall(self._text)))
         self._limits = limits
+        self._warn = warn
         self._leaves: dict[tuple[str, ...], Leaf] = {}
 
     def called_in(self, scope: Scope) -> Leaf:
         values = tuple(scope.value(name) for name in self._names)
         if values not in self._leaves:
-            request = msgspec.convert(_filled(msgspec.json.decode(self._text), scope), _Request)
-            self._leaves[values] = _leaf(request, self._limits)
+            request = msgspec.convert(scope.fill_all(msgspec.json.decode(self._text)), _Request)
+            self._leaves[values] = Leaf(
+                self._demand(request),
+                _duration_ms(request.duration, "its duration"),
+                _duration_ms(request.timeout, "its timeout") or None,
+                _retry(request.retry, self._warn) if request.retry else Retry(),
+            )
         return self._leaves[values]
 
+    def _demand(self, request: _Request) -> Demand:
+        if (pod := request.pod) is None:
+            return Demand()
+        for patch in request.patches:
+            if patch.strip():
+                pod = patched(pod, patch, self._limits, self._warn)
+        for stated in (pod.resources, *(each.resources for each in (*pod.containers, *pod.init_containers))):
+            known([stated.get("requests"), stated.get("limits")], "a container's resources")
+            if stated.get("claims"):
+                self._warn("`resources.claims` is left out: devices that a pod claims are not booked")
+        resources = pod_resources(msgspec.to_builtins(pod)) or {CPU: CORE}
+        for warning in uncounted_gpus(resources):
+            self._warn(warning)
+        return demand_of(pod, resources, self._warn)
 
-def _filled(value: object, scope: Scope) -> object:
-    scope.budget.spend(8)
-    if isinstance(value, dict):
-        return {scope.fill(key): _filled(item, scope) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_filled(item, scope) for item in value]
-    return scope.fill(value) if isinstance(value, str) else value
 
-
-def _request(own: schema.Template, spec: schema.Spec) -> _Request:
-    template = overlaid(spec.template_defaults, own)
-    annotations = (
-        spec.template_defaults.metadata.annotations | template.annotations | own.metadata.annotations
-    )
+def _request(template: schema.Template, outer: schema.Scheduling, spec: schema.Spec, warn: Warn) -> _Request:
+    if template.daemon:
+        raise UnknownShapeError(
+            "a daemon runs beside the tasks after it, which a plan cannot hold; "
+            "make it a sidecar, or book it as a reservation and take it out of the file"
+        )
+    annotations = template.annotations | template.metadata.annotations
     deadline = template.active_deadline_seconds
-    durations = (annotations.get(DURATION_ANNOTATION), own.suspend and own.suspend.duration, deadline)
-    containers = _containers(own, spec.template_defaults)
+    durations = (
+        annotations.get(DURATION_ANNOTATION),
+        template.suspend and template.suspend.duration,
+        deadline,
+    )
+    containers = _containers(template, warn)
     pod = schema.Pod(
-        (containers or []) + template.sidecars,
-        template.init_containers,
-        template.pod_resources or spec.pod_resources,
-        template.node_selector or spec.node_selector,
-        template.tolerations or spec.tolerations,
+        **msgspec.structs.asdict(inherited(template, outer)),
+        containers=(containers or []) + template.sidecars,
+        init_containers=template.init_containers,
+        resources=template.pod_resources or spec.pod_resources,
     )
     return _Request(
         None if containers is None else pod,
-        [patch for patch in (spec.pod_spec_patch, template.pod_spec_patch) if patch.strip()],
-        next((duration for duration in durations if duration is not None), None),
-        template.timeout if deadline is None else deadline,
-        template.retry_strategy or spec.retry_strategy or schema.RetryStrategy(),
+        [spec.pod_spec_patch, template.pod_spec_patch],
+        next((duration for duration in durations if duration not in (None, "")), None),
+        template.timeout or None if deadline is None else deadline,
+        template.retry_strategy or spec.retry_strategy,
     )
 
 
-def _containers(template: schema.Template, defaults: schema.Template) -> list[schema.Container] | None:
+def _containers(template: schema.Template, warn: Warn) -> list[schema.Container] | None:
     """The main containers, or None for a template that starts no pod."""
-    for main, default in ((template.container, defaults.container), (template.script, defaults.script)):
-        if main is not None:
-            resources = _merged(default.resources, main.resources) if default else main.resources
-            return [schema.Container("main", resources)]
+    if main := template.container or template.script:
+        return [schema.Container("main", main.resources)]
     if template.container_set is not None:
+        if template.container_set.retry_strategy:
+            warn("A containerSet's `retryStrategy` is left out: its retries must fit in the task's timeout")
         return template.container_set.containers
+    if template.resource is not None and template.resource.action not in ("get", "delete"):
+        warn("What a `resource` template creates or changes is not booked, only the pod that does it")
     if template.resource is not None or template.data is not None:
         return [schema.Container("main")]
     if template.suspend is None and template.http is None and template.plugin is None:
@@ -101,64 +127,25 @@ def _containers(template: schema.Template, defaults: schema.Template) -> list[sc
     return None
 
 
-def _leaf(request: _Request, limits: Limits) -> Leaf:
-    demand = Demand()
-    if pod := request.pod:
-        for patch in request.patches:
-            pod = _patched(
-                pod, shaped(without_nulls(read_yaml(patch.encode(), limits)), schema.Pod, "a podSpecPatch")
-            )
-        demand = _demand(pod)
-    retries = whole_number(request.retry.limit, "retryStrategy.limit")
+def _retry(strategy: schema.RetryStrategy, warn: Warn) -> Retry:
+    if strategy.limit is None:
+        warn("A `retryStrategy` with no `limit` is left out: Argo retries without end, and Berth books none")
+        return Retry()
+    retries = whole_number(strategy.limit, "retryStrategy.limit")
     if not 0 <= retries < 2**31:
         raise ValueError(f"retryStrategy.limit cannot be {retries}")
-    return Leaf(
-        demand,
-        _duration_ms(request.duration, "its duration"),
-        _duration_ms(request.timeout, "its timeout") or None,
-        Retry(retries, _duration_ms(request.retry.backoff.duration, "its backoff") or 0),
-    )
+    left_out = {
+        "retryPolicy": strategy.retry_policy not in ("", "Always", "OnFailure"),
+        "expression": strategy.expression,
+        "affinity": strategy.affinity,
+        "backoff.factor": strategy.backoff.factor not in (0, 1, "0", "1"),
+        "backoff.maxDuration": strategy.backoff.max_duration,
+    }
+    for name, is_stated in left_out.items():
+        if is_stated and retries:
+            warn(f"`retryStrategy.{name}` is left out: every failure is retried, after the first backoff")
+    return Retry(retries, _duration_ms(strategy.backoff.duration or 0, "its backoff") or 0)
 
 
 def _duration_ms(value: object, what: str) -> int | None:
     return None if value is None else parse_duration(known(value, what))
-
-
-def _demand(pod: schema.Pod) -> Demand:
-    selector = {key: [known(value, "its nodeSelector")] for key, value in pod.node_selector.items()}
-    tolerations = [
-        Toleration(each.key, None if each.operator == "Exists" else known(each.value, "a toleration"))
-        for each in pod.tolerations
-        if each.key and each.effect != "PreferNoSchedule"
-    ]
-    return Demand.of(pod_resources(msgspec.to_builtins(pod)) or {CPU: CORE}, selector, tolerations)
-
-
-def _patched(pod: schema.Pod, patch: schema.Pod) -> schema.Pod:
-    """Kubernetes' strategic merge, for the fields that Berth reads."""
-    return schema.Pod(
-        _merged_by_name(pod.containers, patch.containers),
-        _merged_by_name(pod.init_containers, patch.init_containers),
-        _merged(pod.resources, patch.resources),
-        pod.node_selector | patch.node_selector,
-        patch.tolerations or pod.tolerations,
-    )
-
-
-def _merged_by_name(
-    containers: list[schema.Container], patches: list[schema.Container]
-) -> list[schema.Container]:
-    unused = {patch.name: patch for patch in patches}
-    merged = [
-        replace(container, resources=_merged(container.resources, unused.pop(container.name).resources))
-        if container.name in unused
-        else container
-        for container in containers
-    ]
-    return [*merged, *unused.values()]
-
-
-def _merged(base: Any, over: Any) -> Any:
-    if isinstance(base, dict) and isinstance(over, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
-    return over

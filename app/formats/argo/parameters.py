@@ -50,23 +50,43 @@ class Scope:
     defaults: Mapping[str, str] = field(default_factory=dict)
     caller: "Scope | None" = None
     item: object = None
+    inline: bool = False
+    """An inline template is part of its caller's text, so it sees the caller's item and inputs too."""
     _inputs: dict[str, str | None] = field(default_factory=dict)
 
     def with_item(self, item: object) -> "Scope":
         return Scope(
-            self.budget, self.workflow, self.arguments, self.defaults, self.caller, item, self._inputs
+            self.budget,
+            self.workflow,
+            self.arguments,
+            self.defaults,
+            self.caller,
+            item,
+            self.inline,
+            self._inputs,
         )
 
-    def calling(self, arguments: Mapping[str, str], defaults: Mapping[str, str]) -> "Scope":
-        return Scope(self.budget, self.workflow, arguments, defaults, self)
+    def calling(self, arguments: Mapping[str, str], defaults: Mapping[str, str], *, inline: bool) -> "Scope":
+        return Scope(self.budget, self.workflow, arguments, defaults, self, inline=inline)
 
     def fill(self, text: str) -> str:
         """The text with every placeholder that is known replaced; the others stay."""
         self.budget.spend(len(text))
         return PLACEHOLDER.sub(lambda match: self.value(match[1]), text)
 
+    def fill_all(self, value: object) -> object:
+        """A JSON value with all its text filled."""
+        self.budget.spend(8)
+        if isinstance(value, dict):
+            return {self.fill(key): self.fill_all(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill_all(item) for item in value]
+        return self.fill(value) if isinstance(value, str) else value
+
     def value(self, name: str) -> str:
         value = self._look_up(name)
+        if value is None and self.inline and self.caller:
+            return self.caller.value(name)
         value = f"{{{{{name}}}}}" if value is None else value
         self.budget.spend(len(value) + 32)
         return value
@@ -87,7 +107,7 @@ class Scope:
             if self.caller and name in self.arguments:
                 self._inputs[name] = self.caller.fill(self.arguments[name])
             elif name in self.defaults:
-                self._inputs[name] = Scope(self.budget, self.workflow).fill(self.defaults[name])
+                self._inputs[name] = self.fill(self.defaults[name])
         return self._inputs[name]
 
 
@@ -96,15 +116,22 @@ def as_text(value: object) -> str:
 
 
 def values_of(parameters: schema.Parameters) -> dict[str, str]:
-    stated = (
-        (each.name, each.default if each.value is None else each.value) for each in parameters.parameters
-    )
-    return {name: as_text(value) for name, value in stated if value is not None}
+    """Later ones win. One that comes from a ConfigMap or a person stays a placeholder."""
+    values = {}
+    for each in parameters.parameters:
+        fallback = "{{valueFrom}}" if each.value_from else each.default
+        if (value := fallback if each.value is None else each.value) is not None:
+            values[each.name] = as_text(value)
+    return values
 
 
 def known(value: object, what: str) -> str:
     """The value's text, unless a placeholder is left in it."""
     text = as_text(value)
+    if "{{=" in text:
+        raise UnknownShapeError(
+            f"{what} is {quoted(text)}, an expression that Argo works out at run time; give a plain value"
+        )
     if "{{" in text:
         raise UnknownShapeError(
             f"{what} is {quoted(text)}, which is not known before run time; give a plain value"
@@ -121,12 +148,10 @@ def whole_number(value: object, what: str) -> int:
 
 def loop_items(call: schema.Call, scope: Scope, limits: Limits) -> Sequence[object] | None:
     """What the call loops over, or None if it runs once. A sequence is a range, so it costs nothing yet."""
-    if call.with_items is not None:
+    if call.with_items:
         return call.with_items
-    if call.with_sequence is not None:
-        return _sequence(call.with_sequence, scope)
-    if call.with_param is None:
-        return None
+    if not call.with_param:
+        return None if call.with_sequence is None else _sequence(call.with_sequence, scope)
     text = scope.fill(call.with_param)
     with suppress(InvalidRequestError):
         if isinstance(items := read_json(text.encode(), limits), list):
@@ -138,7 +163,7 @@ def item_value(call: schema.Call, item: object, scope: Scope) -> object:
     """What `{{item}}` stands for."""
     if call.with_sequence and isinstance(item, int) and _ITEM_FORMAT.fullmatch(call.with_sequence.format):
         return scope.fill(call.with_sequence.format % item)
-    return scope.fill(item) if isinstance(item, str) else item
+    return scope.fill_all(item)
 
 
 def _sequence(sequence: schema.Sequence, scope: Scope) -> range:

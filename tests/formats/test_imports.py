@@ -1,0 +1,81 @@
+"""Files through the routes that import them."""
+
+import pytest
+import yaml
+
+from tests.formats.workflows import call, dag, steps, workflow
+from tests.harness import expect
+
+
+@pytest.fixture
+def database_url(tmp_path):
+    """Nothing here depends on the database."""
+    return f"sqlite:///{tmp_path}/berth.db"
+
+
+def send(berth, file, headers=None, **query):
+    query = {"default_duration": 60, **query}
+    return berth.post("/v1/dags/from/argo", content=yaml.safe_dump(file), params=query, headers=headers)
+
+
+def states_after(berth, file, *reports, **query):
+    """The DAG's state and its tasks', after these reports."""
+    berth.node("n", cpu=8)
+    dag_id = expect(send(berth, file, **query), 201)["id"]
+    for task, status in reports:
+        berth.clock.now_ms += 1
+        expect(berth.post(f"/v1/dags/{dag_id}/tasks/{task}/report", json={"status": status}), 200)
+    now = berth.read(f"dags/{dag_id}")
+    return now["state"], {task["id"]: task["state"] for task in now["tasks"]}
+
+
+def test_a_workflows_warnings_come_with_every_reply_to_its_import(berth):
+    berth.node("n", cpu=8)
+    file, key = workflow(dag("main", call("a")), priority=5), {"Idempotency-Key": "k"}
+    replies = [send(berth, file, dry_run=True), send(berth, file, key), send(berth, file, key)]
+    warnings = ["`spec.priority` is left out: Argo's priorities are not Berth's."]
+    assert [reply.json()["warnings"] for reply in replies] == [warnings] * 3
+    assert replies[1].json()["tasks"][0]["kind"] == "work"
+
+
+def test_a_templates_parallelism_lengthens_the_plan(berth):
+    berth.node("n", cpu=8)
+    inner = steps("inner", [call("part", withItems=[1, 2, 3, 4])]) | {"parallelism": 2}
+    for file in (workflow(inner), workflow(dag("main", call("a", "inner")), inner)):
+        assert expect(send(berth, file, dry_run=True), 200)["makespan"] == 120
+
+
+@pytest.mark.parametrize(("query", "state"), [({}, "ready"), ({"on_failure": "fail"}, "cancelled")])
+def test_without_fail_fast_other_branches_keep_their_holds_unless_the_request_objects(berth, query, state):
+    file = workflow(dag("main", call("a"), call("b"), failFast=False))
+    assert states_after(berth, file, ("a", "failed"), **query)[1] == {"a": "failed", "b": state}
+
+
+def test_a_slurm_conf_is_imported_with_its_warnings(berth):
+    conf = "Include more.conf\nNodeName=n[1-2] CPUs=4 RealMemory=1024"
+    reply = expect(berth.post("/v1/nodes/from/slurm", content=conf), 200)
+    assert reply["created"] == ["n1", "n2"]
+    assert "'more.conf'" in reply["warnings"][0]
+    assert berth.read("nodes/n2")["capacity"] == {"cpu": 4, "memory": 2**30}
+
+
+@pytest.mark.parametrize(
+    ("route", "content", "advice"),
+    [
+        (
+            "nodes/from/kubernetes",
+            "NAME   STATUS   ROLES\nn1   Ready   <none>",
+            "send the output of `kubectl",
+        ),
+        ("nodes/from/kubernetes", "kind: Pod\nmetadata: {name: p}", "a Kubernetes Pod; send"),
+        ("nodes/from/csv", b"PK\x03\x04\xff", "a spreadsheet's own file; send CSV"),
+        ("nodes/from/slurm", "some words", "send slurm.conf"),
+        ("dags/from/argo", "kind: Sensor\nspec: {}", "a Kubernetes Sensor; send a Workflow"),
+        ("dags/from/argo", "pipelineInfo: {name: p}", "Kubeflow"),
+        ("dags/from/argo", "{{- if .Values.on }}\nkind: Workflow\n{{- end }}", "render it first"),
+        ("dags/from/argo", "kind: Workflow\nspec:\n  entrypoint: {{ .Values.start }}", "render it first"),
+        ("dags/from/wfformat", '<?xml version="1.0"?><adag/>', "XML; send a WfCommons instance"),
+    ],
+)
+def test_a_file_of_the_wrong_kind_is_told_what_to_send(berth, route, content, advice):
+    assert advice in expect(berth.post(f"/v1/{route}", content=content), 422, "invalid_request")["detail"]
