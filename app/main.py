@@ -34,7 +34,7 @@ from app.api.metrics import Metrics
 from app.api.middleware import RequestMiddleware
 from app.engine.engine import Clock, Engine
 from app.engine.writer import Writer
-from app.kubernetes import extender
+from app.kubernetes import connection
 from app.service import lifecycle
 from app.service.dags import intake
 from app.settings import Settings
@@ -76,7 +76,7 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
         try:
             await writer.run(lambda _: None)  # loads the ledger before the first request
             intake.warm_up()
-            async with extender.running(writer, settings) as pods:
+            async with connection.running(writer, settings) as pods:
                 yield {
                     "writer": writer,
                     "metrics": metrics,

@@ -36,5 +36,7 @@ class Settings(Limits):
     retention_days: float = Field(30.0, ge=1)
     kubeconfig: Path | None = None
     kubernetes_in_cluster: bool = False
+    kubernetes_node_pool: str | None = None
+    kubernetes_node_selector: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"

@@ -14,6 +14,8 @@ from app.api.schemas.kubernetes import (
     ExtenderBindingResult,
     ExtenderFilterResult,
     ExtenderHostPriority,
+    ExtenderPreemptionArgs,
+    ExtenderPreemptionResult,
 )
 from app.errors import BerthError, ForbiddenError, UnauthenticatedError
 from app.kubernetes.extender import Extender
@@ -53,6 +55,8 @@ class ExtenderRoute(GuardedRoute):
             return ExtenderFilterResult(
                 NodeNames=None, Nodes=None, FailedNodes={}, FailedAndUnresolvableNodes={}, Error=error
             )
+        if self.response_model is ExtenderPreemptionResult:
+            return ExtenderPreemptionResult(NodeNameToMetaVictims={})
         return ExtenderBindingResult(Error=error) if self.response_model is ExtenderBindingResult else []
 
 
@@ -90,6 +94,25 @@ async def prioritize_nodes_for_pod(call: Call, pool: PoolName, args: ExtenderArg
     """Score the nodes by the pool's strategy. Any trouble is a 200 with an empty list."""
     scores = await _extender(call).prioritize(call.caller, pool, read_pod(args.pod), args.names)
     return Json([{"Host": name, "Score": score} for name, score in scores.items()])
+
+
+@router.post("/{pool}/preempt", response_model=ExtenderPreemptionResult, openapi_extra=granted_to("extender"))
+async def vet_evictions_for_pod(call: Call, pool: PoolName, args: ExtenderPreemptionArgs) -> Response:
+    """Keep the evictions after which the pod could be booked. Any trouble is a 200 that keeps none."""
+    victims = args.victims
+    candidates = {node: each.uids for node, each in victims.items()}
+    nodes = await _extender(call).preempt(call.caller, pool, read_pod(args.pod), candidates)
+    return Json(
+        ExtenderPreemptionResult(
+            NodeNameToMetaVictims={
+                node: {
+                    "Pods": [{"UID": uid} for uid in candidates[node]],
+                    "NumPDBViolations": victims[node].budget_violations,
+                }
+                for node in nodes
+            }
+        )
+    )
 
 
 @router.post("/{pool}/bind", response_model=ExtenderBindingResult, openapi_extra=granted_to("extender"))

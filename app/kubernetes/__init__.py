@@ -1,1 +1,1 @@
-"""The kube-scheduler extender: judging nodes for pods, binding them, and following them to their end."""
+"""The kube-scheduler extender: judging nodes for pods, binding them, and following the cluster."""

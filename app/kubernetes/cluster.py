@@ -1,31 +1,31 @@
-"""The API server, through the official client. That blocks, so it runs on threads of its own."""
+"""The API server, over aiohttp. The official client's calls block, and cost more than deciding a pod."""
 
 import asyncio
-import socket
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from urllib.parse import quote
 
 import msgspec
 
 from app.errors import BerthError
+from app.kubernetes.credentials import Credentials
 from app.kubernetes.pod import Pod, read_pod
-from app.settings import Settings
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
 
 T = TypeVar("T")
 RETRY_ANNOTATION = "berth/retry"
-_THREADS = 16
+_CONNECTIONS = 32
 _REQUEST_SECONDS = 10
-_PAGE_PODS = 500
+_PAGE_ITEMS = 500
 _WATCH_SECONDS = 15 * 60
 _RESUME_SECONDS = 0.1
 _SILENT_WATCH_SECONDS = 3 * 60
 """The API server sends a bookmark each minute, so a watch that is silent this long is dead."""
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class ClusterError(BerthError):
@@ -41,127 +41,126 @@ class ClusterError(BerthError):
         return self.status is not None and self.status < HTTPStatus.INTERNAL_SERVER_ERROR
 
 
+class Collection(NamedTuple, Generic[T]):
+    """Some objects of one kind, and how to read each."""
+
+    path: str
+    selectors: Mapping[str, str]
+    read: Callable[[dict[str, Any]], T]
+
+
+def unfinished_pods(node: str | None = None) -> Collection[Pod]:
+    on_node = f",spec.nodeName={node}" if node else ""
+    selector = f"status.phase!=Succeeded,status.phase!=Failed{on_node}"
+    return Collection("/api/v1/pods", {"fieldSelector": selector}, read_pod)
+
+
 class Cluster:
-    def __init__(self, settings: Settings) -> None:
-        """Reads only the credentials that the settings name. Raises ImportError without the extra."""
-        from kubernetes import client, config
+    def __init__(self, credentials: Credentials) -> None:
+        """On the event loop. Raises ImportError without the extra."""
+        import aiohttp
 
-        configuration: Any = client.Configuration()
-        loaders: Any = config
-        if settings.kubeconfig is None:
-            loaders.load_incluster_config(client_configuration=configuration)
-        else:
-            path = str(settings.kubeconfig)
-            loaders.load_kube_config(path, client_configuration=configuration, persist_config=False)
-        configuration.connection_pool_maxsize, configuration.retries = _THREADS + 1, 1
-        self._api: Any = client.CoreV1Api(client.ApiClient(configuration))
-        self._threads = ThreadPoolExecutor(_THREADS, "kubernetes")
+        self._credentials = credentials
+        self._failures = (aiohttp.ClientError, OSError, msgspec.DecodeError)
+        self._request_timeout = aiohttp.ClientTimeout(connect=_REQUEST_SECONDS, sock_read=_REQUEST_SECONDS)
+        self._watch_timeout = aiohttp.ClientTimeout(connect=_REQUEST_SECONDS, sock_read=_SILENT_WATCH_SECONDS)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=_CONNECTIONS), cookie_jar=aiohttp.DummyCookieJar()
+        )
 
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        self._api.api_client.close()
+    async def close(self) -> None:
+        await self._session.close()
 
     async def read(self, namespace: str, name: str) -> Pod:
-        return read_pod(await self._call(self._api.read_namespaced_pod, name, namespace))
+        async with self._request("GET", _pod_path(namespace, name)) as response:
+            return read_pod(msgspec.json.decode(await response.read()))
 
     async def bind(self, pod: Pod, node: str) -> None:
         """The UID makes sure that a later pod of the same name is not bound instead."""
         binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"kind": "Node", "name": node}}
-        await self._call(self._api.create_namespaced_pod_binding, pod.name, pod.namespace, binding)
+        await self._send("POST", f"{_pod_path(pod.namespace, pod.name)}/binding", binding, "application/json")
 
     async def touch(self, pod: Pod, text: str) -> None:
         """Change an annotation, which makes the scheduler try the pod again."""
         patch = {"metadata": {"uid": pod.uid, "annotations": {RETRY_ANNOTATION: text}}}
-        await self._call(self._api.patch_namespaced_pod, pod.name, pod.namespace, patch)
+        await self._send("PATCH", _pod_path(pod.namespace, pod.name), patch, "application/merge-patch+json")
 
-    async def list_pods(self) -> tuple[list[Pod], str]:
-        """Every pod that has not ended, and the version from which to watch."""
-        list_page = partial(self._api.list_pod_for_all_namespaces, field_selector=_UNFINISHED)
-        pods: list[Pod] = []
-        cursor = None
+    async def list_all(self, collection: Collection[T]) -> tuple[list[T], str]:
+        """The objects, and the version from which to watch."""
+        items: list[T] = []
+        query = {**collection.selectors, "limit": str(_PAGE_ITEMS)}
         while True:
-            page = await self._call(partial(list_page, limit=_PAGE_PODS, _continue=cursor))
-            pods += await self._on_thread(list, map(read_pod, page["items"] or ()))
+            async with self._request("GET", collection.path, query) as response:
+                page = await asyncio.to_thread(msgspec.json.decode, await response.read())
+            items += await asyncio.to_thread(list, map(collection.read, page["items"] or ()))
             if not (cursor := page["metadata"].get("continue")):
-                return pods, page["metadata"]["resourceVersion"]
+                return items, page["metadata"]["resourceVersion"]
+            query["continue"] = cursor
 
-    async def watch(self, version: str) -> AsyncIterator[list[Pod]]:
-        """Pods as they change, for a quarter of an hour. One that is deleted has `ended`.
+    async def watch(self, collection: Collection[T], version: str) -> AsyncIterator[tuple[T, bool]]:
+        """Each object as it changes, and whether it has left the collection, for a quarter of an hour.
 
         In a burst the API server hangs up on a reader that lags, so this goes on from where it had got to.
         """
         deadline = time.monotonic() + _WATCH_SECONDS
+        query = {**collection.selectors, "watch": "true", "allowWatchBookmarks": "true"}
         while (seconds_left := int(deadline - time.monotonic())) > 0:
-            begin = partial(
-                self._api.list_pod_for_all_namespaces,
-                watch=True,
-                field_selector=_UNFINISHED,
-                resource_version=version,
-                allow_watch_bookmarks=True,
-                timeout_seconds=seconds_left,
-            )
-            response = await self._on_thread(_open, begin, _SILENT_WATCH_SECONDS)
-            changes = _changes(response, version)
-            try:
-                while change := await self._on_thread(partial(next, changes, None)):
-                    pods, version = change
-                    yield pods
-            finally:
-                with suppress(AttributeError, OSError):  # wakes the thread that reads, if it still does
-                    response.connection.sock.shutdown(socket.SHUT_RDWR)
+            query |= {"resourceVersion": version, "timeoutSeconds": str(seconds_left)}
+            async with self._request("GET", collection.path, query) as response:
+                async for event in _events(response):
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] != "BOOKMARK":
+                        yield collection.read(event["object"]), event["type"] == "DELETED"
             await asyncio.sleep(_RESUME_SECONDS)
 
-    async def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
-        def call() -> Any:
-            response = _open(partial(method, *arguments), _REQUEST_SECONDS)
-            with _as_cluster_errors():
-                return msgspec.json.decode(response.data)
+    async def _send(self, method: str, path: str, document: object, media_type: str) -> None:
+        async with self._request(method, path, body=(msgspec.json.encode(document), media_type)) as response:
+            await response.read()  # or the connection cannot be used again
 
-        return await self._on_thread(call)
+    @asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: tuple[bytes, str] | None = None,
+    ) -> AsyncIterator["ClientResponse"]:
+        try:
+            access = await self._credentials.current()
+            async with self._session.request(
+                method,
+                access.url + path,
+                params=query,
+                data=body[0] if body else None,
+                headers=access.headers | ({"Content-Type": body[1]} if body else {}),
+                ssl=access.tls,
+                server_hostname=access.server_name,
+                proxy=access.proxy,
+                allow_redirects=False,
+                timeout=self._watch_timeout if query and "watch" in query else self._request_timeout,
+            ) as response:
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    raise _refusal(response.status, await response.read())
+                yield response
+        except self._failures as error:
+            raise ClusterError(f"The Kubernetes API did not answer ({type(error).__name__}).") from error
 
-    def _on_thread(self, function: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+
+def _pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
 
 
-def _open(request: Callable[..., Any], read_seconds: int) -> Any:
-    """The raw response: the client's own models cost many times more than all else that Berth does."""
-    with _as_cluster_errors():
-        response = request(_preload_content=False, _request_timeout=(_REQUEST_SECONDS, read_seconds))
-        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise _refusal(response.status, response.data)
-    return response
-
-
-def _changes(response: Any, version: str) -> Iterator[tuple[list[Pod], str]]:
+async def _events(response: "ClientResponse") -> AsyncIterator[dict[str, Any]]:
     rest = b""
-    with _as_cluster_errors():
-        for chunk in response.stream(None):
-            *lines, rest = (rest + chunk).split(b"\n")
-            pods = []
-            for event in map(msgspec.json.decode, lines):
-                if event["type"] == "ERROR":
-                    raise _refusal(event["object"].get("code"), msgspec.json.encode(event["object"]))
-                version = event["object"]["metadata"]["resourceVersion"]
-                if event["type"] != "BOOKMARK":
-                    pod = read_pod(event["object"])
-                    pods.append(pod._replace(ended=True) if event["type"] == "DELETED" else pod)
-            yield pods, version
+    async for chunk in response.content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for event in map(msgspec.json.decode, lines):
+            if event["type"] == "ERROR":
+                raise _refusal(event["object"].get("code"), msgspec.json.encode(event["object"]))
+            yield event
 
 
-@contextmanager
-def _as_cluster_errors() -> Iterator[None]:
-    from kubernetes.client.exceptions import ApiException
-    from urllib3.exceptions import HTTPError
-
-    try:
-        yield
-    except ApiException as error:
-        raise _refusal(error.status or None, error.body or "") from error
-    except (HTTPError, OSError, msgspec.DecodeError) as error:
-        raise ClusterError(f"The Kubernetes API did not answer ({type(error).__name__}).") from error
-
-
-def _refusal(status: int | None, body: bytes | str) -> ClusterError:
+def _refusal(status: int | None, body: bytes) -> ClusterError:
     message = "no reason given"
     with suppress(msgspec.DecodeError, KeyError, TypeError):
         message = msgspec.json.decode(body)["message"]

@@ -1,9 +1,7 @@
-"""The three calls that kube-scheduler makes, and the link to the cluster that bind needs."""
+"""The four calls that kube-scheduler makes."""
 
-import asyncio
-import logging
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -11,20 +9,18 @@ from app.engine.caller import Caller
 from app.engine.transaction import Transaction
 from app.engine.writer import Writer
 from app.errors import BerthError, InvalidStateError, NotFoundError, quoted
-from app.kubernetes import holds
+from app.kubernetes import holds, preemption
 from app.kubernetes.cluster import Cluster, ClusterError
 from app.kubernetes.pod import Pod
+from app.kubernetes.pod_tracker import PodTracker
 from app.kubernetes.screening import Objection, screening
-from app.kubernetes.tracker import Tracker
-from app.kubernetes.waiting import Refusal, WaitingPods
-from app.settings import Settings
-
-logger = logging.getLogger(__name__)
+from app.kubernetes.uncounted import warn_of_uncounted_gpus
+from app.kubernetes.waiting import Refusal
 
 
 class Link(NamedTuple):
     cluster: Cluster
-    waiting: WaitingPods
+    tracker: PodTracker
 
 
 class Extender:
@@ -44,9 +40,16 @@ class Extender:
                 pool_size = len(screen.ledger.fleet.columns)
                 return objections, Refusal(pod, pool, screen.tenant, screen.openings(), len(nodes), pool_size)
 
+        warn_of_uncounted_gpus(pod)
         objections, refusal = await self._writer.run(decide, caller)
-        if refusal and isinstance(self._link, Link):
-            self._link.waiting.add(refusal)
+        if isinstance(self._link, Link):
+            if pod.nominated_node is not None and pod.nominated_node in objections:
+                # The scheduler may hear of its victims' end first. Refused now, it would evict others too.
+                with suppress(ClusterError):
+                    await self._link.tracker.release_departed(pod.nominated_node)
+                objections, refusal = await self._writer.run(decide, caller)
+            if refusal:
+                self._link.tracker.waiting.add(refusal)
         return objections
 
     async def prioritize(self, caller: Caller, pool: str, pod: Pod, nodes: Sequence[str]) -> dict[str, int]:
@@ -56,75 +59,49 @@ class Extender:
 
         return await self._writer.run(decide, caller)
 
+    async def preempt(
+        self, caller: Caller, pool: str, pod: Pod, candidates: preemption.Candidates
+    ) -> list[str]:
+        """The nodes on which the scheduler may evict its victims."""
+        return await self._writer.run(lambda tx: preemption.worthwhile(tx, pool, pod, candidates), caller)
+
     async def bind(self, caller: Caller, pool: str, namespace: str, name: str, uid: str, node: str) -> None:
         """Book the pod on the node and bind it there. Repeating this, on any replica, changes nothing."""
         if isinstance(self._link, str):
             raise ClusterError(self._link)
-        cluster = self._link.cluster
-        pod = await cluster.read(namespace, name)
-        if pod.uid != uid or pod.ended:
-            raise NotFoundError(f"Pod {quoted(pod.full_name)} has ended, or is now another of that name.")
-        if pod.node not in (None, node):
-            raise InvalidStateError(f"Pod {quoted(pod.full_name)} is already bound to {quoted(pod.node)}.")
-        if pod.node is None:
+        cluster, tracker = self._link
+        pod = tracker.unbound.get(uid)
+        if pod is None or (pod.namespace, pod.name) != (namespace, name):
+            pod = await cluster.read(namespace, name)
+        if not _is_bound(pod, uid, node):
             await self._writer.run(lambda tx: holds.book(tx, pool, pod, node), caller)
             await self._post_binding(cluster, pod, node)
-        with suppress(BerthError):  # the pod is bound, and the watch confirms it too
-            await self._writer.run(lambda tx: holds.confirm(tx, uid, node), caller)
+        tracker.note_binding(uid, node)
 
     async def _post_binding(self, cluster: Cluster, pod: Pod, node: str) -> None:
         """Where the outcome is unknown the hold stays, until the watch confirms it or its ttl runs out."""
         try:
-            await cluster.bind(pod, node)
-        except ClusterError as error:
-            if error.status == HTTPStatus.CONFLICT and await _is_bound(cluster, pod, node):
-                return
-            if error.changed_nothing:
+            await _ensure_bound(cluster, pod, node)
+        except BerthError as error:
+            if not isinstance(error, ClusterError) or error.changed_nothing:
                 await self._writer.run(lambda tx: holds.withdraw(tx, pod.uid, node))
             raise
 
 
-@asynccontextmanager
-async def running(writer: Writer, settings: Settings) -> AsyncIterator[Extender]:
-    """The extender, with the cluster's pods being followed meanwhile if the settings name a cluster."""
-    cluster = await asyncio.to_thread(_connect, settings)
-    if isinstance(cluster, str):
-        yield Extender(writer, cluster)
-        return
-    tracker = Tracker(writer, cluster)
-    tracking = asyncio.create_task(tracker.run())
+async def _ensure_bound(cluster: Cluster, pod: Pod, node: str) -> None:
     try:
-        yield Extender(writer, Link(cluster, tracker.waiting))
-    finally:
-        tracking.cancel()
-        await asyncio.wait([tracking])
-        cluster.close()
-
-
-def _connect(settings: Settings) -> Cluster | str:
-    """The rest of Berth serves on without a cluster, so a failure here is a sentence for bind to answer."""
-    if settings.kubeconfig is None and not settings.kubernetes_in_cluster:
-        return (
-            "Binding needs a cluster: install berth-server[kubernetes], "
-            "and set BERTH_KUBECONFIG or BERTH_KUBERNETES_IN_CLUSTER."
-        )
-    try:
-        return Cluster(settings)
-    except ImportError:
-        advice = "Binding needs the Kubernetes client: install berth-server[kubernetes]."
-        logger.error(advice)
-    except Exception as error:  # the client's loaders raise whatever a broken file happens to cause
-        setting = "BERTH_KUBERNETES_IN_CLUSTER" if settings.kubeconfig is None else "BERTH_KUBECONFIG"
-        advice = f"The cluster's credentials could not be read; check {setting} and restart."
-        logger.error("%s (%s)", advice, type(error).__name__)  # the error's text may quote a secret
-    return advice
-
-
-async def _is_bound(cluster: Cluster, pod: Pod, node: str) -> bool:
-    try:
-        now = await cluster.read(pod.namespace, pod.name)
+        await cluster.bind(pod, node)
     except ClusterError as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            return False
-        raise
-    return (now.uid, now.node) == (pod.uid, node)
+        if error.status != HTTPStatus.CONFLICT:
+            raise
+        if not _is_bound(await cluster.read(pod.namespace, pod.name), pod.uid, node):
+            raise
+
+
+def _is_bound(pod: Pod, uid: str, node: str) -> bool:
+    """Whether the pod is on the node already. Raises if it never can be."""
+    if pod.uid != uid or pod.ended:
+        raise NotFoundError(f"Pod {quoted(pod.full_name)} has ended, or is now another of that name.")
+    if pod.node not in (None, node):
+        raise InvalidStateError(f"Pod {quoted(pod.full_name)} is already bound to {quoted(pod.node)}.")
+    return pod.node == node

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from app.engine.transaction import Transaction
 from app.errors import InsufficientCapacityError
 from app.kubernetes.pod import SIGNATURE, Pod
-from app.kubernetes.screening import demand_of, priority_of, screening, tenant_of
+from app.kubernetes.screening import demand_on, priority_of, screening, tenant_of
 from app.ledger.fit import fits
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Placement, Window
 from app.ledger.times import MINUTE
 from app.records.reservations import Request, Reservation
-from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
 from app.service import relocation
 from app.service.reservations import admission, states
 
@@ -32,12 +32,22 @@ def book(tx: Transaction, pool: str, pod: Pod, node: str) -> None:
         objection = screen.objections([node]).get(node)
     if objection:
         raise InsufficientCapacityError(f"On {node}, {objection.reason.removeprefix(SIGNATURE)}.")
-    if held and _covers(held, node, screen.demand):
+    if node not in screen.ledger.fleet.columns:
+        return  # a daemon's, which is counted once its node is known
+    demand = demand_on(screen.ledger, pod, node)
+    if held and _covers(held, node, demand):
         tx.put(replace(held, lease_ms=tx.uptime_ms + UNCONFIRMED_MS))
         return
     release(tx, pod.uid, "Its pod was offered another node.")
-    if screen.demand.resources:
-        request = replace(_request(tx, pool, pod, screen.tenant, screen.demand, node), ttl_ms=UNCONFIRMED_MS)
+    if not demand.resources:
+        return
+    request = replace(_request(tx, pool, pod, screen.tenant, demand, node), ttl_ms=UNCONFIRMED_MS)
+    if tx.state.nodes[node].spec.state != "ready":
+        _record(tx, pod, request, node)  # it has room and quota, but the verifier lets nothing onto this node
+    elif pod.is_daemon:
+        tx.put(_active(tx, pod, request, node), NO_CLAIMS)
+        tx.state.dirty_pools.add(pool)  # it may take what the queue has claimed
+    else:
         with tx.acting_as(tx.caller._replace(tenant=screen.tenant)):
             tx.put(replace(admission.admit(tx, request), pod=pod.uid))
 
@@ -66,29 +76,41 @@ def count(tx: Transaction, pod: Pod, node_name: str) -> bool:
         release(tx, pod.uid, "Its pod was bound to another node.")
         return False
     ledger = tx.ledger(node.pool)
-    demand = _within_reason(demand_of(ledger, pod), node.spec, ledger)
+    demand = _within_reason(demand_on(ledger, pod, node_name), node.spec, ledger)
     if held and _covers(held, node_name, demand):
         confirm(tx, pod.uid, node_name)
         return True
     release(tx, pod.uid, "Its pod was resized, or bound to another node.")
     if demand.resources:
-        request = _request(tx, node.pool, pod, held.tenant if held else tenant_of(tx, pod), demand, node_name)
-        window = Window(tx.now_ms)
-        hold = request.gang.holding(window, (_place(ledger, demand, node_name, window),))
-        reservation = Reservation(
-            request.pool, hold.tenant, tx.new_id(), request, "queued", tx.now_ms, pod=pod.uid
-        )
-        tx.put_observed(states.booked(tx, reservation, hold))
-        # It runs whether or not it fits, so what has not started must give way, the queue's claim too.
-        if ledger.overcommitted(node_name) or node.spec.state == "down":
-            relocation.react(tx, [node_name])
-        tx.state.dirty_pools.add(node.pool)
+        tenant = held.tenant if held else tenant_of(tx, pod)
+        _record(tx, pod, _request(tx, node.pool, pod, tenant, demand, node_name), node_name)
     return True
 
 
-def confirmed(tx: Transaction) -> set[str]:
-    """The UIDs of the pods that hold room and are known to have been bound."""
-    return {uid for uid, held in tx.state.pods.items() if held.lease_ms is None}
+def confirmed(tx: Transaction, node: str | None = None) -> set[str]:
+    """The UIDs of the pods that hold room, on any node or on one, and are known to have been bound."""
+    return {
+        uid
+        for uid, held in tx.state.pods.items()
+        if held.lease_ms is None and node in (None, held.placements[0].node)
+    }
+
+
+def _record(tx: Transaction, pod: Pod, request: Request, node: str) -> None:
+    """Hold room whether or not it is free. What has not started gives way, the queue's claims too."""
+    tx.put_observed(_active(tx, pod, request, node))
+    if tx.ledger(request.pool).overcommitted(node) or tx.state.nodes[node].spec.state == "down":
+        relocation.react(tx, [node])
+    tx.state.dirty_pools.add(request.pool)
+
+
+def _active(tx: Transaction, pod: Pod, request: Request, node: str) -> Reservation:
+    gang, window = request.gang, Window(tx.now_ms)
+    hold = gang.holding(window, (_place(tx.ledger(request.pool), gang.groups[0].demand, node, window),))
+    reservation = Reservation(
+        request.pool, gang.tenant, tx.new_id(), request, "queued", tx.now_ms, pod=pod.uid
+    )
+    return states.booked(tx, reservation, hold)
 
 
 def _unconfirmed(tx: Transaction, uid: str, node: str) -> Reservation | None:

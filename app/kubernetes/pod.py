@@ -1,21 +1,26 @@
 """A pod, reduced to what Berth needs to know of it."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from app.errors import InvalidRequestError
-from app.formats.documents import blaming, shaped, without_nulls
-from app.formats.pods import pod_resources
+from app.formats.documents import blaming
+from app.formats.pods import pod_resources, read_object
 from app.ledger.amounts import MEMBW_READ, MEMBW_WRITE, Amounts, parse_amount
-from app.ledger.model import Toleration
+from app.ledger.model import NodeState, Toleration
 
 SIGNATURE = "Berth: "
 """Begins every reason that the scheduler is given, and so turns up in the status of a pod that waits."""
 
 _BANDWIDTH_ANNOTATIONS = {"berth/membw-read": MEMBW_READ, "berth/membw-write": MEMBW_WRITE}
 _LAST_PHASES = ("Succeeded", "Failed")
+_STATE_TAINTS: dict[NodeState, str] = {
+    "draining": "node.kubernetes.io/unschedulable",
+    "down": "node.kubernetes.io/not-ready",
+}
+"""The `NoSchedule` taints by which Kubernetes keeps pods off nodes in these states."""
 
 
 class Pod(NamedTuple):
@@ -32,17 +37,30 @@ class Pod(NamedTuple):
     """The scheduler's last attempt failed, and Berth was among the reasons."""
     fault: str | None
     """Why `resources` lacks some of what it asks for."""
+    tolerated_states: frozenset[NodeState]
+    """The states besides `ready` in which a node may take it."""
+    is_daemon: bool
+    """A DaemonSet made it for one node, so it can go nowhere else."""
+    nominated_node: str | None
+    """Where the scheduler has evicted other pods for it."""
+    has_device_claims: bool
+    """It asks for devices by dynamic resource allocation, which Berth does not count."""
 
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
-class _Metadata(Struct, frozen=True):
+class _Owner(Struct):
+    kind: str = ""
+
+
+class _Metadata(Struct, frozen=True, rename="camel"):
     uid: str = ""
     namespace: str = "default"
     name: str = ""
     annotations: dict[str, str | int | float] = {}
+    owner_references: list[_Owner] = []
 
 
 class _Toleration(Struct):
@@ -51,10 +69,15 @@ class _Toleration(Struct):
     value: str = ""
     effect: str = ""
 
+    def admits_despite(self, key: str) -> bool:
+        """Every pod is given `NoExecute` tolerations, which only let it stay where it is."""
+        return self.key in ("", key) and not self.value and self.effect in ("", "NoSchedule")
+
 
 class _Spec(Struct, frozen=True, rename="camel"):
     node_name: str = ""
     tolerations: list[_Toleration] = []
+    resource_claims: list[object] = []
 
 
 class _Condition(Struct):
@@ -62,8 +85,9 @@ class _Condition(Struct):
     message: str = ""
 
 
-class _Status(Struct, frozen=True):
+class _Status(Struct, frozen=True, rename="camel"):
     phase: str = ""
+    nominated_node_name: str = ""
     conditions: list[_Condition] = []
 
 
@@ -73,13 +97,12 @@ class _Pod(Struct):
     status: _Status = _Status()
 
 
-def read_pod(document: Mapping[str, object]) -> Pod:
+def read_pod(document: Mapping[str, Any]) -> Pod:
     """Amounts that cannot be read are no error here, since a pod that runs is counted as far as it can be."""
-    document = without_nulls(document)
-    pod = shaped(document, _Pod, "a pod")
-    spec, resources, fault = document.get("spec"), {}, None
+    pod = read_object(document, _Pod, "a pod")
+    resources, fault = {}, None
     try:
-        resources = pod_resources(spec if isinstance(spec, dict) else {})
+        resources = pod_resources(document.get("spec") or {}, document.get("status"))
         resources |= _bandwidth(pod.metadata.annotations)
     except InvalidRequestError as error:
         fault = error.detail
@@ -97,13 +120,22 @@ def read_pod(document: Mapping[str, object]) -> Pod:
         ended=pod.status.phase in _LAST_PHASES,
         turned_away=any(c.type == "PodScheduled" and SIGNATURE in c.message for c in pod.status.conditions),
         fault=fault,
+        tolerated_states=frozenset(
+            state
+            for state, key in _STATE_TAINTS.items()
+            if any(each.admits_despite(key) for each in pod.spec.tolerations)
+        ),
+        is_daemon=any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references),
+        nominated_node=pod.status.nominated_node_name or None,
+        has_device_claims=bool(pod.spec.resource_claims),
     )
 
 
 def _bandwidth(annotations: Mapping[str, object]) -> Amounts:
     amounts = {}
     for annotation, resource in _BANDWIDTH_ANNOTATIONS.items():
-        with blaming("", f"the annotation {annotation}"):
-            if units := parse_amount(resource, annotations.get(annotation, 0), "request"):
-                amounts[resource] = units
+        if annotation in annotations:
+            with blaming("", f"the annotation {annotation}"):
+                if units := parse_amount(resource, annotations[annotation], "request"):
+                    amounts[resource] = units
     return amounts

@@ -1,6 +1,6 @@
 """Which nodes of a pool may take a pod, why the others may not, and which are best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -9,13 +9,14 @@ import numpy as np
 from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
+from app.formats.pods import REPLICAS_LABEL, gpu_replicas
 from app.kubernetes.pod import SIGNATURE, Pod
-from app.ledger.amounts import BUILT_IN, MEMBW
+from app.ledger.amounts import BUILT_IN, CARD, GPU, MEMBW
 from app.ledger.arrays import Ints, Mask
-from app.ledger.fit import EXCLUSIVE, constraints
+from app.ledger.fit import EXCLUSIVE, Footprint, constraints
 from app.ledger.model import Demand, Toleration, Window
 from app.scheduler.placement import lacking
-from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
 from app.service import tenants
 
 _BEST_SCORE = 10
@@ -43,7 +44,11 @@ def priority_of(tx: Transaction, tenant: str) -> int:
         return tenants.priority_for(tx, tenant)
 
 
-def demand_of(ledger: ScoredLedger, pod: Pod) -> Demand:
+def demand_on(ledger: ScoredLedger, pod: Pod, node: str) -> Demand:
+    return _demand(ledger, pod, gpu_replicas(ledger.fleet.specs[ledger.fleet.columns[node]].labels))
+
+
+def _demand(ledger: ScoredLedger, pod: Pod, replicas: int = 1) -> Demand:
     """What is Berth's to judge. The scheduler has seen to resources that the pool does not list."""
     fleet = ledger.fleet
     resources = {
@@ -53,6 +58,9 @@ def demand_of(ledger: ScoredLedger, pod: Pod) -> Demand:
         or name in ledger.policy.shared
         or (name in fleet.rows and fleet.offered[fleet.rows[name]].any())
     }
+    if replicas > 1 and GPU in resources:
+        share = max(resources[GPU] // replicas, 1)
+        resources[GPU] = share if share < CARD else -(-share // CARD) * CARD  # shares never span cards
     tolerates_all = Toleration("") in pod.tolerations
     keys = fleet.index.taint_keys
     # Kubernetes's own taints come and go between imports, and the scheduler knows how they stand now.
@@ -61,34 +69,46 @@ def demand_of(ledger: ScoredLedger, pod: Pod) -> Demand:
 
 
 @contextmanager
-def screening(tx: Transaction, pool: str, pod: Pod) -> Iterator["Screen"]:
-    """The pool as the pod finds it. What an earlier attempt to bind it still holds is free to it."""
+def screening(tx: Transaction, pool: str, pod: Pod, without: Iterable[str] = ()) -> Iterator["Screen"]:
+    """The pool as the pod finds it, if the pods with these UIDs were gone.
+
+    What an earlier attempt to bind it still holds is free to it too.
+    """
     if pod.fault:
         raise InvalidRequestError.at("Pod", pod.fault)
-    tenant, held = tenant_of(tx, pod), tx.state.pods.get(pod.uid)
-    ledger = tx.ledger(pool, tx.claims(pool, priority_of(tx, tenant)))
-    with ledger.simulate({held.owner: None} if held else {}):
-        yield Screen(ledger, demand_of(ledger, pod), tenant, Window(tx.now_ms))
+    tenant = tenant_of(tx, pod)
+    ledger = tx.ledger(pool, NO_CLAIMS if pod.is_daemon else tx.claims(pool, priority_of(tx, tenant)))
+    held = filter(None, map(tx.state.pods.get, [pod.uid, *without]))
+    with ledger.simulate({each.owner: None for each in held}):
+        yield Screen(ledger, pod, tenant, Window(tx.now_ms))
 
 
 class Screen:
     """A pod has no known end, so it needs its room from now on."""
 
-    def __init__(self, ledger: ScoredLedger, demand: Demand, tenant: str, window: Window) -> None:
+    def __init__(self, ledger: ScoredLedger, pod: Pod, tenant: str, window: Window) -> None:
         self.ledger = ledger
-        self.demand = demand
+        self.pod = pod
         self.tenant = tenant
-        self._footprint = ledger.footprint(demand)
+        self._demand = _demand(ledger, pod)
         self._window = window
+
+    @property
+    def shape(self) -> object:
+        """Equal for pods that pass on the same nodes."""
+        return self.tenant, self._demand, self.pod.tolerated_states, self.pod.is_daemon
 
     def objections(self, names: Sequence[str]) -> dict[str, Objection]:
         """The first objection to each of these nodes that has any."""
         known, columns = self._locate(names)
-        objections = dict.fromkeys(set(names).difference(known), _UNKNOWN_NODE)
-        passing = np.ones(len(columns), bool)
-        for objection, passes in self._tests(columns):
-            objections |= {known[position]: objection for position in (passing & ~passes).nonzero()[0]}
-            passing &= passes
+        # A new node is not ready until its daemons run, and nothing has been promised there.
+        unknown = () if self.pod.is_daemon else set(names).difference(known)
+        objections = dict.fromkeys(unknown, _UNKNOWN_NODE)
+        for positions, footprint in self._footprints(columns):
+            passing = np.ones(len(positions), bool)
+            for objection, passes in self._tests(columns[positions], footprint):
+                objections |= {known[position]: objection for position in positions[passing & ~passes]}
+                passing &= passes
         return objections
 
     def scores(self, names: Sequence[str]) -> dict[str, int]:
@@ -98,9 +118,10 @@ class Screen:
         """
         known, columns = self._locate(names)
         passing = self._passing(columns).nonzero()[0]
-        ranks = self.ledger.strategy.rank(
-            self.ledger.headroom(columns[passing], self._window), self._footprint
-        )
+        ranks = np.zeros(len(passing))
+        for positions, footprint in self._footprints(columns[passing]):
+            room = self.ledger.headroom(columns[passing[positions]], self._window)
+            ranks[positions] = self.ledger.strategy.rank(room, footprint)
         distinct, places = np.unique(ranks, return_inverse=True)
         scores = np.zeros(len(columns), np.int64)
         scores[passing] = _BEST_SCORE + (1 - _BEST_SCORE) * places // max(len(distinct) - 1, 1)
@@ -118,20 +139,34 @@ class Screen:
         known = [name for name in names if name in columns]
         return known, np.array([columns[name] for name in known], np.int64)
 
+    def _footprints(self, columns: Ints) -> Iterator[tuple[Ints, Footprint]]:
+        """What the pod needs, for each set of positions. Its GPU is less where cards are time-sliced."""
+        ledger = self.ledger
+        if GPU not in self.pod.resources:
+            if len(columns):
+                yield np.arange(len(columns)), ledger.footprint(self._demand)
+            return
+        codes = ledger.fleet.index.label_codes(REPLICAS_LABEL)[columns]
+        for code in np.unique(codes):
+            positions = (codes == code).nonzero()[0]
+            node = ledger.fleet.specs[columns.item(positions[0])]
+            yield positions, ledger.footprint(demand_on(ledger, self.pod, node.name))
+
     def _passing(self, columns: Ints) -> Mask:
         passing = np.ones(len(columns), bool)
-        for _, passes in self._tests(columns):
-            passing &= passes
+        for positions, footprint in self._footprints(columns):
+            for _, passes in self._tests(columns[positions], footprint):
+                passing[positions] &= passes
         return passing
 
-    def _tests(self, columns: Ints) -> Iterator[tuple[Objection, Mask]]:
+    def _tests(self, columns: Ints, footprint: Footprint) -> Iterator[tuple[Objection, Mask]]:
         """Each objection and the nodes that are clear of it, the lasting ones first."""
-        ledger, footprint, index = self.ledger, self._footprint, self.ledger.fleet.index
-        if not len(columns):
-            return
-        yield _objection("the node's state is draining or down", True), index.ready[columns]
-        tolerated = index.allowed(self.demand, any_state=True)[columns]
+        ledger = self.ledger
+        yield _objection("the node's state is draining or down", True), self._in_service(columns)
+        tolerated = ledger.fleet.index.allowed(self._demand, any_state=True)[columns]
         yield _objection("the node has a taint that the pod does not tolerate", True), tolerated
+        if self.pod.is_daemon and not footprint.granted:
+            return  # it takes nothing from a node that is booked whole, which still needs its daemons
         for constraint in constraints(ledger.idle_headroom(columns), footprint):
             reason = f"the node has too little {_IN_WORDS.get(constraint.cause, constraint.cause)}"
             yield _objection(reason, True), constraint.holds()
@@ -145,6 +180,14 @@ class Screen:
             short = f"too little {_IN_WORDS.get(constraint.cause, constraint.cause)} is free"
             reason = "the node is booked whole" if constraint.cause == EXCLUSIVE else short
             yield _objection(f"{reason}, now or later", False), constraint.holds()
+
+    def _in_service(self, columns: Ints) -> Mask:
+        """The nodes that are ready, or in a state that the pod tolerates."""
+        fleet, states = self.ledger.fleet, self.pod.tolerated_states
+        in_service: Mask = fleet.index.ready[columns]
+        for position in (~in_service).nonzero()[0] if states else ():
+            in_service[position] = fleet.specs[columns.item(position)].state in states
+        return in_service
 
 
 def _objection(reason: str, is_lasting: bool) -> Objection:

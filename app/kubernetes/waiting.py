@@ -98,7 +98,7 @@ def _have_new_openings(tx: Transaction, refusals: Sequence[Refusal]) -> list[boo
     for pod, pool, tenant, before, _, _ in refusals:
         try:
             with tx.acting_as(BERTH._replace(tenant=tenant)), screening(tx, pool, pod) as screen:
-                shape = (pool, screen.tenant, screen.demand, pod.uid in tx.state.pods and pod.uid)
+                shape = (pool, screen.shape, pod.uid in tx.state.pods and pod.uid)
                 if shape not in openings:
                     openings[shape] = screen.openings()
             answers.append(bool(openings[shape] & ~before))

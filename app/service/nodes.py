@@ -12,6 +12,7 @@ from app.ledger.amounts import Amounts, check_capacity
 from app.ledger.model import NodeSpec, NodeState, Taint
 from app.records.base import Booking
 from app.records.cluster import Node, Overrides
+from app.records.reservations import Reservation
 from app.service import pools, relocation
 
 
@@ -23,6 +24,8 @@ class Report:
     updated: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why each node that an inventory lists was left as it was."""
     moved: list[Booking] = field(default_factory=list)
     degraded: list[Booking] = field(default_factory=list)
 
@@ -56,9 +59,13 @@ def register(tx: Transaction, specs: Sequence[NodeSpec], *, reset: bool = False)
 def take_inventory(
     tx: Transaction, specs: Sequence[NodeSpec], pool: str, prefix: str, drain_missing: bool
 ) -> Report:
-    """Declare an inventory's nodes. Those of the pool that have the prefix but are not in it are missing."""
+    """Declare an inventory's nodes. Those of the pool that have the prefix but are not in it are missing.
+
+    A booked node that is now another machine is skipped, so that it does not keep the others out.
+    """
     tx.pool(pool)
-    listed = {}
+    listed: dict[str, Node] = {}
+    skipped: dict[str, str] = {}
     for spec in specs:
         spec = replace(spec, name=prefix + spec.name)
         if old := tx.state.nodes.get(spec.name):
@@ -66,16 +73,23 @@ def take_inventory(
                 detail = f"Node {quoted(spec.name)} is in pool {quoted(old.pool)}; import with a `prefix`."
                 raise IdentityConflictError(detail, node=spec.name)
             spec = replace(spec, heartbeat_timeout_ms=old.declared.heartbeat_timeout_ms)
-        listed[spec.name] = _declared(tx, spec)
-    missing = sorted(
-        n for n in tx.pool(pool).ledger.fleet.columns if n.startswith(prefix) and n not in listed
-    )
+        try:
+            listed[spec.name] = _declared(tx, spec)
+        except IdentityConflictError:
+            if len(skipped) + 1 == len(specs):  # nothing is left to import
+                raise
+            skipped[spec.name] = (
+                f"Node {quoted(spec.name)} was left as it was: it is another machine, and the old one has "
+                "bookings. Import it again when they have ended."
+            )
+    absent = tx.pool(pool).ledger.fleet.columns.keys() - listed.keys() - skipped.keys()
+    missing = sorted(name for name in absent if name.startswith(prefix))
     nodes = list(listed.values())
     for node in map(tx.state.nodes.__getitem__, missing if drain_missing else ()):
         if node.declared.state == "ready":
             nodes.append(replace(node, declared=replace(node.declared, state="draining")))
     report = _store(tx, nodes)
-    report.missing = missing
+    report.missing, report.skipped = missing, skipped
     report.updated = [name for name in report.updated if name in listed]
     report.unchanged = [name for name in report.unchanged if name in listed]
     return report
@@ -115,7 +129,7 @@ def _declared(tx: Transaction, spec: NodeSpec) -> Node:
     if old is None:
         return Node(tx.new_id(), spec, tx.uptime_ms)
     spec = replace(spec, machine_id=spec.machine_id or old.declared.machine_id)
-    is_another = old.declared.machine_id not in (None, spec.machine_id)
+    is_another = old.declared.machine_id not in (None, spec.machine_id) and _is_promised(tx, spec.name)
     if (is_another or spec.pool != old.pool) and relocation.owners_on(tx, spec.name):
         if is_another:
             detail = f"Node {quoted(spec.name)} is another machine, which has bookings; use another name."
@@ -125,6 +139,12 @@ def _declared(tx: Transaction, spec: NodeSpec) -> Node:
     if spec.heartbeat_timeout_ms == old.declared.heartbeat_timeout_ms:
         return replace(old, declared=spec)
     return replace(old, declared=spec, heard_ms=tx.uptime_ms, silent=False)
+
+
+def _is_promised(tx: Transaction, name: str) -> bool:
+    """Whether a booking depends on the machine. A pod is bound to the name, and outlasts the machine."""
+    bookings = map(tx.state.get, relocation.owners_on(tx, name))
+    return any(not (isinstance(each, Reservation) and each.pod) for each in bookings if each)
 
 
 def _patched(tx: Transaction, node: Node, change: Patch) -> Node:

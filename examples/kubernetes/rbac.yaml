@@ -25,6 +25,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  # Only with BERTH_KUBERNETES_NODE_POOL.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -8,6 +8,8 @@ extenders:
   - urlPrefix: https://berth:TOKEN@berth.example.org/v1/kubernetes/default
     filterVerb: filter
     prioritizeVerb: prioritize
+    # Without this, pods are evicted to make room for one that Berth then refuses.
+    preemptVerb: preempt
     bindVerb: bind
     # Berth's 0 to 10 becomes 0 to 100, times this, beside the scores of the scheduler's own plugins.
     weight: 10

@@ -16,6 +16,8 @@ from tests.postgres import free_port
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kubernetes"
 PODS = "/api/v1/namespaces/{}/pods"
+NODES = "/api/v1/nodes"
+PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "openssl")
 _USERS = {"admin": "admin,1,system:masters", "berth": "system:serviceaccount:berth:berth,2"}
 _COLLECTIONS = {
@@ -46,6 +48,18 @@ def pod(name="web", namespace="default", annotations=None, spec=None, **requests
         "metadata": {"name": name, "namespace": namespace, "annotations": annotations},
         "spec": {"containers": [{"name": "main", "image": "none", "resources": resources}], **(spec or {})},
     }
+
+
+def daemon(name, node, tolerations=({"operator": "Exists"},), **requests):
+    """A pod as the DaemonSet controller makes it: unbound, but with an affinity for one node."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    affinity = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    document = pod(
+        name, spec={"tolerations": tolerations, "affinity": {"nodeAffinity": affinity}}, **requests
+    )
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "network", "uid": "1", "controller": True}
+    document["metadata"]["ownerReferences"] = [owner]
+    return document
 
 
 class ControlPlane:
@@ -125,10 +139,20 @@ class ControlPlane:
             raise RuntimeError(response.text)
         return response.json()
 
-    def add_node(self, name, **allocatable):
-        allocatable = {"pods": 110, **allocatable}
-        status = {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]}
-        self.create("/api/v1/nodes", {"metadata": {"name": name}, "status": status})
+    def patch(self, path, change):
+        response = self.http.patch(
+            path, json=change, headers={"Content-Type": "application/strategic-merge-patch+json"}
+        )
+        if not response.is_success:
+            raise RuntimeError(response.text)
+
+    def add_node(self, name, *, labels=None, spec=None, ready=True, machine_id="", **allocatable):
+        status = {
+            "allocatable": {"pods": 110, **allocatable},
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "nodeInfo": {"machineID": machine_id},
+        }
+        self.create(NODES, {"metadata": {"name": name, "labels": labels}, "spec": spec, "status": status})
 
     def add_pod(self, document):
         return self.create(PODS.format(document["metadata"]["namespace"]), document)
@@ -159,7 +183,7 @@ class ControlPlane:
                 "current-context": "local",
             }
             (self._folder / f"{user}.yaml").write_text(yaml.safe_dump(config))
-        self.kubeconfig = self._folder / "berth.yaml"
+        self.kubeconfig, self.admin_kubeconfig = self._folder / "berth.yaml", self._folder / "admin.yaml"
 
     def _run_etcd(self):
         peer = f"http://127.0.0.1:{free_port()}"

@@ -4,7 +4,7 @@ import sys
 
 from app.errors import OverloadedError, StoreUnavailableError
 from tests.harness import at, expect
-from tests.kubernetes.control_plane import pod
+from tests.kubernetes.control_plane import daemon, pod
 
 BINDING = {"PodName": "web", "PodNamespace": "default", "PodUID": "6f1c", "Node": "n1"}
 
@@ -104,6 +104,79 @@ def test_a_taint_needs_a_toleration_unless_it_is_one_that_kubernetes_manages(ber
     assert not may_use_kept(key="team", operator="Exists", effect="PreferNoSchedule")
 
 
+def test_a_node_that_is_not_ready_takes_only_pods_that_tolerate_its_state(berth):
+    nodes = ("draining", "down")
+    for state in nodes:
+        berth.node(state, cpu=8)
+        expect(berth.patch(f"/v1/nodes/{state}", json={"state": state}), 200)
+
+    def open_to(**toleration):
+        return passing(berth, pod(spec={"tolerations": [toleration | {"operator": "Exists"}]}, cpu=1), *nodes)
+
+    assert open_to() == ["draining", "down"]
+    assert open_to(key="node.kubernetes.io/unschedulable", effect="NoSchedule") == ["draining"]
+    assert open_to(key="node.kubernetes.io/not-ready") == ["down"]
+    assert open_to(key="node.kubernetes.io/not-ready", effect="NoExecute") == []
+    assert open_to(effect="NoExecute") == []
+    assert passing(berth, daemon("large", "down", cpu=9), *nodes) == []
+
+
+def test_a_daemon_passes_unknown_nodes_and_the_queue_but_not_what_is_booked(berth):
+    berth.node("whole", cpu=8)
+    berth.node("claimed", cpu=8)
+    berth.reserve(exclusive=True, nodes=["whole"])
+    berth.reserve({"cpu": 1}, nodes=["claimed"], duration="1h")
+    expect(berth.ask({"cpu": 8}, nodes=["claimed"], when_full="queue"), 202)
+    nodes = ("whole", "claimed", "unknown")
+    assert passing(berth, pod(cpu=1), *nodes) == []
+    assert passing(berth, daemon("network", "any", cpu=1), *nodes) == ["claimed", "unknown"]
+    assert passing(berth, daemon("proxy", "any"), *nodes) == ["whole", "claimed", "unknown"]
+
+
+def test_a_pods_gpu_is_one_replicas_share_where_cards_are_time_sliced(berth):
+    berth.node("whole", gpu=2)
+    berth.node("quarters", {"nvidia.com/gpu.replicas": "4"}, gpu=2)
+    berth.node("tenths", {"nvidia.com/gpu.replicas": "10"}, gpu=2)
+    nodes = ("whole", "quarters", "tenths")
+    for node in nodes:
+        berth.reserve({"gpu": 0.7}, count=2, nodes=[node])
+
+    def open_to(gpus):
+        return passing(berth, pod(**{"nvidia.com/gpu": gpus}), *nodes)
+
+    assert [open_to(gpus) for gpus in (1, 2, 3, 4)] == [["quarters", "tenths"], ["tenths"], ["tenths"], []]
+    scored = scores(berth, pod(**{"nvidia.com/gpu": 1}), *nodes)
+    assert [node for node in nodes if scored[node]] == ["quarters", "tenths"]
+    lasting = sift(berth, pod(**{"nvidia.com/gpu": 9}), *nodes)["FailedAndUnresolvableNodes"]
+    assert sorted(lasting) == ["quarters", "whole"]
+
+
+def test_gpus_that_a_gpu_quota_does_not_count_are_warned_of_once(berth, caplog, tmp_path):
+    berth.node("n1", cpu=8, **{"nvidia.com/mig-1g.5gb": 7})
+    namespace = tmp_path.name  # the warnings are remembered for as long as the process lives
+    for document in (
+        pod(namespace=namespace, **{"nvidia.com/mig-1g.5gb": 1}),
+        pod(namespace=namespace, **{"nvidia.com/gpu.shared": 1}),
+        pod(namespace=namespace, spec={"resourceClaims": [{"name": "card"}]}),
+        pod(namespace=namespace, cpu=1, **{"example.com/fpga": 1}),
+    ) * 2:
+        assert passing(berth, document, "n1") == ["n1"]
+    warnings = [message for message in caplog.messages if "gpu quota does not count" in message]
+    for name, warning in zip(("mig-1g.5gb", "gpu.shared", "resource claims"), warnings, strict=True):
+        assert name in warning
+
+
+def test_preempt_keeps_only_nodes_that_would_take_the_pod(berth):
+    for name in ("open", "promised", "empty-handed"):
+        berth.node(name, cpu=8)
+    berth.reserve({"cpu": 7}, nodes=["promised"], start=at(86_400), duration="1h")
+    expected = {"NodeNameToMetaVictims": {"open": {"Pods": [{"UID": "a"}], "NumPDBViolations": 1}}}
+    for form, victim in (("MetaVictims", {"UID": "a"}), ("Victims", {"metadata": {"uid": "a"}})):
+        victims = {"Pods": [victim], "NumPDBViolations": 1}
+        offer = dict.fromkeys(("open", "promised", "unknown"), victims) | {"empty-handed": {"Pods": None}}
+        assert call(berth, "preempt", {"Pod": pod(cpu=2), f"NodeNameTo{form}": offer}) == expected
+
+
 def test_filter_honours_quotas_and_the_head_of_the_queue(secured):
     secured.node("n1", cpu=8)
     for tenant, cores in (("vision", 2), ("platform", 1)):
@@ -156,6 +229,7 @@ def test_once_authenticated_every_trouble_is_a_200(launch, monkeypatch):
     ):
         assert call(berth, "filter", body)["Error"], body
         assert call(berth, "prioritize", body) == []
+        assert call(berth, "preempt", body) == {"NodeNameToMetaVictims": {}}
         assert call(berth, "bind", body)["Error"]
     for content_type in ("application/json", "text/plain"):
         assert call(berth, "filter", None, content=b"{", headers={"Content-Type": content_type})["Error"]

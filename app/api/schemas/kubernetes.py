@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
 from app.api.schemas.descriptions import documented
@@ -12,6 +12,7 @@ _POD: dict[str, Any] = {
     "metadata": {"namespace": "vision", "name": "train-0", "annotations": {"berth/membw-read": "20G"}},
     "spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2", "memory": "4Gi"}}}]},
 }
+_VICTIMS: dict[str, Any] = {"Pods": [{"UID": "9d2e"}], "NumPDBViolations": 0}
 
 
 def _check_node(node: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +65,51 @@ class ExtenderArgs(_Tolerant):
         return self.node_names or [node["metadata"]["name"] for node in self.node_objects]
 
 
+class ExtenderVictimReference(_Tolerant):
+    """A pod that would be evicted."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"UID": "9d2e"}]})
+
+    uid: str = Field(validation_alias=AliasChoices("UID", AliasPath("metadata", "uid")))
+    """Its UID. A whole Pod object has it as `metadata.uid`."""
+
+
+class ExtenderVictims(_Tolerant):
+    """The pods that the scheduler would evict from one node."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [_VICTIMS]})
+
+    pods: Annotated[list[ExtenderVictimReference], Field(fail_fast=True)] | None = Field(None, alias="Pods")
+    """The victims."""
+    budget_violations: int = Field(0, alias="NumPDBViolations")
+    """How many disruption budgets their eviction would break."""
+
+    @property
+    def uids(self) -> list[str]:
+        return [pod.uid for pod in self.pods or ()]
+
+
+class ExtenderPreemptionArgs(_Tolerant):
+    """A pod that fits nowhere, and the evictions by which the scheduler could make room for it."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"Pod": _POD, "NodeNameToMetaVictims": {"n1": _VICTIMS}}]}
+    )
+
+    pod: dict[str, Any] = Field(alias="Pod")
+    """A Kubernetes Pod object."""
+    by_uid: dict[str, ExtenderVictims] | None = Field(None, alias="NodeNameToMetaVictims")
+    """Each node's victims, from a scheduler that has `nodeCacheCapable` set."""
+    as_objects: dict[str, ExtenderVictims] | None = Field(None, alias="NodeNameToVictims")
+    """Each node's victims as Pod objects, from one that has not."""
+
+    @property
+    def victims(self) -> dict[str, ExtenderVictims]:
+        """The mildest first. The scheduler takes a node without victims for an error."""
+        offered = [each for each in (self.by_uid or self.as_objects or {}).items() if each[1].pods]
+        return dict(sorted(offered, key=lambda each: (each[1].budget_violations, len(each[1].uids))))
+
+
 class ExtenderBindingArgs(_Tolerant):
     """A pod, and the node that the scheduler has chosen for it."""
 
@@ -107,6 +153,24 @@ class ExtenderHostPriority(TypedDict):
     """The node's name."""
     Score: int
     """From 10 for the best down to 1; 0 where the pod cannot go."""
+
+
+@documented
+class ExtenderApprovedVictims(TypedDict):
+    """The pods that may be evicted from one node."""
+
+    Pods: list[dict[str, str]]
+    """The victims that were proposed, each as its `UID`."""
+    NumPDBViolations: int
+    """As it was sent."""
+
+
+@documented
+class ExtenderPreemptionResult(TypedDict):
+    """The proposed evictions after which Berth would take the pod."""
+
+    NodeNameToMetaVictims: dict[str, ExtenderApprovedVictims]
+    """Node to victims; empty if nobody should be evicted."""
 
 
 @documented

@@ -274,5 +274,5 @@ def show_changes(tx: Transaction, report: nodes.Report, warnings: Sequence[str] 
         "missing": report.missing,
         "moved": moved,
         "degraded": degraded,
-        "warnings": list(warnings),
+        "warnings": [*warnings, *report.skipped.values()],
     }

@@ -1,85 +1,15 @@
-"""Berth as the extender of a real kube-scheduler. The cluster has nodes n1 and n2, of 8 cores each."""
+"""Berth as the extender of a real kube-scheduler: booking pods, binding them and following them."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
 from app.kubernetes.cluster import Cluster, ClusterError
-from tests.harness import ADMIN_TOKEN, GI, expect
-from tests.kubernetes.control_plane import PODS, ControlPlane, eventually, missing_programs, pod
+from tests.harness import GI, expect
+from tests.kubernetes.control_plane import PODS, eventually, pod
+from tests.kubernetes.live.observing import bind, bound, hold_of, holds, turned_away
 
 ELSEWHERE = {"schedulerName": "nobody"}
-
-
-@pytest.fixture(scope="module")
-def control_plane():
-    pytest.importorskip("kubernetes", reason="the extra `kubernetes` is not installed")
-    if missing := missing_programs():
-        pytest.skip(f"not on PATH: {', '.join(missing)}")
-    with ControlPlane() as plane:
-        plane.create("/api/v1/namespaces", {"metadata": {"name": "vision"}})
-        for name in ("n1", "n2"):
-            plane.add_node(name, cpu=8, memory="32Gi")
-        yield plane
-
-
-@pytest.fixture
-def plane(control_plane):
-    yield control_plane
-    for namespace in ("default", "vision"):
-        control_plane.delete_pods(namespace=namespace)
-
-
-@pytest.fixture
-def berth(plane, launch):
-    server = launch(admin_token=ADMIN_TOKEN, kubeconfig=plane.kubeconfig)
-    expect(server.post("/v1/nodes/from/kubernetes", content=plane.http.get("/api/v1/nodes").content), 200)
-    return server
-
-
-@pytest.fixture
-def schedule(plane, berth):
-    """Starts a scheduler that calls Berth with an extender's token in its URL."""
-    token = expect(berth.post("/v1/tokens", json={"tenant": "default", "role": "extender"}), 201)["token"]
-    with ExitStack() as schedulers:
-
-        def start(**options):
-            url = berth.url.replace("//", f"//berth:{token}@")
-            schedulers.enter_context(plane.scheduler(f"{url}/v1/kubernetes/default", **options))
-            return token
-
-        yield start
-
-
-def holds(berth):
-    """The node of each pod's hold."""
-    active = berth.read("reservations", state="active")["items"]
-    held = [(each["name"], each["placements"][0]["node"]) for each in active if each["labels"]]
-    assert len(held) == len(dict(held)), "a pod is counted twice"
-    return dict(held)
-
-
-def hold_of(berth, name):
-    return eventually(lambda: berth.read("reservations", state="active", name=name)["items"])[0]
-
-
-def bound(plane, name, namespace="default"):
-    return eventually(lambda: plane.read_pod(name, namespace)["spec"].get("nodeName"))
-
-
-def turned_away(plane, name, namespace="default"):
-    """The scheduler's message on a pod that it could not place."""
-    (condition,) = eventually(lambda: plane.read_pod(name, namespace)["status"].get("conditions"))
-    assert condition["status"] == "False"
-    return condition["message"]
-
-
-def bind(berth, created, node):
-    metadata = created["metadata"]
-    body = {"PodName": metadata["name"], "PodNamespace": metadata["namespace"], "PodUID": metadata["uid"]}
-    return expect(berth.post("/v1/kubernetes/default/bind", json=body | {"Node": node}), 200)["Error"]
 
 
 @pytest.mark.parametrize("sends_names", [True, False])
@@ -115,12 +45,7 @@ def test_a_pod_keeps_off_a_node_whose_bandwidth_is_used_up(plane, berth, schedul
 
     plane.add_pod(pod("another", annotations={"berth/membw-read": "60G"}, cpu=1))
     assert "2 Berth: too little memory bandwidth" in turned_away(plane, "another")
-    done = plane.http.patch(
-        f"{PODS.format('default')}/stream/status",
-        json={"status": {"phase": "Succeeded"}},
-        headers={"Content-Type": "application/merge-patch+json"},
-    )
-    done.raise_for_status()
+    plane.patch(f"{PODS.format('default')}/stream/status", {"status": {"phase": "Succeeded"}})
     assert bound(plane, "another") == "n2"
     assert holds(berth) == {"another": "n2"}
 
@@ -184,9 +109,6 @@ def test_a_restart_reconciles_what_happened_meanwhile(plane, launch):
     assert hold_of(second, "stays")["id"] == before["stays"]
     assert hold_of(second, "returns")["id"] != before["returns"]
 
-    second.close()
-    eventually(lambda: not any(thread.name.startswith("kubernetes") for thread in threading.enumerate()))
-
 
 def test_a_pod_that_waited_through_a_restart_is_tried_again(plane, berth, launch):
     """The scheduler's Berth has no cluster here, so only the one that starts later can wake the pod."""
@@ -216,6 +138,7 @@ def test_bind_books_once_across_replicas_and_leaves_nothing_when_it_fails(plane,
     assert bind(berth, plane.add_pod(pod("idle", spec=ELSEWHERE)), "n2") == ""
     assert holds(berth) == {"once": "n1"}
 
+    eventually(lambda: hold_of(berth, "once")["ttl"] is None)
     clock.go_to(3_600)
     assert holds(berth) == {"once": "n1"}
     berth.release(hold_of(berth, "once"))

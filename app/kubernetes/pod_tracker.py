@@ -1,0 +1,123 @@
+"""Keeps the ledger in step with the cluster's pods: list them, watch them, and list again when that ends."""
+
+import asyncio
+import logging
+from functools import partial
+from itertools import islice
+
+from app.engine.transaction import Transaction
+from app.engine.writer import Writer
+from app.kubernetes import holds
+from app.kubernetes.cluster import Cluster, unfinished_pods
+from app.kubernetes.pod import Pod
+from app.kubernetes.retrying import repeat
+from app.kubernetes.waiting import WaitingPods
+
+logger = logging.getLogger(__name__)
+_PODS_A_COMMAND = 128
+_GATHERING_SECONDS = 0.05
+"""The pause between commits, so that a burst of pods shares a few of them."""
+
+
+class PodTracker:
+    """Every replica may run one: what it records is keyed by the pod's UID, under the ledger's lock."""
+
+    def __init__(self, writer: Writer, cluster: Cluster) -> None:
+        self.waiting = WaitingPods(writer, cluster)
+        self.unbound: dict[str, Pod] = {}
+        """The pods that had no node when last heard of, by UID. This spares bind a call to the API server."""
+        self._writer = writer
+        self._cluster = cluster
+        self._news: dict[str, Pod | None] = {}
+        """The latest on each pod that the ledger has yet to hear; None if it is gone."""
+        self._bindings: dict[str, str] = {}
+        """The node of each pod that this replica has bound, until its hold is confirmed."""
+        self._has_news = asyncio.Event()
+        self._on_unknown_nodes: dict[str, Pod] = {}
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(repeat("watch pods", self._follow))
+            tasks.create_task(repeat("record pods", self._record, _GATHERING_SECONDS))
+            tasks.create_task(repeat("wake waiting pods", self.waiting.take_turn))
+            tasks.create_task(repeat("look for new nodes", self._find_new_nodes))
+
+    def note_binding(self, uid: str, node: str) -> None:
+        """The pod is bound, so its hold is confirmed even if the watch is down."""
+        self.unbound.pop(uid, None)
+        self._bindings[uid] = node
+        self._has_news.set()
+
+    async def release_departed(self, node: str) -> None:
+        """Free what a node's pods have left, without waiting for the watch to say so."""
+        known = await self._writer.run(lambda tx: holds.confirmed(tx, node))
+        pods, _ = await self._cluster.list_all(unfinished_pods(node))
+        if departed := known.difference(pod.uid for pod in pods):
+            await self._writer.run(partial(_apply, {}, dict.fromkeys(departed)))
+
+    async def _follow(self) -> None:
+        self._on_unknown_nodes.clear()
+        self.unbound.clear()
+        # Read before the list, so that a pod that is bound meanwhile is not taken for one that has gone.
+        known = await self._writer.run(holds.confirmed) | self.waiting.uids()
+        pods, version = await self._cluster.list_all(unfinished_pods())
+        for uid in known.difference(pod.uid for pod in pods):
+            self._note(uid, None)
+        for pod in pods:
+            self._hear(pod)
+        self.waiting.adopt(self.unbound.values())
+        logger.info("Watching the cluster's pods, of which there are %d", len(pods))
+        del pods, known
+        async for pod, is_gone in self._cluster.watch(unfinished_pods(), version):
+            self._hear(pod._replace(ended=True) if is_gone else pod)
+
+    def _hear(self, pod: Pod) -> None:
+        if pod.ended or pod.node:
+            self._note(pod.uid, None if pod.ended else pod)
+        else:
+            self.unbound[pod.uid] = pod
+
+    def _note(self, uid: str, pod: Pod | None) -> None:
+        self.waiting.discard(uid)
+        self.unbound.pop(uid, None)
+        self._on_unknown_nodes.pop(uid, None)
+        self._news[uid] = pod
+        self._has_news.set()
+
+    async def _record(self) -> None:
+        await self._has_news.wait()
+        while True:
+            bindings, batch = dict(self._bindings), dict(islice(self._news.items(), _PODS_A_COMMAND))
+            uncounted = await self._writer.run(partial(_apply, bindings, batch))
+            for uid in bindings:
+                del self._bindings[uid]
+            for uid, pod in batch.items():
+                if self._news[uid] is pod:
+                    del self._news[uid]
+                    if pod and uid in uncounted:
+                        self._on_unknown_nodes[uid] = pod
+            if len(batch) < _PODS_A_COMMAND:
+                break
+        if not (self._news or self._bindings):
+            self._has_news.clear()
+
+    async def _find_new_nodes(self) -> None:
+        """A node may be registered after its pods were seen."""
+        if nodes := {pod.node for pod in self._on_unknown_nodes.values()}:
+            found = await self._writer.run(lambda tx: {node for node in nodes if node in tx.state.nodes})
+            for pod in [pod for pod in self._on_unknown_nodes.values() if pod.node in found]:
+                self._hear(pod)
+
+
+def _apply(bindings: dict[str, str], news: dict[str, Pod | None], tx: Transaction) -> set[str]:
+    """Returns the pods whose nodes Berth does not know."""
+    for uid, node in bindings.items():
+        holds.confirm(tx, uid, node)
+    uncounted = set()
+    for uid, pod in news.items():
+        if pod is None:
+            holds.release(tx, uid, "Its pod ended or was deleted.")
+        elif pod.node and not holds.count(tx, pod, pod.node):
+            uncounted.add(uid)
+    return uncounted
