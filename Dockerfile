@@ -6,6 +6,7 @@ RUN python -m venv /opt/berth \
 # Only the development file pins the Kubernetes client. As a constraint it installs nothing by itself.
 COPY pyproject.toml README.md requirements-dev.txt ./
 COPY migrations migrations
+COPY sdk sdk
 COPY app app
 RUN /opt/berth/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".[kubernetes]"
 

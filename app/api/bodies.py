@@ -46,7 +46,8 @@ class Bodies:
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:
             raise TooLargeError(
-                f"The body is over the limit of {self._max_body_bytes:,} bytes; send it in parts."
+                f"The body is over the limit of {self._max_body_bytes:,} bytes; "
+                "send less, or raise BERTH_MAX_BODY_BYTES."
             )
 
     def _take(self, size: int) -> None:

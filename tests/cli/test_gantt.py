@@ -5,7 +5,7 @@ import random
 import pytest
 from rich.cells import cell_len
 
-from app.cli import gantt
+from berth.cli import gantt
 from tests.harness import at
 
 

@@ -28,7 +28,7 @@ def imported_by(*words, stdin=""):
 
 def test_help_loads_neither_the_server_nor_an_http_client():
     loaded = imported_by("--help")
-    assert "app.cli.run" in loaded
+    assert "berth.cli.run" in loaded
     assert not loaded & {*SERVER, "httpx", "yaml"}
 
 

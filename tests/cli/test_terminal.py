@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from app.cli import terminal, units
+from berth.cli import terminal, units
 
 
 class Screen(io.StringIO):

@@ -207,7 +207,7 @@ problems:
   identity_conflict: {detail: "Another machine has bookings under the name 'gpu-01'.", node: gpu-01}
   in_use: {detail: Bookings depend on it; release them first.}
   invalid_state: {detail: It has ended; book anew., state: expired}
-  too_large: {detail: "The body is over the limit of 33,554,432 bytes; send it in parts."}
+  too_large: {detail: "The body is over the limit of 33,554,432 bytes; send less, or raise BERTH_MAX_BODY_BYTES."}
   unsupported_media_type: {detail: "This route reads JSON; send the header `Content-Type: application/json`."}
   invalid_request: {detail: "resources.memory: there is no unit 'Gigs'.", errors: [*fault]}
   overloaded: {detail: Too many requests are waiting; retry shortly.}

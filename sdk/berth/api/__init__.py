@@ -1,0 +1,1 @@
+"""The API, a module a noun: its replies, and its operations."""

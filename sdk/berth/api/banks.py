@@ -1,0 +1,88 @@
+"""Slice banks."""
+
+from collections.abc import AsyncIterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from berth.api.base import Mode, Noun, listing, operation
+from berth.api.reservations import Toleration
+from berth.replies import Figures, Problem, Reply
+from berth.times import Duration
+from berth.transport import route
+
+
+class BankBlock(Reply):
+    reservation: str | None
+    node: str
+    state: str
+    granted: Figures
+    slices: int
+    used: int
+
+
+class SliceBank(Reply):
+    name: str
+    pool: str
+    tenant: str
+    block: Figures
+    slice: Figures
+    spare: int
+    selector: dict[str, list[str]]
+    tolerations: list[Toleration]
+    blocks: list[BankBlock]
+    slices_total: int
+    slices_used: int
+    slices_free: int
+    cannot_grow: Problem | None
+
+
+class Slice(Reply):
+    bank: str
+    holder: str
+    node: str
+    block: str
+    index: int
+    resources: Figures
+    gpu_indexes: list[int]
+    ttl: float | None
+    expires_at: datetime | None
+    created_at: datetime
+
+
+class Banks(Noun[Mode]):
+    @operation
+    async def put(self, name: str, bank: Mapping[str, Any], *, dry_run: bool = False) -> SliceBank:
+        return SliceBank(await self._http.send("PUT", route("slice-banks", name), bank, dry_run=dry_run))
+
+    @operation
+    async def get(self, name: str) -> SliceBank:
+        return SliceBank(await self._http.get(route("slice-banks", name)))
+
+    @operation
+    async def delete(self, name: str) -> SliceBank:
+        return SliceBank(await self._http.send("DELETE", route("slice-banks", name)))
+
+    @operation
+    async def take_slice(self, name: str, holder: str, *, ttl: Duration | None = None) -> Slice:
+        """The holder's slice. Asking again gives the same one, and renews it."""
+        return Slice(await self._http.send("PUT", _slice(name, holder), ttl=ttl))
+
+    @operation
+    async def get_slice(self, name: str, holder: str) -> Slice:
+        return Slice(await self._http.get(_slice(name, holder)))
+
+    @operation
+    async def release_slice(self, name: str, holder: str) -> None:
+        await self._http.send("DELETE", _slice(name, holder))
+
+    @listing
+    def slices(self, name: str) -> AsyncIterator[Slice]:
+        return self._pages(Slice, route("slice-banks", name, "slices"))
+
+    @listing
+    def list(self, *, pool: str | None = None, tenant: str | None = None) -> AsyncIterator[SliceBank]:
+        return self._pages(SliceBank, "slice-banks", pool=pool, tenant=tenant)
+
+
+def _slice(name: str, holder: str) -> str:
+    return route("slice-banks", name, "slices", holder)

@@ -1,0 +1,78 @@
+"""What happened: events, and usage."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Any, TypedDict, Unpack
+
+from berth.api.base import PAGE_SIZE, Mode, Noun, listing, operation
+from berth.replies import Figures, Reply
+from berth.times import Instant
+
+_FOLLOW_SECONDS = 0.5
+
+
+class EventFilter(TypedDict, total=False):
+    type: str | None
+    subject: str | None
+
+
+class UsageFilter(TypedDict, total=False):
+    start: Instant | None
+    end: Instant | None
+    tenant: str | None
+    pool: str | None
+
+
+class Event(Reply):
+    cursor: str
+    time: datetime
+    type: str
+    subject: str
+    actor: str
+    tenant: str | None
+    data: dict[str, Any]
+
+
+class UsageEntry(Reply):
+    tenant: str
+    pool: str
+    resource_seconds: Figures
+
+
+class Usage(Reply):
+    start: datetime
+    end: datetime
+
+    @property
+    def entries(self) -> list[UsageEntry]:
+        """The reply's `items`, which as an attribute is the dictionary's method."""
+        return [UsageEntry(entry) for entry in self["items"]]
+
+
+class Events(Noun[Mode]):
+    @listing
+    def list(self, *, cursor: str = "0", **filters: Unpack[EventFilter]) -> AsyncIterator[Event]:
+        """The events after `cursor` that have happened so far, in commit order."""
+        return self._read(cursor, filters, follow=False)
+
+    @listing
+    def follow(self, *, cursor: str = "now", **filters: Unpack[EventFilter]) -> AsyncIterator[Event]:
+        """Events as they happen, each once, through restarts of the service. `now` is the first read."""
+        return self._read(cursor, filters, follow=True)
+
+    async def _read(self, cursor: str, filters: EventFilter, *, follow: bool) -> AsyncIterator[Event]:
+        page = await self._http.get("events", **filters, limit=PAGE_SIZE, cursor=cursor)
+        while True:
+            for event in page["items"]:
+                yield Event(event)
+            if len(page["items"]) < PAGE_SIZE:
+                if not follow:
+                    return
+                await self._http.sleep(_FOLLOW_SECONDS)
+            page = await self._http.poll("events", **filters, limit=PAGE_SIZE, cursor=page["next"])
+
+
+class UsageReports(Noun[Mode]):
+    @operation
+    async def get(self, **filters: Unpack[UsageFilter]) -> Usage:
+        return Usage(await self._http.get("usage", **filters))

@@ -1,0 +1,121 @@
+"""Nodes."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from berth import kubectl
+from berth.api.base import Labels, Mode, Noun, listing, operation
+from berth.replies import Figures, Reply
+from berth.times import Instant
+from berth.transport import route
+
+
+class Taint(Reply):
+    key: str
+    value: str | None
+
+
+class Node(Reply):
+    id: str | None
+    name: str
+    pool: str
+    state: str
+    address: str | None
+    machine_id: str | None
+    heartbeat_timeout: float | None
+    last_heartbeat: datetime | None
+    capacity: Figures
+    labels: dict[str, str]
+    taints: list[Taint]
+    free: Figures
+    share: Figures
+    gpu_free: list[float]
+    overcommitted: bool
+
+
+class PatchedNode(Node):
+    moved: list[str]
+    degraded: list[str]
+
+
+class NodeChanges(Reply):
+    created: list[str]
+    updated: list[str]
+    unchanged: list[str]
+    missing: list[str]
+    moved: list[str]
+    degraded: list[str]
+    warnings: list[str]
+
+
+class Heartbeat(Reply):
+    name: str
+    state: str
+
+
+class Nodes(Noun[Mode]):
+    @operation
+    async def put(
+        self, name: str, node: Mapping[str, Any], *, reset: bool = False, dry_run: bool = False
+    ) -> Node:
+        """Register a node, or replace what was declared about it."""
+        return Node(await self._http.send("PUT", route("nodes", name), node, reset=reset, dry_run=dry_run))
+
+    @operation
+    async def register(self, nodes: Sequence[Mapping[str, Any]], *, dry_run: bool = False) -> NodeChanges:
+        """Many nodes, each with its `name`: all or none."""
+        return NodeChanges(await self._http.send("POST", "nodes", {"nodes": nodes}, dry_run=dry_run))
+
+    @operation
+    async def import_file(
+        self,
+        file_format: str,
+        content: bytes,
+        *,
+        pool: str | None = None,
+        prefix: str | None = None,
+        missing: Literal["keep", "drain"] = "keep",
+        dry_run: bool = False,
+    ) -> NodeChanges:
+        """Register the nodes of a `kubernetes`, `slurm` or `csv` inventory: all or none."""
+        if file_format == "kubernetes":
+            content = kubectl.trimmed(content)
+        query = {"pool": pool, "prefix": prefix, "missing": missing, "dry_run": dry_run}
+        return NodeChanges(
+            await self._http.send("POST", route("nodes", "from", file_format), content, **query)
+        )
+
+    @operation
+    async def get(self, name: str, *, at: Instant | None = None) -> Node:
+        return Node(await self._http.get(route("nodes", name), at=at))
+
+    @operation
+    async def update(self, name: str, changes: Mapping[str, Any], *, dry_run: bool = False) -> PatchedNode:
+        return PatchedNode(await self._http.send("PATCH", route("nodes", name), changes, dry_run=dry_run))
+
+    @operation
+    async def update_many(
+        self,
+        changes: Mapping[str, Any],
+        *,
+        selector: Labels | None = None,
+        pool: str | None = None,
+        dry_run: bool = False,
+    ) -> NodeChanges:
+        query = {"selector": selector, "pool": pool, "dry_run": dry_run}
+        return NodeChanges(await self._http.send("PATCH", "nodes", changes, **query))
+
+    @operation
+    async def heartbeat(self, name: str) -> Heartbeat:
+        return Heartbeat(await self._http.send("POST", route("nodes", name, "heartbeat")))
+
+    @operation
+    async def delete(self, name: str, *, force: bool = False) -> Node:
+        return Node(await self._http.send("DELETE", route("nodes", name), force=force))
+
+    @listing
+    def list(
+        self, *, pool: str | None = None, state: str | None = None, selector: Labels | None = None
+    ) -> AsyncIterator[Node]:
+        return self._pages(Node, "nodes", pool=pool, state=state, selector=selector)

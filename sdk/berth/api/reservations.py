@@ -1,0 +1,210 @@
+"""Reservations."""
+
+import math
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, TypedDict, Unpack
+
+from berth import times
+from berth.api.base import LONG_POLL_SECONDS, Amounts, BookingFilter, Mode, Noun, listing, operation
+from berth.errors import HoldLost
+from berth.replies import Figures, Problem, Reason, Reply
+from berth.times import Duration, Instant
+from berth.transport import Transport, route
+
+PENDING = ("queued", "scheduled")
+
+
+class GroupInput(TypedDict, total=False):
+    name: str | None
+    resources: Amounts | None
+    count: int | None
+    selector: Mapping[str, str | Sequence[str]] | None
+    tolerations: Sequence[Mapping[str, str | None]] | None
+    nodes: Sequence[str] | None
+    exclusive: bool
+    same: str | None
+    apart: str | None
+
+
+class ReservationRequest(GroupInput, total=False):
+    groups: Sequence[GroupInput] | None
+    pool: str
+    tenant: str | None
+    labels: Mapping[str, str] | None
+    start: Instant | None
+    duration: Duration | None
+    end: Instant | None
+    when_full: Literal["reject", "later", "queue", "preempt"]
+    deadline: Instant | None
+    queue_timeout: Duration | None
+    ttl: Duration | None
+    priority: int
+    preemptible: bool
+    on_node_loss: Literal["keep", "move"]
+
+
+class ReservationPatch(TypedDict, total=False):
+    start: Instant | None
+    end: Instant | None
+    duration: Duration | None
+    ttl: Duration | None
+    resources: Amounts | None
+
+
+class Toleration(Reply):
+    key: str
+    value: str | None
+
+
+class Group(Reply):
+    name: str
+    count: int
+    resources: Figures
+    selector: dict[str, list[str]]
+    tolerations: list[Toleration]
+    nodes: list[str] | None
+    exclusive: bool
+    same: str | None
+    apart: str | None
+
+
+class Placement(Reply):
+    group: str
+    node: str
+    granted: Figures
+    quanta: dict[str, int]
+    gpu_indexes: list[int]
+    gpu_uuids: list[str]
+    lost: bool
+
+
+class Reservation(Reply):
+    id: str
+    """None in a dry run."""
+    name: str | None
+    state: str
+    pool: str
+    tenant: str
+    degraded: bool
+    start: datetime | None
+    end: datetime | None
+    placements: list[Placement]
+    groups: list[Group]
+    labels: dict[str, str]
+    requested_start: datetime
+    duration: float | None
+    when_full: str
+    deadline: datetime | None
+    queue_timeout: float | None
+    ttl: float | None
+    priority: int
+    preemptible: bool
+    preempt_at: datetime | None
+    on_node_loss: str
+    expires_at: datetime | None
+    position: int | None
+    waiting_for: list[Reason] | None
+    estimated_start: datetime | None
+    created_at: datetime
+    finished_at: datetime | None
+    reason: str | None
+    bank: str | None
+
+
+class BatchResult(Reply):
+    status: int
+    reservation: Reservation | None
+    problem: Problem | None
+
+
+class Reservations(Noun[Mode]):
+    @operation
+    async def create(
+        self,
+        request: Mapping[str, Any] = {},
+        /,
+        *,
+        idempotency_key: str | None = None,
+        dry_run: bool = False,
+        **fields: Unpack[ReservationRequest],
+    ) -> Reservation:
+        """Book, and return at once. The fields come as a mapping, as keywords, or both."""
+        body = {**request, **fields}
+        return Reservation(await self._http.book("reservations", body, idempotency_key, dry_run=dry_run))
+
+    @operation
+    async def create_many(
+        self,
+        requests: Sequence[Mapping[str, Any]],
+        *,
+        idempotency_key: str | None = None,
+        dry_run: bool = False,
+    ) -> list[BatchResult]:
+        """Each is decided as if sent alone, so a refusal is a result and is not raised."""
+        body = {"requests": requests}
+        reply = await self._http.book("reservations/batch", body, idempotency_key, dry_run=dry_run)
+        return [BatchResult(result) for result in reply["results"]]
+
+    @operation
+    async def get(self, reservation_id: str) -> Reservation:
+        return Reservation(await self._http.get(route("reservations", reservation_id)))
+
+    @operation
+    async def wait(
+        self,
+        reservation_id: str,
+        *,
+        timeout: Duration | None = None,
+        on_pending: Callable[[Reservation], object] | None = None,
+    ) -> Reservation:
+        """Return once it is active. Raises HoldLost if it ends first, and TimeoutError after `timeout`."""
+        return await until_active(self._http, reservation_id, timeout, on_pending)
+
+    @operation
+    async def update(
+        self, reservation_id: str, *, dry_run: bool = False, **changes: Unpack[ReservationPatch]
+    ) -> Reservation:
+        path = route("reservations", reservation_id)
+        return Reservation(await self._http.send("PATCH", path, changes, dry_run=dry_run))
+
+    @operation
+    async def renew(self, reservation_id: str) -> Reservation:
+        return Reservation(await self._http.send("POST", route("reservations", reservation_id, "renew")))
+
+    @operation
+    async def release(self, reservation_id: str) -> Reservation:
+        return Reservation(await self._http.send("DELETE", route("reservations", reservation_id)))
+
+    @operation
+    async def release_many(self, ids: Sequence[str]) -> list[BatchResult]:
+        reply = await self._http.send("POST", "reservations/release", {"ids": ids})
+        return [BatchResult(result) for result in reply["results"]]
+
+    @listing
+    def list(
+        self, *, limit: int | None = None, **filters: Unpack[BookingFilter]
+    ) -> AsyncIterator[Reservation]:
+        return self._pages(Reservation, "reservations", limit, **filters)
+
+
+async def until_active(
+    http: Transport,
+    reservation_id: str,
+    timeout: Duration | None = None,
+    on_pending: Callable[[Reservation], object] | None = None,
+) -> Reservation:
+    give_up_at = math.inf if timeout is None else time.monotonic() + times.seconds(timeout)
+    while True:
+        wait = round(min(max(give_up_at - time.monotonic(), 0), LONG_POLL_SECONDS), 3)
+        reservation = Reservation(await http.poll(route("reservations", reservation_id), wait=wait))
+        if reservation.state == "active":
+            return reservation
+        if reservation.state not in PENDING:
+            message = f"The reservation is {reservation.state}. {reservation.reason or ''}"
+            raise HoldLost(message.rstrip(), reservation.state)
+        if time.monotonic() >= give_up_at:
+            raise TimeoutError(f"Reservation {reservation_id} is still {reservation.state}.")
+        if on_pending:
+            on_pending(reservation)

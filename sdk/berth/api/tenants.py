@@ -1,0 +1,35 @@
+"""Tenants."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from berth.api.base import Mode, Noun, listing, operation
+from berth.replies import Figures, Reply
+from berth.transport import route
+
+
+class Tenant(Reply):
+    name: str
+    weight: float
+    max_priority: int | None
+    may_borrow: bool
+    quotas: dict[str, Figures]
+    in_use: dict[str, Figures]
+
+
+class Tenants(Noun[Mode]):
+    @operation
+    async def put(self, name: str, limits: Mapping[str, Any] = {}) -> Tenant:
+        return Tenant(await self._http.send("PUT", route("tenants", name), limits))
+
+    @operation
+    async def get(self, name: str) -> Tenant:
+        return Tenant(await self._http.get(route("tenants", name)))
+
+    @operation
+    async def delete(self, name: str) -> Tenant:
+        return Tenant(await self._http.send("DELETE", route("tenants", name)))
+
+    @listing
+    def list(self) -> AsyncIterator[Tenant]:
+        return self._pages(Tenant, "tenants")

@@ -1,0 +1,53 @@
+"""Tokens, and whom the caller's own stands for."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Required, TypedDict, Unpack
+
+from berth.api.base import Mode, Noun, listing, operation
+from berth.replies import Reply
+from berth.transport import route
+
+
+class TokenRequest(TypedDict, total=False):
+    role: Required[str]
+    tenant: str
+    name: str | None
+
+
+class Token(Reply):
+    id: str
+    name: str | None
+    tenant: str
+    role: str
+    created_at: datetime
+
+
+class IssuedToken(Token):
+    token: str
+
+
+class Identity(Reply):
+    role: str
+    tenant: str
+    authenticated: bool
+    now: datetime
+
+
+class Tokens(Noun[Mode]):
+    @operation
+    async def create(self, **fields: Unpack[TokenRequest]) -> IssuedToken:
+        """It is never retried: after a lost answer, that would leave a token that nobody knows of."""
+        return IssuedToken(await self._http.limited(retry_seconds=0).send("POST", "tokens", fields))
+
+    @operation
+    async def revoke(self, token_id: str) -> Token:
+        return Token(await self._http.send("DELETE", route("tokens", token_id)))
+
+    @operation
+    async def whoami(self) -> Identity:
+        return Identity(await self._http.get("whoami"))
+
+    @listing
+    def list(self, *, tenant: str | None = None) -> AsyncIterator[Token]:
+        return self._pages(Token, "tokens", tenant=tenant)

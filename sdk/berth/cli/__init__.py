@@ -1,0 +1,1 @@
+"""The `berth` command, as far as it is a client of the API."""

@@ -1,0 +1,80 @@
+"""`berth usage` and `berth events`."""
+
+from itertools import islice
+from typing import Annotated
+
+from berth.cli import options, terminal, units
+from berth.cli.connection import connected
+from berth.cli.options import Json, option
+from berth.client import Client
+from berth.replies import Document
+
+_LINES_AT_ONCE = 1000
+_HOUR_SECONDS = 3600
+
+
+@connected
+def usage(
+    client: Client,
+    start: Annotated[str | None, option("TIME", "From then, such as -7d.", "--start")] = None,
+    end: Annotated[str | None, option("TIME", "Until then; now by default.", "--end")] = None,
+    tenant: options.OfTenant = None,
+    pool: options.InPool = None,
+    as_json: Json = False,
+) -> None:
+    """Report the resource-hours that each tenant was granted."""
+    report = client.usage.get(
+        start=options.instant(start), end=options.instant(end), tenant=tenant, pool=pool
+    )
+    terminal.show(report, as_json, _tabulate_usage)
+
+
+@connected
+def events(
+    client: Client,
+    follow: Annotated[bool, options.flag("Print events as they happen.", "--follow", "-f")] = False,
+    kind: Annotated[str | None, option("TYPE", "Only this type, or noun, such as `node`.", "--type")] = None,
+    subject: Annotated[str | None, option("ID", "Only about this id or name.", "--subject")] = None,
+    cursor: Annotated[
+        str | None, option("CURSOR", "Start after it. By default 0, or `now` with --follow.", "--cursor")
+    ] = None,
+    as_json: Annotated[bool, options.flag("Print a line of JSON for each event.", "--json")] = False,
+) -> None:
+    """Print every change, in commit order."""
+    if follow:
+        read = client.events.follow(type=kind, subject=subject, cursor=cursor or "now")
+    else:
+        read = client.events.list(type=kind, subject=subject, cursor=cursor or "0")
+    while batch := list(islice(read, 1 if follow else _LINES_AT_ONCE)):
+        if as_json:
+            for event in batch:
+                terminal.write_json(event, indent=None)
+        else:
+            terminal.write(map(_line, batch))
+
+
+def _tabulate_usage(report: Document) -> None:
+    used = [entry["resource_seconds"] for entry in report["items"]]
+    names = sorted({name for seconds in used for name in seconds}, key=units.resource_order)
+    terminal.table(
+        ("TENANT", "POOL", *(f"{name.upper()}-HOURS" for name in names)),
+        (
+            [entry["tenant"], entry["pool"], *(_hours(name, seconds.get(name)) for name in names)]
+            for entry, seconds in zip(report["items"], used, strict=True)
+        ),
+        "Nothing was used.",
+    )
+
+
+def _hours(resource: str, seconds: float | None) -> str:
+    return units.amount(resource, seconds / _HOUR_SECONDS) if seconds else ""
+
+
+def _line(event: Document) -> list[terminal.Piece]:
+    style = terminal.STATE_STYLES.get(event["type"].rpartition(".")[2], "")
+    return [
+        (f"{event['cursor']:>5}  {units.instant(event['time'])}  ", "dim"),
+        (f"{event['type']:<21}  ", style),
+        event["subject"],
+        (f"  by {event['actor']}  {units.pairs(event['data'])}".rstrip(), "dim"),
+    ]

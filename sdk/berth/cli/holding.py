@@ -1,0 +1,47 @@
+"""Getting a reservation to the point where it is active, and giving it back."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from berth.api.reservations import PENDING
+from berth.booking import Booking
+from berth.cli import signals, terminal, units
+from berth.cli.exits import CommandError, Exit, describe_reasons
+from berth.client import Client
+from berth.errors import BerthError, HoldLost
+from berth.replies import Document
+
+
+def acquire(client: Client, request: Document, on_exit: ExitStack, **options: Any) -> Booking:
+    """Book, and wait until it is active. Its release is on `on_exit` from the moment that it exists."""
+    with signals.postponed():  # or it could be booked, and its id never be known here
+        booking = client.reserve(request, **options)
+        on_exit.callback(_release, booking)
+    if booking.state in PENDING:
+        terminal.note(f"Reservation {booking.id} is {describe_wait(booking)}.")
+    try:
+        with terminal.progress("Waiting") as update:
+            booking.wait(on_pending=lambda pending: update(f"Waiting: {describe_wait(pending)}"))
+    except HoldLost as loss:
+        raise CommandError(Exit.NOT_NOW if loss.state == "expired" else Exit.LOST, str(loss)) from None
+    return booking
+
+
+def describe_wait(reservation: Document) -> str:
+    """Why one that is queued or scheduled has not started."""
+    if reservation["state"] == "scheduled":
+        return f"scheduled for {units.instant(reservation['start'])}"
+    clauses = [f"number {reservation['position']} in the queue" if reservation["position"] else "queued"]
+    if reasons := reservation["waiting_for"]:
+        clauses.append(f"held up by {describe_reasons(reasons)}")
+    if start := reservation["estimated_start"]:
+        clauses.append(f"expected at {units.instant(start)}")
+    return ", ".join(clauses)
+
+
+def _release(booking: Booking) -> None:
+    with signals.postponed():
+        try:
+            booking.release()
+        except BerthError as error:
+            terminal.note(f"Reservation {booking.id} could not be released. {error}")

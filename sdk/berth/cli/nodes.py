@@ -1,0 +1,243 @@
+"""`berth nodes`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from berth.cli import files, options, terminal, units
+from berth.cli.connection import connected
+from berth.cli.exits import bad_input
+from berth.cli.options import DryRun, File, InPool, Json, Name, option, stated
+from berth.client import Client
+from berth.replies import Document
+
+commands = typer.Typer(help="Register, inspect, drain and label nodes.", no_args_is_help=True)
+
+Names = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="The nodes, by name.")]
+Selector = Annotated[list[str] | None, option("KEY=VALUE", "The nodes with this label.", "--selector", "-s")]
+_OUTCOMES = ("created", "updated", "unchanged", "missing")
+_FATES = ("moved", "degraded")
+
+
+@commands.command("list")
+@connected
+def list_nodes(
+    client: Client,
+    pool: InPool = None,
+    state: Annotated[str | None, option("STATE", "Only ready, draining or down.", "--state")] = None,
+    selector: Selector = None,
+    as_json: Json = False,
+) -> None:
+    """List nodes, with what each has free now."""
+    with terminal.progress("Reading the nodes"):
+        nodes = list(client.nodes.list(pool=pool, state=state, selector=selector))
+    hint = "Add some with `berth agent` or `berth nodes import`."
+    terminal.show(
+        nodes,
+        as_json,
+        lambda _: terminal.table(
+            ("NAME", "POOL", "STATE", *units.FREE_HEADINGS, "LABELS"),
+            map(_row, nodes),
+            "No nodes match." if pool or state or selector else f"No nodes. {hint}",
+        ),
+    )
+
+
+@commands.command()
+@connected
+def show(
+    client: Client,
+    name: Name,
+    at: Annotated[str | None, option("TIME", "What is free then, such as +2h.", "--at")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a node, and what it and each of its cards have free."""
+    terminal.show(client.nodes.get(name, at=options.instant(at)), as_json, describe)
+
+
+@commands.command()
+@connected
+def add(
+    client: Client,
+    name: Name,
+    cpu: options.Cpu = None,
+    memory: options.Memory = None,
+    gpu: options.Gpu = None,
+    gpu_memory: options.GpuMemory = None,
+    resource: options.Resources = None,
+    pool: options.Pool = None,
+    label: options.Labels = None,
+    taint: options.Taints = None,
+    address: options.NodeAddress = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Register a node, or replace what was declared about it."""
+    if not (capacity := options.resources(cpu, memory, gpu, gpu_memory, resource)):
+        raise bad_input("Say what the node has, as in --cpu 64 --memory 512Gi.")
+    labels, taints = options.pairs(label), options.taints(taint)
+    node = stated(capacity=capacity, pool=pool, labels=labels, taints=taints, address=address)
+    reply = client.nodes.put(name, node, dry_run=dry_run)
+    terminal.show_change(reply, as_json, describe, dry_run)
+
+
+@commands.command()
+@connected
+def apply(client: Client, file: File, dry_run: DryRun = False, as_json: Json = False) -> None:
+    """Register the nodes of a YAML or JSON file, all or none: one node, a list, or `nodes:` and a list."""
+    nodes = []
+    for document in files.parse(file, files.read_bytes(file)):
+        listed = document["nodes"] if isinstance(document, dict) and set(document) == {"nodes"} else document
+        nodes += listed if isinstance(listed, list) else [listed]
+    if not nodes:
+        raise bad_input("The file lists no nodes.")
+    with terminal.progress(f"Registering {units.count(len(nodes), 'node')}"):
+        changes = client.nodes.register(nodes, dry_run=dry_run)
+    _report(changes, dry_run, as_json)
+
+
+@commands.command("import")
+@connected
+def import_nodes(
+    client: Client,
+    source: Annotated[
+        Literal["kubernetes", "slurm", "csv"], typer.Argument(metavar="FORMAT", help="What wrote the file.")
+    ],
+    file: File,
+    pool: options.Pool = None,
+    prefix: Annotated[str | None, option("TEXT", "Put before every name.", "--prefix")] = None,
+    missing: Annotated[
+        Literal["keep", "drain"], typer.Option(help="What to do with the pool's nodes that the file lacks.")
+    ] = "keep",
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Register the nodes of an inventory, all or none. It is safe to repeat."""
+    content = files.read_bytes(file)
+    with terminal.progress("Importing the nodes"):
+        changes = client.nodes.import_file(
+            source, content, pool=pool, prefix=prefix, missing=missing, dry_run=dry_run
+        )
+    _report(changes, dry_run, as_json)
+
+
+@commands.command()
+@connected
+def drain(
+    client: Client,
+    names: Names = None,
+    selector: Selector = None,
+    pool: InPool = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Keep new work off nodes. What runs stays, and what has not started moves."""
+    _report(_patch(client, names, selector, pool, {"state": "draining"}, dry_run), dry_run, as_json)
+
+
+@commands.command()
+@connected
+def undrain(
+    client: Client,
+    names: Names = None,
+    selector: Selector = None,
+    pool: InPool = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Let nodes take work again."""
+    _report(_patch(client, names, selector, pool, {"state": "ready"}, dry_run), dry_run, as_json)
+
+
+@commands.command()
+@connected
+def label(
+    client: Client,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME|KEY=VALUE", help="Nodes, and labels to set.")
+    ] = None,
+    remove: Annotated[list[str] | None, option("KEY", "A label to remove. Repeatable.", "--remove")] = None,
+    selector: Selector = None,
+    pool: InPool = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Set or remove labels. They outlast imports and agents."""
+    names = [word for word in words or () if "=" not in word]
+    labels = dict.fromkeys(remove or ()) | options.pairs([word for word in words or () if "=" in word])
+    if not labels:
+        raise bad_input("Give a label to set, as KEY=VALUE, or one to --remove.")
+    _report(_patch(client, names, selector, pool, {"labels": labels}, dry_run), dry_run, as_json)
+
+
+@commands.command()
+@connected
+def delete(
+    client: Client,
+    name: Name,
+    force: Annotated[bool, options.flag("End the bookings that it has.", "--force")] = False,
+    as_json: Json = False,
+) -> None:
+    """Remove a node that has no bookings."""
+    node = client.nodes.delete(name, force=force)
+    terminal.show(node, as_json, lambda _: terminal.say(f"Deleted node {name}."))
+
+
+def describe(node: Document) -> None:
+    taints = ["=".join(filter(None, (taint["key"], taint["value"]))) for taint in node["taints"]]
+    timeout, heard = units.duration(node["heartbeat_timeout"]), units.instant(node["last_heartbeat"])
+    terminal.details(
+        {
+            "Node": node["name"],
+            "State": terminal.state(node["state"], overcommitted=node["overcommitted"]),
+            "Pool": node["pool"],
+            "Capacity": units.amounts(node["capacity"]),
+            "Free": units.amounts(node["free"]),
+            "Cards free": " ".join(f"{card}:{share:.0%}" for card, share in enumerate(node["gpu_free"])),
+            "Labels": [f"{key}={value}" for key, value in sorted(node["labels"].items())],
+            "Taints": " ".join(taints),
+            "Address": node["address"],
+            "Heartbeat": timeout and f"{heard}; down after {timeout} of silence",
+        }
+    )
+
+
+def _row(node: Document) -> list[terminal.Piece]:
+    state = terminal.state(node["state"], overcommitted=node["overcommitted"])
+    return [node["name"], node["pool"], state, *units.free_cells(node), units.pairs(node["labels"])]
+
+
+def _patch(
+    client: Client,
+    names: list[str] | None,
+    selector: list[str] | None,
+    pool: str | None,
+    patch: Document,
+    dry_run: bool,
+) -> Document:
+    if bool(names) == bool(selector or pool):
+        raise bad_input("Say which nodes: either by name, or with --selector or --pool.")
+    if not names:
+        matched = client.nodes.update_many(patch, selector=selector, pool=pool, dry_run=dry_run)
+        if not (matched.updated or matched.unchanged):
+            raise bad_input("No nodes match.")
+        return matched
+    # All are read first, so that one misspelt name changes nothing.
+    before = {name: client.nodes.get(name) for name in names}
+    changes: Document = {key: [] for key in (*_OUTCOMES, *_FATES)}
+    for name, old in before.items():
+        new = client.nodes.update(name, patch, dry_run=dry_run)
+        changes["unchanged" if all(old[field] == new[field] for field in patch) else "updated"].append(name)
+        for fate in _FATES:
+            changes[fate] = sorted({*changes[fate], *new[fate]})
+    return changes
+
+
+def _report(changes: Document, dry_run: bool, as_json: bool) -> None:
+    nouns = dict.fromkeys(_OUTCOMES, "node") | dict.fromkeys(_FATES, "booking")
+    lines = {
+        key.capitalize(): f"{units.count(len(changes[key]), noun)}: {units.some(changes[key])}"
+        for key, noun in nouns.items()
+        if changes[key]
+    }
+    terminal.show_change(changes, as_json, lambda _: terminal.details(lines), dry_run)

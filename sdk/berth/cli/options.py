@@ -1,0 +1,121 @@
+"""Options that several commands have, and how their text is read. The service judges the values."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+
+from berth import defaults, times
+from berth.cli.exits import bad_input
+from berth.replies import Document
+
+
+def option(metavar: str, description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=description)
+
+
+def flag(description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=" ", help=description)  # or the help shows a type beside it
+
+
+Json = Annotated[bool, flag("Print the answer as JSON.", "--json")]
+DryRun = Annotated[bool, flag("Show what would happen, and change nothing.", "--dry-run")]
+Quiet = Annotated[bool, flag("Print only the id.", "--quiet", "-q")]
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Id = Annotated[str, typer.Argument(metavar="ID")]
+File = Annotated[str, typer.Argument(metavar="FILE", help="A path, or - for standard input.")]
+
+Cpu = Annotated[str | None, option("CORES", "Cores, such as 4 or 500m.", "--cpu")]
+Memory = Annotated[str | None, option("BYTES", "Memory, such as 16Gi.", "--memory")]
+Gpu = Annotated[str | None, option("CARDS", "Whole cards, or in a request a share of one.", "--gpu")]
+GpuMemory = Annotated[str | None, option("BYTES", "Memory on one card, such as 20Gi.", "--gpu-memory")]
+Resources = Annotated[
+    list[str] | None, option("NAME=AMOUNT", "Any resource, by name. Repeatable.", "--resource", "-r")
+]
+Labels = Annotated[list[str] | None, option("KEY=VALUE", "A label. Repeatable.", "--label", "-l")]
+Taints = Annotated[list[str] | None, option("KEY[=VALUE]", "A taint. Repeatable.", "--taint")]
+NodeAddress = Annotated[str | None, option("HOST", "Where schedulers reach it.", "--address")]
+Tolerations = Annotated[
+    list[str] | None, option("KEY[=VALUE]", "A taint to accept. Repeatable.", "--tolerate")
+]
+
+Pool = Annotated[str | None, option("NAME", f"The pool, if not `{defaults.POOL}`.", "--pool")]
+Tenant = Annotated[str | None, option("NAME", "Whom it is for, if not the token's tenant.", "--tenant")]
+BookingName = Annotated[str | None, option("TEXT", "A name to find it by.", "--name")]
+Start = Annotated[str | None, option("TIME", "When to start: 2027-03-01T09:00Z, or +2h.", "--start")]
+End = Annotated[str | None, option("TIME", "When to end.", "--end")]
+Deadline = Annotated[str | None, option("TIME", "It must end by then.", "--deadline")]
+Duration = Annotated[str | None, option("DURATION", "How long it lasts, such as 1h30m.", "--duration")]
+QueueTimeout = Annotated[
+    str | None, option("DURATION", "Leave the queue after this long.", "--queue-timeout")
+]
+Priority = Annotated[int | None, option("N", "Higher is served first.", "--priority")]
+Preemptible = Annotated[bool, flag("It may be evicted, and may borrow quota.", "--preemptible")]
+Exclusive = Annotated[bool, flag("Take whole nodes.", "--exclusive")]
+IdempotencyKey = Annotated[
+    str | None, option("KEY", "The same command with the same key books once.", "--idempotency-key")
+]
+
+InPool = Annotated[str | None, option("NAME", "Only in this pool.", "--pool")]
+OfTenant = Annotated[str | None, option("NAME", "Only this tenant's.", "--tenant")]
+OnNode = Annotated[str | None, option("NAME", "Only on this node.", "--node")]
+OfName = Annotated[str | None, option("TEXT", "Only of this name.", "--name")]
+InStates = Annotated[list[str] | None, option("STATE", "Only in this state. Repeatable.", "--state")]
+Everything = Annotated[bool, flag("Also those that have ended.", "--all", "-a")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N.")]
+
+
+def stated(**fields: object) -> Document:
+    """The fields that were given. A flag that is off, and an empty list or mapping, were not."""
+    return {name: v for name, v in fields.items() if v is not None and v is not False and v not in ([], {})}
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise bad_input(f"Write {text!r} as KEY=VALUE.")
+    return key, value
+
+
+def pairs(texts: list[str] | None) -> dict[str, str]:
+    read: dict[str, str] = {}
+    for key, value in map(pair, texts or ()):
+        if read.setdefault(key, value) != value:
+            raise bad_input(f"Give one value for {key!r}.")
+    return read
+
+
+def resources(
+    cpu: str | None, memory: str | None, gpu: str | None, gpu_memory: str | None, others: list[str] | None
+) -> dict[str, str]:
+    named = stated(cpu=cpu, memory=memory, gpu=gpu, gpu_memory=gpu_memory)
+    return pairs([*(f"{name}={amount}" for name, amount in named.items()), *(others or ())])
+
+
+def taints(texts: list[str] | None) -> list[Document]:
+    """Taints, or tolerations, which have the same shape."""
+    split = (text.partition("=") for text in texts or ())
+    return [{"key": key, "value": value if equals else None} for key, equals, value in split]
+
+
+def finite(option_name: str, number: float | None) -> float | None:
+    """JSON has no way to send the others."""
+    if number is not None and not math.isfinite(number):
+        raise bad_input(f"Give {option_name} as a finite number.")
+    return number
+
+
+def seconds(option_name: str, text: str) -> float:
+    try:
+        return times.seconds(text)
+    except ValueError as error:
+        raise bad_input(f"{option_name}: {error}.") from None
+
+
+def instant(text: str | None) -> str | None:
+    """`now`, `+2h` and `-7d` count from this machine's clock. Anything else is sent as it is."""
+    if text is None or not (text == "now" or text.startswith(("+", "-"))):
+        return text
+    offset_seconds = 0 if text == "now" else seconds(text, text[1:]) * (-1 if text[0] == "-" else 1)
+    return times.format_instant(datetime.now(UTC) + timedelta(seconds=offset_seconds))

@@ -1,0 +1,119 @@
+"""`berth pools`."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from berth import defaults
+from berth.cli import files, options, terminal, units
+from berth.cli.connection import connected
+from berth.cli.exits import found
+from berth.cli.options import Json, Name, option, stated
+from berth.client import Client
+from berth.replies import Document
+
+commands = typer.Typer(help="Set the policy of pools, and see what they have free.", no_args_is_help=True)
+NameOrDefault = Annotated[str, typer.Argument(metavar="NAME")]
+
+
+@commands.command("list")
+@connected
+def list_pools(client: Client, as_json: Json = False) -> None:
+    """List the pools, with what each has free now."""
+    terminal.show(list(client.pools.list()), as_json, _tabulate)
+
+
+@commands.command()
+@connected
+def show(client: Client, name: NameOrDefault = defaults.POOL, as_json: Json = False) -> None:
+    """Show a pool's policy and capacity."""
+    terminal.show(client.pools.get(name), as_json, _describe)
+
+
+@commands.command("set")
+@connected
+def set_pool(
+    client: Client,
+    name: Name,
+    strategy: Annotated[
+        str | None, option("NAME", "pack, best_fit, spread or balanced.", "--strategy")
+    ] = None,
+    quantum: Annotated[
+        list[str] | None, option("NAME=AMOUNT", "A resource's slice; NAME= removes it.", "--quantum")
+    ] = None,
+    shared: Annotated[
+        list[str] | None, option("NAME=AMOUNT", "A resource of the whole pool; NAME= removes it.", "--shared")
+    ] = None,
+    file: Annotated[str | None, option("FILE", "The whole policy, in YAML or JSON.", "--file", "-f")] = None,
+    as_json: Json = False,
+) -> None:
+    """Create a pool, or change its policy. Without --file, what is not given stays."""
+    pool = files.read_mapping(file) if file else found(client.pools.get, name) or {}
+    changes = stated(strategy=strategy, quantum=options.pairs(quantum), shared=options.pairs(shared))
+    policy = files.without_blanks(files.overlaid(pool, changes))
+    terminal.show(client.pools.put(name, policy), as_json, _describe)
+
+
+@commands.command()
+@connected
+def delete(client: Client, name: Name, as_json: Json = False) -> None:
+    """Delete a pool that has no nodes."""
+    pool = client.pools.delete(name)
+    terminal.show(pool, as_json, lambda _: terminal.say(f"Deleted pool {name}."))
+
+
+@commands.command()
+@connected
+def availability(
+    client: Client,
+    name: NameOrDefault = defaults.POOL,
+    start: options.Start = None,
+    end: options.End = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a pool has free over time, summed over its ready nodes."""
+    steps = list(client.pools.availability(name, start=options.instant(start), end=options.instant(end)))
+    terminal.show(steps, as_json, _tabulate_steps)
+
+
+def _tabulate(pools: Sequence[Document]) -> None:
+    terminal.table(
+        ("NAME", "NODES", *units.FREE_HEADINGS, "QUEUED", "STRATEGY"),
+        (
+            [
+                pool["name"],
+                str(pool["nodes"]),
+                *units.free_cells(pool),
+                str(pool["queued"]),
+                pool["strategy"],
+            ]
+            for pool in pools
+        ),
+    )
+
+
+def _describe(pool: Document) -> None:
+    terminal.details(
+        {
+            "Pool": pool["name"],
+            "Strategy": pool["strategy"],
+            "Quantum": units.amounts(pool["quantum"]),
+            "Shared": units.amounts(pool["shared"]),
+            "Nodes": str(pool["nodes"]),
+            "Capacity": units.amounts(pool["capacity"]),
+            "Free": units.amounts(pool["free"]),
+            "Queued": str(pool["queued"] or ""),
+        }
+    )
+
+
+def _tabulate_steps(steps: Sequence[Document]) -> None:
+    names = sorted({name for step in steps for name in step["free"]}, key=units.resource_order)
+    terminal.table(
+        ("FROM", *(name.upper() for name in names)),
+        (
+            [units.instant(step["start"]), *(units.amount(name, step["free"].get(name, 0)) for name in names)]
+            for step in steps
+        ),
+    )

@@ -1,0 +1,262 @@
+"""`berth reserve`, `berth release` and `berth reservations`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from datetime import timedelta
+from typing import Annotated, Literal
+
+import typer
+
+from berth.api.reservations import Reservation
+from berth.cli import files, holding, options, terminal, units
+from berth.cli.connection import connected
+from berth.cli.exits import bad_input, found
+from berth.cli.options import DryRun, Id, Json, option, stated
+from berth.client import Client
+from berth.replies import Document
+
+commands = typer.Typer(help="List, inspect, extend and renew reservations.", no_args_is_help=True)
+_MOST_PLACEMENTS = 50
+
+
+@connected
+def reserve(
+    client: Client,
+    file: Annotated[
+        str | None, option("FILE", "A request in YAML or JSON; - is stdin.", "--file", "-f")
+    ] = None,
+    cpu: options.Cpu = None,
+    memory: options.Memory = None,
+    gpu: options.Gpu = None,
+    gpu_memory: options.GpuMemory = None,
+    resource: options.Resources = None,
+    count: Annotated[int | None, option("N", "How many members, each on one node.", "--count")] = None,
+    selector: Annotated[
+        list[str] | None,
+        option("KEY=VALUE", "A node label; repeat a key to allow several.", "--selector", "-s"),
+    ] = None,
+    node: Annotated[list[str] | None, option("NAME", "Only on this node. Repeatable.", "--node")] = None,
+    tolerate: options.Tolerations = None,
+    exclusive: options.Exclusive = False,
+    same: Annotated[str | None, option("LABEL", "A label on which all members agree.", "--same")] = None,
+    apart: Annotated[str | None, option("LABEL", "A label on which all members differ.", "--apart")] = None,
+    start: options.Start = None,
+    duration: options.Duration = None,
+    end: options.End = None,
+    when_full: Annotated[
+        Literal["reject", "later", "queue", "preempt"] | None,
+        option("POLICY", "reject (the default), later, queue or preempt.", "--when-full"),
+    ] = None,
+    deadline: options.Deadline = None,
+    queue_timeout: options.QueueTimeout = None,
+    ttl: Annotated[str | None, option("DURATION", "Expire unless renewed this often.", "--ttl")] = None,
+    priority: options.Priority = None,
+    preemptible: options.Preemptible = False,
+    name: options.BookingName = None,
+    label: options.Labels = None,
+    pool: options.Pool = None,
+    tenant: options.Tenant = None,
+    wait: Annotated[bool, options.flag("Queue if need be, and return once active.", "--wait")] = False,
+    idempotency_key: options.IdempotencyKey = None,
+    dry_run: DryRun = False,
+    quiet: options.Quiet = False,
+    as_json: Json = False,
+) -> None:
+    """Book resources, now or in a window. Options override what the file says."""
+    flags = stated(
+        resources=options.resources(cpu, memory, gpu, gpu_memory, resource),
+        count=count,
+        selector=_selector(selector),
+        nodes=node,
+        tolerations=options.taints(tolerate),
+        exclusive=exclusive,
+        same=same,
+        apart=apart,
+        start=options.instant(start),
+        duration=duration,
+        end=options.instant(end),
+        when_full=when_full,
+        deadline=options.instant(deadline),
+        queue_timeout=queue_timeout,
+        ttl=ttl,
+        priority=priority,
+        preemptible=preemptible,
+        name=name,
+        labels=options.pairs(label),
+        pool=pool,
+        tenant=tenant,
+    )
+    if file is None and not flags.keys() & {"resources", "exclusive"}:
+        raise bad_input("Say what to book, as in --cpu 2 --memory 4Gi, or give a request with --file.")
+    request = ({"when_full": "queue"} if wait else {}) | files.overlaid(files.read_mapping(file), flags)
+    reservation: Reservation
+    if wait and not dry_run:
+        with ExitStack() as unless_active:
+            reservation = holding.acquire(
+                client, {"ttl": None} | request, unless_active, idempotency_key=idempotency_key
+            )
+            unless_active.pop_all()
+    else:
+        with terminal.progress("Booking"):
+            reservation = client.reservations.create(
+                request, idempotency_key=idempotency_key, dry_run=dry_run
+            )
+    terminal.show(reservation, as_json, terminal.say_id if quiet else _describe)
+    if dry_run:
+        terminal.note("Dry run: nothing was booked.")
+
+
+@connected
+def release(
+    client: Client,
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="One or more ids.")],
+    as_json: Json = False,
+) -> None:
+    """Free reservations. Releasing one again changes nothing."""
+    released, unknown = [], []
+    for reservation_id in ids:
+        if reservation := found(client.reservations.release, reservation_id):
+            released.append(reservation)
+        else:
+            unknown.append(reservation_id)
+    lines = [[f"{each['id']} is ", terminal.state(each["state"]), "."] for each in released]
+    terminal.show(released, as_json, lambda _: terminal.write(lines))
+    if unknown:
+        raise bad_input(f"There is no reservation {units.some(unknown)}; see `berth reservations list`.")
+
+
+@commands.command("list")
+@connected
+def list_reservations(
+    client: Client,
+    everything: options.Everything = False,
+    state: options.InStates = None,
+    pool: options.InPool = None,
+    tenant: options.OfTenant = None,
+    node: options.OnNode = None,
+    name: options.OfName = None,
+    label: options.Labels = None,
+    limit: options.Limit = None,
+    as_json: Json = False,
+) -> None:
+    """List the reservations that are queued, scheduled or active."""
+    states = state or (None if everything else ["queued", "scheduled", "active"])
+    query = stated(state=states, pool=pool, tenant=tenant, node=node, name=name, label=label)
+    with terminal.progress("Reading the reservations"):
+        newest_first = list(client.reservations.list(limit=limit, **query, order="newest"))
+    terminal.show(newest_first[::-1], as_json, _tabulate)
+
+
+@commands.command()
+@connected
+def show(client: Client, reservation_id: Id, as_json: Json = False) -> None:
+    """Show a reservation, and where its members sit."""
+    terminal.show(client.reservations.get(reservation_id), as_json, _describe)
+
+
+@commands.command()
+@connected
+def extend(
+    client: Client,
+    reservation_id: Id,
+    by: Annotated[str | None, option("DURATION", "End this much later.", "--by")] = None,
+    end: options.End = None,
+    duration: Annotated[
+        str | None, option("DURATION", "The new total, from its start.", "--duration")
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Move a reservation's end. A refusal leaves it as it was."""
+    if len(change := stated(by=by, end=options.instant(end), duration=duration)) != 1:
+        raise bad_input("Give one of --by, --end and --duration.")
+    if by is not None:
+        change = _longer(client.reservations.get(reservation_id), options.seconds("--by", by))
+    reservation = client.reservations.update(reservation_id, dry_run=dry_run, **change)
+    terminal.show_change(reservation, as_json, _describe, dry_run)
+
+
+@commands.command()
+@connected
+def renew(client: Client, reservation_id: Id, as_json: Json = False) -> None:
+    """Restart a reservation's ttl."""
+    reservation = client.reservations.renew(reservation_id)
+    expiry = units.instant(reservation["expires_at"])
+    message = f"Renewed until {expiry}." if expiry else "It has no running ttl, so it needs no renewal."
+    terminal.show(reservation, as_json, lambda _: terminal.say(message))
+
+
+def _selector(selector: list[str] | None) -> dict[str, list[str]]:
+    values = defaultdict(list)
+    for key, value in map(options.pair, selector or ()):
+        values[key].append(value)
+    return values
+
+
+def _longer(reservation: Reservation, seconds: float) -> Document:
+    if reservation.end:
+        return {"end": reservation.end + timedelta(seconds=seconds)}
+    if reservation["duration"]:
+        return {"duration": round(reservation["duration"] + seconds, 3)}
+    raise bad_input("The reservation is open-ended; give it an end with --end or --duration.")
+
+
+def _describe_group(group: Document) -> str:
+    each = units.amounts(group["resources"]) or "whole node"
+    return each if group["count"] == 1 else f"{group['count']} x {each}"
+
+
+def _tabulate(reservations: Sequence[Document]) -> None:
+    terminal.table(
+        ("ID", "NAME", "STATE", "START", "LASTS", "ASKS", "TENANT"),
+        (
+            [
+                each["id"],
+                each["name"] or "",
+                terminal.state(each["state"], degraded=each["degraded"]),
+                units.instant(each["start"]),
+                units.duration(each["duration"]),
+                "; ".join(map(_describe_group, each["groups"])),
+                each["tenant"],
+            ]
+            for each in reservations
+        ),
+        "No reservations.",
+    )
+
+
+def _describe(reservation: Document) -> None:
+    start, end, placements = reservation["start"], reservation["end"], reservation["placements"]
+    terminal.details(
+        {
+            "Reservation": reservation["id"],
+            "Name": reservation["name"],
+            "State": terminal.state(reservation["state"], degraded=reservation["degraded"]),
+            "Reason": reservation["reason"],
+            "Waiting": holding.describe_wait(reservation) if reservation["state"] == "queued" else None,
+            "Pool": reservation["pool"],
+            "Tenant": reservation["tenant"],
+            "Asks": None if placements else "; ".join(map(_describe_group, reservation["groups"])),
+            "Start": units.instant(start),
+            "End": f"{units.instant(end)} ({units.duration(reservation['duration'])})"
+            if end
+            else start and "open",
+            "Preempted at": units.instant(reservation.get("preempt_at")),
+            "Renew by": units.instant(reservation["expires_at"]),
+            "Labels": units.pairs(reservation["labels"]),
+        }
+    )
+    alike = Counter(
+        (p["group"], p["node"], p["lost"], ",".join(map(str, p["gpu_indexes"])), units.amounts(p["granted"]))
+        for p in placements
+    )
+    rows: list[list[terminal.Piece]] = [
+        [group, (f"{node} (lost)", "red") if lost else node, str(members), cards, granted]
+        for (group, node, lost, cards, granted), members in alike.items()
+    ]
+    if rows:
+        terminal.say()
+        terminal.table(("GROUP", "NODE", "MEMBERS", "CARDS", "GRANTED"), rows[:_MOST_PLACEMENTS])
+    if len(rows) > _MOST_PLACEMENTS:
+        terminal.say(f"and {len(rows) - _MOST_PLACEMENTS:,} more; --json lists them all")

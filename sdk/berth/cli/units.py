@@ -1,0 +1,75 @@
+"""The API's plain numbers and UTC instants, as people read them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+_IN_LISTS = ("cpu", "memory", "gpu")
+_BUILT_IN = (*_IN_LISTS, "gpu_memory", "membw_read", "membw_write")
+FREE_HEADINGS = tuple(f"{name.upper()} FREE" for name in _IN_LISTS)
+
+_BINARY = ((2**50, "Pi"), (2**40, "Ti"), (2**30, "Gi"), (2**20, "Mi"), (2**10, "Ki"))
+_DECIMAL = ((10**12, "T"), (10**9, "G"), (10**6, "M"))
+_SCALES = {"memory": _BINARY, "gpu_memory": _BINARY, "membw_read": _DECIMAL, "membw_write": _DECIMAL}
+_KUBERNETES_BYTES = ("ephemeral-storage", "hugepages-")
+_TIME_UNITS = ((86_400, "d"), (3_600, "h"), (60, "m"), (1, "s"))
+
+
+def amount(resource: str, number: float) -> str:
+    scales = _BINARY if resource.startswith(_KUBERNETES_BYTES) else _SCALES.get(resource, ())
+    for size, suffix in scales:
+        if abs(number) >= size:
+            return _decimal(number / size, 1) + suffix
+    return _decimal(number, 3 if abs(number) >= 0.001 else 6)
+
+
+def amounts(numbers: Mapping[str, float]) -> str:
+    return " ".join(f"{name}={amount(name, numbers[name])}" for name in sorted(numbers, key=resource_order))
+
+
+def resource_order(resource: str) -> tuple[int, str]:
+    return (_BUILT_IN.index(resource) if resource in _BUILT_IN else len(_BUILT_IN), resource)
+
+
+def free_cells(node_or_pool: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """What stands under FREE_HEADINGS: `12/64`, or nothing where there is no such resource."""
+    free, capacity = node_or_pool["free"], node_or_pool["capacity"]
+    return [
+        f"{amount(name, free.get(name, 0))}/{amount(name, capacity[name])}" if capacity.get(name) else ""
+        for name in _IN_LISTS
+    ]
+
+
+def duration(seconds: float | None) -> str:
+    """In its two largest units: `2h5m`."""
+    if seconds is None:
+        return ""
+    if seconds < 60:
+        return f"{_decimal(seconds, 3 if seconds < 1 else 1)}s"
+    rest, parts = round(seconds), list[str]()
+    for size, suffix in _TIME_UNITS:
+        whole, rest = divmod(rest, size)
+        if whole or parts:
+            parts.append(f"{whole}{suffix}" if whole else "")
+    return "".join(parts[:2])
+
+
+def instant(text: str | None) -> str:
+    """In local time, with its zone."""
+    return f"{datetime.fromisoformat(text).astimezone():%Y-%m-%d %H:%M:%S %Z}" if text else ""
+
+
+def pairs(labels: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(labels.items()))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _decimal(number: float, places: int) -> str:
+    return f"{number:.{places}f}".rstrip("0").rstrip(".")

@@ -1,0 +1,127 @@
+"""The two clients. They have the same methods; those of `AsyncClient` are awaited."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, Self, Unpack
+
+from berth import defaults, times
+from berth.api.banks import Banks
+from berth.api.base import Mode, Noun, operation
+from berth.api.dags import Dags
+from berth.api.history import Events, UsageReports
+from berth.api.nodes import Nodes
+from berth.api.pools import Pools
+from berth.api.reservations import ReservationRequest, Reservations
+from berth.api.tenants import Tenants
+from berth.api.tokens import Tokens
+from berth.booking import AsyncBooking, Booking
+from berth.lease import OnLost, OnPreempt
+from berth.replies import Document
+from berth.times import Duration
+from berth.transport import AsyncTransport, BlockingTransport, Body, finish
+
+
+class _Client(Noun[Mode]):
+    _transport: type[Mode]
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        retry_for: Duration | None = None,
+        retry_reads_for: Duration | None = None,
+        timeout: Duration | None = None,
+    ) -> None:
+        """`url` and `token` default to BERTH_URL and BERTH_TOKEN. See `with_options` for the rest."""
+        super().__init__(self._transport(url, token))
+        self._configure(retry_for, timeout)
+        if retry_reads_for is not None:
+            self._http.read_retry_seconds = times.seconds(retry_reads_for)
+
+    def _configure(self, retry_for: Duration | None, timeout: Duration | None) -> None:
+        limits = (None if limit is None else times.seconds(limit) for limit in (retry_for, timeout))
+        self._http = http = self._http.limited(*limits)
+        self.url = http.url
+        self.reservations = Reservations(http)
+        self.dags = Dags(http)
+        self.nodes = Nodes(http)
+        self.pools = Pools(http)
+        self.banks = Banks(http)
+        self.tenants = Tenants(http)
+        self.tokens = Tokens(http)
+        self.events = Events(http)
+        self.usage = UsageReports(http)
+
+    def with_options(self, *, retry_for: Duration | None = None, timeout: Duration | None = None) -> Self:
+        """A client on the same connections, that retries for that long and waits that long for an answer."""
+        other = copy(self)
+        other._configure(retry_for, timeout)
+        return other
+
+    @operation
+    async def request(self, method: str, path: str, body: Body = None, /, **query: Any) -> Document:
+        """Any route below /v1, such as `sizing`. It is retried like the rest, so a POST has a key."""
+        if method.upper() == "POST":
+            return await self._http.book(path, body, None, **query)
+        return await self._http.send(method.upper(), path, body, **query)
+
+    @operation
+    async def close(self) -> None:
+        await self._http.close()
+
+
+class Client(_Client[BlockingTransport]):
+    """Threads may share one."""
+
+    _transport = BlockingTransport
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def reserve(
+        self,
+        request: Mapping[str, Any] = {},
+        /,
+        *,
+        idempotency_key: str | None = None,
+        on_lost: OnLost | None = None,
+        on_preempt: OnPreempt | None = None,
+        **fields: Unpack[ReservationRequest],
+    ) -> Booking:
+        """Book, for a `with`: it waits until active, renews the lease, and releases at the end."""
+        booking = Booking(self._http, _leased(request, fields), idempotency_key, on_lost, on_preempt)
+        return finish(booking._book())
+
+
+class AsyncClient(_Client[AsyncTransport]):
+    _transport = AsyncTransport
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def reserve(
+        self,
+        request: Mapping[str, Any] = {},
+        /,
+        *,
+        idempotency_key: str | None = None,
+        on_lost: OnLost | None = None,
+        on_preempt: OnPreempt | None = None,
+        **fields: Unpack[ReservationRequest],
+    ) -> AsyncBooking:
+        """Book, for an `async with`: it waits until active, renews the lease, and releases at the end."""
+        return AsyncBooking(self._http, _leased(request, fields), idempotency_key, on_lost, on_preempt)
+
+
+def _leased(request: Mapping[str, Any], fields: ReservationRequest) -> Document:
+    body: Document = {"ttl": defaults.TTL_SECONDS, **request, **fields}
+    if body["ttl"] is None:
+        del body["ttl"]  # the same body as without a lease, so that an idempotency key still matches
+    return body

@@ -1,0 +1,1 @@
+"""Starting work where it was placed, and stopping it."""

@@ -1,0 +1,97 @@
+"""Replies: the service's JSON, with typed attributes on top."""
+
+from datetime import datetime
+from functools import cache
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
+
+Document = dict[str, Any]
+"""A JSON object, sent or received."""
+Figures = dict[str, float]
+"""Amounts by resource: cores, bytes, cards."""
+
+
+class Reply(dict[str, Any]):
+    """`reply["end"]` is what was sent, and `reply.end` is the type that the subclass declares.
+
+    A field that is not declared is kept as it came. A declared one that is absent is None, or an empty list.
+    """
+
+    if not TYPE_CHECKING:  # or a type checker would accept every misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            declared = _fields(type(self))
+            if name not in declared and name not in self:
+                raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+            sent, converted = self.get(name), self.__dict__.setdefault("_converted", {})
+            if name not in converted or converted[name][0] is not sent:
+                converted[name] = sent, _convert(sent, declared.get(name))
+            return converted[name][1]
+
+
+@cache
+def _fields(reply_type: type) -> dict[str, Any]:
+    return get_type_hints(reply_type)
+
+
+def _convert(value: Any, declared: Any) -> Any:
+    origin = get_origin(declared)
+    if origin is list:
+        return [_convert(item, get_args(declared)[0]) for item in value or ()]
+    if value is None:
+        return None
+    if origin is UnionType:
+        return _convert(value, next(each for each in get_args(declared) if each is not NoneType))
+    if declared is datetime:
+        return datetime.fromisoformat(value)
+    is_reply = origin is None and isinstance(declared, type) and issubclass(declared, Reply)
+    return declared(value) if is_reply else value
+
+
+class Reason(Reply):
+    reason: str
+    nodes: int
+
+
+class FieldError(Reply):
+    loc: str
+    message: str
+
+
+class Closest(Reply):
+    node: str
+    short: Figures
+
+
+class Conflict(Reply):
+    of: str
+    id: str | None
+    name: str | None
+    node: str | None
+    start: datetime | None
+    end: datetime | None
+
+
+class Problem(Reply):
+    """Why the service said no, as RFC 9457 has it."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+    errors: list[FieldError]
+    reasons: list[Reason]
+    closest: Closest | None
+    conflicts: list[Conflict]
+    earliest_start: datetime | None
+    earliest_end: datetime | None
+    latest_end: datetime | None
+    group: str | None
+    task: str | None
+    step: str | None
+    short: dict[str, int] | None
+    resource: str | None
+    above_limit: bool | None
+    node: str | None
+    state: str | None

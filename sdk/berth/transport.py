@@ -1,0 +1,246 @@
+"""HTTP, with retries where a repeat is safe.
+
+All that talks to the service is written once, as coroutines. Over a `BlockingTransport` they never suspend,
+so `finish` runs them without an event loop.
+"""
+
+import json
+import os
+import random
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Iterator, Mapping
+from copy import copy
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from urllib.parse import quote
+
+from berth import defaults
+from berth.errors import BerthError, InvalidArgument, Refused, Unavailable
+from berth.replies import Document, Problem
+
+if TYPE_CHECKING:
+    import httpx  # elsewhere on first use, as it would double the time that `berth --help` takes
+
+T = TypeVar("T")
+Body = Mapping[str, Any] | bytes | None
+
+OUTAGE_SECONDS = 300.0
+"""How long a caller that is waiting for something goes on trying a service that has gone away."""
+
+_CONNECT_SECONDS = 5.0
+_POLL_TIMEOUT_SECONDS = 60.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
+_BUSY = (429, 502, 503, 504)
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+def route(*steps: str) -> str:
+    """A path below /v1 in which a name stays one step, whatever it holds."""
+    for step in steps:
+        if not step or step in (".", "..") or "/" in step:
+            raise InvalidArgument(f"{step!r} is not a name or an id.")
+    return "/".join(quote(step, safe="") for step in steps)
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return cast(T, done.value)
+    coroutine.close()
+    raise RuntimeError("a blocking call awaited something other than its transport")
+
+
+class Transport(ABC):
+    def __init__(self, url: str | None, token: str | None) -> None:
+        address = _address(url or os.getenv("BERTH_URL") or defaults.URL)
+        token = (os.getenv("BERTH_TOKEN", "") if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidArgument("The token holds characters that no token has; copy it again.")
+        self.url = str(address.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
+        self.retry_seconds = self.read_retry_seconds = 10.0
+        self.timeout_seconds = 600.0  # a thorough plan of a large graph takes minutes
+        self._http = self._open(
+            base_url=f"{self.url}/v1",
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            trust_env=address.host not in _LOOPBACK,  # a proxy's loopback is not ours
+        )
+
+    @abstractmethod
+    def _open(self, **settings: Any) -> "httpx.Client | httpx.AsyncClient": ...
+
+    @abstractmethod
+    async def _exchange(self, request: "httpx.Request") -> "httpx.Response": ...
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    def limited(self, retry_seconds: float | None = None, timeout_seconds: float | None = None) -> Self:
+        """The same connections, under other limits."""
+        other = copy(self)
+        if retry_seconds is not None:
+            other.retry_seconds = other.read_retry_seconds = retry_seconds
+        if timeout_seconds is not None:
+            other.timeout_seconds = timeout_seconds
+        return other
+
+    async def get(self, path: str, /, **query: Any) -> Document:
+        return await self.send("GET", path, **query)
+
+    async def poll(self, path: str, /, **query: Any) -> Document:
+        """A read by a caller that is waiting, and so outlasts a restart of the service."""
+        return await self.limited(OUTAGE_SECONDS, _POLL_TIMEOUT_SECONDS).get(path, **query)
+
+    async def book(self, path: str, body: Body, key: str | None, /, **query: Any) -> Document:
+        """Every try carries the same idempotency key, so a lost answer books nothing twice."""
+        headers = {"Idempotency-Key": quote(key or uuid.uuid4().hex, safe=":/@=+")}
+        return await self.send("POST", path, body, headers, **query)
+
+    async def send(
+        self, method: str, path: str, body: Body = None, headers: Mapping[str, str] = {}, /, **query: Any
+    ) -> Document:
+        """The answer. While the service is away or busy, it is tried again until the retry time is up."""
+        import httpx
+
+        request = self._build(method, path, body, headers, query)
+        retry_seconds = self.read_retry_seconds if method == "GET" else self.retry_seconds
+        pauses, give_up_at = _pauses(), None
+        while True:
+            pause_seconds = next(pauses)
+            try:
+                response = await self._exchange(request)
+            except httpx.RequestError as error:
+                failure = self._unreachable(str(error) or type(error).__name__)
+            else:
+                if response.is_success and (reply := _document(response)) is not None:
+                    return reply
+                failure = self._failure(response)
+                if response.status_code not in _BUSY:
+                    raise failure
+                if (asked := response.headers.get("retry-after", "")).isdecimal():
+                    pause_seconds += int(asked)
+            give_up_at = give_up_at or time.monotonic() + retry_seconds
+            if time.monotonic() + pause_seconds > give_up_at:
+                raise failure
+            await self.sleep(pause_seconds)
+
+    def _build(
+        self, method: str, path: str, body: Body, headers: Mapping[str, str], query: Document
+    ) -> "httpx.Request":
+        import httpx
+
+        if isinstance(body, Mapping):
+            body = json.dumps(body, default=_plain, ensure_ascii=False, separators=(",", ":")).encode()
+            headers = {"Content-Type": "application/json", **headers}
+        return self._http.build_request(
+            method,
+            path,
+            params={name: _parameter(value) for name, value in query.items() if value is not None},
+            content=body,
+            headers=headers,
+            timeout=httpx.Timeout(self.timeout_seconds, connect=min(self.timeout_seconds, _CONNECT_SECONDS)),
+        )
+
+    def _failure(self, response: "httpx.Response") -> BerthError:
+        problem = Problem(_document(response) or {})
+        if {"code", "detail"} <= problem.keys():
+            return Refused(problem) if response.is_client_error else Unavailable(problem.detail, problem)
+        if response.status_code == 413:
+            detail = (
+                f"A proxy in front of Berth refused the body of {len(response.request.content):,} bytes as "
+                "too large (413); raise the proxy's limit, such as nginx's client_max_body_size."
+            )
+            return Refused(Problem(status=413, code="too_large", detail=detail))
+        return self._unreachable(f"something else answered, with status {response.status_code}")
+
+    def _unreachable(self, cause: str) -> BerthError:
+        return Unavailable(f"Cannot reach Berth at {self.url}: {cause.rstrip('.')}.")
+
+
+class BlockingTransport(Transport):
+    _http: "httpx.Client"
+
+    def _open(self, **settings: Any) -> "httpx.Client":
+        import httpx
+
+        return httpx.Client(**settings)
+
+    async def _exchange(self, request: "httpx.Request") -> "httpx.Response":
+        return self._http.send(request)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def close(self) -> None:
+        self._http.close()
+
+
+class AsyncTransport(Transport):
+    _http: "httpx.AsyncClient"
+
+    def _open(self, **settings: Any) -> "httpx.AsyncClient":
+        import httpx
+
+        # Long polls hold their connections, and a renewal must not wait behind them.
+        return httpx.AsyncClient(**settings, limits=httpx.Limits(max_connections=None))
+
+    async def _exchange(self, request: "httpx.Request") -> "httpx.Response":
+        return await self._http.send(request)
+
+    async def sleep(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+
+def _address(url: str) -> "httpx.URL":
+    import httpx
+
+    try:
+        address = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
+        raise InvalidArgument(f"Give Berth's URL (BERTH_URL, --url) as an address such as {defaults.URL}.")
+    return address
+
+
+def _plain(value: object) -> object:
+    """What JSON has no spelling for. A naive datetime goes as it is, and the service calls it ambiguous."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise InvalidArgument(f"A {type(value).__name__} cannot be sent as JSON.")
+
+
+def _parameter(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return [f"{key}={item}" for key, item in value.items()]
+    return _plain(value) if isinstance(value, datetime | timedelta) else value
+
+
+def _document(response: "httpx.Response") -> Document | None:
+    try:
+        document = response.json()
+    except ValueError:
+        return None
+    return document if isinstance(document, dict) else None
+
+
+def _pauses() -> Iterator[float]:
+    """Jittered, so that a cluster's clients do not all come back at once."""
+    seconds = _FIRST_PAUSE_SECONDS
+    while True:
+        yield random.uniform(seconds / 2, seconds)
+        seconds = min(2 * seconds, _LONGEST_PAUSE_SECONDS)
