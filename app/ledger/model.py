@@ -142,13 +142,14 @@ class Gang(Value, frozen=True):
     groups: tuple[Group, ...]
     tenant: str = DEFAULT_TENANT
     preemptible: bool = False
+    user: str | None = None
 
     @property
     def members(self) -> int:
         return sum(group.count for group in self.groups)
 
     def holding(self, window: Window, placements: tuple[Placement, ...]) -> "Hold":
-        return Hold(window, placements, self.tenant, self.preemptible)
+        return Hold(window, placements, self.tenant, self.preemptible, self.user)
 
 
 class Hold(Value, frozen=True):
@@ -158,6 +159,7 @@ class Hold(Value, frozen=True):
     placements: tuple[Placement, ...]
     tenant: str = DEFAULT_TENANT
     preemptible: bool = False
+    user: str | None = None
 
     def total(self) -> Amounts:
         if len(self.placements) == 1:

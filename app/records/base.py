@@ -84,6 +84,11 @@ class Booking(Record, frozen=True):
         return self.KIND, self.key
 
     @property
+    def user(self) -> str | None:
+        """The person of its tenant whom it is for."""
+        return None
+
+    @property
     def gang(self) -> Gang:
         """What its hold is for."""
         raise NotImplementedError

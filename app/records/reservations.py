@@ -64,6 +64,10 @@ class Reservation(Booking, frozen=True):
         return self.finished_ms
 
     @property
+    def user(self) -> str | None:
+        return self.request.gang.user
+
+    @property
     def gang(self) -> Gang:
         return self.request.gang
 
@@ -75,7 +79,7 @@ class Reservation(Booking, frozen=True):
     def hold(self) -> Hold | None:
         if self.window is None or self.finished_ms is not None or not self.placements:
             return None
-        return Hold(self.window, self.placements, self.tenant, self.request.gang.preemptible)
+        return self.request.gang.holding(self.window, self.placements)
 
     @property
     def in_use(self) -> Amounts:
