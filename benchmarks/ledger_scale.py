@@ -70,11 +70,8 @@ def add_history(server: Server) -> None:
     booked = server.http.post("/v1/reservations", json=BODY).json()["id"]
     server.http.delete(f"/v1/reservations/{booked}")
     server.stop()
-    with closing(Database(server.database_url, 60)) as database, database.writing() as connection:
-        released, head = (
-            journal.read(connection, Reservation, [booked])[booked],
-            journal.lock_head(connection),
-        )
+    with closing(Database(server.database_url, 60)) as database, database.writing() as (connection, head):
+        released = journal.read(connection, Reservation, [booked])[booked]
         for _ in range(_FINISHED // 50_000):
             ids = [f"{head.last_id + number:016x}" for number in range(1, 50_001)]
             steps = [(key, f"reservation.{step}") for key in ids for step in ("activated", "released")]

@@ -1,4 +1,4 @@
-"""A throwaway PostgreSQL cluster on loopback, for tests and benchmarks."""
+"""Throwaway PostgreSQL clusters and poolers on loopback, for tests and benchmarks."""
 
 import itertools
 import os
@@ -6,6 +6,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -37,7 +39,7 @@ class Cluster:
     def __enter__(self):
         if _AS_USER:
             shutil.chown(self.folder, _AS_USER["user"])
-        self._run("initdb", "--username=berth", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        self._create()
         self.start()
         return self
 
@@ -53,16 +55,75 @@ class Cluster:
     def stop(self, mode="immediate"):
         self._run("pg_ctl", "stop", "--wait", "--mode", mode)
 
-    def new_database(self):
-        """The URL of an empty database."""
+    def new_database(self, options="", **defaults):
+        """The URL of an empty database, whose sessions begin with these settings."""
         name = f"berth_{next(self._names)}"
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} {options}")
+        for setting, value in defaults.items():
+            self.execute(f"ALTER DATABASE {name} SET {setting} = '{value}'")
         return self.url(name)
+
+    def execute(self, statement):
+        """The rows of a statement, if it has any."""
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
 
     def url(self, name):
         return f"postgresql://berth@127.0.0.1:{self.port}/{name}"
 
+    def _create(self):
+        self._run("initdb", "--username=berth", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+
     def _run(self, program, *arguments):
         command = [self.binaries / program, "--pgdata", self.folder / "data", *arguments]
         subprocess.run(command, check=True, capture_output=True, cwd=self.folder, timeout=120, **_AS_USER)
+
+
+class Standby(Cluster):
+    """A cluster that replays another's log."""
+
+    def __init__(self, primary):
+        super().__init__()
+        self._primary = primary
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
+
+    def _create(self):
+        source = ["--dbname", self._primary.url("postgres")]
+        self._run("pg_basebackup", *source, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+@contextmanager
+def pgbouncer(cluster, url, server_connections):
+    """The URL of a database through PgBouncer in transaction mode, which takes its connections in turn."""
+    port, name = free_port(), url.rpartition("/")[2]
+    config = cluster.folder / f"pgbouncer-{port}.ini"
+    config.write_text(f"""
+[databases]
+{name} = host=127.0.0.1 port={cluster.port} user=berth
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = {server_connections}
+server_round_robin = 1
+""")
+    config.chmod(0o644)
+    pooled = f"postgresql://berth@127.0.0.1:{port}/{name}"
+    with subprocess.Popen([find_pgbouncer(), "--quiet", config], **_AS_USER) as process:
+        try:
+            for _ in range(600):
+                with suppress(psycopg.OperationalError), psycopg.connect(pooled):
+                    break
+                time.sleep(0.05)
+            yield pooled
+        finally:
+            process.kill()

@@ -70,7 +70,8 @@ def _settings() -> "Settings":
 def _opened(settings: "Settings") -> Iterator["Database"]:
     from sqlalchemy.exc import DBAPIError
 
-    from app.store.database import Database, UnusableDatabaseError
+    from app.store.database import Database
+    from app.store.errors import UnusableDatabaseError
 
     try:
         with closing(Database(settings.database_url, settings.lock_timeout_seconds)) as store:

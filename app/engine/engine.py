@@ -22,7 +22,8 @@ from app.records.base import Head, Record, Uptime
 from app.records.cluster import Pool
 from app.settings import Settings
 from app.store import journal, retention
-from app.store.database import Database, is_outage
+from app.store.database import Database
+from app.store.errors import is_outage
 
 T = TypeVar("T")
 Clock = Callable[[], int]
@@ -64,6 +65,7 @@ class Engine:
         """What has changed since the writer last emptied this; None if anything may have."""
         self.interrupted = True
         """Berth may have been down since the head was last written."""
+        self._outage_cause: str | None = None
         self._sweep_ms = 0
 
     def run(self, decide: Callable[[Transaction], T], caller: Caller = ADMIN) -> T:
@@ -76,11 +78,10 @@ class Engine:
     def execute(self, commands: Sequence[Command]) -> list[Outcome]:
         """Decide the commands in order and commit them together. Outcomes are durable when returned."""
         try:
-            return self._execute(commands)
+            outcomes = self._execute(commands)
         except Exception as error:
             if isinstance(error, DBAPIError) and is_outage(error):
-                if not self.interrupted:
-                    logger.error("The store is unavailable: %s", error.orig)
+                self._log_outage(str(error.orig))
                 self.interrupted = True
                 detail = "The store is unavailable; retry, with an Idempotency-Key if the request books."
                 return [Outcome(error=StoreUnavailableError(detail)) for _ in commands]
@@ -91,6 +92,8 @@ class Engine:
                 return self.execute(commands[:half]) + self.execute(commands[half:])
             logger.exception("A command failed")
             return [Outcome(error=error) for _ in commands]
+        self._log_outage(None)
+        return outcomes
 
     def wait_ms(self) -> int:
         """How long there is nothing to do unless a command arrives."""
@@ -100,6 +103,15 @@ class Engine:
         next_ms = min(self.state.timers.next_ms() or self._sweep_ms, self._sweep_ms)
         return 0 if self.state.dirty_pools else min(max(next_ms - now_ms, 0), PULSE_MS)
 
+    def _log_outage(self, cause: str | None) -> None:
+        """Log each new cause, since the first is often only a lost connection, and the outage's end."""
+        if cause != self._outage_cause:
+            self._outage_cause = cause
+            if cause is None:
+                logger.warning("The store is available again")
+            else:
+                logger.error("The store is unavailable: %s", cause)
+
     def _execute(self, commands: Sequence[Command]) -> list[Outcome]:
         while True:
             may_lag = self.state is None or self.interrupted
@@ -107,8 +119,8 @@ class Engine:
             if may_lag:  # a long way is made up without the lock, so that other replicas go on meanwhile
                 with self.database.snapshot() as connection:
                     self._catch_up(connection, state, journal.read_head(connection))
-            with self.database.writing() as connection:
-                if self._catch_up(connection, state, journal.lock_head(connection)):
+            with self.database.writing() as (connection, head):
+                if self._catch_up(connection, state, head):
                     return self._transact(connection, state, commands)
             self.state = None
 

@@ -49,6 +49,8 @@ class Event(NamedTuple):
     audience: str | None
     """The tenant that may see it besides admins; None for everyone."""
     data: str
+    user: str | None = None
+    """The person behind the actor, where that is known."""
 
 
 class Record(Value, frozen=True):

@@ -18,6 +18,8 @@ from app.records.usage import Meter, MeterReading
 from app.store import tables
 
 R = TypeVar("R", bound=Record)
+Filters = dict[str, object]
+"""The values of a row's columns that queries filter on, by name. One that is left out is null."""
 _encode = msgspec.json.Encoder().encode
 
 
@@ -26,7 +28,7 @@ class TableMapping(Generic[R]):
         self,
         record_type: type[R],
         table: Table,
-        filters: Callable[[R], tuple[object, ...]] = lambda _: (),
+        filters: Callable[[R], Filters] = lambda _: {},
         live: ColumnElement[bool] | None = None,
     ) -> None:
         self.record_type = record_type
@@ -35,9 +37,11 @@ class TableMapping(Generic[R]):
         """The rows that are read into memory at start-up."""
         self.decode: Callable[[str], R] = msgspec.json.Decoder(record_type).decode
         self._filters = filters
+        self._filter_names = table.c.keys()[3:]
 
     def row(self, record: R) -> tuple[object, ...]:
-        return record.key, _encode(record).decode(), record.retired_ms, *self._filters(record)
+        filters = map(self._filters(record).get, self._filter_names)
+        return record.key, _encode(record).decode(), record.retired_ms, *filters
 
 
 def words(texts: Iterable[str]) -> str:
@@ -49,25 +53,34 @@ def label_words(labels: Mapping[str, str]) -> str:
     return words([f"{key}={value}" for key, value in labels.items()]) if labels else ""
 
 
-def _reservation_filters(record: Reservation) -> tuple[object, ...]:
+def _reservation_filters(record: Reservation) -> Filters:
+    return {
+        "pool": record.pool,
+        "tenant": record.tenant,
+        "state": record.state,
+        "name": record.request.name,
+        "labels": label_words(record.request.labels),
+        "nodes": words({placement.node for placement in record.placements}),
+    }
+
+
+def _dag_filters(record: Dag) -> Filters:
+    return {
+        "pool": record.pool,
+        "tenant": record.tenant,
+        "state": record.state if record.admitting_until_ms is None else None,
+        "name": record.options.name,
+        "labels": label_words(record.options.labels),
+    }
+
+
+def _task_filters(record: Task) -> Filters:
     nodes = words({placement.node for placement in record.placements})
-    return (
-        record.pool,
-        record.tenant,
-        record.state,
-        record.request.name,
-        label_words(record.request.labels),
-        nodes,
-    )
+    return {"dag": record.dag, "turn": record.turn, "state": record.state, "nodes": nodes}
 
 
-def _dag_filters(record: Dag) -> tuple[object, ...]:
-    state = record.state if record.admitting_until_ms is None else None
-    return record.pool, record.tenant, state, record.options.name, label_words(record.options.labels), None
-
-
-def _task_filters(record: Task) -> tuple[object, ...]:
-    return record.dag, record.turn, record.state, words({placement.node for placement in record.placements})
+def _reading_filters(record: MeterReading) -> Filters:
+    return {"meter": record.meter, "at_ms": record.at_ms}
 
 
 _IN_LOADING_ORDER: tuple[TableMapping[Any], ...] = (
@@ -82,7 +95,7 @@ _IN_LOADING_ORDER: tuple[TableMapping[Any], ...] = (
     TableMapping(Bank, tables.banks),
     TableMapping(Slice, tables.slices),
     TableMapping(Meter, tables.meters),
-    TableMapping(MeterReading, tables.readings, lambda record: (record.meter, record.at_ms), live=false()),
+    TableMapping(MeterReading, tables.readings, _reading_filters, live=false()),
     TableMapping(IdempotencyRecord, tables.receipts),
 )
 MAPPINGS = {mapping.record_type.KIND: mapping for mapping in _IN_LOADING_ORDER}

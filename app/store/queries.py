@@ -21,6 +21,9 @@ class BookingFilter(NamedTuple):
     node: str | None = None
     states: Sequence[str] = ()
     labels: Mapping[str, str] = {}
+    user: str | None = None
+    within: str | None = None
+    series: str | None = None
 
 
 def bookings(
@@ -43,7 +46,7 @@ def bookings(
 
 def _conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]]:
     columns = table.c
-    exact = {"pool": wanted.pool, "tenant": wanted.tenant, "name": wanted.name}
+    exact = {name: getattr(wanted, name) for name in ("pool", "tenant", "name", "user", "within", "series")}
     conditions = [columns[name] == value for name, value in exact.items() if value is not None]
     for key, value in wanted.labels.items():
         conditions.append(columns.labels.contains(label_words({key: value}), autoescape=True))

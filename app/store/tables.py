@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text, column
+
+FORMAT = "0002"
+"""The newest migration."""
 
 metadata = MetaData()
 _COUNTER = BigInteger().with_variant(Integer, "sqlite")
@@ -20,18 +23,28 @@ def _records(name: str, *filters: Column[Any] | Index) -> Table:
     )
 
 
-def _bookings(name: str) -> Table:
+def _bookings(name: str, *sparse_filters: str) -> Table:
     """`labels` and `nodes` hold words with a space on either side, so that LIKE finds whole ones."""
-    texts = [Column(column, Text) for column in ("pool", "tenant", "state", "name", "labels", "nodes")]
-    return _records(name, *texts, Index(f"{name}_tenant", "tenant", "key"))
+    filters = ("pool", "tenant", "state", "name", "labels", "nodes", *sparse_filters)
+    indexes = [_sparse_index(name, sparse) for sparse in sparse_filters]
+    texts = [Column(text, Text) for text in filters]
+    return _records(name, *texts, Index(f"{name}_tenant", "tenant", "key"), *indexes)
+
+
+def _sparse_index(table: str, name: str) -> Index:
+    """It leaves out the rows in which the column is null, so those cost nothing more to write."""
+    is_set = column(name).is_not(None)
+    return Index(f"{table}_{name}", name, "key", sqlite_where=is_set, postgresql_where=is_set)
 
 
 head = Table(
     "head",
     metadata,
+    # Every write begins by reading this column, so its name shuts out the replicas of any other format.
+    Column(f"revision_{FORMAT}", BigInteger, nullable=False),
     *(
         Column(name, BigInteger, nullable=False)
-        for name in ("revision", "time_ms", "last_id", "last_event", "paused_ms", "resumed_ms")
+        for name in ("time_ms", "last_id", "last_event", "paused_ms", "resumed_ms")
     ),
 )
 changes = Table(
@@ -50,6 +63,7 @@ events = Table(
     Column("actor", Text, nullable=False),
     Column("audience", Text),
     Column("data", Text, nullable=False),
+    Column("user", Text),
     Index("events_subject", "subject", "cursor"),
 )
 
@@ -58,8 +72,8 @@ workloads = _records("workloads")
 nodes = _records("nodes")
 tenants = _records("tenants")
 tokens = _records("tokens")
-reservations = _bookings("reservations")
-dags = _bookings("dags")
+reservations = _bookings("reservations", "user", "within", "series")
+dags = _bookings("dags", "user", "within")
 tasks = _records(
     "tasks",
     Column("dag", Text),

@@ -1,8 +1,12 @@
 """Light clients for many threads, and waiting without timing."""
 
 import json
+import os
+import subprocess
+import sys
 import time
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 
 from tests.harness import expect
 
@@ -16,6 +20,12 @@ def until(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.02)
     return value
+
+
+def berth(url, *arguments):
+    command = [Path(sys.executable).with_name("berth"), *map(str, arguments)]
+    environment = os.environ | {"BERTH_DATABASE_URL": url}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
 
 
 def add_node(server, name="n1", **capacity):

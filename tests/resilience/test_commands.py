@@ -1,29 +1,20 @@
 """`berth serve` and `berth db`, as an operator runs them."""
 
-import os
 import socket
 import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 from app.store.database import Database
 from tests.harness import expect
-from tests.resilience.clients import PATIENCE_SECONDS, add_node, ask, until
-
-
-def berth(url, *arguments):
-    command = [Path(sys.executable).with_name("berth"), *map(str, arguments)]
-    environment = os.environ | {"BERTH_DATABASE_URL": url}
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+from tests.resilience.clients import add_node, ask, berth, until
 
 
 def test_a_database_from_a_newer_berth_is_refused_by_name(database_url):
     with closing(Database(database_url, 5)) as database:
         database.migrate()
-        with database.writing() as connection:
+        with database.writing() as (connection, _):
             connection.exec_driver_sql("UPDATE alembic_version SET version_num = '0999'")
             connection.commit()
     refused = berth(database_url, "serve", "--port", 0)

@@ -2,6 +2,8 @@
 
 import sqlite3
 
+from sqlalchemy import event
+
 from app.engine.engine import Engine
 from app.service import lifecycle
 from app.settings import Settings
@@ -20,7 +22,7 @@ class FaultyDatabase(Database):
 
     def __init__(self, url):
         super().__init__(url, lock_timeout_seconds=0.1)
-        self._session.append("PRAGMA synchronous = OFF")
+        event.listen(self.engine, "connect", lambda driver, _: driver.execute("PRAGMA synchronous = OFF"))
         self.armed = None
         self._statements_left = 0
         self.engine.dialect.do_execute = self._execute

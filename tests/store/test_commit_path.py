@@ -73,7 +73,7 @@ def test_a_replica_forgets_what_a_restore_undid(replica, clock, later_commits):
     with other.database.snapshot() as connection:
         backup = {t: connection.execute(t.select()).mappings().all() for t in tables.metadata.sorted_tables}
     sleeper.run(add("undone"))
-    with other.database.writing() as connection:
+    with other.database.writing() as (connection, _):
         for table, rows in backup.items():
             connection.execute(table.delete())
             if rows:

@@ -5,18 +5,19 @@ from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
-import alembic.command
 import msgspec
 import pytest
-from alembic.config import Config
 from alembic.script import ScriptDirectory
 from sqlalchemy import MetaData, select
 
 from app.records.dags import DagState, TaskState
 from app.records.reservations import ReservationState
+from app.store import tables
 from app.store.database import Database
 from app.store.mappings import MAPPINGS
 from tests.harness import ADMIN_TOKEN, expect
+from tests.store.dumping import dump
+from tests.store.killing import migrate_until_killed
 from tests.store.recording import KEYED_REQUEST, STORED
 
 MIGRATIONS = str(Path(__file__).parents[2] / "migrations")
@@ -28,17 +29,17 @@ def lines_of(revision):
 
 
 def load(url, revision):
-    with closing(Database(url, 60)) as database, database.writing() as connection:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", MIGRATIONS)
-        alembic.command.upgrade(config, revision)
-        schema = MetaData()
-        schema.reflect(connection)
-        connection.execute(schema.tables["head"].delete())
-        for line in lines_of(revision):
-            if "row" in line:
-                connection.execute(schema.tables[line["table"]].insert(), line["row"])
-        connection.commit()
+    with closing(Database(url, 60)) as database:
+        database.migrate(revision)
+        with database.engine.connect() as connection:
+            connection.exec_driver_sql("BEGIN")
+            schema = MetaData()
+            schema.reflect(connection)
+            connection.execute(schema.tables["head"].delete())
+            for line in lines_of(revision):
+                if "row" in line:
+                    connection.execute(schema.tables[line["table"]].insert(), line["row"])
+            connection.commit()
 
 
 def cut_to(recorded, value):
@@ -90,3 +91,20 @@ def test_a_stored_database_opens_whole_and_answers_as_recorded(revision, databas
     assert berth.read("reservations", state="queued,scheduled")["items"] == []
     assert berth.read("dags", state="scheduled,running")["items"] == []
     assert [item["holder"] for item in berth.read("slice-banks/drivers/slices")["items"]] == ["kept"]
+
+
+def test_the_declared_format_is_the_newest_migration():
+    assert tables.FORMAT == NEWEST
+
+
+def test_a_migration_that_is_killed_at_any_point_changes_nothing_and_can_be_run_again(database_url):
+    load(database_url, OLDER[-1])
+    before, changes = dump(database_url), 1
+    while migrate_until_killed(database_url, changes):
+        assert dump(database_url) == before
+        changes += 1
+    assert changes > 10
+
+    after = dump(database_url)
+    assert after["alembic_version"].rows == [repr((NEWEST,))]
+    assert {name: len(after[name].rows) for name in before} == {n: len(t.rows) for n, t in before.items()}

@@ -1,7 +1,7 @@
-"""Telling a replica that is busy under PostgreSQL's lock from one that is frozen under it.
+"""Keeping a busy replica's PostgreSQL session from looking like a frozen one's.
 
-PostgreSQL ends a session that stays idle in a transaction. That alone would end a long command too, and would
-miss a replica that froze halfway through sending a statement or reading its rows.
+PostgreSQL ends a session that stays idle in a transaction, which frees the lock of a frozen replica. It would
+end a long command too, so a thread sends a trivial statement meanwhile. That thread freezes with its process.
 """
 
 import threading
@@ -10,31 +10,22 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 import psycopg
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 from sqlalchemy.pool import PoolProxiedConnection
 
 _LONGEST_WORK_SECONDS = 120
-_END_FROZEN = text("""
-    SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN pg_locks USING (pid)
-    WHERE datname = current_database() AND usename = current_user
-      AND relation = 'head'::regclass AND mode = 'RowShareLock' AND granted
-      AND state = 'active' AND wait_event_type = 'Client'
-      AND query_start < now() - make_interval(secs => :seconds)
-""")
 
 
-class SignsOfLife:
-    """A thread that keeps a session from looking idle while its process works. It freezes with it."""
-
+class Keepalive:
     def __init__(self, every_seconds: float) -> None:
         self._every_seconds = every_seconds
         self._working: dict[PoolProxiedConnection, float] = {}
         self._guard = threading.Lock()
         self._stopped = threading.Event()
-        threading.Thread(target=self._give, name="signs-of-life", daemon=True).start()
+        threading.Thread(target=self._send, name="keepalive", daemon=True).start()
 
     @contextmanager
-    def given_on(self, connection: Connection) -> Iterator[None]:
+    def sent_on(self, connection: Connection) -> Iterator[None]:
         session = connection.connection
         with self._guard:
             self._working[session] = time.monotonic()
@@ -47,7 +38,7 @@ class SignsOfLife:
     def stop(self) -> None:
         self._stopped.set()
 
-    def _give(self) -> None:
+    def _send(self) -> None:
         while not self._stopped.wait(self._every_seconds):
             with self._guard:
                 for session, began in self._working.items():
@@ -56,8 +47,3 @@ class SignsOfLife:
                         # The writer meets any failure again, at its next statement.
                         with suppress(psycopg.Error), closing(driver.cursor()) as cursor:
                             cursor.execute("SELECT 1")
-
-
-def end_frozen(connection: Connection, seconds: float) -> None:
-    """End any session that has locked the head and left a statement half done for this long."""
-    connection.execute(_END_FROZEN, {"seconds": seconds})
