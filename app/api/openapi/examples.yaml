@@ -133,10 +133,12 @@ schemas:
     finished_at: null
     reason: null
   Dag: *dag
+  ExtenderApprovedVictims: &victims {Pods: [{UID: 9d2e}], NumPDBViolations: 0}
   ExtenderFilterResult:
     Nodes: null
     FailedNodes: {gpu-02: Too little memory is free.}
     FailedAndUnresolvableNodes: {cpu-01: It has no GPU.}
+  ExtenderPreemptionResult: {NodeNameToMetaVictims: {gpu-01: *victims}}
   FieldError: &fault {loc: resources.memory, message: "there is no unit 'Gigs'"}
   Group: {name: main, nodes: null, same: null, apart: null}
   GroupInput: {name: worker, count: 4, resources: {cpu: 16, gpu: 8}}

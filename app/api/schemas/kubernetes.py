@@ -93,7 +93,9 @@ class ExtenderPreemptionArgs(_Tolerant):
     """A pod that fits nowhere, and the evictions by which the scheduler could make room for it."""
 
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"Pod": _POD, "NodeNameToMetaVictims": {"n1": _VICTIMS}}]}
+        json_schema_extra={
+            "examples": [{"Pod": _POD, "NodeNameToMetaVictims": {"n1": _VICTIMS}, "NodeNameToVictims": {}}]
+        }
     )
 
     pod: dict[str, Any] = Field(alias="Pod")
