@@ -1,6 +1,7 @@
 """Wiring. `uvicorn app.main:app` serves Berth with the settings of the environment."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,6 +17,7 @@ from app.api import (
     batches,
     dags,
     dashboard,
+    docs,
     events,
     kubernetes,
     nodes,
@@ -58,7 +60,14 @@ _ROUTERS = (
     operations.router,
     operations.probes,
     dashboard.router,
+    docs.router,
 )
+_NO_TOKEN = (
+    "BERTH_ADMIN_TOKEN is not set, so every request from this machine is the admin's. "
+    "Set it before you put a proxy in front: one that rewrites Host would open Berth to all."
+)
+
+logger = logging.getLogger(__name__)
 
 
 def system_clock() -> int:
@@ -70,6 +79,8 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        if settings.admin_token is None:
+            logger.warning(_NO_TOKEN)
         database = Database(settings.database_url, settings.lock_timeout_seconds)
         await asyncio.to_thread(database.migrate)
         app.state.writer = writer = Writer(Engine(database, settings, clock, lifecycle), metrics.count_batch)
@@ -93,6 +104,7 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
         version=version("berth-server"),
         description="Resource admission and reservation for schedulers that share a cluster.",
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
     )

@@ -6,8 +6,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
+
 from app.store.database import Database
-from tests.harness import expect
+from tests.harness import ADMIN_TOKEN, expect
 from tests.resilience.clients import add_node, ask, berth, until
 
 
@@ -29,6 +31,16 @@ def test_without_a_token_it_refuses_to_serve_other_hosts(sqlite_url, tmp_path):
     assert refused.returncode == 1
     assert refused.stderr.startswith("Set BERTH_ADMIN_TOKEN to serve on 0.0.0.0")
     assert not (tmp_path / "berth.db").exists()
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_without_a_token_start_up_warns_that_a_proxy_would_open_it_to_all(launch, caplog):
+    launch(admin_token=ADMIN_TOKEN)
+    assert "proxy" not in caplog.text
+    launch()
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "BERTH_ADMIN_TOKEN" in warning
+    assert "proxy" in warning
 
 
 def back_up_and_restore(url, tmp_path, request):
