@@ -8,6 +8,7 @@ _WITH_DATA = ("conformance", "packing", "trace_replay", "psplib", "wfcommons", "
 _WITHOUT = (
     "admission",
     "ledger_scale",
+    "neighbours",
     "bandwidth",
     "dag_scale",
     "slices",

@@ -1,5 +1,6 @@
 """The route class that lets a request in. Access is denied unless the route grants it."""
 
+import asyncio
 import re
 from collections.abc import Callable, Coroutine, Mapping
 from functools import cached_property
@@ -19,6 +20,7 @@ from app.errors import (
     Finding,
     ForbiddenError,
     InvalidRequestError,
+    OverloadedError,
     UnsupportedMediaTypeError,
     quoted,
     suggestion,
@@ -27,6 +29,7 @@ from app.formats.documents import read_json
 from app.records.access import Role
 
 ROLES_KEY = "x-roles"
+_OVERLOADED_PAUSE_SECONDS = 0.5
 _BLANK_PARAMETER = re.compile(rb"(?:^|&)(?!dry)[a-z_]+=(?=&|$)")
 
 
@@ -61,10 +64,16 @@ class GuardedRoute(APIRoute):
             if call.caller.role not in roles:
                 raise ForbiddenError(f"This route needs a token with the role {' or '.join(roles)}.")
             self._check_target(call)
-            if self.body_field is None and not takes_file:
-                return await answer(call)
-            async with call.scope["state"]["bodies"].holding(call) as call.content:
-                return await answer(call)
+            try:
+                if self.body_field is None and not takes_file:
+                    return await answer(call)
+                async with call.scope["state"]["bodies"].holding(call) as call.content:
+                    return await answer(call)
+            except OverloadedError:
+                # A client that asks again as soon as it is refused would keep the event loop from the others.
+                call.content, call.document = b"", None
+                await asyncio.sleep(_OVERLOADED_PAUSE_SECONDS)
+                raise
 
         async def answer(call: Call) -> Response:
             if self.body_field is not None and call.content:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -12,13 +11,13 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
+from app.engine.backlog import Backlog
 from app.engine.caller import BERTH, Caller
 from app.engine.engine import Command, Engine, Outcome
 from app.engine.transaction import Transaction
 from app.errors import OverloadedError, StoreUnavailableError
 
 T = TypeVar("T")
-_DECISIONS_A_BATCH = 256
 _REPLICA_POLL_SECONDS = 0.1
 _STALLED_SECONDS = 5
 _LAST_COMMITS_SECONDS = 8
@@ -34,7 +33,7 @@ class Writer:
         self.closing = False
         self._on_batch = on_batch
         self._loop = asyncio.get_running_loop()
-        self._backlog: deque[tuple[Command, asyncio.Future[Any], int]] = deque()
+        self._backlog: Backlog[tuple[Command, asyncio.Future[Any]]] = Backlog(engine.settings.max_backlog)
         self._arrived = threading.Event()
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._stopped = False
@@ -51,10 +50,12 @@ class Writer:
         """Queue a command that makes so many decisions. Its result comes once it is on disk."""
         if self._stopped:
             raise StoreUnavailableError("This replica is shutting down; retry.")
-        if len(self._backlog) >= self.engine.settings.max_backlog:
-            raise OverloadedError("Too many requests are waiting for the ledger; retry shortly.")
         future = self._loop.create_future()
-        self._backlog.append((Command(decide, caller), future, decisions))
+        if refused := self._backlog.add((Command(decide, caller), future), caller, decisions):
+            overloaded = OverloadedError("Too many requests are waiting for the ledger; retry shortly.")
+            if refused[1] is future:
+                raise overloaded
+            self._deliver([refused[1]], [Outcome(error=overloaded)], set())
         if len(self._backlog) == 1:
             # After this turn of the loop, so that requests which arrived together share a commit.
             self._loop.call_soon(self._arrived.set)
@@ -121,7 +122,7 @@ class Writer:
             outcomes: list[Outcome] = []
             try:
                 self._sleep()
-                batch += self._next_batch()
+                batch += self._backlog.take()
                 before, began = began, time.perf_counter()
                 if began - before > _STALLED_SECONDS:  # frozen or held up, which is downtime too
                     self.engine.interrupted = True
@@ -134,14 +135,6 @@ class Writer:
                 outcomes = outcomes or [Outcome(error=error)] * len(batch)
             topics, self.engine.changed_topics = self.engine.changed_topics, set()
             self._loop.call_soon_threadsafe(self._deliver, [future for _, future in batch], outcomes, topics)
-
-    def _next_batch(self) -> Iterator[tuple[Command, asyncio.Future[Any]]]:
-        """What waits, up to a number of decisions, so that the lock is never held for long."""
-        taken = 0
-        while self._backlog and taken < _DECISIONS_A_BATCH:
-            command, future, decisions = self._backlog.popleft()
-            taken += max(decisions, 1)
-            yield command, future
 
     def _sleep(self) -> None:
         self._arrived.clear()
