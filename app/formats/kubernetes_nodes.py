@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from app.formats.documents import read_yaml_stream, shaped, without_nulls
 from app.formats.inventory import Inventory, collect_nodes
-from app.formats.pods import Quantities, read_quantities
+from app.formats.pods import Quantities, gpu_replicas, read_quantities
 from app.formats.recognition import expecting
 from app.formats.warnings import Warnings, uncounted_gpus
 from app.ledger.amounts import CARD, GPU, Amounts
@@ -121,11 +121,6 @@ def _capacity(node: _Node, warn: Callable[[str], None]) -> Amounts:
     elif labels.get(_PRODUCT) and not any(uncounted_gpus(name for name in capacity if capacity[name])):
         warn("The labels tell of GPUs, but none is allocatable: cards that DRA hands out are not counted")
     return capacity
-
-
-def gpu_replicas(labels: dict[str, str]) -> int:
-    text = labels.get("nvidia.com/gpu.replicas", "")
-    return max(int(text), 1) if text.isdecimal() and len(text) < 6 else 1
 
 
 def _state(node: _Node) -> NodeState:

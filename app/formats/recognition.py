@@ -69,25 +69,36 @@ _UNREAD = {
     "the table that `sinfo` prints": rb"(?m)^(?:PARTITION +AVAIL|NODELIST +NODES)",
     "a Slurm job script": rb"(?m)^#SBATCH ",
 }
-_TEMPLATE = re.compile(rb"\{\{-? ?(?:\.Values|\.Release|if |include |range )|\{%")
+_SYNTAX_SLIPS = {
+    "this looks like a Helm or Jinja template, so render it first": (
+        rb"\{\{-? ?(?:\.Values|\.Release|if |include |range )|\{%"
+    ),
+    "remove the Markdown fence (```) around it": rb"\A\s*```",
+    "JSON has no comments": rb"(?m)^[ \t]{0,99}//",
+    "indent YAML with spaces, not tabs": rb"(?m)^\t[^\t\"{}\[\]]",
+    "it holds a no-break space, which does not count as a space": rb"\xc2\xa0",
+}
+_SYNTAX_ERROR = re.compile(r"not valid (?:YAML|JSON)|a key must be text")
 _KUBERNETES_KIND = re.compile(_key(b"kind", rb"(?!List\b)([A-Z][A-Za-z]{1,60})"))
 
 
 @contextmanager
 def expecting(format_name: str, data: bytes) -> Iterator[None]:
-    """Add advice to the refusal of a file that does not look like this format."""
+    """Add advice to the refusal of a file that is of another kind, or has a common slip in its syntax."""
     try:
         yield
     except InvalidRequestError as refusal:
         expected, head = _FORMATS[format_name], data[:_BYTES_SEARCHED]
         loc, cause = refusal.findings[0]
-        if not loc and _TEMPLATE.search(head):
-            message = f"{cause}; this looks like a Helm or Jinja template, so render it first"
-        elif len(refusal.findings) > 1 or re.search(expected.mark, data):
+        is_ours = re.search(expected.mark, data)
+        slips = (advice for advice, mark in _SYNTAX_SLIPS.items() if re.search(mark, head))
+        if is_ours and not loc and _SYNTAX_ERROR.search(cause) and (slip := next(slips, None)):
+            message = f"{cause}; {slip}"
+        elif len(refusal.findings) > 1 or is_ours:
             raise
         elif other := _recognised(head):
             loc, message = "", f"not {expected.what}: this looks like {other}; send {expected.send}"
-        elif loc and not cause.startswith("not "):
+        elif "send " in cause or (loc and not cause.startswith("not ")):
             raise
         else:
             message = f"{cause}; send {expected.send}"
@@ -102,5 +113,5 @@ def _recognised(head: bytes) -> str | None:
         if re.search(each.mark, head):
             return f"{each.what}, which goes to /v1/{each.route}/from/{name}"
     if kind := _KUBERNETES_KIND.search(head):
-        return f"a Kubernetes {kind[1].decode()}"
+        return f"a Kubernetes object of the kind {kind[1].decode()!r}"
     return None

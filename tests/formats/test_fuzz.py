@@ -93,7 +93,7 @@ def test_each_sample_is_read_by_its_own_reader_only(format_name):
     assert [name for name in SAMPLES if check(name, SAMPLES[format_name].encode())] == [format_name]
 
 
-@pytest.mark.parametrize(("sent", "route"), permutations(SAMPLES, 2))
+@pytest.mark.parametrize(("sent", "route"), list(permutations(SAMPLES, 2)))
 def test_a_file_sent_to_the_wrong_route_is_told_its_own(sent, route):
     read, last = (DAG_READERS[route], 1) if route in DAG_READERS else (NODE_READERS[route], "default")
     sample = SAMPLES[sent].replace('"v1"', '"bijux-dag/v0.1"').encode()

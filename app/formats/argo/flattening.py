@@ -11,6 +11,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from app.errors import InvalidGraphError, InvalidRequestError, quoted
 from app.formats.argo.dependencies import Stage, by_depth, stages_of, targeted
@@ -55,7 +56,7 @@ def read(data: bytes, limits: Limits, default_duration_ms: int | None) -> Graph:
     graph = build_graph(flattening.tasks, limits, name=manifests.name, max_parallel=flattening.max_parallel)
     untimed = [task.id for task in graph.tasks if task.id in flattening.untimed]
     check_durations(untimed, f"the annotation {DURATION_ANNOTATION} or activeDeadlineSeconds")
-    return msgspec.structs.replace(graph, fail_fast=flattening.fail_fast, warnings=warnings.sentences())
+    return replace(graph, fail_fast=flattening.fail_fast, warnings=warnings.sentences())
 
 
 class _Slots(NamedTuple):
@@ -66,7 +67,7 @@ class _Slots(NamedTuple):
     ends: deque[Ids]
 
 
-class _Site(NamedTuple):
+class _Site(msgspec.Struct, frozen=True):
     """Where a call is made, and what its tasks inherit from there."""
 
     path: str
@@ -120,11 +121,11 @@ class _Flattening:
         self._budget.spend(_COST_OF_A_CALL)
         path = _inside(site.path, call.name)
         if call.continue_on.failed or call.continue_on.error:
-            site = site._replace(allow_failure=True)
+            site = replace(site, allow_failure=True)
         with _naming(path):
             items = loop_items(call, site.scope, self._limits)
         if items is None:
-            return self._round(call, site._replace(path=path), needs)
+            return self._round(call, replace(site, path=path), needs)
         sequence = call.with_sequence
         self._note_choice(
             call.with_param, *((sequence.count, sequence.start, sequence.end) if sequence else ())
@@ -134,7 +135,7 @@ class _Flattening:
         for index, item in enumerate(items):
             tasks, edges, choices = len(self.tasks), self._edges, self._choices
             scope = site.scope.with_item(item_value(call, item, site.scope))
-            ends.append(self._round(call, site._replace(path=f"{path}({index})", scope=scope), needs))
+            ends.append(self._round(call, replace(site, path=f"{path}({index})", scope=scope), needs))
             if index == 0 and choices == self._choices:
                 # Every round is like the first, so the loop's size is known before it is unrolled.
                 tasks += len(items) * (len(self.tasks) - tasks)
@@ -153,7 +154,7 @@ class _Flattening:
         if call.on_exit or call.hooks:
             on_exit = {_EXIT: Hook(call.on_exit)} if call.on_exit else {}
             # Argo ignores the failure of a step's hook.
-            ends = self._hooks(on_exit | call.hooks, site._replace(allow_failure=True), ends)
+            ends = self._hooks(on_exit | call.hooks, replace(site, allow_failure=True), ends)
         if slots is not None:
             slots.ends.append(ends)
         return ends
@@ -175,7 +176,7 @@ class _Flattening:
         call = Call(name, hook.template, hook.template_ref, arguments=hook.arguments)
         tasks, edges = len(self.tasks), self._edges
         try:
-            return self._template(call, site._replace(path=path, always_run=True), needs)
+            return self._template(call, replace(site, path=path, always_run=True), needs)
         except InvalidGraphError as error:
             # Handlers often loop over what failed or live in another file. The work itself can be planned.
             del self.tasks[tasks:]
@@ -204,9 +205,9 @@ class _Flattening:
             arguments, defaults = self._values_of(call.arguments), self._values_of(template.inputs)
             scope = site.scope.calling(arguments, defaults, inline=call.inline is not None)
             if template.is_leaf:
-                return self._leaf(template, site._replace(path=task_id, scope=scope), needs)
-        inside = site._replace(scope=scope, library=library, callers=(*site.callers, id(template)))
-        inside = inside._replace(scheduling=_scheduling(template, scope), slots=self._slots(template, inside))
+                return self._leaf(template, replace(site, path=task_id, scope=scope), needs)
+        inside = replace(site, scope=scope, library=library, callers=(*site.callers, id(template)))
+        inside = replace(inside, scheduling=_scheduling(template, scope), slots=self._slots(template, inside))
         if template.dag is not None:
             return self._dag(template.dag, template.name, inside, needs) or needs
         for group in template.steps or ():
@@ -234,7 +235,10 @@ class _Flattening:
             return False
 
     def _dag(self, dag: Dag, name: str, site: _Site, needs: Ids) -> Ids:
-        if id(dag) not in self._stages:
+        if id(dag) not in self._stages:  # paid for, since a hook's faulty dag is tried again in each round
+            self._budget.spend(
+                sum(_COST_OF_A_CALL + len(task.depends) + len(task.dependencies) for task in dag.tasks)
+            )
             self._stages[id(dag)] = stages_of(dag, name, self._limits)
         self.fail_fast &= dag.fail_fast
         self._note_choice(dag.target)
@@ -246,7 +250,8 @@ class _Flattening:
         ends: dict[str, Ids] = {}
         for task, stage in (by_depth(stages) if site.slots else stages).items():
             before = self._joined([ends[need] for need in stage.needs]) or needs
-            own = site._replace(
+            own = replace(
+                site,
                 allow_failure=site.allow_failure or task in may_fail,
                 always_run=site.always_run or stage.follows_omitted,
             )

@@ -17,10 +17,8 @@ from app.settings import Limits
 
 Pairs = dict[str, str]
 
-MARK = re.compile(
-    r"^[ \t]*+(?:NodeName|PartitionName|ClusterName|SlurmctldHost|ControlMachine)[ \t]*+=",
-    re.IGNORECASE | re.MULTILINE,
-)
+MARK = re.compile(r"^(?:[ \t]*+NodeName[ \t]*+=|\w++=|Include )", re.IGNORECASE | re.MULTILINE)
+"""Neither JSON nor YAML has such a line."""
 _COMMENT = re.compile(r"(?<!\\)#.*")
 _INCLUDE = re.compile(r"include\s+(\S+)", re.IGNORECASE)
 _KEY = re.compile(r"(\w++)\s*+=")
@@ -34,6 +32,7 @@ _NODE_KEYS |= {"parameters", "weight"}
 _SYNONYMS = {"procs": "cpus", "feature": "features", "socketsperboard": "sockets"}
 _STATES = ("", "CLOUD", "DOWN", "DRAIN", "FAIL", "FAILING", "FUTURE", "UNKNOWN", "IDLE", "UP")
 _LONGEST_VALUE = 4_096
+_MOST_KEYS = 100
 _MOST_LINES = 200_000
 
 
@@ -72,10 +71,13 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _pairs(content: str) -> Pairs:
-    pairs, position = {}, 0
+    pairs: Pairs = {}
+    position = 0
     while position < len(content):
         if not (match := _PAIR.match(content, position)):
             raise ValueError(f"{quoted(content[position:])} is not Key=value; put quotes around spaces")
+        if len(pairs) == _MOST_KEYS:
+            raise ValueError(f"a line has at most {_MOST_KEYS} keys")
         key = match[1].lower()
         pairs[_SYNONYMS.get(key, key)], position = match[2] or match[3] or "", match.end()
     return pairs
@@ -86,8 +88,7 @@ class _Conf:
         self.nodes: dict[str, Node] = {}
         self.places: dict[str, Node] = {}
         self.includes: list[str] = []
-        self._most_nodes = limits.max_registration_nodes
-        self._hostlists = Hostlists(self._most_nodes)
+        self._hostlists = Hostlists(limits.max_registration_nodes)
         self._warnings = warnings
         self._defaults: Pairs = {}
         self._default_members = ""
@@ -111,7 +112,8 @@ class _Conf:
         if key == "nodeset":
             pairs = _pairs(content)
             features = set(words(pairs.get("features", "")))
-            featured = [node for node in self._named("ALL") if features.intersection(node.features)]
+            self._hostlists.spend(sum(1 + len(node.features) // 16 for node in self.nodes.values()))
+            featured = [node for node in self.nodes.values() if not features.isdisjoint(node.features)]
             self._sets[pairs[key]] = self._named(pairs.get("nodes", "")) + featured
 
     def take_reference(self, _loc: str, key: str, content: str) -> None:
@@ -142,8 +144,7 @@ class _Conf:
         names = self._hostlists.expand(own["nodename"])
         if not names:
             raise ValueError("NodeName is empty; name the nodes")
-        if len(self.nodes) + len(names) > self._most_nodes:
-            raise ValueError(f"one registration takes at most {self._most_nodes:,} nodes; split the file")
+        self._hostlists.check_count(len(self.nodes) + len(names))
         model = Node(
             name="",
             cpus=_cpus(pairs),
@@ -152,6 +153,7 @@ class _Conf:
             features=words(pairs.get("features", "")),
             state=_state(pairs.get("state", "")),
         )
+        self._hostlists.spend(len(names) * (len(model.features) + model.gres.count(",")))
         for name, address in zip(names, self._addresses(pairs, names), strict=True):
             if name in self.nodes:
                 raise ValueError(f"node {quoted(name)} is declared twice; keep one")

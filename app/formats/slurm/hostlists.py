@@ -13,8 +13,9 @@ _HOST = re.compile(r"(?:[^,\[\s]|\[[^\]]*+\]?)++")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r" *([0-9]{1,9})(?:-([0-9]{1,9}))? *")
 _LITERAL = re.compile(r"[\w.:-]*")
+_MOST_BRACKETS = 8
 _USES_OF_A_NAME = 100
-"""How often a file may name each node: in its own line, in partitions and in node sets."""
+"""How often a file may name each node: in its own line, for each feature, in partitions and in node sets."""
 
 
 class Hostlists:
@@ -27,27 +28,28 @@ class Hostlists:
     def expand(self, text: str) -> list[str]:
         """In the order written, which pairs names with addresses. Raises ValueError."""
         names: list[str] = []
+        self.check_count(text.count(","))
         for host in _HOST.finditer(text):
-            parts = _BRACKETS.split(host[0])
+            parts = _BRACKETS.split(host[0], maxsplit=_MOST_BRACKETS)
             literals, brackets = parts[::2], list(map(_ranges, parts[1::2]))
-            if (
-                not all(map(_LITERAL.fullmatch, literals))
-                or len(brackets) + len("".join(literals)) > LONGEST_NAME
-            ):
+            if not all(map(_LITERAL.fullmatch, literals)) or len("".join(literals)) > LONGEST_NAME:
                 raise ValueError(f"{quoted(host[0])} is not a host list such as node[01-16]")
             count = math.prod(sum(last - first + 1 for first, last, _ in ranges) for ranges in brackets)
-            if len(names) + count > self._most_nodes:
-                raise ValueError(f"one registration takes at most {self._most_nodes:,} nodes; split the file")
+            self.check_count(len(names) + count)
             self.spend(count)
             template = "{}".join(literals)
             names += (template.format(*numbers) for numbers in product(*map(_numbers, brackets)))
         return names
 
+    def check_count(self, nodes: int) -> None:
+        if nodes > self._most_nodes:
+            raise ValueError(f"one registration takes at most {self._most_nodes:,} nodes; split the file")
+
     def spend(self, names: int) -> None:
         self._left -= names
         if self._left < 0:
             most = self._most_nodes * _USES_OF_A_NAME
-            raise ValueError(f"the host lists of one file expand to at most {most:,} names; split it")
+            raise ValueError(f"host lists and features expand to at most {most:,} names; split the file")
 
 
 def _ranges(text: str) -> list[tuple[int, int, int]]:
