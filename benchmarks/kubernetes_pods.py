@@ -15,11 +15,12 @@ _PODS = PODS.format("default")
 
 
 def bind_all(
-    plane: ControlPlane, scheduler: AbstractContextManager, pods: int
+    plane: ControlPlane, scheduler: AbstractContextManager, pods: int, shapes: int
 ) -> tuple[float, dict[str, str]]:
     """Pods a second from the first binding to the last, and where each went. All wait from the start."""
+    documents = (pod(f"pod-{n}", cpu="500m", memory=f"{1024 + n % shapes}Mi") for n in range(pods))
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(plane.add_pod, (pod(f"pod-{n}", cpu="500m", memory="1Gi") for n in range(pods))))
+        list(threads.map(plane.add_pod, documents))
     version = plane.http.get(_PODS, params={"limit": 1}).json()["metadata"]["resourceVersion"]
     nodes, times = {}, []
     with scheduler:
@@ -49,10 +50,22 @@ def held(server: Server) -> list[tuple[str, str]]:
     return sorted((each["name"], each["placements"][0]["node"]) for each in active)
 
 
+def wait_until_idle(server: Server) -> None:
+    """A server that has just started loads the DAG planner in the background."""
+
+    def is_idle() -> bool:
+        before = server.cpu_seconds()
+        time.sleep(1)
+        return server.cpu_seconds() - before < 0.05
+
+    eventually(is_idle, 180)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200)
     parser.add_argument("--pods", type=int, default=400)
+    parser.add_argument("--shapes", type=int, default=1, help="different requests, taken in turn")
     options = parser.parse_args()
     if missing := missing_programs():
         raise SystemExit(f"Not on PATH: {', '.join(missing)}")
@@ -61,15 +74,16 @@ def main() -> None:
         with ThreadPoolExecutor(4) as threads:
             names = (f"node-{n}" for n in range(options.nodes))
             list(threads.map(lambda name: plane.add_node(name, cpu=32, memory="128Gi"), names))
-        alone, _ = bind_all(plane, plane.scheduler(), options.pods)
+        alone, _ = bind_all(plane, plane.scheduler(), options.pods, options.shapes)
         plane.delete_pods()
 
         with on_sqlite(kubeconfig=plane.kubeconfig) as server:
             inventory = plane.http.get("/api/v1/nodes").content
             server.http.post("/v1/nodes/from/kubernetes", content=inventory).raise_for_status()
+            wait_until_idle(server)
             cpu_before = server.cpu_seconds()
             extended, nodes = bind_all(
-                plane, plane.scheduler(f"{server.url}/v1/kubernetes/default"), options.pods
+                plane, plane.scheduler(f"{server.url}/v1/kubernetes/default"), options.pods, options.shapes
             )
             cpu_ms = (server.cpu_seconds() - cpu_before) * 1000 / options.pods
             if held(server) != sorted(nodes.items()):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
@@ -115,13 +116,18 @@ def read_quantities(quantities: Quantities, role: Role) -> Amounts:
         resource = _OUR_NAMES.get(name, name)
         try:
             if resource == MEMORY and role == "request":  # Kubernetes takes any size, even under 1Mi
-                units = math.ceil(parse_quantity(value))
+                units = _bytes(value)
             else:
                 units = parse_amount(resource, value, role)
         except ValueError as error:
             raise ValueError(f"{quoted(name)}: {error}") from None
         add_to(amounts, {resource: units})
     return amounts
+
+
+@lru_cache(maxsize=1_024)
+def _bytes(quantity: str | int | float) -> int:
+    return math.ceil(parse_quantity(quantity))
 
 
 def _of_containers(pod: _PodSpec, status: _PodStatus) -> Amounts:

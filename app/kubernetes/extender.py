@@ -6,15 +6,15 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from app.engine.caller import Caller
-from app.engine.transaction import Transaction
 from app.engine.writer import Writer
 from app.errors import BerthError, InvalidStateError, NotFoundError, quoted
 from app.kubernetes import holds, preemption
 from app.kubernetes.cluster import Cluster, ClusterError
 from app.kubernetes.pod import Pod
 from app.kubernetes.pod_tracker import PodTracker
-from app.kubernetes.screening import Objection, screening
 from app.kubernetes.uncounted import warn_of_uncounted_gpus
+from app.kubernetes.verdict import Objection
+from app.kubernetes.verdict_cache import VerdictCache
 from app.kubernetes.waiting import Refusal
 
 
@@ -28,36 +28,29 @@ class Extender:
         """In place of a link to the cluster, a sentence says how to get one."""
         self._writer = writer
         self._link = link
+        self._verdicts = VerdictCache(writer)
 
     async def filter(self, caller: Caller, pool: str, pod: Pod, nodes: Sequence[str]) -> dict[str, Objection]:
         """Why each of the nodes that cannot take the pod cannot."""
-
-        def decide(tx: Transaction) -> tuple[dict[str, Objection], Refusal | None]:
-            with screening(tx, pool, pod) as screen:
-                objections = screen.objections(nodes)
-                if len(objections) < len(set(nodes)):
-                    return objections, None
-                pool_size = len(screen.ledger.fleet.columns)
-                return objections, Refusal(pod, pool, screen.tenant, screen.openings(), len(nodes), pool_size)
-
         warn_of_uncounted_gpus(pod)
-        objections, refusal = await self._writer.run(decide, caller)
-        if isinstance(self._link, Link):
-            if pod.nominated_node is not None and pod.nominated_node in objections:
-                # The scheduler may hear of its victims' end first. Refused now, it would evict others too.
-                with suppress(ClusterError):
-                    await self._link.tracker.release_departed(pod.nominated_node)
-                objections, refusal = await self._writer.run(decide, caller)
-            if refusal:
-                self._link.tracker.waiting.add(refusal)
+        verdict = await self._verdicts.get(caller, pool, pod, is_new_attempt=True)
+        if isinstance(self._link, str):
+            return verdict.objections(nodes)
+        tracker, nominated = self._link.tracker, pod.nominated_node
+        if nominated is not None and nominated in nodes and verdict.objections([nominated]):
+            # The scheduler may hear of its victims' end first. Refused now, it would evict others too.
+            with suppress(ClusterError):
+                await tracker.release_departed(nominated)
+            verdict = await self._verdicts.get(caller, pool, pod, is_new_attempt=True)
+        objections = verdict.objections(nodes)
+        if len(objections) == len(set(nodes)):
+            tracker.waiting.add(
+                Refusal(pod, pool, verdict.tenant, verdict.openings, len(nodes), len(verdict.columns))
+            )
         return objections
 
     async def prioritize(self, caller: Caller, pool: str, pod: Pod, nodes: Sequence[str]) -> dict[str, int]:
-        def decide(tx: Transaction) -> dict[str, int]:
-            with screening(tx, pool, pod) as screen:
-                return screen.scores(nodes)
-
-        return await self._writer.run(decide, caller)
+        return (await self._verdicts.get(caller, pool, pod, is_new_attempt=False)).scores(nodes)
 
     async def preempt(
         self, caller: Caller, pool: str, pod: Pod, candidates: preemption.Candidates
@@ -74,6 +67,7 @@ class Extender:
         if pod is None or (pod.namespace, pod.name) != (namespace, name):
             pod = await cluster.read(namespace, name)
         if not _is_bound(pod, uid, node):
+            await tracker.pacer.tick()
             await self._writer.run(lambda tx: holds.book(tx, pool, pod, node), caller)
             await self._post_binding(cluster, pod, node)
         tracker.note_binding(uid, node)

@@ -29,7 +29,7 @@ def book(tx: Transaction, pool: str, pod: Pod, node: str) -> None:
     if held and held.lease_ms is None:
         return  # another attempt has bound it meanwhile, which the API server will tell this one
     with screening(tx, pool, pod) as screen:
-        objection = screen.objections([node]).get(node)
+        objection = screen.objection(node)
     if objection:
         raise InsufficientCapacityError(f"On {node}, {objection.reason.removeprefix(SIGNATURE)}.")
     if node not in screen.ledger.fleet.columns:

@@ -50,6 +50,12 @@ class Pod(NamedTuple):
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    @property
+    def shape(self) -> object:
+        """Equal for pods that pass on the same nodes, as those of one job do."""
+        resources = tuple(self.resources.items())
+        return self.namespace, resources, self.fault, self.tolerations, self.tolerated_states, self.is_daemon
+
 
 class _Owner(Struct):
     kind: str = ""

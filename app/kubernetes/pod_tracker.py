@@ -9,14 +9,13 @@ from app.engine.transaction import Transaction
 from app.engine.writer import Writer
 from app.kubernetes import holds
 from app.kubernetes.cluster import Cluster, unfinished_pods
+from app.kubernetes.pacing import Pacer
 from app.kubernetes.pod import Pod
 from app.kubernetes.retrying import repeat
 from app.kubernetes.waiting import WaitingPods
 
 logger = logging.getLogger(__name__)
 _PODS_A_COMMAND = 128
-_GATHERING_SECONDS = 0.05
-"""The pause between commits, so that a burst of pods shares a few of them."""
 
 
 class PodTracker:
@@ -24,6 +23,7 @@ class PodTracker:
 
     def __init__(self, writer: Writer, cluster: Cluster) -> None:
         self.waiting = WaitingPods(writer, cluster)
+        self.pacer = Pacer()
         self.unbound: dict[str, Pod] = {}
         """The pods that had no node when last heard of, by UID. This spares bind a call to the API server."""
         self._writer = writer
@@ -39,7 +39,7 @@ class PodTracker:
         """Until it is cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(repeat("watch pods", self._follow))
-            tasks.create_task(repeat("record pods", self._record, _GATHERING_SECONDS))
+            tasks.create_task(repeat("record pods", self._record, 0))
             tasks.create_task(repeat("wake waiting pods", self.waiting.take_turn))
             tasks.create_task(repeat("look for new nodes", self._find_new_nodes))
 
@@ -87,6 +87,7 @@ class PodTracker:
 
     async def _record(self) -> None:
         await self._has_news.wait()
+        await self.pacer.tick()
         while True:
             bindings, batch = dict(self._bindings), dict(islice(self._news.items(), _PODS_A_COMMAND))
             uncounted = await self._writer.run(partial(_apply, bindings, batch))

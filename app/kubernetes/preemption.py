@@ -30,7 +30,7 @@ def worthwhile(tx: Transaction, pool: str, pod: Pod, candidates: Candidates) -> 
 
 def _passes_without(tx: Transaction, pool: str, pod: Pod, node: str, victims: Sequence[str]) -> bool:
     with screening(tx, pool, pod, without=victims) as screen:
-        return not screen.objections([node])
+        return screen.objection(node) is None
 
 
 def _rehearse(tx: Transaction, pool: str, pod: Pod, node: str, victims: Sequence[str]) -> bool:

@@ -1,8 +1,7 @@
 """Which nodes of a pool may take a pod, why the others may not, and which are best."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.formats.pods import REPLICAS_LABEL, gpu_replicas
 from app.kubernetes.pod import SIGNATURE, Pod
+from app.kubernetes.verdict import PASSES, UNKNOWN_NODE, Objection, Verdict
 from app.ledger.amounts import BUILT_IN, CARD, GPU, MEMBW
 from app.ledger.arrays import Ints, Mask
 from app.ledger.fit import EXCLUSIVE, Footprint, constraints
@@ -19,19 +19,8 @@ from app.scheduler.placement import lacking
 from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
 from app.service import tenants
 
-_BEST_SCORE = 10
 _KUBERNETES_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node-role.kubernetes.io/")
 _IN_WORDS = {MEMBW: "memory bandwidth (membw)"}
-
-
-class Objection(NamedTuple):
-    reason: str
-    """The pod's owner reads this, so it tells nothing of other bookings. The scheduler counts equal ones."""
-    is_lasting: bool
-    """No booking's end would lift it."""
-
-
-_UNKNOWN_NODE = Objection(f"{SIGNATURE}the node is not registered in this pool", True)
 
 
 def tenant_of(tx: Transaction, pod: Pod) -> str:
@@ -93,71 +82,42 @@ class Screen:
         self._demand = _demand(ledger, pod)
         self._window = window
 
-    @property
-    def shape(self) -> object:
-        """Equal for pods that pass on the same nodes."""
-        return self.tenant, self._demand, self.pod.tolerated_states, self.pod.is_daemon
+    def objection(self, node: str) -> Objection | None:
+        """The first objection to one node."""
+        if node not in self.ledger.fleet.columns:
+            # A new node is not ready until its daemons run, and nothing has been promised there.
+            return None if self.pod.is_daemon else UNKNOWN_NODE
+        columns = np.array([self.ledger.fleet.columns[node]])
+        tests = self._tests(columns, self.ledger.footprint(demand_on(self.ledger, self.pod, node)))
+        return next((objection for objection, passes in tests if not passes.item()), None)
 
-    def objections(self, names: Sequence[str]) -> dict[str, Objection]:
-        """The first objection to each of these nodes that has any."""
-        known, columns = self._locate(names)
-        # A new node is not ready until its daemons run, and nothing has been promised there.
-        unknown = () if self.pod.is_daemon else set(names).difference(known)
-        objections = dict.fromkeys(unknown, _UNKNOWN_NODE)
-        for positions, footprint in self._footprints(columns):
-            passing = np.ones(len(positions), bool)
-            for objection, passes in self._tests(columns[positions], footprint):
-                objections |= {known[position]: objection for position in positions[passing & ~passes]}
-                passing &= passes
-        return objections
-
-    def scores(self, names: Sequence[str]) -> dict[str, int]:
-        """10 for the strategy's choice, 9 down to 1 for the rest in its order, 0 where the pod cannot go.
-
-        Only the order is kept: a strategy's figures may differ by millionths here and by whole units there.
-        """
-        known, columns = self._locate(names)
-        passing = self._passing(columns).nonzero()[0]
-        ranks = np.zeros(len(passing))
-        for positions, footprint in self._footprints(columns[passing]):
-            room = self.ledger.headroom(columns[passing[positions]], self._window)
-            ranks[positions] = self.ledger.strategy.rank(room, footprint)
-        distinct, places = np.unique(ranks, return_inverse=True)
-        scores = np.zeros(len(columns), np.int64)
-        scores[passing] = _BEST_SCORE + (1 - _BEST_SCORE) * places // max(len(distinct) - 1, 1)
-        return dict.fromkeys(names, 0) | dict(zip(known, scores.tolist(), strict=True))
-
-    def openings(self) -> int:
-        """Every node of the pool that would pass, as a set with one bit for each column."""
-        index = self.ledger.fleet.index
-        is_open = np.zeros(len(index.rank), bool)
-        is_open[index.order] = self._passing(index.order)
-        return int.from_bytes(np.packbits(is_open, bitorder="little").tobytes(), "little")
-
-    def _locate(self, names: Sequence[str]) -> tuple[list[str], Ints]:
-        columns = self.ledger.fleet.columns
-        known = [name for name in names if name in columns]
-        return known, np.array([columns[name] for name in known], np.int64)
+    def verdict(self) -> Verdict:
+        """The first objection to every node of the pool, and the rank of each that has none."""
+        ledger, index = self.ledger, self.ledger.fleet.index
+        reasons, size = [UNKNOWN_NODE], len(index.rank) + 1
+        codes, ranks = np.full(size, PASSES), np.full(size, np.inf)
+        codes[-1] = PASSES if self.pod.is_daemon else 0
+        for columns, footprint in self._footprints(index.order):
+            passing = np.ones(len(columns), bool)
+            for objection, passes in self._tests(columns, footprint):
+                if not passes.all():
+                    codes[columns[passing & ~passes]] = len(reasons)
+                    reasons.append(objection)
+                    passing &= passes
+            room = ledger.headroom(columns[passing], self._window)
+            ranks[room.columns] = ledger.strategy.rank(room, footprint)
+        return Verdict(self.tenant, dict(ledger.fleet.columns), reasons, codes, ranks)
 
     def _footprints(self, columns: Ints) -> Iterator[tuple[Ints, Footprint]]:
-        """What the pod needs, for each set of positions. Its GPU is less where cards are time-sliced."""
+        """The columns, grouped by what the pod takes there. Its GPU is less where cards are time-sliced."""
         ledger = self.ledger
         if GPU not in self.pod.resources:
-            if len(columns):
-                yield np.arange(len(columns)), ledger.footprint(self._demand)
+            yield columns, ledger.footprint(self._demand)
             return
         codes = ledger.fleet.index.label_codes(REPLICAS_LABEL)[columns]
         for code in np.unique(codes):
-            positions = (codes == code).nonzero()[0]
-            node = ledger.fleet.specs[columns.item(positions[0])]
-            yield positions, ledger.footprint(demand_on(ledger, self.pod, node.name))
-
-    def _passing(self, columns: Ints) -> Mask:
-        passing = np.ones(len(columns), bool)
-        for positions, footprint in self._footprints(columns):
-            for _, passes in self._tests(columns[positions], footprint):
-                passing[positions] &= passes
-        return passing
+            alike = columns[codes == code]
+            yield alike, ledger.footprint(demand_on(ledger, self.pod, ledger.fleet.specs[alike.item(0)].name))
 
     def _tests(self, columns: Ints, footprint: Footprint) -> Iterator[tuple[Objection, Mask]]:
         """Each objection and the nodes that are clear of it, the lasting ones first."""

@@ -29,7 +29,7 @@ class Refusal(NamedTuple):
     pool: str
     tenant: str
     openings: int
-    """As `Screen.openings`: nodes that had room but were not on offer."""
+    """As `Verdict.openings`: nodes that had room but were not on offer."""
     offered: int
     pool_size: int
 
@@ -97,10 +97,10 @@ def _have_new_openings(tx: Transaction, refusals: Sequence[Refusal]) -> list[boo
     answers = []
     for pod, pool, tenant, before, _, _ in refusals:
         try:
-            with tx.acting_as(BERTH._replace(tenant=tenant)), screening(tx, pool, pod) as screen:
-                shape = (pool, screen.shape, pod.uid in tx.state.pods and pod.uid)
-                if shape not in openings:
-                    openings[shape] = screen.openings()
+            shape = (pool, tenant, pod.shape, pod.uid in tx.state.pods and pod.uid)
+            if shape not in openings:
+                with tx.acting_as(BERTH._replace(tenant=tenant)), screening(tx, pool, pod) as screen:
+                    openings[shape] = screen.verdict().openings
             answers.append(bool(openings[shape] & ~before))
         except BerthError:  # the pool is gone, which the scheduler had better hear
             answers.append(True)

@@ -211,6 +211,26 @@ def test_scores_follow_the_pools_strategy(berth):
     assert scores(berth, pod(), "n0", "n8") == {"n0": 10, "n8": 1}
 
 
+def test_the_next_pod_of_a_job_is_not_judged_by_a_ledger_that_has_changed(berth, launch, clock):
+    def next_pod(uid, **requests):
+        return pod(**{"cpu": 4} | requests) | {"metadata": {"uid": uid}}
+
+    assert passing(berth, next_pod("a"), "n1") == passing(berth, next_pod("b", gpu=1), "n1") == []
+    berth.node("n1", cpu=8)
+    assert passing(berth, next_pod("c"), "n1") == ["n1"]
+    assert passing(berth, next_pod("d", cpu=9), "n1") == []
+    berth.reserve({"cpu": 5}, duration=60)
+    assert scores(berth, next_pod("c"), "n1") == {"n1": 0}
+    assert passing(berth, next_pod("e"), "n1") == []
+    clock.go_to(60)
+    assert passing(berth, next_pod("f"), "n1") == ["n1"]
+
+    replica = launch()
+    assert passing(berth, next_pod("g"), "n1") == ["n1"]
+    replica.reserve({"cpu": 5})
+    assert passing(berth, next_pod("g"), "n1") == []
+
+
 def test_once_authenticated_every_trouble_is_a_200(launch, monkeypatch):
     berth = launch(admin_token="admin", max_body_bytes=10_000)
     berth.node("n1", cpu=8)
