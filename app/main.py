@@ -29,6 +29,7 @@ from app.api import (
     sizing,
     summaries,
     tenants,
+    tokens,
     usage,
 )
 from app.api.bodies import Bodies
@@ -54,6 +55,7 @@ _ROUTERS = (
     pools.router,
     sizing.router,
     tenants.router,
+    tokens.router,
     usage.router,
     summaries.router,
     events.router,
@@ -79,7 +81,7 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        if settings.admin_token is None:
+        if not settings.authenticates:
             logger.warning(_NO_TOKEN)
         database = Database(settings.database_url, settings.lock_timeout_seconds)
         await asyncio.to_thread(database.migrate)
@@ -111,7 +113,7 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
     # Not `include_router`, which builds every route a second time, during the first request.
     app.router.routes[:0] = [route for router in _ROUTERS for route in router.routes]
     problems.install(app)
-    app.add_middleware(RequestMiddleware, metrics=metrics, loopback_only=settings.admin_token is None)
+    app.add_middleware(RequestMiddleware, metrics=metrics, loopback_only=not settings.authenticates)
     app.openapi = cache(partial(openapi.describe, app))  # type: ignore[method-assign]
     return app
 

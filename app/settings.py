@@ -40,3 +40,7 @@ class Settings(Limits):
     kubernetes_node_selector: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
+
+    @property
+    def authenticates(self) -> bool:
+        return self.admin_token is not None

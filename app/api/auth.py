@@ -7,7 +7,8 @@ from contextlib import suppress
 from app.engine.caller import ADMIN, Caller
 from app.engine.writer import Writer
 from app.errors import UnauthenticatedError
-from app.service import tenants
+from app.ledger.times import FOREVER
+from app.service import tokens
 
 
 async def authenticate(writer: Writer, header: str | None) -> Caller:
@@ -20,14 +21,19 @@ async def authenticate(writer: Writer, header: str | None) -> Caller:
         raise UnauthenticatedError("Send a token in the header `Authorization: Bearer TOKEN`.")
     if hmac.compare_digest(secret.encode(), admin_token.get_secret_value().encode()):
         return ADMIN
-    digest, state = tenants.digest(secret), writer.engine.state
+    digest, state = tokens.digest(secret), writer.engine.state
     token = state and state.tokens_by_digest.get(digest)
     token = token or await writer.run(
         lambda tx: tx.state.tokens_by_digest.get(digest)
     )  # new on another replica?
     if token is None:
         raise UnauthenticatedError("This token is unknown or revoked; ask an admin for a new one.")
-    return Caller(f"token:{token.id}", token.role, token.tenant, token.id)
+    expires_ms = token.expires_ms or FOREVER
+    if expires_ms <= writer.engine.clock():
+        raise UnauthenticatedError("This token has expired; ask an admin for a new one.")
+    return Caller(
+        f"token:{token.id}", token.role, token.tenant, token.id, token.user, token.own_only, expires_ms
+    )
 
 
 def _secret(header: str) -> str:

@@ -50,6 +50,7 @@ async def take_slice(
     dry_run: DryRun = False,
 ) -> Response:
     """Give a holder a slice. Asking again returns the same one, and restarts its ttl."""
+    terms.check_may_change(call.caller)
 
     def decide(tx: Transaction) -> tuple[Slice, int]:
         bank = terms.get(tx, name)
@@ -65,6 +66,7 @@ async def take_slice(
 @router.delete("/slice-banks/{name}/slices/{holder}", response_model=SliceRelease, openapi_extra=SCHEDULERS)
 async def release_slice(call: Call, name: BankName, holder: Holder) -> Response:
     """Give a holder's slice back. Releasing again, or after it has expired, changes nothing."""
+    terms.check_may_change(call.caller)
 
     def decide(tx: Transaction) -> SliceRelease:
         held = blocks.index_of(tx, terms.get(tx, name)).slices.get(holder)
@@ -117,6 +119,7 @@ async def put_slice_bank(
     call: Call, name: BankName, bank: SliceBankInput, dry_run: DryRun = False
 ) -> Response:
     """Create a bank or change its terms. If a block does not fit just now, `cannot_grow` says why."""
+    terms.check_may_change(call.caller)
 
     def decide(tx: Transaction) -> tuple[SliceBank, int]:
         status = 200 if dry_run or name in tx.state.all(Bank) else 201
@@ -160,6 +163,7 @@ async def get_slice_bank(call: Call, name: BankName) -> Response:
 )
 async def delete_slice_bank(call: Call, name: BankName) -> Response:
     """Delete a bank that has no slice in use, and release its blocks. The reply is the bank as it was."""
+    terms.check_may_change(call.caller)
 
     def decide(tx: Transaction) -> SliceBank:
         bank = terms.get(tx, name)

@@ -31,6 +31,7 @@ _LONGEST_WAIT_MS = 300_000
 class BookingQuery(BaseModel):
     pool: str | None = Field(None, description="Only in this pool.")
     tenant: str | None = Field(None, description="Only this tenant's.")
+    user: str | None = Field(None, description="Only this user's.")
     state: list[str] = Field([], max_length=16, description="Only in these states; repeat it, or use commas.")
     node: str | None = Field(None, description="Only those placed on this node.")
     name: str | None = Field(None, description="Only those of this name.")
@@ -49,10 +50,8 @@ async def find_page(
     states = read_states(query.state, known_states)
     labels = read_pairs("label", query.label)
     await call.run(lambda _: None)
-    if query.tenant is not None and not call.caller.sees(query.tenant):
-        return [], None
     wanted = queries.BookingFilter(
-        query.pool, call.caller.scope or query.tenant, query.name, query.node, states, labels
+        query.pool, call.caller.visible(query.tenant), query.name, query.node, states, labels, query.user
     )
     newest_first = query.order == "newest"
     found = await call.writer.query(

@@ -31,6 +31,7 @@ OfType = Annotated[
     str | None, Query(description="Only of this type, or of this noun, such as `reservation`.")
 ]
 OfSubject = Annotated[str | None, Query(description="Only about this id or name.")]
+ByUser = Annotated[str | None, Query(description="Only what this user did.")]
 
 _STREAM_PAGE = 500
 _KEEP_ALIVE_SECONDS = 15
@@ -51,6 +52,8 @@ class Event(TypedDict):
     """The id or name of what changed."""
     actor: str
     """`admin`, `token:ID`, a role, or `berth` for what time or another's request brought about."""
+    user: str | None
+    """The person behind the actor, where that is known."""
     tenant: str | None
     """The tenant that it concerns, if one."""
     data: dict[str, Any]
@@ -73,10 +76,11 @@ async def list_events(
     cursor: EventCursor = None,
     type: OfType = None,
     subject: OfSubject = None,
+    user: ByUser = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Response:
     """List every change that the caller may see, in commit order."""
-    wanted = queries.EventFilter(call.caller.scope, type, subject)
+    wanted = queries.EventFilter(call.caller.visible(), type, subject, user)
     events, following = await _read(call, wanted, await _position(call, cursor or "0"), limit)
     return Json(EventPage(items=events, next=str(following)))
 
@@ -97,13 +101,14 @@ async def stream_events(
     cursor: EventCursor = None,
     type: OfType = None,
     subject: OfSubject = None,
+    user: ByUser = None,
     last_event_id: Annotated[
         str | None,
         Header(alias="Last-Event-ID", pattern=_CURSOR, description="In place of `cursor`, to resume."),
     ] = None,
 ) -> Response:
     """Send the same events as they happen. Each reader reads the log at its own pace, and holds up nobody."""
-    wanted = queries.EventFilter(call.caller.scope, type, subject)
+    wanted = queries.EventFilter(call.caller.visible(), type, subject, user)
     position = await _position(call, last_event_id or cursor or "0")
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(_follow(call, wanted, position), media_type="text/event-stream", headers=headers)
@@ -149,6 +154,7 @@ def _show(event: base.Event) -> Event:
         "type": event.type,
         "subject": event.subject,
         "actor": event.actor,
+        "user": event.user,
         "tenant": event.audience or None,
         "data": msgspec.json.decode(event.data),
     }

@@ -92,7 +92,7 @@ def _choose(ledger: Ledger, window: Window, query: TimelineQuery) -> list[str]:
 
 
 def _shape(live: _Live, query: TimelineQuery, caller: Caller) -> Timeline:
-    ledger, tenant = live.snapshot, caller.scope or query.tenant
+    ledger, tenants = live.snapshot, caller.visible(query.tenant or None)
     window = _window(ledger.now_ms, query)
     names = _choose(ledger, window, query) if caller.sees(query.tenant or caller.tenant) else []
     columns = [ledger.fleet.columns[name] for name in names[query.offset :][: query.limit]]
@@ -104,7 +104,8 @@ def _shape(live: _Live, query: TimelineQuery, caller: Caller) -> Timeline:
         seen = [
             (hold.window, owner)
             for owner in ledger.owners_on(spec.name)
-            if (hold := ledger.holds[owner]).window.overlaps(window) and (not tenant or hold.tenant == tenant)
+            if (hold := ledger.holds[owner]).window.overlaps(window)
+            and (tenants is None or hold.tenant in tenants)
         ]
         spans = [
             show_span(*live.booking(owner), ledger.holds[owner], spec)

@@ -14,10 +14,10 @@ from sqlalchemy.exc import DBAPIError
 from app.engine.caller import ADMIN, Caller
 from app.engine.state import State
 from app.engine.transaction import Transaction
-from app.errors import BerthError, StoreUnavailableError, UnauthenticatedError
+from app.errors import BerthError, StoreUnavailableError
 from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT
 from app.ledger.times import DAY, MINUTE, SECOND
-from app.records.access import Tenant, Token
+from app.records.access import Tenant
 from app.records.base import Head, Record, Uptime
 from app.records.cluster import Pool
 from app.settings import Settings
@@ -172,8 +172,7 @@ class Engine:
         savepoint = tx.savepoint()
         tx.caller = command.caller
         try:
-            if tx.caller.token_id is not None and tx.caller.token_id not in tx.state.all(Token):
-                raise UnauthenticatedError("This token has been revoked; ask an admin for a new one.")
+            tx.caller.check_current(tx.state)
             outcome = Outcome(command.decide(tx))
         except BerthError as refusal:
             tx.undo(savepoint)

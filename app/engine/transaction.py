@@ -165,11 +165,12 @@ class Transaction:
 
     def emit(self, event_type: str, subject: str, audience: str | None, **data: object) -> None:
         """Log an event for the tenant `audience`, for everyone (None), or for ADMINS."""
-        # A tenant does not learn which token of another tenant touched its booking, or a node.
-        actor = self.caller.actor if self.caller.scope in (None, audience) else self.caller.role
+        # A tenant does not learn which token or user of another tenant touched its booking, or a node.
+        caller = self.caller
+        actor, user = (caller.actor, caller.user) if caller.sees(audience) else (caller.role, None)
         cursor = self.state.head.last_event + len(self.events) + 1
         text = msgspec.json.encode(data).decode() if data else "{}"
-        self.events.append(Event(cursor, self.at_ms, event_type, subject, actor, audience, text))
+        self.events.append(Event(cursor, self.at_ms, event_type, subject, actor, audience, text, user))
 
     def savepoint(self) -> tuple[int, int]:
         return len(self.changes), len(self.events)

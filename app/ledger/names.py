@@ -12,3 +12,10 @@ def check_name(text: str) -> str:
     if text in (".", ".."):
         raise ValueError("a name cannot be . or .., which a URL would lose")
     return text
+
+
+def check_user(text: str) -> str:
+    """A user is in no path, and an identity provider may put a slash in one."""
+    if not 0 < len(text) <= LONGEST_NAME or not text.isprintable():
+        raise ValueError(f"a user's name has 1 to {LONGEST_NAME} characters, all of them printable")
+    return text

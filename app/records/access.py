@@ -7,6 +7,7 @@ from app.ledger.model import Quota
 from app.records.base import Record
 
 Role = Literal["admin", "scheduler", "agent", "extender", "viewer"]
+GroupRole = Literal["scheduler", "viewer"]
 
 
 class Tenant(Record, frozen=True):
@@ -17,10 +18,16 @@ class Tenant(Record, frozen=True):
     max_priority: int | None = None
     may_borrow: bool = True
     quotas: dict[str, Amounts] = {}
+    oidc_groups: dict[str, GroupRole] = {}
 
     @property
     def key(self) -> str:
         return self.name
+
+    def role_of(self, groups: frozenset[str]) -> GroupRole | None:
+        """The highest role that any of the issuer's groups has here."""
+        roles = [role for group, role in self.oidc_groups.items() if group in groups]
+        return "scheduler" if "scheduler" in roles else "viewer" if roles else None
 
     def quota(self, pool: str) -> Quota | None:
         return Quota(self.quotas[pool], self.may_borrow) if self.quotas.get(pool) else None
@@ -36,6 +43,9 @@ class Token(Record, frozen=True):
     role: Role
     created_ms: int
     name: str | None = None
+    user: str | None = None
+    own_only: bool = False
+    expires_ms: int | None = None
 
     @property
     def key(self) -> str:

@@ -14,13 +14,15 @@ class Key(NamedTuple):
     request_digest: str
     """Of the request's path, query and body."""
 
-    def record_id(self, tenant: str) -> str:
-        return hashlib.sha256(f"{tenant}/{self.text}".encode()).hexdigest()
+    def record_id(self, tenant: str, user: str | None) -> str:
+        """No name holds a NUL. With no user, the id is the one that the first release stored."""
+        owner = f"{tenant}/" if user is None else f"{tenant}\0{user}\0"
+        return hashlib.sha256(f"{owner}{self.text}".encode()).hexdigest()
 
 
 def recall(tx: Transaction, key: Key | None, tenant: str) -> tuple[Outcome, ...] | None:
     """What the same request booked before, if it did."""
-    record = tx.find(IdempotencyRecord, key.record_id(tenant)) if key else None
+    record = tx.find(IdempotencyRecord, key.record_id(tenant, tx.caller.user)) if key else None
     if key is None or record is None:
         return None
     if record.request_digest != key.request_digest:
@@ -32,4 +34,8 @@ def recall(tx: Transaction, key: Key | None, tenant: str) -> tuple[Outcome, ...]
 
 def remember(tx: Transaction, key: Key | None, tenant: str, outcomes: Iterable[Outcome]) -> None:
     if key is not None:
-        tx.put(IdempotencyRecord(key.record_id(tenant), key.request_digest, tuple(outcomes), tx.now_ms))
+        tx.put(
+            IdempotencyRecord(
+                key.record_id(tenant, tx.caller.user), key.request_digest, tuple(outcomes), tx.now_ms
+            )
+        )

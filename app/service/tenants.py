@@ -1,12 +1,12 @@
-"""Tenants, and the tokens that act for them."""
+"""Creating, changing and deleting tenants."""
 
-import hashlib
-import secrets
+from collections.abc import Mapping
 
 from app.engine.transaction import ADMINS, Transaction
 from app.errors import ForbiddenError, InUseError, InvalidRequestError, NotFoundError, quoted, suggestion
 from app.ledger.model import DEFAULT_TENANT
-from app.records.access import Role, Tenant, Token
+from app.records.access import Tenant
+from app.service import tokens
 
 
 def get(tx: Transaction, name: str) -> Tenant:
@@ -16,6 +16,11 @@ def get(tx: Transaction, name: str) -> Tenant:
             f"There is no tenant {quoted(name)}; an admin creates it with PUT /v1/tenants/{{name}}."
         )
     return tx.state.tenants[name]
+
+
+def visible(tx: Transaction) -> Mapping[str, Tenant]:
+    names = tx.caller.visible()
+    return tx.state.tenants if names is None else {name: tx.state.tenants[name] for name in names}
 
 
 def priority_for(tx: Transaction, name: str, asked: int | None = None) -> int:
@@ -48,28 +53,7 @@ def delete(tx: Transaction, tenant: Tenant) -> None:
         raise InUseError("The default tenant always exists; revoke its tokens instead.")
     if any(booking.tenant == tenant.name for booking in tx.state.bookings()):
         raise InUseError(f"Tenant {quoted(tenant.name)} has reservations, DAGs or banks; end them first.")
-    for token in [token for token in tx.state.all(Token).values() if token.tenant == tenant.name]:
-        revoke_token(tx, token.id)
+    for token_id in tokens.matching(tx, tenant.name):
+        tokens.revoke(tx, token_id)
     tx.emit("tenant.deleted", tenant.name, ADMINS)
     tx.delete(tenant)
-
-
-def issue_token(tx: Transaction, tenant: str, role: Role, name: str | None) -> tuple[Token, str]:
-    """The new token's record, and its secret, which is not kept."""
-    secret = f"berth_{secrets.token_urlsafe(32)}"
-    token = tx.put(Token(tx.new_id(), digest(secret), get(tx, tenant).name, role, tx.now_ms, name))
-    tx.emit("token.created", token.id, ADMINS, tenant=tenant, role=role)
-    return token, secret
-
-
-def revoke_token(tx: Transaction, token_id: str) -> Token:
-    token = tx.state.all(Token).get(token_id)
-    if token is None:
-        raise NotFoundError("There is no token with that id; GET /v1/tokens lists the ids.")
-    tx.emit("token.revoked", token.id, ADMINS)
-    tx.delete(token)
-    return token
-
-
-def digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()

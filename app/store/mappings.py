@@ -57,6 +57,7 @@ def _reservation_filters(record: Reservation) -> Filters:
     return {
         "pool": record.pool,
         "tenant": record.tenant,
+        "user": record.user,
         "state": record.state,
         "name": record.request.name,
         "labels": label_words(record.request.labels),
@@ -68,6 +69,7 @@ def _dag_filters(record: Dag) -> Filters:
     return {
         "pool": record.pool,
         "tenant": record.tenant,
+        "user": record.user,
         "state": record.state if record.admitting_until_ms is None else None,
         "name": record.options.name,
         "labels": label_words(record.options.labels),

@@ -1,6 +1,6 @@
 """Reads of history, which memory does not hold. They run on a snapshot, off the writer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
@@ -16,7 +16,7 @@ FINAL_STATES = frozenset(("released", "expired", "preempted", "succeeded", "fail
 
 class BookingFilter(NamedTuple):
     pool: str | None = None
-    tenant: str | None = None
+    tenants: Collection[str] | None = None
     name: str | None = None
     node: str | None = None
     states: Sequence[str] = ()
@@ -46,8 +46,10 @@ def bookings(
 
 def _conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]]:
     columns = table.c
-    exact = {name: getattr(wanted, name) for name in ("pool", "tenant", "name", "user", "within", "series")}
+    exact = {name: getattr(wanted, name) for name in ("pool", "name", "user", "within", "series")}
     conditions = [columns[name] == value for name, value in exact.items() if value is not None]
+    if wanted.tenants is not None:
+        conditions.append(columns.tenant.in_(list(wanted.tenants)))
     for key, value in wanted.labels.items():
         conditions.append(columns.labels.contains(label_words({key: value}), autoescape=True))
     if wanted.states:
@@ -82,24 +84,27 @@ def tasks(
 
 
 class EventFilter(NamedTuple):
-    tenant: str | None = None
-    """Only what this tenant may see."""
+    tenants: Collection[str] | None = None
+    """Only what these tenants may see."""
     type: str | None = None
     """A whole type, or the noun before its dot."""
     subject: str | None = None
+    user: str | None = None
 
 
 def events(connection: Connection, wanted: EventFilter, cursor: int, limit: int) -> tuple[list[Event], int]:
     """The events after a cursor, and the cursor from which to go on."""
     columns = tables.events.c
     query = select(tables.events).where(columns.cursor > cursor).order_by(columns.cursor).limit(limit)
-    if wanted.tenant is not None:
-        query = query.where(or_(columns.audience.is_(None), columns.audience == wanted.tenant))
+    if wanted.tenants is not None:
+        query = query.where(or_(columns.audience.is_(None), columns.audience.in_(list(wanted.tenants))))
     if wanted.type is not None:
         of_noun = columns.type.startswith(f"{wanted.type}.", autoescape=True)
         query = query.where(or_(columns.type == wanted.type, of_noun))
     if wanted.subject is not None:
         query = query.where(columns.subject == wanted.subject)
+    if wanted.user is not None:
+        query = query.where(columns.user == wanted.user)
     found = [Event(*row) for row in connection.execute(query)]
     return found, found[-1].cursor if len(found) == limit else max(cursor, last_event(connection))
 

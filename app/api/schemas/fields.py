@@ -22,7 +22,7 @@ from pydantic_core import InitErrorDetails
 from app.api.schemas.bounds import MOST_ENTRIES, check_width
 from app.errors import InvalidRequestError, quoted
 from app.ledger.amounts import Amounts, Number, Role, check_request, parse_amount
-from app.ledger.names import LONGEST_NAME, check_name
+from app.ledger.names import LONGEST_NAME, check_name, check_user
 from app.ledger.times import parse_duration, parse_instant
 from app.settings import Limits
 
@@ -128,6 +128,7 @@ def _amounts_schema(example: dict[str, object], amount: dict[str, Any] = _AMOUNT
 
 
 Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), AfterValidator(check_name)]
+User = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), AfterValidator(check_user)]
 Text = Annotated[str, Field(max_length=1_024)]
 LabelKey = Annotated[str, Field(min_length=1, max_length=320)]
 Labels = Annotated[dict[LabelKey, Text], Field(max_length=1_024)]

@@ -15,6 +15,7 @@ from app.api.schemas.fields import (
     Priority,
     RequestAmounts,
     Text,
+    User,
     fault,
     reject,
 )
@@ -39,6 +40,8 @@ class ReservationRequest(GroupFields):
     """The pool to book in."""
     tenant: Name | None = None
     """Whom it is for; the token's own tenant by default."""
+    user: User | None = None
+    """The person that it is for; the token's own user by default."""
     labels: Labels | None = None
     """Labels to find it by."""
     groups: Annotated[list[GroupInput], Field(min_length=1), IN_TURN] | None = None
@@ -102,7 +105,7 @@ class ReservationRequest(GroupFields):
     def to_request(self, caller: Caller) -> Request:
         groups = tuple([group.to_group(name) for name, group in self._named_groups().items()])
         return Request(
-            Gang(groups, caller.acting_for(self.tenant), self.preemptible),
+            Gang(groups, caller.acting_for(self.tenant), self.preemptible, caller.user_for(self.user)),
             pool=self.pool,
             name=self.name,
             labels=self.labels or {},

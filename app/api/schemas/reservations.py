@@ -30,6 +30,8 @@ class Reservation(TypedDict):
     """The pool that it is in."""
     tenant: str
     """Whom it is for."""
+    user: str | None
+    """The person that it is for."""
     degraded: bool
     """Whether it lacks room since a node failed, drained or shrank."""
     start: InstantText | None
@@ -123,6 +125,7 @@ def show_reservation(
         "state": reservation.state,
         "pool": reservation.pool,
         "tenant": reservation.tenant,
+        "user": reservation.user,
         "degraded": reservation.degraded,
         "start": None if window is None else format_instant(window.start_ms),
         "end": None if window is None else instant_or_none(window.end_ms),

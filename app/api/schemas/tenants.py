@@ -1,4 +1,4 @@
-"""Tenants and tokens."""
+"""Tenants."""
 
 from typing import Annotated, ClassVar
 
@@ -7,21 +7,18 @@ from typing_extensions import TypedDict
 
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import (
-    Input,
-    InstantText,
+    LabelKey,
     LimitAmounts,
     Name,
     Numbers,
     Priority,
     Replacement,
-    Text,
 )
 from app.engine.transaction import Transaction
 from app.ledger.amounts import to_numbers
 from app.ledger.model import DEFAULT_TENANT
-from app.ledger.times import format_instant
 from app.records import access
-from app.records.access import Role
+from app.records.access import GroupRole
 from app.records.usage import Meter
 
 
@@ -39,6 +36,8 @@ class Tenant(TypedDict):
     """Whether its preemptible work is free of its quotas."""
     quotas: dict[str, Numbers]
     """For each pool, the most that it may be granted at any instant."""
+    oidc_groups: dict[str, GroupRole]
+    """The groups of the sign-on issuer whose members are its schedulers or viewers."""
     in_use: dict[str, Numbers]
     """For each pool, what it is granted now, borrowed capacity included."""
 
@@ -57,6 +56,7 @@ class TenantInput(Replacement):
     """A tenant's limits."""
 
     READ_ONLY: ClassVar[frozenset[str]] = frozenset(("name", "in_use"))
+    KEPT: ClassVar[dict[str, tuple[str, ...]]] = {"oidc_groups": ("oidc_groups",)}
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"weight": 2, "quotas": {"default": {"gpu": 16}}}]}
     )
@@ -69,73 +69,19 @@ class TenantInput(Replacement):
     """Whether its preemptible work is free of its quotas."""
     quotas: dict[Name, LimitAmounts] | None = None
     """For each pool, the most that it may be granted. Zero forbids; what is not listed is unlimited."""
+    oidc_groups: Annotated[dict[LabelKey, GroupRole], Field(max_length=1_024)] | None = None
+    """Groups of the sign-on issuer, and their role here. Their schedulers change only their own bookings."""
 
     def to_tenant(self, name: str) -> access.Tenant:
         unlimited = name == DEFAULT_TENANT and "max_priority" not in self.model_fields_set
         return access.Tenant(
-            name, self.weight, None if unlimited else self.max_priority, self.may_borrow, self.quotas or {}
+            name,
+            self.weight,
+            None if unlimited else self.max_priority,
+            self.may_borrow,
+            self.quotas or {},
+            oidc_groups=self.oidc_groups or {},
         )
-
-
-@documented
-class Token(TypedDict):
-    """A token, without its secret."""
-
-    id: str
-    """What names it in events, and revokes it."""
-    name: str | None
-    """A note of what it is for."""
-    tenant: str
-    """The tenant that it acts for."""
-    role: Role
-    """What it may do."""
-    created_at: InstantText
-    """When it was issued."""
-
-
-@documented
-class IssuedToken(Token):
-    """A new token."""
-
-    token: str
-    """The secret. It is shown this once."""
-
-
-@documented
-class TokenPage(TypedDict):
-    """A page of tokens."""
-
-    items: list[Token]
-    """Oldest first."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
-
-
-class TokenRequest(Input):
-    """A token to issue."""
-
-    model_config = ConfigDict(json_schema_extra={"examples": [{"tenant": "default", "role": "scheduler"}]})
-
-    tenant: Name = DEFAULT_TENANT
-    """The tenant that it acts for."""
-    role: Role
-    """What it may do."""
-    name: Text | None = None
-    """A note of what it is for."""
-
-
-@documented
-class Identity(TypedDict):
-    """Who the caller is."""
-
-    role: Role
-    """What it may do."""
-    tenant: str
-    """The tenant that it acts for."""
-    authenticated: bool
-    """False where Berth runs without tokens, on loopback."""
-    now: InstantText
-    """The ledger's time."""
 
 
 def show_tenant(tx: Transaction, tenant: access.Tenant) -> Tenant:
@@ -146,18 +92,8 @@ def show_tenant(tx: Transaction, tenant: access.Tenant) -> Tenant:
         "max_priority": tenant.max_priority,
         "may_borrow": tenant.may_borrow,
         "quotas": {pool: to_numbers(limits.items()) for pool, limits in tenant.quotas.items()},
+        "oidc_groups": tenant.oidc_groups,
         "in_use": {
             meter.pool: to_numbers(item for item in meter.level.items() if item[1]) for meter in meters
         },
-    }
-
-
-def show_token(token: access.Token) -> Token:
-    created_at = format_instant(token.created_ms)
-    return {
-        "id": token.id,
-        "name": token.name,
-        "tenant": token.tenant,
-        "role": token.role,
-        "created_at": created_at,
     }

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from app.engine.caller import Caller
 from app.engine.transaction import Transaction
-from app.errors import InUseError, InvalidRequestError, NotFoundError, quoted
+from app.errors import ForbiddenError, InUseError, InvalidRequestError, NotFoundError, quoted
 from app.records.banks import Bank
 from app.scheduler import refusal
 from app.service import tenants
@@ -16,6 +17,12 @@ def get(tx: Transaction, name: str) -> Bank:
     if bank is None or not tx.caller.sees(bank.tenant):
         raise NotFoundError(f"There is no slice bank {quoted(name)} for this caller; check the name.")
     return bank
+
+
+def check_may_change(caller: Caller) -> None:
+    """A bank and its slices are the whole tenant's, and outside every user's quota."""
+    if caller.own_only:
+        raise ForbiddenError("This token changes only its user's bookings, and a slice bank is nobody's.")
 
 
 def owner_for(tx: Transaction, name: str, tenant: str | None) -> str:

@@ -29,6 +29,7 @@ class Amendment(TypedDict, total=False):
 
 
 def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reservation:
+    tx.caller.check_owns(reservation)
     states.check_changeable(reservation)
     window = _new_window(tx, reservation, change)
     request = replace(

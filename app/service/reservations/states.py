@@ -46,6 +46,7 @@ def finish(
 
 def release(tx: Transaction, reservation: Reservation) -> Reservation:
     """Free a reservation. One that has already ended stays as it ended."""
+    tx.caller.check_owns(reservation)
     if reservation.finished_ms is not None:
         return reservation
     if reservation.pod is None or tx.caller.role != "admin":  # or a cluster that is gone would hold on
@@ -55,6 +56,7 @@ def release(tx: Transaction, reservation: Reservation) -> Reservation:
 
 def renew(tx: Transaction, reservation: Reservation) -> Reservation:
     """Restart a reservation's lease. Before it is active, or with no ttl, it has none."""
+    tx.caller.check_owns(reservation)
     check_changeable(reservation)
     if reservation.lease_ms is None or reservation.request.ttl_ms is None:
         return reservation

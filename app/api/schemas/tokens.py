@@ -1,0 +1,132 @@
+"""Tokens, and who a caller is."""
+
+from typing import Self
+
+from pydantic import ConfigDict, StrictBool, model_validator
+from typing_extensions import TypedDict
+
+from app.api.schemas.descriptions import documented
+from app.api.schemas.fields import Input, InstantText, Name, PositiveDuration, Text, User, fault, reject
+from app.engine.caller import Caller
+from app.ledger.model import DEFAULT_TENANT
+from app.ledger.times import format_instant, instant_or_none
+from app.records import access
+from app.records.access import Role
+from app.service.tokens import Terms
+
+
+@documented
+class Token(TypedDict):
+    """A token, without its secret."""
+
+    id: str
+    """What names it in events, and revokes it."""
+    name: str | None
+    """A note of what it is for."""
+    tenant: str
+    """The tenant that it acts for."""
+    role: Role
+    """What it may do."""
+    user: str | None
+    """The person that it acts for."""
+    own_only: bool
+    """Whether it may change only that user's bookings."""
+    created_at: InstantText
+    """When it was issued."""
+    expires_at: InstantText | None
+    """When it stops working; null for never. It is listed until it is revoked."""
+
+
+@documented
+class IssuedToken(Token):
+    """A new token."""
+
+    token: str
+    """The secret. It is shown this once."""
+
+
+@documented
+class TokenPage(TypedDict):
+    """A page of tokens."""
+
+    items: list[Token]
+    """Oldest first."""
+    next: str | None
+    """The cursor of the next page; null on the last."""
+
+
+class TokenRequest(Input):
+    """A token to issue."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"tenant": "default", "role": "scheduler"}]})
+
+    tenant: Name = DEFAULT_TENANT
+    """The tenant that it acts for."""
+    role: Role
+    """What it may do."""
+    name: Text | None = None
+    """A note of what it is for."""
+    user: User | None = None
+    """The person that it acts for."""
+    own_only: StrictBool | None = None
+    """Whether it may change only that user's bookings; true by default if it has a `user`."""
+    expires_in: PositiveDuration | None = None
+    """How long it works; until it is revoked by default."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.own_only and self.user is None:
+            reject([fault("give a `user`, whose bookings it may change", "own_only")])
+        return self
+
+    def to_terms(self) -> Terms:
+        own_only = self.user is not None and self.own_only is not False
+        return Terms(self.role, self.name, self.user, own_only, self.expires_in)
+
+
+@documented
+class Identity(TypedDict):
+    """Who the caller is."""
+
+    role: Role
+    """What it may do."""
+    tenant: str
+    """The tenant that it acts for; of several, the first by name."""
+    tenants: list[str]
+    """All its tenants, by name. Only single sign-on gives several."""
+    roles: dict[str, Role]
+    """Its role in each of them."""
+    user: str | None
+    """The person that it acts for."""
+    own_only: bool
+    """Whether it may change only that user's bookings."""
+    authenticated: bool
+    """False where Berth runs without tokens, on loopback."""
+    now: InstantText
+    """The ledger's time."""
+
+
+def show_token(token: access.Token) -> Token:
+    return {
+        "id": token.id,
+        "name": token.name,
+        "tenant": token.tenant,
+        "role": token.role,
+        "user": token.user,
+        "own_only": token.own_only,
+        "created_at": format_instant(token.created_ms),
+        "expires_at": instant_or_none(token.expires_ms),
+    }
+
+
+def show_identity(caller: Caller, authenticated: bool, now_ms: int) -> Identity:
+    return {
+        "role": caller.role_in(caller.tenant),
+        "tenant": caller.tenant,
+        "tenants": list(caller.tenants),
+        "roles": {tenant: caller.role_in(tenant) for tenant in caller.tenants},
+        "user": caller.user,
+        "own_only": caller.own_only,
+        "authenticated": authenticated,
+        "now": format_instant(now_ms),
+    }

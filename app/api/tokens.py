@@ -1,0 +1,56 @@
+"""Routes for tokens."""
+
+from typing import Annotated
+
+from fastapi import Path, Query, Response
+
+from app.api.call import Call, Json
+from app.api.guard import READERS, guarded_router
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.schemas.tokens import (
+    Identity,
+    IssuedToken,
+    Token,
+    TokenPage,
+    TokenRequest,
+    show_identity,
+    show_token,
+)
+from app.service import tenants, tokens
+
+router = guarded_router("Tenants and access")
+
+
+@router.post("/tokens", status_code=201, response_model=IssuedToken)
+async def create_token(call: Call, request: TokenRequest) -> Response:
+    """Issue a token. Only its hash is stored, so the secret is shown once."""
+    token, secret = await call.run(
+        lambda tx: tokens.issue(tx, tenants.get(tx, request.tenant), request.to_terms())
+    )
+    return Json(IssuedToken(**show_token(token), token=secret), 201, {"Cache-Control": "no-store"})
+
+
+@router.get("/tokens", response_model=TokenPage)
+async def list_tokens(
+    call: Call,
+    tenant: Annotated[str | None, Query(description="Only this tenant's.")] = None,
+    user: Annotated[str | None, Query(description="Only this user's.")] = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> Response:
+    """List the tokens, without their secrets."""
+    found = await call.run(lambda tx: tokens.matching(tx, tenant, user))
+    ids, following = page_of_keys(found, cursor, limit)
+    return Json(TokenPage(items=[show_token(found[token_id]) for token_id in ids], next=following))
+
+
+@router.delete("/tokens/{id}", response_model=Token)
+async def revoke_token(call: Call, id: Annotated[str, Path(description="The token's id.")]) -> Response:
+    """Revoke a token, at once and on every replica."""
+    return await call.reply(lambda tx: show_token(tokens.revoke(tx, id)))
+
+
+@router.get("/whoami", response_model=Identity, openapi_extra=READERS)
+async def get_identity(call: Call) -> Response:
+    """Say which user, role and tenants the caller has."""
+    return await call.reply(lambda tx: show_identity(call.caller, call.settings.authenticates, tx.now_ms))
