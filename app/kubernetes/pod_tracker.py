@@ -34,6 +34,8 @@ class PodTracker:
         """The node of each pod that this replica has bound, until its hold is confirmed."""
         self._has_news = asyncio.Event()
         self._on_unknown_nodes: dict[str, Pod] = {}
+        self._departed: set[str] = set()
+        """Pods that are known to be gone, of which the watch may still bring older news."""
 
     async def run(self) -> None:
         """Until it is cancelled."""
@@ -54,11 +56,15 @@ class PodTracker:
         known = await self._writer.run(lambda tx: holds.confirmed(tx, node))
         pods, _ = await self._cluster.list_all(unfinished_pods(node))
         if departed := known.difference(pod.uid for pod in pods):
+            self._departed |= departed
+            for uid in departed:
+                self._note(uid, None)
             await self._writer.run(partial(_apply, {}, dict.fromkeys(departed)))
 
     async def _follow(self) -> None:
         self._on_unknown_nodes.clear()
         self.unbound.clear()
+        self._departed.clear()
         # Read before the list, so that a pod that is bound meanwhile is not taken for one that has gone.
         known = await self._writer.run(holds.confirmed) | self.waiting.uids()
         pods, version = await self._cluster.list_all(unfinished_pods())
@@ -73,6 +79,8 @@ class PodTracker:
             self._hear(pod._replace(ended=True) if is_gone else pod)
 
     def _hear(self, pod: Pod) -> None:
+        if pod.uid in self._departed:
+            return
         if pod.ended or pod.node:
             self._note(pod.uid, None if pod.ended else pod)
         else:

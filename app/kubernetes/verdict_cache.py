@@ -31,7 +31,7 @@ class VerdictCache:
 
     async def get(self, caller: Caller, pool: str, pod: Pod, *, is_new_attempt: bool) -> Verdict:
         """A pod that is tried again is judged again, and so is any pod after a commit."""
-        key = (caller, pool, pod.shape)
+        key = (caller.actor, caller.tenant, pool, pod.shape)
         entry = self._entries.get(key)
         if entry and self._is_fresh(entry, pod) and not (is_new_attempt and entry.uid == pod.uid):
             return entry.verdict
