@@ -46,10 +46,12 @@ strings:
   tags: "gpu:2"
   task: train
   tenant: default
+  tenants: default
   token: shown-once-so-keep-it
   type: reservation.activated
   unchanged: gpu-03
   updated: gpu-02
+  user: ada
   value: vision
   warnings: "`affinity` is left out of the plan (template 'train')."
 
@@ -59,6 +61,7 @@ numbers:
   cards: 0.5
   count: 1
   duration: 21600
+  expires_in: 86400
   gpu_free: 0.5
   gpu_indexes: 0
   heartbeat_timeout: 180
@@ -108,8 +111,10 @@ objects:
   data: {pool: default}
   in_use: {default: {gpu: 4}}
   labels: {rack: r2, spare: null}
+  oidc_groups: {vision-lab: scheduler}
   quanta: {memory: 16}
   quotas: {default: {gpu: 16}}
+  roles: {default: scheduler}
   short: {driver_memory: 1073741824}
 
 schemas:
@@ -142,6 +147,15 @@ schemas:
   FieldError: &fault {loc: resources.memory, message: "there is no unit 'Gigs'"}
   Group: {name: main, nodes: null, same: null, apart: null}
   GroupInput: {name: worker, count: 4, resources: {cpu: 16, gpu: 8}}
+  SignOn:
+    issuer: https://id.example.org
+    audience: berth
+    client_id: berth
+    scope: openid profile groups
+    authorization_endpoint: https://id.example.org/auth
+    device_authorization_endpoint: https://id.example.org/device/auth
+    token_endpoint: https://id.example.org/token
+    resource: null
   Node: &node
     capacity: {cpu: 64, memory: 549755813888, gpu: 2}
     free: {cpu: 48, memory: 412316860416, gpu: 1.5}
