@@ -1,8 +1,7 @@
 """A ledger in PostgreSQL.
 
-Nothing outlives a transaction: no session setting, prepared statement or session lock. Each transaction
-states what it needs as it begins, in one round trip. So Berth works through a pooler in transaction mode,
-and whatever the defaults of the server, the database or the role.
+No setting or lock outlives a transaction: each states what it needs as it begins, in one round trip. So Berth
+works through a pooler in transaction mode, and whatever the defaults of the server, the database or the role.
 """
 
 import logging
@@ -70,28 +69,36 @@ class _Cursor(psycopg.Cursor[Any]):
         return self
 
 
+class _Connection(psycopg.Connection[Any]):
+    def rollback(self) -> None:
+        """psycopg would drop every prepared statement, and each batch that only reads ends here."""
+        if self.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+            self.pgconn.exec_(b"ROLLBACK")
+        super().rollback()
+
+
 class PostgreSql:
     def __init__(self, url: str, lock_timeout_seconds: float) -> None:
         self._lock_timeout_seconds = lock_timeout_seconds
         self.engine = create_engine(
             _read_url(url),
-            connect_args={"client_encoding": "utf8", "prepare_threshold": None, "cursor_factory": _Cursor},
-            isolation_level="AUTOCOMMIT",
+            connect_args={"client_encoding": "utf8", "autocommit": True, "cursor_factory": _Cursor},
             use_native_hstore=False,
             hide_parameters=True,
             max_overflow=-1,  # threads bound the connections, and the writer never waits for a reader's
         )
+        event.listen(self.engine, "do_connect", _connect)
         event.listen(self.engine, "handle_error", _reconnect_if_read_only)
         # A frozen replica loses the lock to the idle timeout a little before the others give up on it.
         timeout_ms = max(round(lock_timeout_seconds * 1000), 1)
-        self._begin_writing = f"""
+        self._begin_writing = text(f"""
             {_BEGIN};
             SET LOCAL lock_timeout = {timeout_ms + timeout_ms // 2};
             SET LOCAL idle_in_transaction_session_timeout = {timeout_ms};
             SET LOCAL jit = off;
             {_BE_DURABLE};
             {select(tables.head).with_for_update().compile(self.engine)}
-        """
+        """).columns(*tables.head.c)
         self._keepalive = Keepalive(lock_timeout_seconds / 5)
 
     def connect(self) -> Connection:
@@ -101,7 +108,7 @@ class PostgreSql:
         connection.exec_driver_sql(_BEGIN_SNAPSHOT)
 
     def begin_writing(self, connection: Connection) -> Row[Any]:
-        return connection.exec_driver_sql(self._begin_writing).one()
+        return connection.execute(self._begin_writing).one()
 
     def begin_migration(self, connection: Connection) -> None:
         connection.exec_driver_sql(_BEGIN_MIGRATION)
@@ -140,6 +147,15 @@ def _read_url(text: str) -> URL:
         text = before + after
     url = make_url(text)
     return url.set(drivername="postgresql+psycopg", query=options | dict(url.query))
+
+
+def _connect(_dialect: object, _record: object, arguments: list[Any], options: dict[str, Any]) -> _Connection:
+    """Prepared statements halve a commit's cost, but a pooler may run the next one in another session."""
+    connection = _Connection.connect(*arguments, **options)
+    # A pooler greets its client with a process id of its own making.
+    if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+        connection.prepare_threshold = None
+    return connection
 
 
 def _reconnect_if_read_only(context: ExceptionContext) -> None:

@@ -14,10 +14,10 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Delete,
+    Dialect,
     Insert,
     Table,
     Text,
-    Update,
     bindparam,
     cast,
     func,
@@ -56,14 +56,19 @@ class RowWriter:
     def upsert(self, table: Table, rows: Iterable[Sequence[object]]) -> None:
         self._add(_Write(table, deletes=False), rows)
 
-    def delete(self, table: Table, keys: Iterable[str]) -> None:
-        self._add(_Write(table, deletes=True), zip(keys))
+    def delete(self, table: Table, keys: Sequence[str]) -> None:
+        if keys:
+            self._add(_Write(table, deletes=True), zip(keys))
 
     def finish(self, head: Head) -> None:
         """Send what is still pending, and the new head."""
         values: dict[str, object] = dict(zip(_NEW_HEAD, head, strict=True))
-        values |= {write.parameter: array for write, array in self._pending.items()}
-        self._connection.execute(_set_head_with(tuple(self._pending)), values)
+        if self._pending:
+            values |= {write.parameter: array for write, array in self._pending.items()}
+            statement = _set_head_with(tuple(self._pending), self._connection.dialect)
+            self._connection.exec_driver_sql(statement, values)
+        else:
+            self._connection.execute(_SET_HEAD, values)
 
     def _add(self, write: _Write, rows: Iterable[Sequence[object]]) -> None:
         for some in batches(rows, _ROWS_AN_ARRAY):
@@ -81,8 +86,10 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 @lru_cache(maxsize=256)
-def _set_head_with(writes: tuple[_Write, ...]) -> Update:
-    return _SET_HEAD.add_cte(*(_statement(write, "postgresql").cte(write.parameter) for write in writes))
+def _set_head_with(writes: tuple[_Write, ...], dialect: Dialect) -> str:
+    """As text, since SQLAlchemy takes longer to find so large a statement in its cache than to send it."""
+    statement = _SET_HEAD.add_cte(*(_statement(write, dialect.name).cte(write.parameter) for write in writes))
+    return str(statement.compile(dialect=dialect))
 
 
 @cache

@@ -117,3 +117,14 @@ def test_a_fault_outside_the_engine_does_not_end_the_writer(replica):
             await writer.stop()
 
     assert asyncio.run(converse()) == [Tenant("a"), Tenant("b")]
+
+
+@on_postgresql
+def test_a_commit_stays_prepared_through_batches_that_only_read(replica):
+    engine = replica()
+    for number in range(10):
+        engine.run(add(str(number)))
+        tenants(engine)
+    prepared = "SELECT statement FROM pg_prepared_statements"
+    statements = engine.run(lambda tx: tx.connection.exec_driver_sql(prepared).scalars().all())
+    assert any("INSERT INTO tenants" in statement for statement in statements)
