@@ -22,6 +22,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
 ) -> None:
     """Migrate the database named by BERTH_DATABASE_URL, and serve."""
+    gc.disable()  # starting makes many objects and little garbage; `Server` turns it on again
     from app.api import logs
     from app.api.middleware import is_loopback
     from app.cli.server import Server
@@ -32,7 +33,6 @@ def serve(
     logs.configure(settings)
     with _opened(settings) as store:
         store.migrate()  # here too, so that a database that cannot be used is one line and not a traceback
-    gc.set_threshold(50_000, 20, 20)  # the ledger is many long-lived objects and makes no cycles
     Server(settings, host, port).run()
 
 

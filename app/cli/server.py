@@ -1,5 +1,6 @@
 """uvicorn, set up for Berth."""
 
+import gc
 import logging
 import socket
 
@@ -39,6 +40,10 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        if not gc.isenabled():
+            gc.freeze()  # no collection need look at the libraries again
+            gc.set_threshold(50_000, 20, 20)  # the ledger is many long-lived objects and makes no cycles
+            gc.enable()
         if self.started:
             logger.info("Berth is serving at %s", self.url)
 

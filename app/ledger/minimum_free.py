@@ -12,6 +12,8 @@ from app.ledger.model import Window
 from app.ledger.timelines import Timelines
 from app.ledger.times import FOREVER
 
+_MOST_ONE_BY_ONE = 16
+
 
 class MinimumFree:
     def __init__(self, fleet: Fleet, timelines: Timelines) -> None:
@@ -44,6 +46,9 @@ class MinimumFree:
         return (self._first_rise_ms <= window.start_ms) | (self._last_fall_ms >= window.end_ms)
 
     def _refresh(self) -> None:
+        if len(self._stale) > _MOST_ONE_BY_ONE:
+            self._refresh_together(np.fromiter(self._stale, np.int64))
+            self._stale.clear()
         while self._stale:
             column = self._stale.pop()
             starts, free = self._timelines.steps(column)
@@ -57,3 +62,13 @@ class MinimumFree:
             falls = (np.minimum.reduce(change) < 0).nonzero()[0]
             self._first_rise_ms[column] = starts[rises[0] + 1] if len(rises) else FOREVER
             self._last_fall_ms[column] = starts[falls[-1] + 1] if len(falls) else 0
+
+    def _refresh_together(self, columns: Ints) -> None:
+        slots, firsts = self._timelines.slots_in(columns, Window(0))
+        starts, free = self._timelines.starts[slots], self._timelines.free.take(slots, axis=1)
+        rises, falls = np.zeros((2, len(slots)), np.bool_)
+        rises[1:], falls[1:] = (free[:, 1:] > free[:, :-1]).any(0), (free[:, 1:] < free[:, :-1]).any(0)
+        rises[firsts] = falls[firsts] = False
+        self._free[:, columns] = np.minimum.reduceat(free, firsts, axis=1)
+        self._first_rise_ms[columns] = np.minimum.reduceat(np.where(rises, starts, FOREVER), firsts)
+        self._last_fall_ms[columns] = np.maximum.reduceat(np.where(falls, starts, 0), firsts)

@@ -1,5 +1,8 @@
 """What each of many columns has free over time, as step functions in one table."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from app.ledger.arrays import Ints, joined_ranges, widened, with_own_arrays
@@ -27,15 +30,28 @@ class Timelines:
         self._offsets: Ints = np.zeros(0, np.int64)
         self._lengths: Ints = np.zeros(0, np.int64)
         self._sizes: Ints = np.zeros(0, np.int64)
+        self._deferred: list[tuple[int, Window, Ints]] | None = None
 
     def copy(self) -> "Timelines":
         return with_own_arrays(self)
 
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """Put off each `take` to the end, and count them all in one pass. Read nothing meanwhile."""
+        self._deferred = []
+        try:
+            yield
+        finally:
+            self._take_deferred()
+            self._deferred = None
+
     def insert_row(self, row: int) -> None:
+        self._take_deferred()
         self.free = np.insert(self.free, row, 0, axis=0)
 
     def reset(self, column: int, free: Ints) -> None:
         """Make a column, new or not, flat at `free` for all time."""
+        self._take_deferred()
         if column >= len(self._offsets):
             self._offsets, self._lengths, self._sizes = (
                 widened(array, column + 1) for array in (self._offsets, self._lengths, self._sizes)
@@ -52,6 +68,9 @@ class Timelines:
         return self.starts[first:stop], self.free[:, first:stop]
 
     def take(self, column: int, window: Window, amounts: Ints) -> None:
+        if self._deferred is not None:
+            self._deferred.append((column, window, amounts))
+            return
         first, stop = self._cut(column, window)
         self.free[:, first:stop] -= amounts[:, None]
 
@@ -88,6 +107,29 @@ class Timelines:
     def slabs(self, columns: Ints) -> Ints:
         """All the columns' slots, and the unused one that ends each."""
         return joined_ranges(self._offsets[columns], self._lengths[columns] + 1)[0]
+
+    def _take_deferred(self) -> None:
+        """Build every slab anew, as the running sum of its present steps' changes and the deferred ones."""
+        if not self._deferred:
+            return
+        taken_on, windows, amounts = zip(*self._deferred, strict=True)
+        self._deferred.clear()
+        slots = joined_ranges(self._offsets, self._lengths)[0]
+        columns = np.concatenate([self.column_of[slots], taken_on, taken_on])
+        instants_ms = np.concatenate([self.starts[slots], *zip(*windows, strict=True)])
+        order = np.lexsort((instants_ms, columns))
+        columns, instants_ms = columns[order], instants_ms[order]
+        is_last_at_instant = np.append((np.diff(columns) != 0) | (np.diff(instants_ms) != 0), True)
+        steps = is_last_at_instant & (instants_ms < FOREVER)
+        free = np.empty((len(self.free), steps.sum()), self.free.dtype)
+        for row, taken in enumerate(np.concatenate(amounts).reshape(len(amounts), -1).T):
+            # A column's takes sum to nothing, so its first change is from the last step of the one before.
+            changes = np.concatenate([np.diff(self.free[row, slots], prepend=0), -taken, taken])
+            free[row] = changes[order].cumsum()[steps]
+        self.starts, self.free = instants_ms[steps], free
+        self._lengths = np.bincount(columns[steps], minlength=len(self._lengths))
+        self._offsets, self._sizes = self._lengths.cumsum() - self._lengths, self._lengths + 3
+        self._repack(0)
 
     def _locate(self, columns: Ints, instants_ms: Ints) -> Ints:
         """For each instant, the slot that holds it in each column: a binary search in all at once."""
