@@ -10,7 +10,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	$$name $(IS_RECENT) 2>/dev/null && echo $$name && exit; done; echo python3)
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo run test lint lint-dashboard openapi publish-api clients bench
+.PHONY: help demo run test lint lint-dashboard openapi publish-api clients integrations bench
 .DELETE_ON_ERROR:
 
 help: ## List these targets
@@ -45,6 +45,8 @@ publish-api: openapi ## Make the document a promise: CI then fails on a change t
 
 clients: $(CLIENTS)/python/generated $(CLIENTS)/typescript/generated ## Generate clients in build/clients (needs npm)
 
+integrations: build/integrations/airflow/installed build/integrations/snakemake/installed ## Install Airflow and Snakemake, for their tests
+
 bench: $(if $(DATA),$(VENV)/installed-bench) ## Run the benchmarks on the data sets in a folder (DATA=...)
 	@test -n "$(DATA)" || { echo 'Name the folder of data sets: make bench DATA=path' >&2; exit 2; }
 	$(BIN)/python -m benchmarks --data "$(DATA)"
@@ -68,6 +70,11 @@ $(VENV)/installed: pyproject.toml requirements.txt $(VENV)/pyvenv.cfg
 $(VENV)/installed-%: requirements-%.txt $(VENV)/installed
 	@echo 'Installing $< into $(VENV).'
 	@$(BIN)/python $(INSTALL) --requirement $<
+	@touch $@
+
+build/integrations/%/installed: tests/integrations/%.txt sdk/pyproject.toml $(shell find sdk -name '*.py')
+	$(call new-venv,$(@D))
+	@$(@D)/bin/python $(INSTALL) --no-compile --constraint $< './sdk[$*]'
 	@touch $@
 
 $(CLIENTS)/venv/installed: requirements-clients.txt

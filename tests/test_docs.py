@@ -15,10 +15,12 @@ from markdown_it import MarkdownIt
 
 from benchmarks.server import Server
 from tests.harness import ADMIN_TOKEN
+from tests.integrations.environments import environment_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 SECURED = "<!-- secured -->"
+INTEGRATION = re.compile(r"<!-- integration: (\w+) -->")
 
 
 def name_of(page):
@@ -81,6 +83,8 @@ def test_the_commands_of_a_page_run_in_order(page, tmp_path):
             "BERTH_URL": server.url,
             "no_proxy": "127.0.0.1",
         }
+        if integration := INTEGRATION.search(page.read_text(encoding="utf-8")):
+            environment = environment_of(integration[1], tmp_path, environment)
         if settings:
             environment |= {"BERTH_ADMIN_TOKEN": ADMIN_TOKEN, "BERTH_TOKEN": ADMIN_TOKEN}
         script = script_of(page).replace("http://127.0.0.1:8000", server.url)

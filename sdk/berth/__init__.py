@@ -7,6 +7,7 @@ from berth.api.reservations import Placement, Reservation
 from berth.booking import AsyncBooking, Booking
 from berth.client import AsyncClient, Client
 from berth.errors import BerthError, HoldLost, InvalidArgument, Refused, Unavailable
+from berth.functions import in_task, in_thread
 from berth.replies import Problem
 
 __version__ = "0.1.0"
@@ -27,4 +28,6 @@ __all__ = [
     "Reservation",
     "Task",
     "Unavailable",
+    "in_task",
+    "in_thread",
 ]

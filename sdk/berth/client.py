@@ -1,13 +1,13 @@
 """The two clients. They have the same methods; those of `AsyncClient` are awaited."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any, Self, Unpack
 
 from berth import defaults, times
 from berth.api.banks import Banks
 from berth.api.base import Mode, Noun, operation
-from berth.api.dags import Dags
+from berth.api.dags import Dag, Dags, DagSummary, Task
 from berth.api.history import Events, UsageReports
 from berth.api.nodes import Nodes
 from berth.api.pools import Pools
@@ -15,6 +15,7 @@ from berth.api.reservations import ReservationRequest, Reservations
 from berth.api.tenants import Tenants
 from berth.api.tokens import Tokens
 from berth.booking import AsyncBooking, Booking
+from berth.driver import Attempt, Driver, Work
 from berth.lease import OnLost, OnPreempt
 from berth.replies import Document
 from berth.times import Duration
@@ -58,6 +59,20 @@ class _Client(Noun[Mode]):
         other = copy(self)
         other._configure(retry_for, timeout)
         return other
+
+    @operation
+    async def drive(
+        self,
+        dag: DagSummary,
+        start: Callable[[Task], Work],
+        *,
+        on_end: Callable[[Attempt], object] | None = None,
+    ) -> Dag:
+        """Run a booked DAG to its end: `start` each task, report it, and stop it if its hold is lost.
+
+        An exception, Ctrl-C included, stops the work and cancels the DAG.
+        """
+        return await Driver(self._http, dag, start, on_end).run()
 
     @operation
     async def request(self, method: str, path: str, body: Body = None, /, **query: Any) -> Document:

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli.main import cli as application
+from tests import sshd
 
 
 class Command:
@@ -64,3 +65,9 @@ def command_for():
 @pytest.fixture
 def cli(berth, command_for):
     return command_for(berth)
+
+
+@pytest.fixture(scope="session")
+def ssh(tmp_path_factory):
+    with sshd.serving(tmp_path_factory.mktemp("sshd")) as command:
+        yield command

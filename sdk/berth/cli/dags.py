@@ -1,23 +1,22 @@
 """`berth dag`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
 
-from berth.api.dags import LIVE
-from berth.cli import files, gantt, options, terminal, units
+from berth.api.dags import LIVE, Status
+from berth.cli import dag_options, dag_run, dag_views, files, options, terminal, units
 from berth.cli.connection import connected
-from berth.cli.exits import CommandError, Exit
+from berth.cli.exits import CommandError, Exit, bad_input
 from berth.cli.options import Id, Json, option, stated
 from berth.client import Client
-from berth.replies import Document
 from berth.transport import OUTAGE_SECONDS
 
-commands = typer.Typer(help="Plan, book and follow graphs of tasks.", no_args_is_help=True)
+commands = typer.Typer(help="Plan, book, run and follow graphs of tasks.", no_args_is_help=True)
 
 Rows = Annotated[int, typer.Option(min=0, metavar="N", help="The most rows in the chart; 0 leaves it out.")]
 _ROWS = 30
@@ -41,13 +40,14 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
         name: options.BookingName = None,
         start: options.Start = None,
         deadline: options.Deadline = None,
-        effort: Annotated[str | None, option("EFFORT", "fast (the default) or thorough.", "--effort")] = None,
-        default_duration: Annotated[
-            str | None, option("DURATION", "For the tasks that state none.", "--default-duration")
-        ] = None,
-        margin: Annotated[
-            float | None, option("SHARE", "0.25 books each task a quarter longer.", "--margin")
-        ] = None,
+        effort: dag_options.Effort = None,
+        default_duration: dag_options.DefaultDuration = None,
+        margin: dag_options.Margin = None,
+        priority: options.Priority = None,
+        when_full: dag_options.WhenFull = None,
+        learn: dag_options.Learn = False,
+        is_open: Annotated[bool, options.flag("More tasks will come, until `dag close`.", "--open")] = False,
+        ttl: Annotated[str | None, option("DURATION", "Expire unless renewed this often.", "--ttl")] = None,
         idempotency_key: options.IdempotencyKey = None,
         rows: Rows = _ROWS,
         quiet: options.Quiet = False,
@@ -63,6 +63,11 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
             deadline=deadline,
             effort=effort,
             margin=options.finite("--margin", margin),
+            priority=priority,
+            when_full=when_full,
+            learn=learn,
+            open=is_open,
+            ttl=ttl,
         )
         with terminal.progress("Reading the graph") as update:
             documents = files.parse(file, content) if file_format in (None, "berth") else []
@@ -75,7 +80,7 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
             else:
                 given |= stated(default_duration=default_duration, dry_run=dry_run)
                 dag = client.dags.import_file(source, content, idempotency_key=idempotency_key, **given)
-        terminal.show(dag, as_json, terminal.say_id if quiet else partial(_describe, rows=rows))
+        terminal.show(dag, as_json, terminal.say_id if quiet else partial(dag_views.describe, rows=rows))
         if dry_run:
             terminal.note("It fits. Nothing was booked.")
 
@@ -88,6 +93,7 @@ commands.command("submit", help="Book every task of a graph, or none, and draw t
 commands.command("check", help="Validate a graph and draw its plan, but book nothing.")(
     _planning(dry_run=True)
 )
+commands.command()(dag_run.run)
 
 
 @commands.command()
@@ -98,14 +104,14 @@ def watch(client: Client, dag_id: Id, as_json: Json = False) -> None:
     with terminal.screen(enabled=not as_json) as redraw:
         while dag["state"] in LIVE:
             if redraw:
-                redraw(_picture(dag, max(Console().height - _LINES_AROUND_THE_CHART, 1)))
-            elif (progress := f"{dag['state']}: {_tally(dag)}") != last_progress:
+                redraw(dag_views.picture(dag, max(Console().height - _LINES_AROUND_THE_CHART, 1)))
+            elif (progress := f"{dag['state']}: {dag_views.tally(dag)}") != last_progress:
                 terminal.note(progress)
                 last_progress = progress
             # A large graph is read less often, so that watching it costs the service little.
             time.sleep(_POLL_SECONDS * max(1, len(dag["tasks"]) / 1000))
             dag = client.with_options(retry_for=OUTAGE_SECONDS, timeout=60).dags.get(dag_id)
-    terminal.show(dag, as_json, partial(_describe, rows=_ROWS))
+    terminal.show(dag, as_json, partial(dag_views.describe, rows=_ROWS))
     if dag["state"] != "succeeded":
         raise CommandError(Exit.FAILED, f"The DAG ended as {dag['state']}.")
 
@@ -127,7 +133,9 @@ def list_dags(
     """List the DAGs that are scheduled or running."""
     states = state or (None if everything else LIVE)
     query = stated(state=states, pool=pool, tenant=tenant, node=node, name=name, label=label)
-    terminal.show(list(client.dags.list(limit=limit, **query, order="newest"))[::-1], as_json, _tabulate)
+    terminal.show(
+        list(client.dags.list(limit=limit, **query, order="newest"))[::-1], as_json, dag_views.tabulate
+    )
 
 
 @commands.command()
@@ -141,82 +149,77 @@ def show(
 ) -> None:
     """Show a DAG, and draw its plan as it now stands."""
     dag = client.dags.get(dag_id)
-    terminal.show(dag, as_json, _tabulate_tasks if tasks else partial(_describe, rows=rows))
+    terminal.show(dag, as_json, dag_views.tabulate_tasks if tasks else partial(dag_views.describe, rows=rows))
+
+
+@commands.command()
+@connected
+def add(
+    client: Client,
+    dag_id: Id,
+    file: options.File,
+    idempotency_key: options.IdempotencyKey = None,
+    dry_run: options.DryRun = False,
+    rows: Rows = _ROWS,
+    as_json: Json = False,
+) -> None:
+    """Add a file's `tasks` to a DAG, and its `needs` to tasks that have not started: all or none."""
+    change = files.read_mapping(file)
+    tasks, needs = change.pop("tasks", []), change.pop("needs", None)
+    if change:
+        raise bad_input(f"The file may hold only `tasks` and `needs`, not {units.some(list(change))}.")
+    dag = client.dags.add_tasks(dag_id, tasks, needs=needs, idempotency_key=idempotency_key, dry_run=dry_run)
+    terminal.show_change(dag, as_json, partial(dag_views.describe, rows=rows), dry_run)
+
+
+@commands.command()
+@connected
+def report(
+    client: Client,
+    dag_id: Id,
+    task_id: Annotated[str, typer.Argument(metavar="TASK")],
+    status: Annotated[
+        Status, typer.Argument(metavar="STATUS", help="started, succeeded, failed or skipped.")
+    ],
+    attempt: Annotated[int, option("N", "The task's attempt, from 0.", "--attempt")] = 0,
+    retry_resource: Annotated[
+        list[str] | None, option("NAME=AMOUNT", "All that the retry needs. Repeatable.", "--retry-resource")
+    ] = None,
+    retry_duration: Annotated[
+        str | None, option("DURATION", "The retry's duration.", "--retry-duration")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what became of a task."""
+    retry_with = stated(resources=options.pairs(retry_resource), duration=retry_duration)
+    task = client.dags.report(dag_id, task_id, status, attempt=attempt, retry_with=retry_with)
+    words = f"{task.id} is ", terminal.state(task.state), f". {task.reason or ''}".rstrip()
+    terminal.show(task, as_json, lambda _: terminal.say(*words))
+
+
+@commands.command()
+@connected
+def renew(client: Client, dag_id: Id, as_json: Json = False) -> None:
+    """Restart a DAG's ttl."""
+    terminal.show(client.dags.renew(dag_id), as_json, dag_views.say_state)
+
+
+@commands.command()
+@connected
+def close(client: Client, dag_id: Id, as_json: Json = False) -> None:
+    """Say that no more tasks will come, so that an open DAG can succeed."""
+    terminal.show(client.dags.close(dag_id), as_json, dag_views.say_state)
+
+
+@commands.command()
+@connected
+def kinds(client: Client, tenant: options.OfTenant = None, as_json: Json = False) -> None:
+    """List the kinds of task whose run times Berth knows."""
+    terminal.show(list(client.dags.task_kinds(tenant=tenant)), as_json, dag_views.tabulate_kinds)
 
 
 @commands.command()
 @connected
 def cancel(client: Client, dag_id: Id, as_json: Json = False) -> None:
     """Cancel a DAG, and free all that it holds."""
-    dag = client.dags.cancel(dag_id)
-    terminal.show(dag, as_json, lambda _: terminal.say(f"{dag['id']} is ", _state(dag), "."))
-
-
-def _state(dag: Document) -> terminal.Piece:
-    return terminal.state(dag["state"], late=dag["late"], degraded=dag["degraded"])
-
-
-def _tally(dag: Document) -> str:
-    return ", ".join(f"{tasks:,} {state}" for state, tasks in dag["counts"].items() if tasks)
-
-
-def _describe(dag: Document, rows: int) -> None:
-    terminal.write(_picture(dag, rows))
-
-
-def _picture(dag: Document, rows: int) -> list[list[terminal.Piece]]:
-    # Once tasks run, they may take less than the durations from which the bound was worked out.
-    bound = f" (lower bound {units.duration(dag['lower_bound'])})" if dag["state"] == "scheduled" else ""
-    lines = terminal.lay_out_details(
-        {
-            "DAG": dag["id"],
-            "Name": dag["name"],
-            "State": _state(dag) if dag["id"] else None,
-            "Reason": dag["reason"],
-            "Tasks": _tally(dag) if dag["id"] else f"{len(dag['tasks']):,}",
-            "Start": units.instant(dag["start"]),
-            "End": units.instant(dag["end"]),
-            "Makespan": units.duration(dag["makespan"]) + bound,
-            "Peak": units.amounts(dag["peak"]),
-        }
-    )
-    console = Console()
-    shades = gantt.ASCII if console.options.ascii_only else gantt.BLOCKS
-    chart = gantt.chart(dag["tasks"], dag["critical_path"], console.width, rows, shades) if rows else []
-    return [*lines, [], *chart] if chart else lines
-
-
-def _tabulate(dags: Sequence[Document]) -> None:
-    terminal.table(
-        ("ID", "NAME", "STATE", "START", "MAKESPAN", "TENANT", "TASKS"),
-        (
-            [
-                dag["id"],
-                dag["name"] or "",
-                _state(dag),
-                units.instant(dag["start"]),
-                units.duration(dag["makespan"]),
-                dag["tenant"],
-                _tally(dag),
-            ]
-            for dag in dags
-        ),
-        "No DAGs.",
-    )
-
-
-def _tabulate_tasks(dag: Document) -> None:
-    terminal.table(
-        ("TASK", "STATE", "ATTEMPT", "START", "END", "NODES"),
-        (
-            [
-                task["id"],
-                terminal.state(task["state"], overdue=task["overdue"]),
-                str(task["attempt"]),
-                units.instant(task["start"]),
-                units.instant(task["end"]),
-                units.some(sorted({placement["node"] for placement in task["placements"]})),
-            ]
-            for task in dag["tasks"]
-        ),
-    )
+    terminal.show(client.dags.cancel(dag_id), as_json, dag_views.say_state)

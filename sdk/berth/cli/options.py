@@ -34,6 +34,9 @@ Resources = Annotated[
     list[str] | None, option("NAME=AMOUNT", "Any resource, by name. Repeatable.", "--resource", "-r")
 ]
 Labels = Annotated[list[str] | None, option("KEY=VALUE", "A label. Repeatable.", "--label", "-l")]
+Selector = Annotated[
+    list[str] | None, option("KEY=VALUE", "A node label; repeat a key to allow several.", "--selector", "-s")
+]
 Taints = Annotated[list[str] | None, option("KEY[=VALUE]", "A taint. Repeatable.", "--taint")]
 NodeAddress = Annotated[str | None, option("HOST", "Where schedulers reach it.", "--address")]
 Tolerations = Annotated[
@@ -84,6 +87,13 @@ def pairs(texts: list[str] | None) -> dict[str, str]:
         if read.setdefault(key, value) != value:
             raise bad_input(f"Give one value for {key!r}.")
     return read
+
+
+def selector(texts: list[str] | None) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for key, value in map(pair, texts or ()):
+        values.setdefault(key, []).append(value)
+    return values
 
 
 def resources(

@@ -1,6 +1,6 @@
 """`berth reserve`, `berth release` and `berth reservations`."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import timedelta
@@ -32,10 +32,7 @@ def reserve(
     gpu_memory: options.GpuMemory = None,
     resource: options.Resources = None,
     count: Annotated[int | None, option("N", "How many members, each on one node.", "--count")] = None,
-    selector: Annotated[
-        list[str] | None,
-        option("KEY=VALUE", "A node label; repeat a key to allow several.", "--selector", "-s"),
-    ] = None,
+    selector: options.Selector = None,
     node: Annotated[list[str] | None, option("NAME", "Only on this node. Repeatable.", "--node")] = None,
     tolerate: options.Tolerations = None,
     exclusive: options.Exclusive = False,
@@ -67,7 +64,7 @@ def reserve(
     flags = stated(
         resources=options.resources(cpu, memory, gpu, gpu_memory, resource),
         count=count,
-        selector=_selector(selector),
+        selector=options.selector(selector),
         nodes=node,
         tolerations=options.taints(tolerate),
         exclusive=exclusive,
@@ -185,13 +182,6 @@ def renew(client: Client, reservation_id: Id, as_json: Json = False) -> None:
     expiry = units.instant(reservation["expires_at"])
     message = f"Renewed until {expiry}." if expiry else "It has no running ttl, so it needs no renewal."
     terminal.show(reservation, as_json, lambda _: terminal.say(message))
-
-
-def _selector(selector: list[str] | None) -> dict[str, list[str]]:
-    values = defaultdict(list)
-    for key, value in map(options.pair, selector or ()):
-        values[key].append(value)
-    return values
 
 
 def _longer(reservation: Reservation, seconds: float) -> Document:

@@ -1,9 +1,10 @@
-"""`berth run`: a command on this machine, for as long as it has a reservation."""
+"""`berth run`: a command, for as long as it has a reservation."""
 
 import os
 import shutil
 import signal
 import socket
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from queue import SimpleQueue
@@ -12,17 +13,17 @@ from typing import Annotated
 import typer
 
 from berth.booking import Booking
-from berth.cli import holding, options, signals, terminal
+from berth.cli import holding, launching, options, signals, terminal, units
 from berth.cli.connection import connected
 from berth.cli.exits import CommandError, Exit, bad_input, found
 from berth.cli.options import option, stated
 from berth.client import Client
-from berth.launch.child import Child
+from berth.launch import Job, Launcher
+from berth.launch.launcher import POLL_SECONDS
 from berth.replies import Document
 
 _ENDING = (signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
-_SHORTEST_TTL_SECONDS = 1
 
 
 @connected
@@ -37,39 +38,44 @@ def run(
     gpu_memory: options.GpuMemory = None,
     resource: options.Resources = None,
     exclusive: options.Exclusive = False,
-    node: Annotated[
-        str | None, option("NAME", "This machine's node, if not its host name.", "--node")
-    ] = None,
+    anywhere: Annotated[bool, options.flag("On any node that has room, by ssh.", "--anywhere")] = False,
+    node: launching.Here = None,
+    pool: options.Pool = None,
+    selector: options.Selector = None,
     tolerate: options.Tolerations = None,
     duration: Annotated[
         str | None, option("DURATION", "Stop the command after this long.", "--duration")
     ] = None,
     wait: Annotated[bool, options.flag("Whether to queue when the node is full.")] = True,
     queue_timeout: options.QueueTimeout = None,
-    ttl: Annotated[str, option("DURATION", "The lease; also the longest outage.", "--ttl")] = "60s",
-    grace: Annotated[str, option("DURATION", "The time between TERM and KILL.", "--grace")] = "10s",
+    ttl: launching.Ttl = launching.TTL,
+    grace: launching.Grace = launching.GRACE,
+    env: launching.Environment = None,
+    chdir: launching.Directory = None,
     priority: options.Priority = None,
     preemptible: options.Preemptible = False,
+    notice: Annotated[str | None, option("DURATION", "The least warning of an eviction.", "--notice")] = None,
+    preempt_signal: Annotated[
+        str | None, option("SIGNAL", "Sent when an eviction is announced, such as USR1.", "--preempt-signal")
+    ] = None,
     name: options.BookingName = None,
     label: options.Labels = None,
     tenant: options.Tenant = None,
 ) -> None:
-    """Wait for room on this machine, run a command in it, and release it."""
-    grace_seconds = options.seconds("--grace", grace)
-    if options.seconds("--ttl", ttl) < _SHORTEST_TTL_SECONDS:
-        raise bad_input(f"Give a --ttl of {_SHORTEST_TTL_SECONDS}s or more.")
+    """Wait for room on this machine or another, run a command in it, and release it."""
+    launcher = launching.launcher(client, node, chdir, grace, ttl)
+    environment, warning = launching.environment(env), preempt_signal and _signal_named(preempt_signal)
     resources = options.resources(cpu, memory, gpu, gpu_memory, resource)
     if not (resources or exclusive):
         raise bad_input("Say what the command needs, as in `berth run --cpu 4 --gpu 1 -- COMMAND`.")
-    _check_runnable(command[0])
-    node = node or socket.gethostname()
-    if (registered := found(client.nodes.get, node)) is None:
-        raise bad_input(f"There is no node {node}; register it with `berth agent`, or name it with --node.")
+    if not (anywhere or chdir):
+        _check_runnable(command[0])
+    where = stated(pool=pool) if anywhere else _this_node(client, node or socket.gethostname(), pool)
     request = stated(
         resources=resources,
         exclusive=exclusive,
-        nodes=[node],
-        pool=registered.pool,
+        **where,
+        selector=options.selector(selector),
         tolerations=options.taints(tolerate),
         duration=duration,
         when_full="queue" if wait else "reject",
@@ -77,6 +83,7 @@ def run(
         ttl=ttl,
         priority=priority,
         preemptible=preemptible,
+        grace=notice,
         name=name or terminal.escaped(Path(command[0]).name),
         labels=options.pairs(label),
         tenant=tenant,
@@ -84,8 +91,31 @@ def run(
     with ExitStack() as on_exit:
         booking = holding.acquire(client, request, on_exit, on_lost=lambda _: None)  # `_supervise` says it
         booking.start_renewing()
-        code = _supervise(command, _environment(booking), booking, grace_seconds)
+        environment["BERTH_RESERVATION"] = booking.id
+        if anywhere:
+            terminal.note(f"Running on {booking.placements[0].node}.")
+        received: SimpleQueue[int] = SimpleQueue()
+        # Ctrl-Z is dropped: it would stop the renewals, and not the command.
+        with signals.handled((*_ENDING, *_PASSED_ON, signal.SIGTSTP), received.put):
+            job = _start(launcher, booking, command, environment)
+            code = _supervise(job, booking, received, warning or None)
     raise typer.Exit(code)
+
+
+def _this_node(client: Client, name: str, pool: str | None) -> Document:
+    if (node := found(client.nodes.get, name)) is None:
+        raise bad_input(
+            f"There is no node {name}; register it with `berth agent`, or use --node or --anywhere."
+        )
+    return {"nodes": [name], "pool": pool or node.pool}
+
+
+def _signal_named(text: str) -> signal.Signals:
+    name = "SIG" + text.upper().removeprefix("SIG")
+    try:
+        return signal.Signals(int(text)) if text.isdecimal() else signal.Signals[name]
+    except (KeyError, ValueError):
+        raise bad_input(f"{text!r} is no signal; give one such as USR1 or TERM.") from None
 
 
 def _check_runnable(program: str) -> None:
@@ -96,34 +126,28 @@ def _check_runnable(program: str) -> None:
         raise CommandError(Exit.NO_SUCH_COMMAND, f"There is no command {program}.")
 
 
-def _environment(reservation: Document) -> dict[str, str]:
-    (placement,) = reservation["placements"]
-    return {
-        **os.environ,
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, placement["gpu_indexes"])),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers cards; CUDA puts the fastest first
-        "BERTH_RESERVATION": reservation["id"],
-    }
+def _start(launcher: Launcher, booking: Booking, command: list[str], environment: dict[str, str]) -> Job:
+    try:
+        return launcher.start(booking.placements, command, environment, inherit_stdin=True)
+    except OSError as error:
+        status = Exit.NO_SUCH_COMMAND if isinstance(error, FileNotFoundError) else Exit.NOT_EXECUTABLE
+        raise CommandError(status, f"Cannot run the command: {error.filename}: {error.strerror}.") from None
 
 
-def _supervise(
-    command: list[str], environment: dict[str, str], booking: Booking, grace_seconds: float
-) -> int:
-    received: SimpleQueue[int] = SimpleQueue()
-    # Ctrl-Z is caught and dropped: it would stop the renewals, and not the command.
-    with signals.handled((*_ENDING, *_PASSED_ON, signal.SIGTSTP), received.put):
-        try:
-            child = Child(command, environment, grace_seconds)
-        except OSError as error:
-            status = Exit.NO_SUCH_COMMAND if isinstance(error, FileNotFoundError) else Exit.NOT_EXECUTABLE
-            raise CommandError(status, f"Cannot run {command[0]}: {error.strerror}.") from None
-        while not child.ended():
-            if loss := booking.loss:
-                child.stop()
-                raise CommandError(Exit.LOST, f"{loss} The command was stopped.")
-            number = None if received.empty() else received.get()
-            if number in _ENDING:
-                return child.stop(number)
-            if number in _PASSED_ON:
-                child.send(number)
-        return child.stop()
+def _supervise(job: Job, booking: Booking, received: SimpleQueue[int], warning: int | None) -> int:
+    announced = None
+    while (code := job.poll()) is None:
+        if loss := booking.loss:
+            job.stop()
+            raise CommandError(Exit.LOST, f"{loss} The command was stopped.")
+        if announced != (announced := booking.get("preempt_at")) and announced:
+            terminal.note(f"The reservation will be preempted at {units.instant(announced)}.")
+            if warning:
+                job.send_signal(warning)
+        number = None if received.empty() else received.get()
+        if number in _ENDING:
+            return job.stop(number)
+        if number in _PASSED_ON:
+            job.send_signal(number)
+        time.sleep(POLL_SECONDS)
+    return code

@@ -1,0 +1,1 @@
+"""The executor for Snakemake: a run is one open, learning DAG."""

@@ -1,0 +1,195 @@
+"""`snakemake --executor berth`."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Optional
+from urllib.parse import quote
+
+from snakemake_interface_common.exceptions import WorkflowError
+from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
+from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
+
+from berth import defaults
+from berth.api.dags import Task
+from berth.client import Client
+from berth.driver import STEP_SECONDS, Work
+from berth.errors import BerthError
+from berth.launch import Launcher
+from berth.snakemake import jobs
+from berth.snakemake.plan import Plan
+from berth.snakemake.run import Submission, WorkflowRun
+from berth.transport import finish
+
+_LOGS = Path(".snakemake", "berth_logs")
+_IDLE_TIMEOUT = "30d"
+"""Local jobs can take any time. The ttl is what frees the plan of a run that has died."""
+_UNLIMITED_JOBS = 10**6
+
+
+def _setting(description: str, default: str | None = None) -> Any:
+    return field(default=default, metadata={"help": description})
+
+
+@dataclass
+class ExecutorSettings(ExecutorSettingsBase):
+    # Snakemake reads these annotations, and knows only `Optional`.
+    pool: Optional[str] = _setting("The pool to book in.", defaults.POOL)  # noqa: UP045
+    tenant: Optional[str] = _setting("Whom it is for, if not the token's tenant.")  # noqa: UP045
+    priority: Optional[int] = _setting("Higher is served first.")  # noqa: UP045
+    node: Optional[str] = _setting("This machine's node, if not its host name.")  # noqa: UP045
+
+
+common_settings = CommonSettings(
+    non_local_exec=True,
+    implies_no_shared_fs=False,
+    job_deploy_sources=False,
+    pass_envvar_declarations_to_cmd=False,  # the launcher passes them where `ps` does not show them
+    auto_deploy_default_storage_provider=False,
+)
+
+
+class Executor(RemoteExecutor):
+    _plan: Plan
+    _jobs_seen: int
+
+    def __post_init__(self) -> None:
+        if self.workflow.remote_execution_settings.immediate_submit:
+            raise WorkflowError("Berth starts no jobs itself, so --immediate-submit cannot be used with it.")
+        self._run: WorkflowRun | None = None
+        self._ending = threading.Event()
+        self._driving = threading.Thread(target=self._drive, daemon=True)
+
+    def run_job(self, job: Any) -> None:
+        self.run_jobs([job])
+
+    def run_jobs(self, due: list[Any]) -> None:
+        try:
+            run = self._run or self._book()
+            specs = [jobs.spec_of(job, with_memory=self._with_memory) for job in due]
+            if len(self.dag) != self._jobs_seen or any(spec.key not in self._plan.entries for spec in specs):
+                self._jobs_seen, booked = len(self.dag), len(self._plan.entries)
+                run.extend(jobs.foreseen(self.dag, with_memory=self._with_memory))
+                if len(self._plan.entries) > booked:
+                    self._announce()
+            run.submit(
+                [
+                    Submission(job, spec, self.format_job_exec(job))
+                    for job, spec in zip(due, specs, strict=True)
+                ]
+            )
+        except BerthError as error:
+            raise _workflow_error(error) from None
+
+    def _book(self) -> WorkflowRun:
+        settings, scheduler = self.executor_settings, self.workflow.scheduler
+        client = Client(retry_for=defaults.TTL_SECONDS)
+        self._launcher = Launcher(client, here=settings.node, directory=str(self.workflow.workdir_init))
+        pool = client.with_options(retry_for=10).pools.get(settings.pool)
+        self._with_memory, self._jobs_seen = bool(pool.capacity.get("memory")), len(self.dag)
+        most_jobs = self.workflow.resource_settings.nodes
+        request = {
+            "name": f"snakemake {Path.cwd().name}",
+            "pool": pool.name,
+            "tenant": settings.tenant,
+            "priority": settings.priority or 0,
+            "max_parallel": most_jobs if most_jobs and most_jobs < _UNLIMITED_JOBS else None,
+            "open": True,
+            "learn": True,
+            "when_full": "queue",
+            "on_failure": "continue",
+            "ttl": defaults.TTL_SECONDS,
+            "idle_timeout": _IDLE_TIMEOUT,
+        }
+        foreseen = jobs.foreseen(self.dag, with_memory=self._with_memory)
+        self._plan = Plan(client, request, foreseen, pool.get("max_duration"))
+        self._run = WorkflowRun(client, self._plan, self._launch, self._on_done)
+        self._driving.start()
+        self._announce()
+        # Berth keeps to --jobs from here on. If Snakemake did too, each would pick other jobs first.
+        scheduler.resources["_nodes"] += _UNLIMITED_JOBS
+        scheduler._open_jobs.release()
+        return self._run
+
+    def _announce(self) -> None:
+        dag = self._plan.dag
+        end = f"{dag.end.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        blocked = sum(task.start is None and task.state == "waiting" for task in dag.tasks)
+        more = f" Of those, {blocked} wait for room and are not in that time." if blocked else ""
+        self.logger.info(
+            f"Berth booked {len(self._plan.entries)} jobs as DAG {dag.id}. Promised end: {end}.{more}"
+        )
+
+    def _drive(self) -> None:
+        run, scheduler = self._run, self.workflow.scheduler
+        try:
+            while run and not self._ending.wait(STEP_SECONDS):
+                # Before it exits Snakemake waits for all that it has handed over, started or not.
+                is_exiting = scheduler._user_kill or (scheduler.failed and not scheduler.keepgoing)
+                if is_exiting and (withdrawn := run.withdraw()):
+                    with scheduler._lock:
+                        scheduler.running.difference_update(submission.job for submission in withdrawn)
+                    scheduler._open_jobs.release()
+                finish(run.step())
+        except Exception as error:
+            scheduler.executor_error_callback(
+                _workflow_error(error) if isinstance(error, BerthError) else error
+            )
+
+    def _launch(self, submission: Submission, task: Task) -> Work:
+        job, log = submission.job, _log(submission)
+        self.run_job_pre(job)
+        self.report_job_submission(SubmittedJobInfo(job, f"{self._plan.dag.id}/{task.id}"))
+        self.logger.info(f"Job {job.jobid} runs on {task.placements[0].node}; its output is in {log}.")
+        log.parent.mkdir(parents=True, exist_ok=True)
+        environment = {"PATH": os.getenv("PATH", os.defpath), **self.envvars()}
+        with log.open("wb") as output:
+            return self._launcher.start(
+                task.placements, ["/bin/sh", "-c", submission.command], environment, output=output
+            )
+
+    def _on_done(self, submission: Submission, failure: str | None) -> None:
+        if self._ending.is_set():
+            return
+        info, log = SubmittedJobInfo(submission.job), _log(submission)
+        if failure is None:
+            self.report_job_success(info)
+        else:
+            self.report_job_error(info, f"{failure} ", aux_logs=[str(log)] if log.exists() else [])
+
+    def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
+        """`shutdown` follows, and stops whatever still runs."""
+
+    def shutdown(self) -> None:
+        self._ending.set()
+        if run := self._run:
+            self._run = None
+            self._driving.join()
+            try:
+                run.end()
+            except BerthError as error:
+                self.logger.info(f"DAG {run.dag_id} could not be ended, and will expire. {error}")
+        super().shutdown()
+
+    async def check_active_jobs(self, active_jobs: list[SubmittedJobInfo]) -> AsyncIterator[SubmittedJobInfo]:
+        """Jobs are reported as they end, so none is left for Snakemake to poll."""
+        for job in active_jobs[:0]:
+            yield job
+
+    async def sleep(self) -> None:
+        await asyncio.sleep(STEP_SECONDS)  # `shutdown` waits for this
+
+
+def _log(submission: Submission) -> Path:
+    job = submission.job
+    return _LOGS / quote(job.name, safe="") / f"{job.jobid}.{job.attempt}.log"
+
+
+def _workflow_error(error: BerthError) -> Exception:
+    task = f" (job {error.problem.task})" if error.problem and error.problem.task else ""
+    failure: Exception = WorkflowError(f"Berth{task}: {error}")
+    return failure

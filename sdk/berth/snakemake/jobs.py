@@ -1,0 +1,84 @@
+"""Snakemake's jobs, as tasks."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from berth.replies import Figures
+
+_MEGABYTE, _LEAST_MEMORY = 10**6, 2**20
+_UNKNOWN_MEMORY_MB = 1000
+"""What Snakemake gives a job with small inputs."""
+_GPU_RESOURCES = ("gpu", "gpus", "nvidia_gpu")
+_LONGEST_ID = 200
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    key: str
+    """The same for a job when Snakemake builds it anew after a checkpoint."""
+    rule: str | None
+    resources: Figures
+    runtime_seconds: float | None
+    retries: int
+    needs: tuple[str, ...] = ()
+
+    def fits_in(self, booked: Mapping[str, float]) -> bool:
+        return all(amount <= booked.get(name, 0) for name, amount in self.resources.items())
+
+
+def key_of(job: Any) -> str:
+    """Such as `align(sample=a)`. A group is named by its first job."""
+    target = min(job.get_target_spec(), key=repr)
+    wildcards = ",".join(f"{name}={value}" for name, value in sorted(target.wildcards_dict.items()))
+    text = f"{target.rulename}({wildcards})" if wildcards else target.rulename
+    if len(text) > _LONGEST_ID or not text.isprintable():
+        return f"{target.rulename[:_LONGEST_ID]}({hashlib.sha256(ascii(text).encode()).hexdigest()[:16]})"
+    return text
+
+
+def spec_of(job: Any, *, with_memory: bool, needs: tuple[str, ...] = ()) -> JobSpec:
+    asked: dict[str, Any] = {"mem_mb": ""}
+    # A resource can be a function of files that are not there yet. It is asked again when the job is due.
+    with suppress(Exception):
+        asked = dict(job.resources.items())
+    numbers = {name: value for name, value in asked.items() if isinstance(value, int | float) and value > 0}
+    resources = {"cpu": numbers.get("_cores", 1)}
+    megabytes = _UNKNOWN_MEMORY_MB if isinstance(asked.get("mem_mb"), str) else numbers.get("mem_mb")
+    if megabytes and with_memory:
+        resources["memory"] = max(round(megabytes * _MEGABYTE), _LEAST_MEMORY)
+    if cards := max(numbers.get(name, 0) for name in _GPU_RESOURCES):
+        resources["gpu"] = cards
+    runtime_seconds = 60 * numbers["runtime"] if "runtime" in numbers else None
+    return JobSpec(
+        key_of(job), job.name, resources, runtime_seconds, job.restart_times + 1 - job.attempt, needs
+    )
+
+
+def foreseen(dag: Any, *, with_memory: bool) -> Iterator[JobSpec]:
+    """Every job that is still to run on the cluster, as far as Snakemake can see."""
+    for job in dict.fromkeys(_unit(dag, job) for job in dag.needrun_jobs()):
+        if not job.is_local:
+            yield spec_of(job, with_memory=with_memory, needs=tuple(sorted(map(key_of, _needs(dag, job)))))
+
+
+def _unit(dag: Any, job: Any) -> Any:
+    """What Snakemake submits: a job's group, if it has one."""
+    return dag.get_job_group(job) or job
+
+
+def _needs(dag: Any, unit: Any) -> Iterator[Any]:
+    """Local jobs are no tasks, so what they need stands in for them."""
+    seen, pending = {unit}, [unit]
+    while pending:
+        current = pending.pop()
+        for job in current.jobs if current.is_group() else [current]:
+            for need in dag.job_dependencies(job):
+                if dag.needrun(need) and not dag.finished(need) and (other := _unit(dag, need)) not in seen:
+                    seen.add(other)
+                    if other.is_local:
+                        pending.append(other)
+                    else:
+                        yield other
