@@ -102,6 +102,7 @@ class ControlPlane:
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
             "tls-cert-file": "tls.crt",
             "tls-private-key-file": "tls.key",
+            "client-ca-file": "client.crt",
             "token-auth-file": "tokens.csv",
             "authorization-mode": "RBAC",
             "service-account-issuer": self._url,
@@ -166,24 +167,28 @@ class ControlPlane:
         self.http.delete(path, params={"gracePeriodSeconds": 0}, timeout=600).raise_for_status()
 
     def _write_credentials(self):
-        command = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout tls.key -out tls.crt"
-        names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run([*command.split(), *names], cwd=self._folder, check=True, capture_output=True)
+        for name, subject in (("tls", "localhost"), ("client", "system:serviceaccount:berth:berth")):
+            command = f"openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout {name}.key -out {name}.crt"
+            names = ["-subj", f"/CN={subject}", "-addext", "subjectAltName=IP:127.0.0.1"]
+            subprocess.run([*command.split(), *names], cwd=self._folder, check=True, capture_output=True)
         self._tokens = {user: secrets.token_hex() for user in _USERS}
         lines = [f"{self._tokens[user]},{identity}\n" for user, identity in _USERS.items()]
         (self._folder / "tokens.csv").write_text("".join(lines))
         cluster = {"server": self._url, "certificate-authority": str(self._folder / "tls.crt")}
-        for user, token in self._tokens.items():
+        proofs = {user: {"token": token} for user, token in self._tokens.items()}
+        proofs["certified"] = {"client-certificate": "client.crt", "client-key": "client.key"}
+        for user, proof in proofs.items():
             config = {
                 "apiVersion": "v1",
                 "kind": "Config",
                 "clusters": [{"name": "local", "cluster": cluster}],
-                "users": [{"name": user, "user": {"token": token}}],
+                "users": [{"name": user, "user": proof}],
                 "contexts": [{"name": "local", "context": {"cluster": "local", "user": user}}],
                 "current-context": "local",
             }
             (self._folder / f"{user}.yaml").write_text(yaml.safe_dump(config))
         self.kubeconfig, self.admin_kubeconfig = self._folder / "berth.yaml", self._folder / "admin.yaml"
+        self.kubeconfig_with_certificate = self._folder / "certified.yaml"
 
     def _run_etcd(self):
         peer = f"http://127.0.0.1:{free_port()}"

@@ -161,7 +161,7 @@ def test_a_node_that_returns_as_another_machine_does_not_stop_an_import(plane, b
 
 def test_a_pod_holds_one_replicas_share_of_a_time_sliced_card(plane, berth, schedule):
     plane.add_node("sliced", labels={"nvidia.com/gpu.replicas": "3"}, cpu=8, **{"nvidia.com/gpu": 3})
-    berth.node("sliced", {"nvidia.com/gpu.replicas": "3"}, cpu=8, gpu=1)
+    expect(imported(plane, berth), 200)
     schedule()
     for name in ("a", "b", "c"):
         plane.add_pod(pod(name, **{"nvidia.com/gpu": 1}))

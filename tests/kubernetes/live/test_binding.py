@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
 from app.kubernetes.cluster import Cluster, ClusterError
 from tests.harness import GI, expect
@@ -161,6 +162,21 @@ def test_a_binding_of_unknown_outcome_keeps_its_hold_until_that_is_known(plane, 
     eventually(lambda: hold_of(berth, "late")["ttl"] is None)
     clock.go_to(121)
     assert holds(berth) == {"late": "n2"}
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_client_certificate_serves_and_a_server_that_is_not_trusted_is_told_nothing(
+    plane, launch, tmp_path
+):
+    config = yaml.safe_load(plane.kubeconfig.read_text())
+    del config["clusters"][0]["cluster"]["certificate-authority"]
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    created = plane.add_pod(pod(spec=ELSEWHERE, cpu=1))
+    assert "CertificateError" in bind(launch(kubeconfig=tmp_path / "kubeconfig"), created, "n1")
+
+    berth = launch(kubeconfig=plane.kubeconfig_with_certificate)
+    berth.node("n1", cpu=8)
+    assert bind(berth, created, "n1") == ""
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
