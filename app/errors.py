@@ -87,6 +87,10 @@ class QuotaExceededError(NoRoomError):
     code = "quota_exceeded"
 
 
+class BudgetExceededError(NoRoomError):
+    code = "budget_exceeded"
+
+
 class DeadlineUnreachableError(NoRoomError):
     code = "deadline_unreachable"
 

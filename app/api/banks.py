@@ -37,7 +37,7 @@ Holder = Annotated[Name, Path(description="Who the slice is for, such as a job's
     response_model=Slice,
     responses={
         200: {"model": Slice, "description": "The slice that the holder already has, or a dry run."},
-        **conflicts("insufficient_capacity", "unsatisfiable", "quota_exceeded"),
+        **conflicts("insufficient_capacity", "unsatisfiable", "quota_exceeded", "budget_exceeded"),
     },
     openapi_extra=SCHEDULERS,
 )

@@ -24,7 +24,13 @@ IdempotencyKey = Annotated[
 Wait = Annotated[
     Duration | None, Query(description="Seconds to wait for a change; more than 300 counts as 300.")
 ]
-NO_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded", "deadline_unreachable")
+NO_ROOM = (
+    "insufficient_capacity",
+    "unsatisfiable",
+    "quota_exceeded",
+    "budget_exceeded",
+    "deadline_unreachable",
+)
 _LONGEST_WAIT_MS = 300_000
 
 

@@ -83,7 +83,11 @@ class Problem(TypedDict):
     short: NotRequired[dict[str, int]]
     """From sizing: how many bytes of `driver_memory` or `worker_memory` are lacking."""
     resource: NotRequired[str]
-    """The quota's or the shared resource that is short."""
+    """The resource of the quota, the budget or the shared total that is short."""
+    tenant: NotRequired[str]
+    """The tenant whose quota, budget or highest priority was met: the caller's own, or one above it."""
+    user: NotRequired[str]
+    """With `tenant`, where the limit is one of its `user_quotas`."""
     above_limit: NotRequired[bool]
     """With `resource`: whether the request alone is more than the limit, so that waiting cannot help."""
     node: NotRequired[str]

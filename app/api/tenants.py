@@ -51,11 +51,12 @@ async def get_tenant(call: Call, name: TenantName) -> Response:
 
 @router.delete("/tenants/{name}", response_model=Tenant, responses=conflicts("in_use"))
 async def delete_tenant(call: Call, name: TenantName) -> Response:
-    """Delete a tenant that has no live bookings, and revoke its tokens."""
+    """Delete a tenant that has no children and no live bookings, and revoke its tokens."""
 
     def decide(tx: Transaction) -> Tenant:
         tenant = tenants.get(tx, name)
+        reply = show_tenant(tx, tenant)
         tenants.delete(tx, tenant)
-        return show_tenant(tx, tenant)
+        return reply
 
     return await call.reply(decide)

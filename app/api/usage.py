@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired, cast
 
 from fastapi import Query, Response
 from sqlalchemy import Connection
@@ -13,10 +13,14 @@ from app.api.call import Call, Json
 from app.api.guard import READERS, guarded_router
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Instant, InstantText, Numbers
+from app.api.schemas.tenants import to_hours
 from app.errors import InvalidRequestError
-from app.ledger.amounts import to_number
+from app.ledger.amounts import Amounts, to_number
+from app.ledger.model import Window
 from app.ledger.times import SECOND, format_instant
+from app.records.usage import Metered
 from app.service import usage
+from app.service.usage import GROUPINGS, Grouping, Interval
 
 router = guarded_router("Tenants and access")
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+@-])")
@@ -24,14 +28,26 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+@-])")
 
 @documented
 class UsageEntry(TypedDict):
-    """What one tenant used of one pool."""
+    """What one tenant used of one pool, or one part of that. A tenant's children have their own entries."""
 
     tenant: str
     """The tenant's name."""
     pool: str
     """The pool's name."""
+    user: NotRequired[str | None]
+    """With `by=user`. Null for work that had none."""
+    project: NotRequired[str | None]
+    """With `by=project`: the booking's label `project`."""
+    model: NotRequired[str | None]
+    """With `by=model`: the card's `model`, or else the node's label of that name."""
+    start: NotRequired[InstantText]
+    """With `interval`: where the day or month begins, or the span if that is later."""
+    end: NotRequired[InstantText]
+    """With `interval`: where it ends, or the span if that is sooner."""
     resource_seconds: Numbers
     """What was granted, in the unit of a bare number, times the seconds for which it was active."""
+    resource_hours: Numbers
+    """The same in hours, as budgets are."""
 
 
 @documented
@@ -43,7 +59,7 @@ class Usage(TypedDict):
     end: InstantText
     """The span's end, which is now at the latest."""
     items: list[UsageEntry]
-    """By tenant and pool."""
+    """By tenant, pool, user, project, model and time."""
     next: None
     """The report is never paged."""
 
@@ -60,43 +76,66 @@ async def get_usage(
     end: Annotated[Instant | None, Query(description="Now by default, and at the latest.")] = None,
     tenant: Annotated[str | None, Query(description="Only this tenant's.")] = None,
     pool: Annotated[str | None, Query(description="Only in this pool.")] = None,
+    by: Annotated[list[Grouping] | None, Query(description="Split entries by this. Repeatable.")] = None,
+    interval: Annotated[Interval | None, Query(description="Split entries by time, in UTC.")] = None,
     format: Annotated[
         Literal["json", "csv"] | None, Query(description="By the Accept header by default.")
     ] = None,
 ) -> Response:
-    """Report resource-seconds for each tenant and pool that the caller may see."""
+    """Report what each tenant that the caller may see has used of each pool."""
     if start is not None and end is not None and end < start:
         raise InvalidRequestError.at("end", "give an end after the start")
-    now_ms, meters = await call.run(lambda tx: (tx.now_ms, sorted(tx.state.meters.items())))
+    now_ms, meters = await call.run(lambda tx: (tx.now_ms, list(tx.state.meters.values())))
     end_ms = now_ms if end is None else min(end, now_ms)
-    start_ms = min(start or 0, end_ms)
+    span = Window(min(start or 0, end_ms), end_ms)
+    groupings = [grouping for grouping in GROUPINGS if grouping in (by or ())]
+    as_csv = format == "csv" or (format is None and "text/csv" in call.headers.get("accept", ""))
 
-    def measure(connection: Connection) -> list[UsageEntry]:
-        return [
-            {
-                "tenant": m.tenant,
-                "pool": m.pool,
-                "resource_seconds": {r: to_number(r, n) / SECOND for r, n in used.items()},
-            }
-            for _, m in meters
+    def report(connection: Connection) -> Response:
+        seen = (
+            m
+            for m in meters
             if call.caller.sees(m.tenant) and tenant in (None, m.tenant) and pool in (None, m.pool)
-            if (used := usage.used_between(connection, m, start_ms, end_ms))
+        )
+        rows = usage.report(connection, seen, span, groupings, interval)
+        entries = [
+            _entry(group, groupings, window if interval else None, used) for group, window, used in rows
         ]
+        if as_csv:
+            text = _as_csv(entries, [*groupings, *(("start", "end") if interval else ())])
+            headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
+            return Response(text, media_type="text/csv", headers=headers)
+        return Json(
+            Usage(start=format_instant(span.start_ms), end=format_instant(end_ms), items=entries, next=None)
+        )
 
-    entries = await call.writer.query(measure)
-    if format == "csv" or (format is None and "text/csv" in call.headers.get("accept", "")):
-        headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
-        return Response(_as_csv(entries), media_type="text/csv", headers=headers)
-    return Json(Usage(start=format_instant(start_ms), end=format_instant(end_ms), items=entries, next=None))
+    return await call.writer.query(report)
 
 
-def _as_csv(entries: list[UsageEntry]) -> str:
-    text = io.StringIO()
+def _entry(group: Metered, groupings: list[Grouping], interval: Window | None, used: Amounts) -> UsageEntry:
+    details: dict[str, str | None] = {grouping: getattr(group, grouping) for grouping in groupings}
+    if interval is not None:
+        details |= {"start": format_instant(interval.start_ms), "end": format_instant(interval.end_ms)}
+    entry = {
+        "tenant": group.tenant,
+        "pool": group.pool,
+        **details,
+        "resource_seconds": {name: to_number(name, amount) / SECOND for name, amount in used.items()},
+        "resource_hours": {name: to_hours(name, amount) for name, amount in used.items()},
+    }
+    return cast(UsageEntry, entry)
+
+
+def _as_csv(entries: list[UsageEntry], details: list[str]) -> str:
+    """With no details it has the first release's four columns, which programs read by position."""
+    text, names = io.StringIO(), ("tenant", "pool", *details)
     writer = csv.writer(text)
-    writer.writerow(("tenant", "pool", "resource", "resource_seconds"))
+    writer.writerow((*names, "resource", "resource_seconds", *(["resource_hours"] if details else [])))
     for entry in entries:
+        cells = [_as_text(str(entry.get(name) or "")) for name in names]
         for resource, seconds in entry["resource_seconds"].items():
-            writer.writerow((*map(_as_text, (entry["tenant"], entry["pool"], resource)), f"{seconds:.3f}"))
+            hours = [f"{entry['resource_hours'][resource]:.6f}"] if details else []
+            writer.writerow((*cells, _as_text(resource), f"{seconds:.3f}", *hours))
     return text.getvalue()
 
 

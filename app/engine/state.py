@@ -11,11 +11,12 @@ from app.engine.bank_index import BankIndexes
 from app.engine.pending import PendingQueue
 from app.engine.task_index import TaskIndex
 from app.engine.timers import Timers
+from app.engine.usage_index import UsageIndex, models_of
 from app.records.access import Tenant, Token
 from app.records.banks import Bank, Slice
 from app.records.base import Booking, Head, Record, Uptime
 from app.records.cluster import Node, Pool, PoolWorkload
-from app.records.dags import Task
+from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
 from app.records.usage import Meter
 from app.scheduler.scored_ledger import ScoredLedger
@@ -55,6 +56,8 @@ class State:
         """The hold of each Kubernetes pod, by its UID."""
         self.task_indexes: dict[str, TaskIndex] = {}
         """The unfinished tasks of each DAG that has any."""
+        self.usage = UsageIndex(self.nodes, self.all(Dag))
+        self.budgets_reviewed_ms = 0
         self.timers = Timers()
         self.dirty_pools: set[str] = set()
         """Pools in which capacity or policy changed since what waits there was last tried."""
@@ -142,14 +145,28 @@ class State:
             case Pool(name=name):
                 self._index_pool(name, new)
             case Tenant(name=name):
-                for pool, index in self.indexes.items():
-                    index.ledger.set_quota(name, new and new.quota(pool))
-                self.dirty_pools.update(self.indexes)
+                self._index_tenant(name, new)
+            case Meter():
+                self._index_meter(old, new)
             case Token(digest=digest):
                 self.tokens_by_digest.pop(digest, None)
                 self.tokens_by_digest |= {digest: new} if new else {}
 
+    def _index_tenant(self, name: str, new: Tenant | None) -> None:
+        for pool, index in self.indexes.items():
+            index.ledger.set_quota(name, new.quota(pool) if new else None)
+        self.dirty_pools.update(self.indexes)
+
+    def _index_meter(self, old: Meter | None, new: Meter | None) -> None:
+        if old is not None and (new is None or new.payer != old.payer) and old.pool in self.indexes:
+            self.indexes[old.pool].ledger.book.spending.set_meter(old.payer, old.key, None)
+        if new is not None and new.pool in self.indexes:
+            self.indexes[new.pool].ledger.book.spending.set_meter(new.payer, new.key, new)
+        self.usage.unchecked |= dict.fromkeys(meter.metered for meter in (old, new) if meter)
+
     def _index_booking(self, old: Booking | None, new: Booking | None) -> None:
+        if booking := new or old:
+            self.usage.swap(booking.owner, new)
         if old is not None:
             index = self.indexes[old.pool]
             index.wanting_room.discard(old.owner)
@@ -189,6 +206,9 @@ class State:
             del self.task_indexes[dag]
 
     def _index_node(self, old: Node | None, new: Node | None) -> None:
+        if (node := new or old) and models_of(old) != models_of(new):
+            for owner in self.indexes[node.pool].ledger.owners_on(node.key):
+                self.usage.swap(owner, cast(Booking, self.get(owner)))
         if old is not None and (new is None or new.pool != old.pool):
             self.indexes[old.pool].ledger.drop_node(old.key)
             self.dirty_pools.add(old.pool)
@@ -208,4 +228,7 @@ class State:
             self.indexes[name] = PoolIndex(new, self.now_ms)
             for tenant in self.tenants.values():
                 self.indexes[name].ledger.set_quota(tenant.name, tenant.quota(name))
+            for meter in self.meters.values():
+                if meter.pool == name:
+                    self._index_meter(None, meter)
         self.dirty_pools.add(name)

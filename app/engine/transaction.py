@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar, cast
 import msgspec
 from sqlalchemy import Connection
 
+from app.engine import metering
 from app.engine.caller import BERTH, Caller
 from app.engine.state import PoolIndex, State
 from app.errors import InvalidRequestError, NotFoundError, RejectedHoldError, quoted, suggestion
 from app.ledger import verifier
-from app.ledger.amounts import Amounts, add_to
 from app.ledger.times import DAY, MINUTE, format_instant
 from app.records.banks import Bank, Slice
 from app.records.base import Booking, Event, Record
@@ -140,7 +140,10 @@ class Transaction:
         """The rule for which `put` would refuse the record."""
         if isinstance(record, Slice) and record.key not in self.state.all(Slice):
             block = self.state.bank_indexes.by_bank[record.bank].blocks[record.block]
-            granted = self.state.reservations[block.id].placements[0].granted
+            reservation = self.state.reservations[block.id]
+            if reservation.hold and verifier.spent_budget(self.ledger(reservation.pool), reservation.hold):
+                return "a budget is spent"
+            granted = reservation.placements[0].granted
             size, is_taken = self.state.all(Bank)[record.bank].slice, bool(block.taken >> record.index & 1)
             return "the slice is taken" if is_taken else verifier.slice_violation(granted, size, record.index)
         hold = record.hold if isinstance(record, Booking) else None
@@ -205,20 +208,5 @@ class Transaction:
         self.changes.append(Change(address, old, new))
         if new is not None and new.retired_ms is not None:
             self._retired.setdefault(address, []).append(new)
-        if isinstance(booking := new or old, Booking):
-            before = old.in_use if isinstance(old, Booking) else {}
-            after = booking.in_use if new else {}
-            if before != after:
-                self._meter(booking, before, after)
-
-    def _meter(self, booking: Booking, before: Amounts, after: Amounts) -> None:
-        key = Meter.key_of(booking.tenant, booking.pool)
-        meter = self.state.meters.get(key) or Meter(booking.tenant, booking.pool, 0, {}, {})
-        at_ms, totals = meter.at_ms, meter.totals
-        if self.at_ms > at_ms:
-            at_ms, totals = self.at_ms, meter.totals_at(self.at_ms)
-            self.put(MeterReading(key, at_ms, totals))
-        level = dict(meter.level)
-        add_to(level, after)
-        add_to(level, before, -1)
-        self.put(Meter(booking.tenant, booking.pool, at_ms, level, totals))
+        if self.state.usage.unchecked and not isinstance(new, Meter | MeterReading):
+            metering.update(self)

@@ -120,7 +120,7 @@ def _unconfirmed(tx: Transaction, uid: str, node: str) -> Reservation | None:
 
 def _request(tx: Transaction, pool: str, pod: Pod, tenant: str, demand: Demand, node: str) -> Request:
     labels = {"kubernetes/namespace": pod.namespace, "kubernetes/pod": pod.name, "kubernetes/uid": pod.uid}
-    gang = Gang((Group(replace(demand, nodes=(node,))),), tenant)
+    gang = Gang((Group(replace(demand, nodes=(node,))),), tenant, may_overdraw=True)
     return Request(gang, pool, pod.name, labels, priority=priority_of(tx, tenant))
 
 

@@ -14,7 +14,7 @@ from app.kubernetes.verdict import PASSES, UNKNOWN_NODE, Objection, Verdict
 from app.ledger.amounts import BUILT_IN, CARD, GPU, MEMBW
 from app.ledger.arrays import Ints, Mask
 from app.ledger.fit import EXCLUSIVE, Footprint, constraints
-from app.ledger.model import Demand, Toleration, Window
+from app.ledger.model import Demand, Gang, Toleration, Window
 from app.scheduler.placement import lacking
 from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
 from app.service import tenants
@@ -130,9 +130,12 @@ class Screen:
         for constraint in constraints(ledger.idle_headroom(columns), footprint):
             reason = f"the node has too little {_IN_WORDS.get(constraint.cause, constraint.cause)}"
             yield _objection(reason, True), constraint.holds()
-        for account in lacking(ledger.accounts(self.tenant, False), footprint.granted, self._window):
-            whose = "the pool's shared" if account.tenant is None else "the tenant's quota of"
-            is_lasting = footprint.granted[account.resource] > account.limit
+        accounts = ledger.accounts(Gang((), self.tenant, may_overdraw=True))
+        for account in lacking(accounts, footprint.granted, self._window):
+            limit = "budget" if account.is_budget else "quota"
+            tenant = "the tenant's" if account.tenant == self.tenant else f"tenant {account.tenant}'s"
+            whose = "the pool's shared" if account.tenant is None else f"{tenant} {limit} of"
+            is_lasting = account.is_budget or footprint.granted[account.resource] > account.limit
             reason = f"too little is left of {whose} {account.resource}"
             yield _objection(reason, is_lasting), np.zeros(len(columns), bool)
         # Backwards, so that a node that is booked whole is said to be so.

@@ -1,43 +1,159 @@
-"""A total that holds draw on wherever they sit: a pool's shared resource, or a tenant's quota."""
+"""A total that holds draw on wherever they sit: a pool's shared resource, a quota or a budget.
 
-import copy
-from collections.abc import Collection
+An account is a limit and a name for a balance. The balances are in the ledger's `AccountBook`.
+"""
+
+from itertools import count
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from app.ledger.arrays import Ints
-from app.ledger.model import Window
-from app.ledger.timelines import Timelines
+from app.ledger.balances import Draw
+from app.ledger.model import Hold, Period, Window
+from app.ledger.periods import period_at, periods_in
+from app.ledger.times import DAY, FOREVER, HOUR
+
+if TYPE_CHECKING:
+    from app.ledger.account_book import AccountBook
+
+_CENTURY_MS = 36_600 * DAY
+
+AccountKey = tuple[str | None, str | None, str, bool]
+"""The tenant, the user, the resource, and whether it is a budget."""
 
 
 class Account:
-    def __init__(self, resource: str, limit: int, tenant: str | None, drawn: Collection[tuple[Window, int]]):
+    """The most that may be held at any instant."""
+
+    is_budget: ClassVar[bool] = False
+
+    def __init__(
+        self, book: "AccountBook", resource: str, limit: int, tenant: str | None, user: str | None = None
+    ) -> None:
+        self._book = book
         self.resource = resource
         self.limit = limit
         self.tenant = tenant
-        """Whose quota this is; None for a shared resource."""
-        # A limit set under existing holds leaves a balance below zero, maybe further than int64 reaches.
-        self._dtype: type = object if sum(units for _, units in drawn) > 2**62 else np.int64
-        self._timeline = Timelines(1, self._dtype)
-        self._timeline.reset(0, np.array([limit], self._dtype))
-        for window, units in drawn:
-            self.take(window, units)
+        """Whose limit this is; None for a shared resource."""
+        self.user = user
+        """Set for one user's part of the tenant."""
+        self.key: AccountKey = (tenant, user, resource, self.is_budget)
 
-    def copy(self) -> "Account":
-        twin = copy.copy(self)
-        twin._timeline = self._timeline.copy()
-        return twin
-
-    def take(self, window: Window, units: int) -> None:
-        self._timeline.take(0, window, np.array([units], self._dtype))
-
-    def give_back(self, window: Window, units: int) -> None:
-        self._timeline.give_back(0, window, np.array([units], self._dtype))
+    def is_drawn_on_by(self, hold: Hold) -> bool:
+        return any(account.key == self.key for account in self._book.accounts(hold))
 
     def least(self, window: Window) -> int:
-        return int(self._timeline.least(0, window)[0])
+        """The most that could be held throughout the window, on top of what is."""
+        return self.limit - self._book.drawn(self).most(window)
 
-    def steps(self) -> tuple[Ints, Ints]:
-        """When each step starts, and what is left in it (never less than nothing)."""
-        starts, free = self._timeline.steps(0)
-        return starts, np.maximum(free[0], 0).astype(np.int64)
+    def covers(self, window: Window, units: int) -> bool:
+        drawn = self._book.drawn(self)
+        return drawn.total + units <= self.limit or drawn.most(window) + units <= self.limit
+
+    def covers_change(self, before: Draw, after: Draw) -> bool:
+        """Whether it has what one draw adds to another that it replaces. Neither starts in the past."""
+        ((first_ms, last_ms), held), ((start_ms, end_ms), units) = before, after
+        spans = [
+            (start_ms, min(end_ms, first_ms), units),
+            (max(start_ms, first_ms), min(end_ms, last_ms), units - held),
+            (max(start_ms, last_ms), end_ms, units),
+        ]
+        return all(self.covers(Window(a, b), more) for a, b, more in spans if a < b and more > 0)
+
+    def steps(self, duration_ms: int | None = None) -> tuple[Ints, Ints]:
+        """When each step starts, and what a hold of this duration may take in it (at least nothing)."""
+        starts_ms, levels = self._book.drawn(self).steps()
+        return starts_ms, np.maximum(self.limit - levels, 0).astype(np.int64)
+
+
+class Budget(Account):
+    """The most that may be used and booked in each period, in units times milliseconds."""
+
+    is_budget: ClassVar[bool] = True
+    tenant: str
+
+    def __init__(
+        self,
+        book: "AccountBook",
+        resource: str,
+        hours: int,
+        tenant: str,
+        period: Period,
+        *,
+        may_overdraw: bool,
+    ) -> None:
+        super().__init__(book, resource, FOREVER - 1, tenant)
+        self.allowance = hours * HOUR
+        self.period = period
+        self.may_overdraw = may_overdraw
+        """Whether a hold with no end is given, while anything is left."""
+
+    def left(self, period: Window) -> int:
+        """Of the present period or a later one. It is below zero where it is overdrawn."""
+        book = self._book
+        left = self.allowance - book.booked(self).ahead(period, book.now_ms)
+        if period.start_ms <= book.now_ms:
+            left -= book.spending.used(self.tenant, self.resource, period.start_ms, book.now_ms)
+        return left
+
+    def shortfall(
+        self, window: Window, units: int, replaced: Draw | None = None
+    ) -> tuple[Window, int] | None:
+        """The first period that cannot pay for a draw with an end, and what the draw adds to it."""
+        window = Window(max(window.start_ms, self._book.now_ms), window.end_ms)
+        for period in periods_in(self.period, window):
+            more = units * _overlap_ms(window, period)
+            if replaced is not None:
+                more -= replaced[1] * _overlap_ms(replaced[0], period)
+            if more > 0 and more > self.left(period):
+                return period, more
+        return None
+
+    def least(self, window: Window) -> int:
+        if window.end_ms == FOREVER:
+            return self.limit if self.covers(window, 1) else 0
+        window = Window(max(window.start_ms, self._book.now_ms), window.end_ms)
+        rates = (
+            self.left(period) // _overlap_ms(window, period) for period in periods_in(self.period, window)
+        )
+        return min(rates, default=self.limit)
+
+    def covers(self, window: Window, units: int) -> bool:
+        if window.end_ms < FOREVER:
+            return self.shortfall(window, units) is None
+        return not units or (self.may_overdraw and self.left(period_at(self.period, self._book.now_ms)) > 0)
+
+    def covers_change(self, before: Draw, after: Draw) -> bool:
+        (was, held), (window, units) = before, after
+        if window.end_ms < FOREVER:
+            return self.shortfall(window, units, before) is None
+        return (was.end_ms == FOREVER and units <= held) or self.covers(window, units)
+
+    def lasts_until(self, window: Window, units: int) -> int:
+        """How far into a window it can pay for so many units, up to a century."""
+        window = Window(window.start_ms, min(window.end_ms, window.start_ms + _CENTURY_MS))
+        short = self.shortfall(window, units)
+        if short is None:
+            return window.end_ms
+        start_ms = max(window.start_ms, short[0].start_ms, self._book.now_ms)
+        return start_ms + max(self.left(short[0]), 0) // units
+
+    def steps(self, duration_ms: int | None = None) -> tuple[Ints, Ints]:
+        """A step for each period, which is taken to pay for as much of the hold as could lie in it."""
+        now_ms = self._book.now_ms
+        if duration_ms is None:
+            return np.zeros(1, np.int64), np.array([self.least(Window(now_ms))])
+        last_ms = max(self._book.booked(self).last_ms, now_ms)
+        steps, period = {}, period_at(self.period, now_ms)
+        for number in count():
+            longest_ms = min(max(duration_ms, 1), period.end_ms - max(period.start_ms, now_ms))
+            steps[period.start_ms if number else 0] = min(max(self.left(period), 0) // longest_ms, self.limit)
+            if period.start_ms > last_ms:
+                break
+            period = period_at(self.period, period.end_ms)
+        return np.array(list(steps), np.int64), np.array(list(steps.values()), np.int64)
+
+
+def _overlap_ms(one: Window, other: Window) -> int:
+    return max(min(one.end_ms, other.end_ms) - max(one.start_ms, other.start_ms), 0)

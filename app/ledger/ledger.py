@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
+from app.ledger.account_book import AccountBook, Owner
 from app.ledger.accounts import Account
 from app.ledger.amounts import CARD, GPU
 from app.ledger.arrays import Ints
 from app.ledger.fit import Footprint, Headroom, rows_short
 from app.ledger.fleet import Fleet
 from app.ledger.minimum_free import MinimumFree
-from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, Window
+from app.ledger.model import Demand, Gang, Hold, NodeSpec, Placement, Policy, Quota, Window
 from app.ledger.timelines import Timelines
 
-Owner = tuple[str, str]
-"""The kind and the key of whatever a hold belongs to."""
+__all__ = ["Ledger", "Owner", "by_node"]
 
 _CACHED_FOOTPRINTS = 4_096
 
@@ -28,23 +28,27 @@ class Ledger:
         self.fleet = Fleet()
         self.timelines = Timelines(len(self.fleet.offered))
         self.holds: dict[Owner, Hold] = {}
-        self.now_ms = 0
-        """Nothing asks about a time before this one, so a hold that has begun is counted from time 0."""
+        self.book = AccountBook(policy.shared)
         self._counted: dict[Owner, Window] = {}
         self._owners_on: dict[str, dict[Owner, tuple[Placement, ...]]] = {}
-        self._quotas: dict[str, Quota] = {}
-        self._accounts: dict[str | None, list[Account]] = {}
         self._footprints: dict[Demand, Footprint] = {}
         self._minimum_free = MinimumFree(self.fleet, self.timelines)
-        self._open_accounts(None, policy.shared)
+
+    @property
+    def now_ms(self) -> int:
+        """Nothing asks about a time before this one, so a hold that has begun is counted from time 0."""
+        return self.book.now_ms
+
+    @now_ms.setter
+    def now_ms(self, now_ms: int) -> None:
+        self.book.advance(now_ms)
 
     def snapshot(self) -> Self:
         """A copy that any thread can read, and try holds on, while this ledger goes on changing."""
         twin = copy.copy(self)
         twin.fleet, twin.timelines = self.fleet.copy(), self.timelines.copy()
-        twin.holds, twin._counted, twin._quotas = self.holds.copy(), self._counted.copy(), self._quotas.copy()
+        twin.holds, twin._counted, twin.book = self.holds.copy(), self._counted.copy(), self.book.copy()
         twin._owners_on = {node: owners.copy() for node, owners in self._owners_on.items()}
-        twin._accounts = {whose: [one.copy() for one in some] for whose, some in self._accounts.items()}
         twin._minimum_free = self._minimum_free.copy(twin.fleet, twin.timelines)
         twin._footprints = {}
         return twin
@@ -56,20 +60,14 @@ class Ledger:
         self._forget()
         if before.shared != policy.shared:
             self._add_rows(before.shared.keys() - policy.shared.keys(), 0)
-            self._open_accounts(None, policy.shared)
+            self.book.set_shared(policy.shared)
         if before.quantum != policy.quantum or before.shared.keys() != policy.shared.keys():
             for spec in list(self.fleet.specs.values()):
                 self.put_node(spec)
 
     def set_quota(self, tenant: str, quota: Quota | None) -> None:
-        if quota == self._quotas.get(tenant):
-            return
-        if quota is None:
-            del self._quotas[tenant], self._accounts[tenant]
-        else:
-            self._quotas[tenant] = quota
-            self._open_accounts(tenant, quota.limits)
-        self._forget()
+        if self.book.set_quota(tenant, quota):
+            self._forget()
 
     def put_node(self, spec: NodeSpec) -> None:
         """Add or change a node. Its holds stay, and are counted anew against its new limits."""
@@ -156,14 +154,13 @@ class Ledger:
 
     @property
     def shared_accounts(self) -> list[Account]:
-        return self._accounts[None]
+        return self.book.shared
 
-    def accounts(self, tenant: str, preemptible: bool) -> list[Account]:
-        """The pool's shared resources, and the tenant's quota unless the work borrows."""
-        quota = self._quotas.get(tenant)
-        if quota is None or (preemptible and quota.may_borrow):
-            return self._accounts[None]
-        return self._accounts[None] + self._accounts[tenant]
+    def accounts(self, payer: Gang | Hold | str, preemptible: bool = False) -> list[Account]:
+        """All that a gang or a hold draws on. For a tenant's name: its shared resources and quotas."""
+        if isinstance(payer, str):
+            return [one for one in self.book.accounts(Gang((), payer, preemptible)) if not one.is_budget]
+        return self.book.accounts(payer)
 
     def short_rows(self, column: int, window: Window) -> Ints:
         """The rows in which a node holds more than it has at some time in the window.
@@ -186,8 +183,7 @@ class Ledger:
             if (column := self.fleet.columns.get(node)) is not None:
                 self.timelines.take(column, window, self.taken(column, placements))
                 self._touch(column, only_less=True)
-        for account, units in self._draws(hold):
-            account.take(window, units)
+        self.book.add(owner, hold)
 
     def _remove(self, owner: Owner, hold: Hold) -> None:
         del self.holds[owner]
@@ -197,8 +193,7 @@ class Ledger:
             if (column := self.fleet.columns.get(node)) is not None:
                 self.timelines.give_back(column, window, self.taken(column, placements))
                 self._touch(column)
-        for account, units in self._draws(hold):
-            account.give_back(window, units)
+        self.book.remove(owner, hold)
 
     def _touch(self, column: int, *, only_less: bool = False) -> None:
         """A node's timeline has changed; with `only_less`, it has nothing more free than before."""
@@ -207,23 +202,6 @@ class Ledger:
     def _forget(self) -> None:
         """A node, a quota or the policy has changed, so nothing that was derived from them holds."""
         self._footprints.clear()
-
-    def _draws(self, hold: Hold) -> list[tuple[Account, int]]:
-        accounts = self.accounts(hold.tenant, hold.preemptible)
-        total = hold.total() if accounts else {}
-        return [(account, total[account.resource]) for account in accounts if account.resource in total]
-
-    def _open_accounts(self, tenant: str | None, limits: Mapping[str, int]) -> None:
-        borrows = tenant is not None and self._quotas[tenant].may_borrow
-        totals = [
-            (self._counted[owner], hold.total())
-            for owner, hold in self.holds.items()
-            if tenant in (None, hold.tenant) and not (borrows and hold.preemptible)
-        ]
-        self._accounts[tenant] = [
-            Account(name, limit, tenant, [(window, total[name]) for window, total in totals if name in total])
-            for name, limit in limits.items()
-        ]
 
     def _add_rows_held(self, placement: Placement) -> None:
         """A hold read back from the store may name a resource or a card that its node has since lost."""

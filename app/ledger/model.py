@@ -11,6 +11,7 @@ from app.ledger.times import FOREVER
 NodeState = Literal["ready", "draining", "down"]
 StrategyName = Literal["pack", "best_fit", "spread", "balanced"]
 QueueOrder = Literal["arrival", "smallest"]
+Period = Literal["week", "month", "quarter", "year"]
 DEFAULT_POOL = DEFAULT_TENANT = "default"
 NODE_ITSELF = "node"
 """As the label of `same` or `apart`: the node, not a label on it."""
@@ -143,6 +144,8 @@ class Gang(Value, frozen=True):
     tenant: str = DEFAULT_TENANT
     preemptible: bool = False
     user: str | None = None
+    may_overdraw: bool = False
+    """A pod or a bank's block. It has no end, so budgets are charged for it as it runs."""
 
     @property
     def members(self) -> int:
@@ -171,7 +174,13 @@ class Hold(Value, frozen=True):
 
 
 class Quota(Value, frozen=True):
-    """The most that a tenant may be granted in one pool at any instant."""
+    """The limits in one pool of a tenant and all beneath it."""
 
     limits: Amounts
+    """The most that they may be granted at any instant."""
     may_borrow: bool = True
+    parent: str | None = None
+    per_user: Amounts = {}
+    budgets: Amounts = {}
+    """Units times hours, for each period."""
+    period: Period = "month"

@@ -29,8 +29,9 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
         return broken
     if node := next(nodes_over_capacity(ledger, owner, hold, only_ready=not overruns), None):
         return f"node {quoted(node)} lacks the room"
-    if accounts := overdrawn(ledger, owner, hold):
-        return f"too little {accounts[0].resource} is left of a quota or a shared resource"
+    if accounts := overdrawn(ledger, owner, hold, gang):
+        kind = "a budget" if accounts[0].is_budget else "a quota or a shared resource"
+        return f"too little {accounts[0].resource} is left of {kind}"
     return None
 
 
@@ -90,19 +91,29 @@ def nodes_over_capacity(
                 break
 
 
-def overdrawn(ledger: Ledger, owner: Owner, hold: Hold) -> list[Account]:
-    """The accounts that lack what the hold adds."""
-    accounts = ledger.accounts(hold.tenant, hold.preemptible)
-    if not accounts:
+def overdrawn(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang) -> list[Account]:
+    """The accounts that lack what the gang's hold adds."""
+    accounts = ledger.accounts(gang)
+    window = Window(max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms)
+    if not accounts or window.start_ms >= window.end_ms:
         return []
-    before, spans = ledger.holds.get(owner), _spans(ledger, owner, hold)
-    total, total_before = hold.total(), before.total() if before else {}
+    total, before = hold.total(), ledger.holds.get(owner)
+    if before is None:
+        return [a for a in accounts if total.get(a.resource) and not a.covers(window, total[a.resource])]
+    held, was = before.total(), Window(max(before.window.start_ms, ledger.now_ms), before.window.end_ms)
+    return [
+        account
+        for account in accounts
+        if (units := total.get(account.resource))
+        and not account.covers_change((was, held.get(account.resource, 0)), (window, units))
+    ]
 
-    def lacks(account: Account, span: Window, was_held: bool) -> bool:
-        more = total.get(account.resource, 0) - was_held * total_before.get(account.resource, 0)
-        return more > 0 and account.least(span) < more
 
-    return [account for account in accounts if any(lacks(account, *span) for span in spans)]
+def spent_budget(ledger: Ledger, hold: Hold) -> Account | None:
+    """A budget that a hold with no end draws on, and of which nothing is left."""
+    window, total = Window(ledger.now_ms), hold.total()
+    budgets = (account for account in ledger.accounts(hold) if account.is_budget)
+    return next((one for one in budgets if not one.covers(window, total.get(one.resource, 0))), None)
 
 
 def infeasible_nodes(ledger: Ledger, owner: Owner) -> set[str]:

@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 from app.ledger.amounts import Amounts
-from app.ledger.model import Quota
+from app.ledger.model import Period, Quota
 from app.records.base import Record
 
 Role = Literal["admin", "scheduler", "agent", "extender", "viewer"]
@@ -19,6 +19,11 @@ class Tenant(Record, frozen=True):
     may_borrow: bool = True
     quotas: dict[str, Amounts] = {}
     oidc_groups: dict[str, GroupRole] = {}
+    parent: str | None = None
+    user_quotas: dict[str, Amounts] = {}
+    budgets: dict[str, Amounts] = {}
+    """For each pool, units times hours."""
+    budget_period: Period = "month"
 
     @property
     def key(self) -> str:
@@ -29,8 +34,14 @@ class Tenant(Record, frozen=True):
         roles = [role for group, role in self.oidc_groups.items() if group in groups]
         return "scheduler" if "scheduler" in roles else "viewer" if roles else None
 
-    def quota(self, pool: str) -> Quota | None:
-        return Quota(self.quotas[pool], self.may_borrow) if self.quotas.get(pool) else None
+    @property
+    def limits(self) -> dict[str, dict[str, Amounts]]:
+        """Its limits by pool, under the name of each field that has them."""
+        return {"quotas": self.quotas, "user_quotas": self.user_quotas, "budgets": self.budgets}
+
+    def quota(self, pool: str) -> Quota:
+        quotas, per_user, budgets = (by_pool.get(pool, {}) for by_pool in self.limits.values())
+        return Quota(quotas, self.may_borrow, self.parent, per_user, budgets, self.budget_period)
 
 
 class Token(Record, frozen=True):

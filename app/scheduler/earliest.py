@@ -109,13 +109,13 @@ def _seats_gate(group: Group, intervals: FeasibleIntervals) -> _Gate:
 
 
 def _account_gates(ledger: ScoredLedger, gang: Gang, duration_ms: int | None) -> list[_Gate]:
-    granted, accounts = least_granted(ledger, gang), ledger.accounts(gang.tenant, gang.preemptible)
+    granted, accounts = least_granted(ledger, gang), ledger.accounts(gang)
     return [_account_gate(account, granted.get(account.resource, 0), duration_ms) for account in accounts]
 
 
 def _account_gate(account: Account, units: int, duration_ms: int | None) -> _Gate:
-    """Open in the steps from whose start the budget lasts. Further into one, `place` finds out."""
-    starts_ms, left = account.steps()
+    """Open in the steps from whose start the account lasts. Further into one, `place` finds out."""
+    starts_ms, left = account.steps(duration_ms)
     next_short_ms = np.minimum.accumulate(np.where(left < units, starts_ms, FOREVER)[::-1])[::-1]
     return _Gate(starts_ms, starts_ms <= last_starts(next_short_ms, duration_ms))
 

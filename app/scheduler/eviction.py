@@ -43,7 +43,7 @@ def evict(
         with ledger.simulate(dict.fromkeys(victims)):
             return place(ledger, gang, window, steps=steps)
 
-    if short := lacking(ledger.accounts(gang.tenant, gang.preemptible), least_granted(ledger, gang), window):
+    if short := lacking(ledger.accounts(gang), least_granted(ledger, gang), window):
         evictable = sorted(evictable, key=lambda owner: -_part_held(ledger.holds[owner], short))
     ordered, enough = _most_useful_first(ledger, gang, window, evictable)
     while (hold := without(ordered[:enough])) is None:
@@ -67,16 +67,14 @@ def evict(
 def _part_held(hold: Hold, accounts: list[Account]) -> float:
     """How much of these shared resources and quotas evicting the hold would give back."""
     total = hold.total()
-    return sum(
-        total.get(b.resource, 0) / max(b.limit, 1) for b in accounts if b.tenant in (None, hold.tenant)
-    )
+    return sum(total.get(b.resource, 0) / max(b.limit, 1) for b in accounts if b.is_drawn_on_by(hold))
 
 
 def _in_the_way(ledger: ScoredLedger, hold: Hold, suspects: list[Owner]) -> list[Owner]:
     """With the new hold in place, put back each suspect that leaves it room, the dearest first."""
     real = {owner: ledger.holds[owner] for owner in suspects}
     members_on, total = by_node(hold), hold.total()
-    accounts = ledger.accounts(hold.tenant, hold.preemptible)
+    accounts = ledger.accounts(hold)
     victims = []
     with ledger.simulate(dict.fromkeys(suspects)):
         for owner in reversed(suspects):

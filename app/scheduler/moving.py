@@ -20,10 +20,10 @@ def place_instead(ledger: ScoredLedger, owner: Owner, gang: Gang, window: Window
     with ledger.simulate({owner: None}):
         if hold := place(ledger, gang, window):
             return hold
-        under_quota = len(ledger.accounts(gang.tenant, gang.preemptible)) > len(ledger.shared_accounts)
+        under_quota = len(ledger.accounts(gang)) > len(ledger.shared_accounts)
         unmetered = place(ledger, replace(gang, tenant=_NO_TENANT), window) if under_quota else None
     hold = unmetered and gang.holding(window, unmetered.placements)
-    return hold if hold and not overdrawn(ledger, owner, hold) else None
+    return hold if hold and not overdrawn(ledger, owner, hold, gang) else None
 
 
 def replace_lost(ledger: ScoredLedger, owner: Owner, gang: Gang) -> Hold | None:
@@ -46,7 +46,7 @@ def replace_lost(ledger: ScoredLedger, owner: Owner, gang: Gang) -> Hold | None:
         for at, placement in zip(lost, found.placements, strict=True):
             placements[at] = placement
     moved = replace(hold, placements=tuple(placements))
-    return None if overdrawn(ledger, owner, moved) else moved
+    return None if overdrawn(ledger, owner, moved, gang) else moved
 
 
 def _beside(ledger: ScoredLedger, group: Group, kept: list[Placement]) -> Ints:

@@ -29,11 +29,13 @@ def place(
     """A hold for the whole gang, or None. `among` narrows the nodes to some columns, in name order."""
     if steps and not is_single(gang) and not steps.spend(pass_steps(ledger, gang)):
         return None
-    accounts = ledger.accounts(gang.tenant, gang.preemptible)
-    if accounts and lacking(accounts, least_granted(ledger, gang), window):
+    accounts = ledger.accounts(gang)
+    least = least_granted(ledger, gang) if accounts else {}
+    if accounts and lacking(accounts, least, window):
         return None
     placements = _seat(ledger, gang, window, among)
-    if placements and accounts and lacking(accounts, gang.holding(window, placements).total(), window):
+    total = gang.holding(window, placements).total() if placements and accounts else least
+    if total != least and lacking(accounts, total, window):
         placements = _seat(ledger, gang, window, _affordable(ledger, gang, accounts, window, among))
         if placements and lacking(accounts, gang.holding(window, placements).total(), window):
             return None
@@ -82,7 +84,7 @@ def least_granted(ledger: ScoredLedger, gang: Gang) -> Amounts:
 
 
 def lacking(accounts: list[Account], total: Amounts, window: Window) -> list[Account]:
-    return [b for b in accounts if b.resource in total and b.least(window) < total[b.resource]]
+    return [b for b in accounts if b.resource in total and not b.covers(window, total[b.resource])]
 
 
 def pass_steps(ledger: ScoredLedger, gang: Gang) -> int:
@@ -172,7 +174,10 @@ def _affordable(
     ledger: ScoredLedger, gang: Gang, accounts: list[Account], window: Window, among: Ints | None
 ) -> Ints:
     """The nodes on which no member's grant, where that depends on the node, passes its part of a quota."""
-    left = {account.resource: account.least(window) for account in accounts if account.tenant is not None}
+    left: Amounts = {}
+    for account in accounts:
+        if account.tenant is not None:
+            left[account.resource] = min(account.least(window), left.get(account.resource, FOREVER))
     columns = candidates(ledger, gang) if among is None else among
     affordable = np.ones(len(columns), bool)
     for group in gang.groups:

@@ -6,11 +6,9 @@ from typing_extensions import TypedDict
 from app.errors import (
     InsufficientCapacityError,
     NoRoomError,
-    QuotaExceededError,
     UnsatisfiableError,
     quoted,
 )
-from app.ledger.accounts import Account
 from app.ledger.amounts import (
     BUILT_IN,
     CARD,
@@ -29,6 +27,7 @@ from app.ledger.fit import EXCLUSIVE, Constraint, Footprint, Headroom, constrain
 from app.ledger.model import Gang, Group, Placement, Window
 from app.ledger.times import format_instant, instant_or_none
 from app.scheduler.gang import Seating, Unplaceable
+from app.scheduler.over_limit import over_limit
 from app.scheduler.placement import candidates, is_single, lacking, least_granted, pass_steps, place_on_idle
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
@@ -64,9 +63,9 @@ def unsatisfiable(ledger: ScoredLedger, gang: Gang, *, steps: StepBudget | None 
             detail = f"{_subject(gang, outcome.group)} would not fit even if the pool were idle: {diagnosis}"
             advice = _misnamed(ledger, outcome.group) or "ask for less or add nodes"
             return diagnosis.error(UnsatisfiableError, f"{detail}; {advice}.", None)
-    for account in ledger.accounts(gang.tenant, gang.preemptible):
+    for account in ledger.accounts(gang):
         if granted.get(account.resource, 0) > account.limit:
-            return over_limit(ledger, account, granted[account.resource], account.limit, None)
+            return over_limit(ledger, account, granted[account.resource], None, None)
     return None
 
 
@@ -81,7 +80,7 @@ def insufficient(
     """The refusal of a gang that `place` could not fit in the window."""
     if steps and not is_single(gang) and not steps.spend(pass_steps(ledger, gang)):
         return _gave_up(earliest_ms)
-    accounts = ledger.accounts(gang.tenant, gang.preemptible)
+    accounts = ledger.accounts(gang)
     granted = least_granted(ledger, gang)
     short = lacking(accounts, granted, window)
     if not short:
@@ -97,7 +96,7 @@ def insufficient(
     if not short:  # the search for seats is bounded, and here it went better than in `place`
         return _gave_up(earliest_ms)
     account = short[-1]
-    return over_limit(ledger, account, granted[account.resource], account.least(window), earliest_ms)
+    return over_limit(ledger, account, granted[account.resource], window, earliest_ms)
 
 
 def _gave_up(earliest_ms: int | None) -> NoRoomError:
@@ -107,30 +106,11 @@ def _gave_up(earliest_ms: int | None) -> NoRoomError:
     )
 
 
-def over_limit(
-    ledger: ScoredLedger, account: Account, units: int, left: int, earliest_ms: int | None
-) -> NoRoomError:
-    resource = account.resource
-    whose = (
-        "the pool's shared" if account.tenant is None else f"the quota of tenant {quoted(account.tenant)} for"
-    )
-    hopeless = units > account.limit
-    detail = (
-        f"This takes {to_text(resource, units)} of {whose} {resource}, of which "
-        f"{to_text(resource, max(left, 0))} of {to_text(resource, account.limit)} is left; "
-        f"{'ask for less or have the limit raised' if hopeless else _advice(earliest_ms)}."
-    )
-    shortage = UnsatisfiableError if hopeless else InsufficientCapacityError
-    return (shortage if account.tenant is None else QuotaExceededError)(
-        detail,
-        reasons=[
-            Reason(reason=resource if account.tenant is None else "quota", nodes=len(ledger.fleet.columns))
-        ],
-        closest=None,
-        resource=resource,
-        above_limit=hopeless,
-        earliest_start=instant_or_none(earliest_ms),
-    )
+def over_budget(ledger: ScoredLedger, gang: Gang, window: Window) -> NoRoomError | None:
+    """The refusal of a gang that a budget cannot pay for. Such work neither waits nor evicts."""
+    granted = least_granted(ledger, gang)
+    short = lacking([account for account in ledger.accounts(gang) if account.is_budget], granted, window)
+    return over_limit(ledger, short[-1], granted[short[-1].resource], window, None) if short else None
 
 
 def _one_fits_idle(ledger: ScoredLedger, group: Group) -> bool:

@@ -62,7 +62,7 @@ class ScoredLedger(Ledger):
             self._views[view := self.snapshot()] = set()
         elif view is None:
             view = min(self._views, key=lambda view: len(view.claims.keys() ^ claims.keys()))
-        view.now_ms = self.now_ms
+        view.now_ms, view.book.spending = self.now_ms, self.book.spending
         view.learn(self.workload)
         for owner in self._views[view]:
             view.put(owner, self.holds.get(owner))

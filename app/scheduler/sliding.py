@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from app.ledger.accounts import Budget
 from app.ledger.arrays import Ints, Mask
 from app.ledger.ledger import Ledger, by_node
 from app.ledger.model import Hold, Window
@@ -16,15 +17,30 @@ Spans = tuple[Ints, Ints]
 
 def reach(ledger: Ledger, hold: Hold, wanted_end_ms: int) -> int:
     """The latest end, up to the wanted one, to which the hold can be extended."""
+    wanted_end_ms = affordable_end(ledger, hold, wanted_end_ms)
     added = Window(hold.window.end_ms, wanted_end_ms)
     blocked_ms = [starts_ms.item(0) for starts_ms, _ in _blocked(ledger, hold, added) if len(starts_ms)]
     return max(min(blocked_ms, default=wanted_end_ms), added.start_ms)
 
 
+def affordable_end(ledger: Ledger, hold: Hold, wanted_end_ms: int) -> int:
+    """The latest end, up to the wanted one, to which budgets can pay for extending the hold."""
+    for budget, units in _budgets(ledger, hold):
+        wanted_end_ms = budget.lasts_until(Window(hold.window.end_ms, wanted_end_ms), units)
+    return wanted_end_ms
+
+
 def slide(ledger: Ledger, hold: Hold, within: Window, avoiding: Sequence[Spans] = ()) -> Hold | None:
     """A hold that the ledger does not count, at the earliest time inside a span at which it fits."""
     duration_ms = hold.window.end_ms - hold.window.start_ms
-    start_ms = first_clear([*avoiding, *_blocked(ledger, hold, within)], within.start_ms, duration_ms)
+    blocked = [*avoiding, *_blocked(ledger, hold, within)]
+    start_ms = first_clear(blocked, within.start_ms, duration_ms)
+    budgets = _budgets(ledger, hold) if start_ms + duration_ms < FOREVER else []
+    if not all(budget.covers(Window.lasting(start_ms, duration_ms), units) for budget, units in budgets):
+        for budget, units in budgets:
+            starts_ms, left = budget.steps(duration_ms)
+            blocked.append(spans_where(starts_ms, left < units))
+        start_ms = first_clear(blocked, within.start_ms, duration_ms)
     if start_ms + duration_ms > min(within.end_ms, FOREVER - 1):
         return None
     return replace(hold, window=Window.lasting(start_ms, duration_ms))
@@ -56,11 +72,17 @@ def _blocked(ledger: Ledger, hold: Hold, within: Window) -> Iterator[Spans]:
         read[first_card_row:] = read[first_card_row:].any()  # one card below zero closes them all
         yield _short(*ledger.timelines.steps(column), taken, read.nonzero()[0], within)
     total = hold.total()
-    for account in ledger.accounts(hold.tenant, hold.preemptible):
-        if account.resource in total:
+    for account in ledger.accounts(hold):
+        if account.resource in total and not account.is_budget:
             starts_ms, left = account.steps()
             drawn = np.array([min(total[account.resource], FOREVER)])
             yield _short(starts_ms, left[None], drawn, drawn.nonzero()[0], within)
+
+
+def _budgets(ledger: Ledger, hold: Hold) -> list[tuple[Budget, int]]:
+    budgets = [account for account in ledger.accounts(hold) if isinstance(account, Budget)]
+    total = hold.total() if budgets else {}
+    return [(budget, total[budget.resource]) for budget in budgets if total.get(budget.resource)]
 
 
 def _short(starts_ms: Ints, free: Ints, taken: Ints, rows: Ints, within: Window) -> Spans:

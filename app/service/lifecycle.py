@@ -15,7 +15,7 @@ from app.records.base import Due
 from app.records.cluster import Node
 from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
-from app.service import nodes, queue, relocation
+from app.service import budgets, nodes, queue, relocation
 from app.service.banks import slices
 from app.service.dags import timeouts
 from app.service.reservations import states
@@ -52,6 +52,7 @@ def run_due(tx: Transaction) -> None:
             state.timers.set(address, None)
             state.timers.set(address, Due(tx.now_ms + MINUTE))
     tx.at_ms = tx.now_ms
+    _isolated(tx, partial(budgets.review, tx))
     run_scheduling_pass(tx)
 
 

@@ -1,10 +1,14 @@
 """Creating, changing and deleting tenants."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
+from app.engine import metering
 from app.engine.transaction import ADMINS, Transaction
 from app.errors import ForbiddenError, InUseError, InvalidRequestError, NotFoundError, quoted, suggestion
-from app.ledger.model import DEFAULT_TENANT
+from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT
+from app.ledger.tree import MOST_LEVELS, TenantTree
 from app.records.access import Tenant
 from app.service import tokens
 
@@ -23,37 +27,91 @@ def visible(tx: Transaction) -> Mapping[str, Tenant]:
     return tx.state.tenants if names is None else {name: tx.state.tenants[name] for name in names}
 
 
+def ancestors(tx: Transaction, tenant: Tenant) -> Iterator[Tenant]:
+    """From its parent up."""
+    while tenant.parent is not None:
+        yield (tenant := tx.state.tenants[tenant.parent])
+
+
 def priority_for(tx: Transaction, name: str, asked: int | None = None) -> int:
-    """The priority of a tenant's work: as asked, or else 0, or the tenant's highest where that is lower."""
-    highest = get(tx, name).max_priority
+    """The priority of a tenant's work: as asked, or else 0, or the highest allowed where that is lower."""
+    tenant = get(tx, name)
+    highest, whose = tenant.max_priority, name
+    for above in ancestors(tx, tenant):
+        if above.max_priority is not None and (highest is None or above.max_priority < highest):
+            highest, whose = above.max_priority, above.name
     if asked is not None and highest is not None and asked > highest:
-        raise ForbiddenError(f"Tenant {quoted(name)} may use priorities up to {highest}.")
+        raise ForbiddenError(f"Tenant {quoted(whose)} may use priorities up to {highest}.", tenant=whose)
     return min(highest or 0, 0) if asked is None else asked
 
 
 def put(tx: Transaction, tenant: Tenant) -> bool:
     """True if the tenant is new."""
     old = tx.state.tenants.get(tenant.name)
-    if tenant.name == DEFAULT_TENANT and (tenant.quotas or tenant.max_priority is not None):
-        loc = "quotas" if tenant.quotas else "max_priority"
-        raise InvalidRequestError.at(loc, "the default tenant has no limits; create a tenant for the team")
-    for pool in tenant.quotas:
-        if pool not in tx.state.pools and not (old and pool in old.quotas):
-            hint = suggestion(pool, tx.state.pools)
-            raise InvalidRequestError.at(f"quotas.{pool}", f"there is no pool {quoted(pool)}{hint}")
+    _check_limits(tx, tenant, old)
+    if tenant.parent != (old.parent if old else None):
+        _check_parent(tx, tenant)
     if tenant != old:
         tx.emit("tenant.updated" if old else "tenant.created", tenant.name, tenant.name)
         tx.put(tenant)
+        _prepare_meters(tx, tenant, is_new=old is None)
     return old is None
 
 
 def delete(tx: Transaction, tenant: Tenant) -> None:
-    """Its tokens go with it. Its history and usage stay."""
+    """Its tokens go with it. Its history and usage stay, and still count in its ancestors' budgets."""
     if tenant.name == DEFAULT_TENANT:
         raise InUseError("The default tenant always exists; revoke its tokens instead.")
+    if children := _tree(tx).children(tenant.name):
+        raise InUseError(
+            f"Tenant {quoted(tenant.name)} is the parent of {quoted(min(children))}; "
+            "delete or move its children first."
+        )
     if any(booking.tenant == tenant.name for booking in tx.state.bookings()):
         raise InUseError(f"Tenant {quoted(tenant.name)} has reservations, DAGs or banks; end them first.")
     for token_id in tokens.matching(tx, tenant.name):
         tokens.revoke(tx, token_id)
     tx.emit("tenant.deleted", tenant.name, ADMINS)
     tx.delete(tenant)
+    for meter in [meter for meter in tx.state.meters.values() if meter.payer == tenant.name]:
+        tx.put(replace(metering.marked(tx, meter), heir=tenant.parent))
+
+
+def _tree(tx: Transaction) -> TenantTree:
+    """Every pool's ledger has the same tree."""
+    return tx.ledger(DEFAULT_POOL).book.tree
+
+
+def _check_limits(tx: Transaction, tenant: Tenant, old: Tenant | None) -> None:
+    stated = {**tenant.limits, "max_priority": tenant.max_priority is not None, "parent": tenant.parent}
+    if tenant.name == DEFAULT_TENANT and (loc := next(filter(stated.get, stated), None)):
+        raise InvalidRequestError.at(loc, "the default tenant has no limits; create a tenant for the team")
+    for field, by_pool in tenant.limits.items():
+        for pool in by_pool:
+            if pool not in tx.state.pools and not (old and pool in old.limits[field]):
+                hint = suggestion(pool, tx.state.pools)
+                raise InvalidRequestError.at(f"{field}.{pool}", f"there is no pool {quoted(pool)}{hint}")
+
+
+def _check_parent(tx: Transaction, tenant: Tenant) -> None:
+    if tenant.parent is None:
+        return
+    tree = _tree(tx)
+    above = tree.path(tenant.parent)
+    if tenant.name in above:
+        raise InvalidRequestError.at("parent", f"this would make a cycle: {quoted(tenant.name)} under itself")
+    if tenant.parent not in tx.state.tenants:
+        hint = suggestion(tenant.parent, tx.state.tenants) or "; create it first"
+        raise InvalidRequestError.at("parent", f"there is no tenant {quoted(tenant.parent)}{hint}")
+    below = max(len(tree.path(name)) for name in tree.subtree(tenant.name)) - len(tree.path(tenant.name))
+    if (levels := len(above) + 1 + below) > MOST_LEVELS:
+        raise InvalidRequestError.at("parent", f"tenants are at most {MOST_LEVELS} deep; this makes {levels}")
+
+
+def _prepare_meters(tx: Transaction, tenant: Tenant, *, is_new: bool) -> None:
+    """Budgets count what has been used in the period already, under this name and beneath it."""
+    if not (is_new or tenant.parent or tenant.budgets):
+        return
+    beneath = set(_tree(tx).subtree(tenant.name))
+    for meter in [m for m in tx.state.meters.values() if m.tenant in beneath and (m.marks is None or m.heir)]:
+        tx.put(replace(metering.marked(tx, meter), heir=None))

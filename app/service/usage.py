@@ -1,26 +1,64 @@
-"""How much each tenant used in a span of time, from its meters."""
+"""How much was used in a span of time, from the meters."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from itertools import pairwise
+from typing import Literal
 
 from sqlalchemy import Connection
 
-from app.ledger.amounts import Amounts
-from app.records.usage import Meter
-from app.store import queries
+from app.errors import InvalidRequestError
+from app.ledger.amounts import Amounts, add_to
+from app.ledger.model import Window
+from app.ledger.periods import periods_in
+from app.ledger.times import DAY
+from app.records.usage import Meter, Metered
+from app.store import readings
+
+Grouping = Literal["user", "project", "model"]
+Interval = Literal["day", "month"]
+GROUPINGS: tuple[Grouping, ...] = ("user", "project", "model")
+_MOST_INTERVALS = 4_000
+_MOST_ENTRIES = 500_000
 
 
-def used_between(connection: Connection, meter: Meter, start_ms: int, end_ms: int) -> Amounts:
-    """Base units times milliseconds, for each resource that was used."""
-    before, after = _totals_at(connection, meter, start_ms), _totals_at(connection, meter, end_ms)
-    return {name: used for name, total in after.items() if (used := total - before.get(name, 0))}
+def report(
+    connection: Connection,
+    meters: Iterable[Meter],
+    span: Window,
+    by: Collection[Grouping] = (),
+    interval: Interval | None = None,
+) -> list[tuple[Metered, Window, Amounts]]:
+    """Base units times milliseconds for each group and interval in which anything was used, in order."""
+    edges_ms = _edges(connection, span, interval)
+    blank = dict.fromkeys(set(GROUPINGS).difference(by))
+    used: dict[tuple[Metered, Window], Amounts] = defaultdict(dict)
+    for meter in meters:
+        if meter.at_ms <= span.start_ms and not meter.level:
+            continue
+        group = meter.metered._replace(**blank)  # type: ignore[arg-type]
+        totals = readings.totals_by_day(connection, meter, edges_ms)
+        for window, (before, after) in zip(pairwise(edges_ms), pairwise(totals), strict=True):
+            if more := {name: n for name, total in after.items() if (n := total - before.get(name, 0))}:
+                add_to(used[group, Window(*window)], more)
+        if len(used) > _MOST_ENTRIES:
+            raise InvalidRequestError.at("by", f"a report has at most {_MOST_ENTRIES:,} entries; narrow it")
+    in_order = sorted(used, key=lambda key: ([(name is not None, name) for name in key[0]], key[1]))
+    return [(*key, used[key]) for key in in_order]
 
 
-def _totals_at(connection: Connection, meter: Meter, instant_ms: int) -> Amounts:
-    if instant_ms >= meter.at_ms:
-        return meter.totals_at(instant_ms)
-    earlier, later = queries.readings_around(connection, meter.key, instant_ms)
-    if earlier is None or later is None:
-        return {}
-    elapsed_ms, span_ms = instant_ms - earlier.at_ms, later.at_ms - earlier.at_ms
-    return {
-        name: (base := earlier.totals.get(name, 0)) + (total - base) * elapsed_ms // span_ms
-        for name, total in later.totals.items()
-    }
+def _edges(connection: Connection, span: Window, interval: Interval | None) -> list[int]:
+    """The span's ends, and between them the start of each interval since anything was first used."""
+    first_ms = readings.first_ms(connection) if interval else None
+    if first_ms is None:
+        return list(span)
+    within = Window(max(span.start_ms, first_ms), span.end_ms)
+    if interval == "day":
+        starts_ms = list(range(within.start_ms // DAY * DAY, within.end_ms, DAY))
+    else:
+        starts_ms = [month.start_ms for month in periods_in("month", within)]
+    if len(starts_ms) > _MOST_INTERVALS:
+        raise InvalidRequestError.at(
+            "start", f"a report has at most {_MOST_INTERVALS:,} intervals; narrow it"
+        )
+    return [max(start_ms, span.start_ms) for start_ms in starts_ms or [span.start_ms]] + [span.end_ms]

@@ -7,7 +7,6 @@ from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
 
 from app.records.base import Event
 from app.records.dags import Task
-from app.records.usage import MeterReading
 from app.store import tables
 from app.store.mappings import MAPPINGS, R, label_words, words
 
@@ -111,13 +110,3 @@ def events(connection: Connection, wanted: EventFilter, cursor: int, limit: int)
 
 def last_event(connection: Connection) -> int:
     return int(connection.scalar(select(func.max(tables.head.c.last_event))) or 0)
-
-
-def readings_around(connection: Connection, meter: str, at_ms: int) -> tuple[MeterReading | None, ...]:
-    """A meter's last reading up to an instant, and its first one after."""
-    mapping = MAPPINGS[MeterReading.KIND]
-    columns = mapping.table.c
-    of_meter = select(columns.document).where(columns.meter == meter).limit(1)
-    before = connection.scalar(of_meter.where(columns.at_ms <= at_ms).order_by(columns.at_ms.desc()))
-    after = connection.scalar(of_meter.where(columns.at_ms > at_ms).order_by(columns.at_ms))
-    return tuple(mapping.decode(document) if document else None for document in (before, after))

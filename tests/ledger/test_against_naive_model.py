@@ -57,7 +57,7 @@ def book(ledger, naive, owner, hold):
     members = [(p.node, p.granted, p.cards, p.exclusive) for p in hold.placements]
     assert naive.accepts(members, *hold.window)
     assert not any(verifier.nodes_over_capacity(ledger, owner, hold)) and not verifier.overdrawn(
-        ledger, owner, hold
+        ledger, owner, hold, Gang(())
     )
     ledger.put(owner, hold)
     naive.holds[owner] = hold

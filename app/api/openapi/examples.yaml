@@ -26,14 +26,17 @@ strings:
   machine_id: 4c4c4544003510
   missing: gpu-04
   moved: *id
+  model: H100
   name: gpu-01
   needs: extract
   next: "1042"
   node: gpu-01
   NodeNames: gpu-01
   nodes: gpu-01
+  parent: physics
   pool: default
   prefix: east-
+  project: protein-folding
   reason: memory
   reservation: *id
   resource: gpu
@@ -60,6 +63,7 @@ numbers:
   backoff: 30
   cards: 0.5
   count: 1
+  default_duration: 14400
   duration: 21600
   expires_in: 86400
   gpu_free: 0.5
@@ -70,11 +74,14 @@ numbers:
   lower_bound: 21600
   makespan: 21600
   margin: 0.25
+  max_duration: 259200
+  max_grace: 300
   max_parallel: 50
   max_priority: 10
   max_retries: 2
   nodes: 12
   omitted: 0
+  patience: 86400
   peaks: 0.75
   position: 1
   priority: 0
@@ -108,6 +115,9 @@ instants:
   time: *start
 
 objects:
+  borrowed: {default: {gpu: 1}}
+  budget_left: {default: {gpu: 3120.5}}
+  budgets: {default: {gpu: 5000}}
   data: {pool: default}
   in_use: {default: {gpu: 4}}
   labels: {rack: r2, spare: null}
@@ -116,6 +126,7 @@ objects:
   quotas: {default: {gpu: 16}}
   roles: {default: scheduler}
   short: {driver_memory: 1073741824}
+  user_quotas: {default: {gpu: 4}}
 
 schemas:
   AmountChanges: {cpu: 32, license.matlab: null}

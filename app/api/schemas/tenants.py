@@ -15,19 +15,23 @@ from app.api.schemas.fields import (
     Replacement,
 )
 from app.engine.transaction import Transaction
-from app.ledger.amounts import to_numbers
-from app.ledger.model import DEFAULT_TENANT
+from app.ledger.amounts import Amounts, Number, add_to, to_number, to_numbers
+from app.ledger.model import DEFAULT_TENANT, Period
+from app.ledger.periods import period_at
+from app.ledger.times import HOUR
 from app.records import access
 from app.records.access import GroupRole
-from app.records.usage import Meter
+from app.service.tenant_warnings import warnings
 
 
 @documented
 class Tenant(TypedDict):
-    """A team that shares the cluster."""
+    """A team or a department that shares the cluster. Its limits bind it and all beneath it."""
 
     name: str
     """Its name."""
+    parent: str | None
+    """The tenant above it."""
     weight: float
     """Its weight in the queue's fair share."""
     max_priority: int | None
@@ -36,10 +40,22 @@ class Tenant(TypedDict):
     """Whether its preemptible work is free of its quotas."""
     quotas: dict[str, Numbers]
     """For each pool, the most that it may be granted at any instant."""
+    user_quotas: dict[str, Numbers]
+    """For each pool, the most that each user may be granted at any instant."""
+    budgets: dict[str, Numbers]
+    """For each pool, the resource-hours that it may use in each period."""
+    budget_period: Period
+    """The calendar period of its budgets, in UTC."""
     oidc_groups: dict[str, GroupRole]
     """The groups of the sign-on issuer whose members are its schedulers or viewers."""
     in_use: dict[str, Numbers]
-    """For each pool, what it is granted now, borrowed capacity included."""
+    """For each pool, what it and all beneath it are granted now, borrowed capacity included."""
+    borrowed: dict[str, Numbers]
+    """The part of `in_use` that is preemptible and so counts against no quota."""
+    budget_left: dict[str, Numbers]
+    """Resource-hours neither used nor booked in this period: the least of its own and its ancestors'."""
+    warnings: list[str]
+    """What its limits say that will not have the effect that one might expect."""
 
 
 @documented
@@ -53,10 +69,12 @@ class TenantPage(TypedDict):
 
 
 class TenantInput(Replacement):
-    """A tenant's limits."""
+    """A tenant's limits. Its parent, user quotas, budgets and groups stay if left out; null clears them."""
 
-    READ_ONLY: ClassVar[frozenset[str]] = frozenset(("name", "in_use"))
-    KEPT: ClassVar[dict[str, tuple[str, ...]]] = {"oidc_groups": ("oidc_groups",)}
+    READ_ONLY: ClassVar[frozenset[str]] = frozenset(("name", "in_use", "borrowed", "budget_left", "warnings"))
+    KEPT: ClassVar[dict[str, tuple[str, ...]]] = {
+        field: (field,) for field in ("parent", "user_quotas", "budgets", "budget_period", "oidc_groups")
+    }
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"weight": 2, "quotas": {"default": {"gpu": 16}}}]}
     )
@@ -69,6 +87,14 @@ class TenantInput(Replacement):
     """Whether its preemptible work is free of its quotas."""
     quotas: dict[Name, LimitAmounts] | None = None
     """For each pool, the most that it may be granted. Zero forbids; what is not listed is unlimited."""
+    parent: Name | None = None
+    """The tenant above it, whose limits bind it too. The tree is at most 8 deep."""
+    user_quotas: dict[Name, LimitAmounts] | None = None
+    """For each pool, the most that each user may be granted. Bookings with no user are outside it."""
+    budgets: dict[Name, LimitAmounts] | None = None
+    """For each pool, the resource-hours that may be used and booked in each period."""
+    budget_period: Period | None = None
+    """The calendar period of the budgets, in UTC; `month` by default. A week begins on Monday."""
     oidc_groups: Annotated[dict[LabelKey, GroupRole], Field(max_length=1_024)] | None = None
     """Groups of the sign-on issuer, and their role here. Their schedulers change only their own bookings."""
 
@@ -81,19 +107,59 @@ class TenantInput(Replacement):
             self.may_borrow,
             self.quotas or {},
             oidc_groups=self.oidc_groups or {},
+            parent=self.parent,
+            user_quotas=self.user_quotas or {},
+            budgets=self.budgets or {},
+            budget_period=self.budget_period or "month",
         )
 
 
 def show_tenant(tx: Transaction, tenant: access.Tenant) -> Tenant:
-    meters = filter(None, (tx.state.meters.get(Meter.key_of(tenant.name, pool)) for pool in tx.state.pools))
+    in_use, borrowed = {}, {}
+    budget_left: dict[str, Amounts] = {}
+    for pool, index in tx.state.indexes.items():
+        book = index.ledger.book
+        if book.spending.has_used(tenant.name):
+            in_use[pool] = book.spending.level(tenant.name, tx.now_ms)
+            borrowed[pool] = _borrowed(tx, tenant.name, pool)
+        for budget in book.budgets(tenant.name):
+            left = max(budget.left(period_at(budget.period, tx.now_ms)), 0)
+            least = budget_left.setdefault(pool, {})
+            least[budget.resource] = min(left, least.get(budget.resource, left))
     return {
         "name": tenant.name,
+        "parent": tenant.parent,
         "weight": tenant.weight,
         "max_priority": tenant.max_priority,
         "may_borrow": tenant.may_borrow,
-        "quotas": {pool: to_numbers(limits.items()) for pool, limits in tenant.quotas.items()},
+        "quotas": _by_pool(tenant.quotas),
+        "user_quotas": _by_pool(tenant.user_quotas),
+        "budgets": _by_pool(tenant.budgets),
+        "budget_period": tenant.budget_period,
         "oidc_groups": tenant.oidc_groups,
-        "in_use": {
-            meter.pool: to_numbers(item for item in meter.level.items() if item[1]) for meter in meters
+        "in_use": _by_pool({pool: {r: n for r, n in level.items() if n} for pool, level in in_use.items()}),
+        "borrowed": _by_pool(borrowed),
+        "budget_left": {
+            pool: {resource: to_hours(resource, amount) for resource, amount in left.items()}
+            for pool, left in budget_left.items()
         },
+        "warnings": warnings(tx, tenant),
     }
+
+
+def to_hours(resource: str, amount: int) -> Number:
+    """Base units times milliseconds as resource-hours."""
+    return to_number(resource, amount) / HOUR if amount % HOUR else to_number(resource, amount // HOUR)
+
+
+def _by_pool(amounts: dict[str, Amounts]) -> dict[str, Numbers]:
+    return {pool: to_numbers(some.items()) for pool, some in amounts.items()}
+
+
+def _borrowed(tx: Transaction, tenant: str, pool: str) -> Amounts:
+    tree = tx.ledger(pool).book.tree
+    borrowed: Amounts = {}
+    for name in tree.subtree(tenant):
+        if (level := tx.state.usage.preemptible.get((name, pool))) and tree.may_borrow(name):
+            add_to(borrowed, level)
+    return borrowed

@@ -6,9 +6,11 @@ from app.engine.bank_index import BankIndex, Block
 from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
 from app.errors import NoRoomError
+from app.ledger import verifier
 from app.ledger.model import Gang, Group, Window
 from app.records.banks import Bank
 from app.records.reservations import Request
+from app.scheduler.over_limit import over_limit
 from app.scheduler.placement import place
 from app.service import tenants
 from app.service.reservations import admission, states
@@ -25,12 +27,23 @@ def balance(tx: Transaction, bank: Bank) -> Bank:
         pass
     while index.free and not index.emptiest.holders and index.free - index.emptiest.size > bank.spare:
         give_back(tx, index.emptiest, "Its bank had enough free slices without it.")
+    is_spent = spent_budget(tx, bank) is not None
+    while is_spent and index.free and not index.emptiest.holders:
+        give_back(tx, index.emptiest, "It was idle, and its tenant's budget was spent.")
     stalled = index.free < bank.spare
     if stalled == bank.stalled:
         return bank
     with tx.acting_as(BERTH):
         tx.emit("bank.stalled" if stalled else "bank.recovered", bank.name, bank.tenant)
     return tx.put(replace(bank, stalled=stalled))
+
+
+def spent_budget(tx: Transaction, bank: Bank) -> NoRoomError | None:
+    """The refusal of every new slice, once a budget that the bank's blocks draw on has run out."""
+    ledger, block = tx.ledger(bank.pool), next(iter(index_of(tx, bank).blocks.values()), None)
+    hold = block.reservation.hold if block and block.reservation else None
+    budget = verifier.spent_budget(ledger, hold) if hold else None
+    return over_limit(ledger, budget, 1, None, None) if budget else None
 
 
 def why_stalled(tx: Transaction, bank: Bank) -> NoRoomError:
@@ -54,7 +67,8 @@ def give_back_if_drained(tx: Transaction, block: Block) -> None:
 
 def block_request(tx: Transaction, bank: Bank) -> Request:
     priority = tenants.priority_for(tx, bank.tenant)
-    return Request(Gang((Group(bank.block),), bank.tenant), bank.pool, bank.name, priority=priority)
+    gang = Gang((Group(bank.block),), bank.tenant, may_overdraw=True)
+    return Request(gang, bank.pool, bank.name, priority=priority)
 
 
 def _grow(tx: Transaction, bank: Bank) -> bool:

@@ -10,6 +10,8 @@ from app.service.banks import blocks
 
 def take(tx: Transaction, bank: Bank, holder: str, ttl_ms: int | None) -> Slice:
     """A slice for a holder that has none, in the fullest block with room, so that other blocks empty."""
+    if spent := blocks.spent_budget(tx, bank):
+        raise spent
     index = blocks.index_of(tx, bank)
     if not index.free:
         bank = blocks.balance(tx, bank)

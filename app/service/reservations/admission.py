@@ -13,7 +13,7 @@ from app.scheduler.earliest import place_earliest
 from app.scheduler.placement import place
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.scoring.workload import Workload
-from app.service import preemption, queue, tenants
+from app.service import durations, preemption, queue, tenants
 from app.service.reservations import states
 
 _NO_WORKLOAD = Workload()
@@ -24,6 +24,7 @@ def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reserva
     """Book or queue what is asked, or raise the reason why not."""
     _check_entitled(tx, request)
     ledger = tx.ledger(request.pool, tx.claims(request.pool, request.priority))
+    request = durations.with_default(tx, request)
     window = requested_window(tx, request)
     if request.end_ms is not None:
         request = replace(request, duration_ms=window.end_ms - window.start_ms, end_ms=None)
@@ -51,7 +52,10 @@ def requested_window(tx: Transaction, request: Request) -> Window:
         if request.end_ms is None
         else Window(start_ms, request.end_ms)
     )
-    check_end(tx, window, "duration" if request.end_ms is None else "end")
+    loc = "duration" if request.end_ms is None else "end"
+    check_end(tx, window, loc)
+    if not request.gang.may_overdraw:
+        durations.check(tx, request.pool, window, loc)
     return window
 
 
@@ -82,6 +86,8 @@ def _when_full(tx: Transaction, ledger: ScoredLedger, request: Request, window: 
     if request.when_full != "reject":
         if hopeless := refusal.unsatisfiable(ledger, request.gang):
             raise hopeless
+        if spent := refusal.over_budget(ledger, request.gang, window):
+            raise spent
         if request.when_full == "queue":
             return None
         if request.when_full == "later":

@@ -14,7 +14,7 @@ from app.records.reservations import Request, Reservation
 from app.scheduler import refusal
 from app.scheduler.moving import place_instead, resize
 from app.scheduler.scored_ledger import ScoredLedger
-from app.service import queue
+from app.service import durations, queue
 from app.service.reservations import admission, recovery, states
 
 
@@ -62,6 +62,7 @@ def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reser
 def _new_window(tx: Transaction, reservation: Reservation, change: Amendment) -> Window:
     request = reservation.request
     window = reservation.window or Window.lasting(reservation.not_before_ms or tx.now_ms, request.duration_ms)
+    before = window
     if "start_ms" in change and change["start_ms"] != window.start_ms:
         if reservation.state == "active":
             raise InvalidStateError("An active reservation has started; leave out `start`.", state="active")
@@ -71,7 +72,9 @@ def _new_window(tx: Transaction, reservation: Reservation, change: Amendment) ->
     elif "end_ms" in change or "duration_ms" in change:
         end_ms = change.get("end_ms")
         window = Window(window.start_ms, FOREVER if end_ms is None else end_ms)
-    admission.check_end(tx, window, "end" if "end_ms" in change else "duration")
+    loc = "end" if "end_ms" in change else "duration"
+    admission.check_end(tx, window, loc)
+    durations.check(tx, reservation.pool, window, loc, before)
     return window
 
 
@@ -90,6 +93,8 @@ def _new_gang(gang: Gang, change: Amendment) -> Gang:
 def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservation:
     if hopeless := refusal.unsatisfiable(tx.ledger(amended.pool), amended.gang):
         raise hopeless
+    if spent := refusal.over_budget(tx.ledger(amended.pool), amended.gang, window):
+        raise spent
     if amended.request.deadline_ms is not None:
         admission.check_deadline(amended.request.deadline_ms, window)
     tx.put(

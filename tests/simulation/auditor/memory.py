@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from app.engine.state import State
+from app.ledger.model import Gang
 from app.store import journal
 from app.store.mappings import MAPPINGS
 
@@ -33,6 +34,7 @@ def _is_being_admitted(state, address):
 def _picture(state, now_ms):
     picture = {f"{kind} records": state.all(shelf.record_type) for kind, shelf in MAPPINGS.items()}
     picture |= {"head": state.head, "uptime": state.uptime, "stocks": state.bank_indexes.by_bank}
+    picture["in use"] = {metered: level for metered, level in state.usage.levels.items() if level}
     for dag, index in state.task_indexes.items():
         table = index.table
         arrays = (table.stage, table.start_ms, table.end_ms, table.unmet, table.unplaced_needs)
@@ -54,19 +56,20 @@ def _picture(state, now_ms):
 def _ledger(ledger, now_ms):
     fleet = ledger.fleet
     yield "holds", dict(ledger.holds)
-    yield "terms", (ledger.policy, ledger._quotas, ledger.workload)
+    yield "terms", (ledger.policy, ledger.book.tree._quotas, ledger.workload)
     # Rows are in order of first sight, which differs from one replica to the next.
     plain = sorted(fleet.rows, key=fleet.rows.get)
     rows = ["seats", "membw", *plain, *range(len(fleet.offered) - fleet.first_card_row)]
     for node, column in fleet.columns.items():
         yield f"node {node}", (fleet.specs[column], dict(ledger.owners_on(node)))
         yield f"timeline {node}", _from_now(*ledger.timelines.steps(column), rows, now_ms)
-    for tenant, budgets in ledger._accounts.items():
-        for budget in budgets:
-            yield (
-                f"budget {tenant} {budget.resource}",
-                _from_now(*budget._timeline.steps(0), ["left"], now_ms),
-            )
+    book = ledger.book.copy()
+    book.advance(now_ms)
+    payers = {(hold.tenant, hold.user) for hold in ledger.holds.values()}
+    for tenant, user in payers | {(tenant, None) for tenant in ("default", *book.tree._quotas)}:
+        for account in book.accounts(Gang((), tenant, user=user)):
+            starts_ms, left = account.steps(1)
+            yield f"account {account.key}", _from_now(starts_ms, left[None], ["left"], now_ms)
 
 
 def _from_now(starts_ms, free, rows, now_ms):

@@ -1,0 +1,35 @@
+"""Writing the meters as what is in use changes."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from app.records.usage import Meter, MeterReading, meter_key, period_starts
+from app.store import readings
+
+if TYPE_CHECKING:
+    from app.engine.transaction import Transaction
+
+
+def update(tx: "Transaction") -> None:
+    """Record each level that has changed, with a reading of what was used up to now."""
+    usage = tx.state.usage
+    for metered in list(usage.unchecked):
+        level, meter = usage.levels.get(metered, {}), tx.state.meters.get(meter_key(metered))
+        # The first release left zeros in a level.
+        if level != ({name: units for name, units in meter.level.items() if units} if meter else {}):
+            meter = marked(tx, meter) if meter else Meter(*metered[:2], 0, {}, {}, *metered[2:], marks={})
+            if tx.at_ms > meter.at_ms:
+                meter = meter.read_at(tx.at_ms)
+                tx.put_observed(MeterReading(meter.key, meter.at_ms, meter.totals))
+            tx.put_observed(replace(meter, level=level))
+    usage.unchecked.clear()
+
+
+def marked(tx: "Transaction", meter: Meter) -> Meter:
+    """A meter of the first release gets its marks from its readings."""
+    if meter.marks is not None:
+        return meter
+    starts_ms = sorted(period_starts(meter.at_ms))
+    marks = {start_ms: readings.totals_at(tx.connection, meter, start_ms) for start_ms in starts_ms}
+    return replace(meter, marks={start_ms: totals for start_ms, totals in marks.items() if totals})

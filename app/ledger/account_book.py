@@ -1,0 +1,196 @@
+"""Which accounts each hold draws on, and their balances.
+
+A balance is made from the holds when it is first needed and kept up to date from then on, so changing a
+tenant only drops a few. A copy shares every balance until one side writes to it.
+"""
+
+import copy
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+from app.ledger.accounts import Account, AccountKey, Budget
+from app.ledger.amounts import Amounts
+from app.ledger.balances import Booked, Draw, Drawn
+from app.ledger.model import Gang, Hold, Quota, Window
+from app.ledger.spending import Spending
+from app.ledger.tree import TenantTree
+
+Owner = tuple[str, str]
+"""The kind and the key of whatever a hold belongs to."""
+CLAIM = "claim"
+"""The kind of owner of a waiting request's claim. It is not booked yet, so no budget pays for it."""
+
+_CACHED_PAYERS = 65_536
+
+
+class _Counted(NamedTuple):
+    """A hold, with its window as each kind of account counts it: from time 0 if it has begun."""
+
+    hold: Hold
+    window: Window
+    """As it was when the hold was added, like the nodes' timelines."""
+    budget_window: Window
+
+
+class AccountBook:
+    def __init__(self, shared: Amounts) -> None:
+        self.now_ms = 0
+        self.tree = TenantTree()
+        self.spending = Spending(self.tree)
+        self._shared = shared
+        self._holds: dict[str, dict[Owner, _Counted]] = {}
+        """By tenant."""
+        self._balances: dict[AccountKey, Drawn | Booked] = {}
+        self._unshared: set[AccountKey | str] = set()
+        """The balances, and the tenants' holds, that no copy can see."""
+        self._accounts: dict[tuple[str, str | None, bool, bool], list[Account]] = {}
+        self._upcoming: list[tuple[int, str, Owner]] = []
+        """A heap of the starts of holds that have not begun. Some may have gone since."""
+        self._upcoming_limit = 0
+
+    def copy(self) -> "AccountBook":
+        twin = copy.copy(self)
+        twin.tree = self.tree.copy()
+        twin.spending = self.spending.copy(twin.tree)
+        twin._holds, twin._balances = self._holds.copy(), self._balances.copy()
+        twin._upcoming, twin._accounts = self._upcoming.copy(), {}
+        self._unshared, twin._unshared = set(), set()
+        return twin
+
+    # Changes
+
+    def set_shared(self, shared: Amounts) -> None:
+        self._shared = shared
+        self._drop({None})
+
+    def set_quota(self, tenant: str, quota: Quota | None) -> bool:
+        """True if anything changed."""
+        old, affected = self.tree.quota(tenant), set(self.tree.path(tenant))
+        self.tree.set(tenant, quota)
+        new = self.tree.quota(tenant)
+        if old == new:
+            return False
+        if (old.parent, old.may_borrow) == (new.parent, new.may_borrow):
+            affected = {tenant}
+        else:
+            affected.update(self.tree.path(tenant), self.tree.subtree(tenant))
+        for name in affected:
+            self.spending.forget(name)
+        self._drop({*affected})
+        return True
+
+    def advance(self, now_ms: int) -> None:
+        """Meters count a hold from its start, so from then on budgets must count only what is left of it."""
+        self.now_ms = now_ms
+        while self._upcoming and self._upcoming[0][0] <= now_ms:
+            start_ms, tenant, owner = heapq.heappop(self._upcoming)
+            counted = self._holds[tenant].get(owner)
+            if counted is not None and counted.budget_window.start_ms == start_ms:
+                begun = counted._replace(budget_window=Window(0, counted.window.end_ms))
+                self._holds_to_change(tenant)[owner] = begun
+                self._draw(owner, counted, -1)
+                self._draw(owner, begun, 1)
+
+    def add(self, owner: Owner, hold: Hold) -> None:
+        window = hold.window if hold.window.start_ms > self.now_ms else Window(0, hold.window.end_ms)
+        counted = self._holds_to_change(hold.tenant)[owner] = _Counted(hold, window, window)
+        self._draw(owner, counted, 1)
+        if window.start_ms:
+            self._note_start(window.start_ms, hold.tenant, owner)
+
+    def remove(self, owner: Owner, hold: Hold) -> None:
+        self._draw(owner, self._holds_to_change(hold.tenant).pop(owner), -1)
+
+    # Questions
+
+    @property
+    def shared(self) -> list[Account]:
+        return [Account(self, resource, limit, None) for resource, limit in self._shared.items()]
+
+    def accounts(self, payer: Gang | Hold) -> list[Account]:
+        """The shared resources, then quotas from the top down unless the work borrows, then budgets."""
+        may_overdraw = not isinstance(payer, Gang) or payer.may_overdraw
+        key = (payer.tenant, payer.user, payer.preemptible, may_overdraw)
+        accounts = self._accounts.get(key)
+        if accounts is None:
+            if len(self._accounts) >= _CACHED_PAYERS:
+                self._accounts.clear()
+            quotas = [] if self._borrows(payer) else self._quotas(payer.tenant, payer.user)
+            budgets = self.budgets(payer.tenant, may_overdraw=may_overdraw)
+            accounts = self._accounts[key] = [*self.shared, *quotas, *budgets]
+        return accounts
+
+    def budgets(self, tenant: str, *, may_overdraw: bool = False) -> list[Budget]:
+        """Its ancestors' and its own, from the top down."""
+        return [
+            Budget(self, resource, hours, name, self.tree.quota(name).period, may_overdraw=may_overdraw)
+            for name in self.tree.path(tenant)
+            for resource, hours in self.tree.quota(name).budgets.items()
+        ]
+
+    def drawn(self, account: Account) -> Drawn:
+        if account.key not in self._balances:
+            self._balances[account.key] = Drawn(self._draws_on(account))
+        return cast(Drawn, self._balances[account.key])
+
+    def booked(self, budget: Budget) -> Booked:
+        if budget.key not in self._balances:
+            self._balances[budget.key] = Booked(budget.period, self._draws_on(budget))
+        return cast(Booked, self._balances[budget.key])
+
+    def _quotas(self, tenant: str, user: str | None) -> Iterator[Account]:
+        for name in self.tree.path(tenant):
+            quota = self.tree.quota(name)
+            yield from (Account(self, resource, limit, name) for resource, limit in quota.limits.items())
+            if user is not None:
+                yield from (Account(self, r, limit, name, user) for r, limit in quota.per_user.items())
+
+    def _borrows(self, payer: Gang | Hold) -> bool:
+        return payer.preemptible and self.tree.may_borrow(payer.tenant)
+
+    def _draws_on(self, account: Account) -> Iterator[Draw]:
+        is_quota = account.tenant is not None and not account.is_budget
+        for tenant in self._holds if account.tenant is None else self.tree.subtree(account.tenant):
+            for owner, (hold, window, budget_window) in self._holds.get(tenant, {}).items():
+                is_exempt = self._borrows(hold) if is_quota else account.is_budget and owner[0] == CLAIM
+                if not is_exempt and account.user in (None, hold.user):
+                    yield (
+                        budget_window if account.is_budget else window,
+                        hold.total().get(account.resource, 0),
+                    )
+
+    def _draw(self, owner: Owner, counted: _Counted, sign: int) -> None:
+        hold, window, budget_window = counted
+        accounts = self.accounts(hold) if self._balances else ()
+        total = hold.total() if accounts else {}
+        for account in accounts:
+            units, key = total.get(account.resource), account.key
+            if not units or key not in self._balances or (account.is_budget and owner[0] == CLAIM):
+                continue
+            if key not in self._unshared:
+                self._balances[key] = self._balances[key].copy()
+                self._unshared.add(key)
+            self._balances[key].add(budget_window if account.is_budget else window, sign * units)
+
+    def _holds_to_change(self, tenant: str) -> dict[Owner, _Counted]:
+        if tenant not in self._unshared:
+            self._holds[tenant] = self._holds.get(tenant, {}).copy()
+            self._unshared.add(tenant)
+        return self._holds[tenant]
+
+    def _note_start(self, start_ms: int, tenant: str, owner: Owner) -> None:
+        heapq.heappush(self._upcoming, (start_ms, tenant, owner))
+        if len(self._upcoming) > self._upcoming_limit:
+            self._upcoming = [
+                (window.start_ms, name, its_owner)
+                for name, holds in self._holds.items()
+                for its_owner, (_, _, window) in holds.items()
+                if window.start_ms
+            ]
+            heapq.heapify(self._upcoming)
+            self._upcoming_limit = 2 * sum(map(len, self._holds.values())) + 1_024
+
+    def _drop(self, tenants: set[str | None]) -> None:
+        self._accounts.clear()
+        self._balances = {key: balance for key, balance in self._balances.items() if key[0] not in tenants}

@@ -1,0 +1,39 @@
+"""A pool's `default_duration` and `max_duration`. Admins are exempt, and so are pods and banks."""
+
+from msgspec.structs import replace
+
+from app.engine.transaction import Transaction
+from app.errors import InvalidRequestError, quoted
+from app.ledger.model import Window
+from app.ledger.times import to_seconds
+from app.records.reservations import Request
+
+
+def with_default(tx: Transaction, request: Request) -> Request:
+    """A request with no end gets the pool's default duration, or else its longest."""
+    if request.duration_ms is not None or request.end_ms is not None or request.gang.may_overdraw:
+        return request
+    policy = tx.ledger(request.pool).policy
+    duration_ms = policy.default_duration_ms or policy.max_duration_ms
+    return request if duration_ms is None or _is_exempt(tx) else replace(request, duration_ms=duration_ms)
+
+
+def longest_ms(tx: Transaction, pool: str) -> int | None:
+    """The longest hold that the caller may have."""
+    return None if _is_exempt(tx) else tx.ledger(pool).policy.max_duration_ms
+
+
+def check(tx: Transaction, pool: str, window: Window, loc: str, before: Window | None = None) -> None:
+    """A window that was longer already, as the limit came later, may stay as long."""
+    limit_ms, length_ms = longest_ms(tx, pool), window.duration_ms
+    if limit_ms is None or (length_ms is not None and length_ms <= limit_ms):
+        return
+    if before is None or (
+        before.duration_ms is not None and (length_ms is None or length_ms > before.duration_ms)
+    ):
+        limit = f"{to_seconds(limit_ms):,} seconds"
+        raise InvalidRequestError.at(loc, f"pool {quoted(pool)} has a max_duration of {limit}; ask for less")
+
+
+def _is_exempt(tx: Transaction) -> bool:
+    return tx.caller.role == "admin"
