@@ -10,7 +10,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	$$name $(IS_RECENT) 2>/dev/null && echo $$name && exit; done; echo python3)
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo run test lint lint-dashboard openapi publish-api clients integrations bench
+.PHONY: help demo run test lint lint-dashboard openapi publish-api clients integrations bench provider
 .DELETE_ON_ERROR:
 
 help: ## List these targets
@@ -46,6 +46,8 @@ publish-api: openapi ## Make the document a promise: CI then fails on a change t
 clients: $(CLIENTS)/python/generated $(CLIENTS)/typescript/generated ## Generate clients in build/clients (needs npm)
 
 integrations: build/integrations/airflow/installed build/integrations/snakemake/installed ## Install Airflow and Snakemake, for their tests
+
+provider: build/provider/installed ## Install the OpenID provider that the sign-on tests run (needs npm)
 
 bench: $(if $(DATA),$(VENV)/installed-bench) ## Run the benchmarks on the data sets in a folder (DATA=...)
 	@test -n "$(DATA)" || { echo 'Name the folder of data sets: make bench DATA=path' >&2; exit 2; }
@@ -91,4 +93,9 @@ $(CLIENTS)/python/generated: openapi/openapi.json openapi/python-client.yaml $(C
 $(CLIENTS)/typescript/generated: openapi/openapi.json $(wildcard examples/typescript/*.json examples/typescript/*.ts)
 	@mkdir -p $(@D) && cp $^ $(@D)
 	cd $(@D) && npm ci --silent --no-audit --no-fund && npm run --silent build
+	@touch $@
+
+build/provider/installed: tests/sign_on/package.json tests/sign_on/package-lock.json
+	@mkdir -p $(@D) && cp $^ $(@D)
+	cd $(@D) && npm ci --silent --no-audit --no-fund
 	@touch $@

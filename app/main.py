@@ -21,6 +21,7 @@ from app.api import (
     events,
     kubernetes,
     nodes,
+    oidc,
     openapi,
     operations,
     pools,
@@ -89,10 +90,11 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
         try:
             await writer.run(lambda _: None)  # loads the ledger before the first request
             intake.warm_up()
-            async with connection.running(writer, settings) as pods:
+            async with connection.running(writer, settings) as pods, oidc.running(settings) as issuer:
                 yield {
                     "writer": writer,
                     "metrics": metrics,
+                    "issuer": issuer,
                     "bodies": Bodies(settings.max_body_bytes),
                     "extender": pods,
                     "intake": intake.Intake(writer),

@@ -1,9 +1,10 @@
 """Every setting, read from `BERTH_*` environment variables. docs/settings.md lists them."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -29,6 +30,13 @@ class Limits(BaseSettings):
 class Settings(Limits):
     database_url: str = "sqlite:///berth.db"
     admin_token: SecretStr | None = None
+    oidc_issuer: str | None = None
+    oidc_audience: str | None = None
+    oidc_client_id: str | None = None
+    oidc_scope: str | None = None
+    oidc_user_claim: str = "sub"
+    oidc_groups_claim: str = "groups"
+    oidc_admin_group: str | None = None
     max_backlog: PositiveInt = 4_096
     max_parallel_plans: PositiveInt = 4
     max_pending_dags: PositiveInt = 128
@@ -43,4 +51,19 @@ class Settings(Limits):
 
     @property
     def authenticates(self) -> bool:
-        return self.admin_token is not None
+        return self.admin_token is not None or self.oidc_issuer is not None
+
+    @model_validator(mode="after")
+    def _check_sign_on(self) -> Self:
+        if (self.oidc_issuer is None) != (self.oidc_audience is None):
+            raise ValueError("set both BERTH_OIDC_ISSUER and BERTH_OIDC_AUDIENCE, or neither")
+        if self.oidc_issuer is not None and not is_private_channel(self.oidc_issuer):
+            raise ValueError("BERTH_OIDC_ISSUER must be an https URL, unless it is on loopback")
+        return self
+
+
+def is_private_channel(url: str) -> bool:
+    """Whether nobody on the network can read or change what comes from there."""
+    parts = urlsplit(url)
+    on_loopback = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
+    return parts.scheme == "https" or on_loopback

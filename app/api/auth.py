@@ -4,36 +4,33 @@ import base64
 import hmac
 from contextlib import suppress
 
+from app.api.call import Call
+from app.api.oidc import Issuer
 from app.engine.caller import ADMIN, Caller
-from app.engine.writer import Writer
 from app.errors import UnauthenticatedError
-from app.ledger.times import FOREVER
-from app.service import tokens
+from app.ledger.times import SECOND
+from app.service import callers
 
 
-async def authenticate(writer: Writer, header: str | None) -> Caller:
-    """A token found in memory is checked again under the lock, so a revocation holds at once everywhere."""
-    admin_token = writer.engine.settings.admin_token
-    if admin_token is None:
+async def authenticate(call: Call) -> Caller:
+    if not call.settings.authenticates:
         return ADMIN
-    secret = _secret(header or "")
+    issuer: Issuer | None = call.scope["state"]["issuer"]
+    secret, admin_token = _secret(call.headers.get("authorization", "")), call.settings.admin_token
     if not secret:
-        raise UnauthenticatedError("Send a token in the header `Authorization: Bearer TOKEN`.")
-    if hmac.compare_digest(secret.encode(), admin_token.get_secret_value().encode()):
+        sign_on = await issuer.sign_on() if issuer else None
+        detail = "Send a token in the header `Authorization: Bearer TOKEN`"
+        if sign_on:
+            raise UnauthenticatedError(f"{detail}, or run `berth login`.", sign_on=sign_on)
+        raise UnauthenticatedError(
+            f"{detail}." + (" The sign-on issuer cannot be reached." if issuer else "")
+        )
+    if admin_token and hmac.compare_digest(secret.encode(), admin_token.get_secret_value().encode()):
         return ADMIN
-    digest, state = tokens.digest(secret), writer.engine.state
-    token = state and state.tokens_by_digest.get(digest)
-    token = token or await writer.run(
-        lambda tx: tx.state.tokens_by_digest.get(digest)
-    )  # new on another replica?
-    if token is None:
-        raise UnauthenticatedError("This token is unknown or revoked; ask an admin for a new one.")
-    expires_ms = token.expires_ms or FOREVER
-    if expires_ms <= writer.engine.clock():
-        raise UnauthenticatedError("This token has expired; ask an admin for a new one.")
-    return Caller(
-        f"token:{token.id}", token.role, token.tenant, token.id, token.user, token.own_only, expires_ms
-    )
+    if issuer and "." in secret:  # a JWT has dots, and none of Berth's own tokens has
+        subject, user, groups, seconds_left = await issuer.verify(secret)
+        return await callers.signed_on(call.writer, subject, user, groups, int(seconds_left * SECOND))
+    return await callers.holding(call.writer, secret)
 
 
 def _secret(header: str) -> str:

@@ -32,6 +32,10 @@ def _send(request: Request, path: str) -> Response:
         raise HTTPException(404)
     content = _files()[path].read_bytes()
     headers = _HEADERS | {"ETag": f'"{hashlib.sha256(content).hexdigest()[:32]}"'}
+    if issuer := request.state.issuer:
+        headers["Content-Security-Policy"] = _POLICY.replace(
+            "connect-src", f"connect-src {issuer.token_origin}"
+        )
     if request.headers.get("if-none-match") == headers["ETag"]:
         return Response(status_code=304, headers=headers)
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[Path(path).suffix])

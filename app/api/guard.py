@@ -60,7 +60,7 @@ class GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             call = Call(_without_blanks(request.scope), request.receive)
-            call.caller = await auth.authenticate(call.writer, call.headers.get("authorization"))
+            call.caller = await auth.authenticate(call)
             if call.caller.role not in roles:
                 raise ForbiddenError(f"This route needs a token with the role {' or '.join(roles)}.")
             self._check_target(call)

@@ -51,6 +51,28 @@ class FieldError(TypedDict):
 
 
 @documented
+class SignOn(TypedDict):
+    """How a client gets a token from the OpenID Connect issuer."""
+
+    issuer: str
+    """The issuer's URL."""
+    audience: str
+    """Send Berth the access token if that is a JWT for this audience, and else the ID token."""
+    client_id: str
+    """A public client, which has no secret."""
+    scope: str
+    """The scopes to ask for."""
+    resource: str | None
+    """The resource to ask for (RFC 8707), if any."""
+    authorization_endpoint: str | None
+    """For the authorization code flow, with PKCE."""
+    device_authorization_endpoint: str | None
+    """For the device flow."""
+    token_endpoint: str | None
+    """Where either flow ends."""
+
+
+@documented
 class Problem(TypedDict):
     """A refusal (RFC 9457). Branch on `code`; the members after `detail` come with some codes only."""
 
@@ -66,6 +88,8 @@ class Problem(TypedDict):
     """One sentence that says what to change."""
     errors: NotRequired[list[FieldError]]
     """With a 422: every fault that was found."""
+    sign_on: NotRequired[SignOn]
+    """With a 401 for a request that has no token, where single sign-on is set up."""
     reasons: NotRequired[list[Reason]]
     """With a refusal for capacity: how many nodes each cause ruled out."""
     closest: NotRequired[Closest | None]

@@ -28,7 +28,7 @@ def serve(
     from app.cli.server import Server
 
     settings = _settings()
-    if settings.admin_token is None and not is_loopback(host):
+    if not settings.authenticates and not is_loopback(host):
         raise _failure(f"Set BERTH_ADMIN_TOKEN to serve on {host}; without it Berth serves loopback only.")
     logs.configure(settings)
     with _opened(settings) as store:
@@ -62,7 +62,10 @@ def _settings() -> "Settings":
     try:
         return Settings()
     except ValidationError as error:
-        faults = [f"BERTH_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors()]
+        faults = [
+            "".join(f"BERTH_{name}: ".upper() for name in fault["loc"][:1]) + f"{fault['msg']}."
+            for fault in error.errors()
+        ]
         raise _failure("\n".join(faults)) from None
 
 

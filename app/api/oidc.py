@@ -1,0 +1,193 @@
+"""Single sign-on: what an OpenID Connect issuer publishes, and the check of its tokens."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import httpx
+import jwt
+import msgspec
+
+from app.api.problems import SignOn
+from app.errors import UnauthenticatedError, quoted
+from app.ledger.names import check_user
+from app.settings import Settings, is_private_channel
+
+logger = logging.getLogger(__name__)
+
+_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
+"""Only those with a public key: a token signed with `none`, or with that key as an HMAC secret, is forged."""
+_WANTED_SCOPES = ("profile", "email", "groups", "offline_access")
+_SKEW_SECONDS = 30
+_FETCH_SECONDS = 3
+_REFRESH_SECONDS = 300
+_PAUSE_SECONDS = 1
+"""The least time between fetches, so that made-up key ids cannot flood the issuer."""
+
+
+class Person(NamedTuple):
+    subject: str
+    user: str
+    groups: frozenset[str]
+    seconds_left: float
+
+
+class _Discovery(msgspec.Struct):
+    issuer: str
+    jwks_uri: str
+    authorization_endpoint: str | None = None
+    device_authorization_endpoint: str | None = None
+    token_endpoint: str | None = None
+    scopes_supported: list[str] = []
+
+
+class _KeySet(msgspec.Struct):
+    keys: list[dict[str, Any]]
+
+
+class Issuer:
+    """It keeps the last keys that it could fetch, for as long as the issuer is away."""
+
+    def __init__(self, url: str, audience: str, settings: Settings) -> None:
+        self._url, self._audience, self._settings = url, audience, settings
+        self._discovery: _Discovery | None = None
+        self._keys: list[dict[str, Any]] = []
+        self._failure: str | None = None
+        self._wanted = asyncio.Event()
+        self._fetched = asyncio.Event()
+
+    async def verify(self, token: str) -> Person:
+        try:
+            header = jwt.get_unverified_header(token)
+            if header.get("alg") not in _ALGORITHMS:
+                raise jwt.InvalidAlgorithmError("it is not signed with a private key")
+            if not self._keys_for(header):  # the issuer may have a new one
+                await self._fetch_soon()
+            return self._person(self._decode(token, header))
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+            cause = str(error)[:200].rstrip(".")
+            raise UnauthenticatedError(f"This sign-on token is refused ({cause}); sign in again.") from None
+
+    async def sign_on(self) -> SignOn | None:
+        """What a client needs to get a token. None until the issuer has been reached once."""
+        if self._discovery is None:
+            await self._fetch_soon()
+        if (found := self._discovery) is None:
+            return None
+        client_id = self._settings.oidc_client_id or self._audience
+        offered = [scope for scope in _WANTED_SCOPES if scope in found.scopes_supported]
+        names_resource = client_id != self._audience and urlsplit(self._audience).scheme
+        return {
+            "issuer": self._url,
+            "audience": self._audience,
+            "client_id": client_id,
+            "scope": self._settings.oidc_scope or " ".join(["openid", *offered]),
+            "resource": self._audience if names_resource else None,
+            "authorization_endpoint": found.authorization_endpoint,
+            "device_authorization_endpoint": found.device_authorization_endpoint,
+            "token_endpoint": found.token_endpoint,
+        }
+
+    @property
+    def token_origin(self) -> str:
+        """Where the dashboard fetches its token from."""
+        parts = urlsplit((self._discovery and self._discovery.token_endpoint) or self._url)
+        return f"{parts.scheme}://{parts.netloc}"
+
+    async def follow(self) -> None:
+        """Fetch the keys now and then, so that one which is withdrawn stops working, and when asked."""
+        while True:
+            self._wanted.clear()
+            fetched, self._fetched = self._fetched, asyncio.Event()
+            await self._fetch()
+            fetched.set()
+            await asyncio.sleep(_PAUSE_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), _REFRESH_SECONDS)
+
+    async def _fetch_soon(self) -> None:
+        """Wait for a fetch that has not begun yet."""
+        self._wanted.set()
+        await self._fetched.wait()
+
+    async def _fetch(self) -> None:
+        try:
+            async with asyncio.timeout(_FETCH_SECONDS):
+                where = f"{self._url.rstrip('/')}/.well-known/openid-configuration"
+                discovery = msgspec.json.decode(await _get(where), type=_Discovery)
+                if discovery.issuer != self._url:
+                    raise ValueError(f"it calls itself {quoted(discovery.issuer)}")
+                keys = msgspec.json.decode(await _get(discovery.jwks_uri), type=_KeySet).keys
+        except (httpx.HTTPError, httpx.InvalidURL, msgspec.DecodeError, OSError, ValueError) as error:
+            failure = str(error) or type(error).__name__
+            if failure != self._failure:
+                logger.warning("The keys of the issuer %s cannot be fetched: %s", self._url, failure)
+            self._failure = failure
+        else:
+            self._discovery, self._failure = discovery, None
+            self._keys = [key for key in keys if key.get("use", "sig") == "sig"]
+
+    def _keys_for(self, header: dict[str, Any]) -> list[dict[str, Any]]:
+        return [key for key in self._keys if header.get("kid") in (None, key.get("kid"))]
+
+    def _decode(self, token: str, header: dict[str, Any]) -> dict[str, Any]:
+        keys, algorithm = self._keys_for(header), header["alg"]
+        if len(keys) != 1:  # OpenID Connect requires a key id wherever there are several keys
+            away = "; the issuer cannot be reached" if self._failure else ""
+            raise jwt.InvalidKeyError(f"its key is unknown{away}")
+        claims: dict[str, Any] = jwt.decode(
+            token,
+            jwt.PyJWK(keys[0], algorithm).key,
+            [keys[0].get("alg", algorithm)],
+            {"require": ["exp", "sub"]},
+            audience=self._audience,
+            issuer=self._url,
+            leeway=_SKEW_SECONDS,
+        )
+        return claims
+
+    def _person(self, claims: dict[str, Any]) -> Person:
+        seconds_left = float(claims["exp"]) - time.time()
+        if seconds_left <= 0:  # the skew is for `iat` and `nbf` alone
+            raise jwt.ExpiredSignatureError("it has expired")
+        user = _claim(claims, self._settings.oidc_user_claim)
+        if not isinstance(user, str):
+            raise jwt.MissingRequiredClaimError(self._settings.oidc_user_claim)
+        if self._settings.oidc_user_claim == "email" and claims.get("email_verified") in (False, "false"):
+            raise jwt.InvalidTokenError("its email address is not verified")
+        given = _claim(claims, self._settings.oidc_groups_claim)
+        groups = given if isinstance(given, list) else [given]
+        names = frozenset(group for group in groups if isinstance(group, str))
+        return Person(check_user(claims["sub"]), check_user(user), names, seconds_left)
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[Issuer | None]:
+    """Berth starts without waiting for the issuer."""
+    if settings.oidc_issuer is None or settings.oidc_audience is None:
+        yield None
+        return
+    issuer = Issuer(settings.oidc_issuer, settings.oidc_audience, settings)
+    following = asyncio.create_task(issuer.follow())
+    try:
+        yield issuer
+    finally:
+        following.cancel()
+
+
+async def _get(url: str) -> bytes:
+    if not is_private_channel(url):
+        raise ValueError(f"{quoted(url)} is not https")
+    async with httpx.AsyncClient(trust_env=url.startswith("https:")) as client:  # loopback needs no proxy
+        return (await client.get(url)).raise_for_status().content
+
+
+def _claim(claims: Any, name: str) -> object:
+    """A claim by its name, or else by a dotted path such as `realm_access.roles`."""
+    for step in [name] if name in claims else name.split("."):
+        claims = claims.get(step) if isinstance(claims, dict) else None
+    return claims
