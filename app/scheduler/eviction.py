@@ -1,10 +1,11 @@
 """The fewest holds to evict so that a gang fits.
 
 Exact among a few candidates, and for one member on a node with a few holds. Past that it is greedy, and
-then every victim that can stay is put back.
+then every victim that can stay is put back. For a gang, an integer program then looks for fewer.
 """
 
 from collections.abc import Sequence
+from heapq import nsmallest
 from itertools import combinations
 
 import numpy as np
@@ -14,15 +15,25 @@ from app.ledger.accounts import Account
 from app.ledger.arrays import Ints
 from app.ledger.fit import Headroom, copies
 from app.ledger.ledger import Owner, by_node
-from app.ledger.model import NODE_ITSELF, Gang, Hold, Window
+from app.ledger.model import NODE_ITSELF, Gang, Group, Hold, Window
 from app.ledger.verifier import nodes_over_capacity
-from app.scheduler.placement import candidates, is_single, lacking, least_granted, place
+from app.scheduler.placement import (
+    candidates,
+    drawn_from,
+    is_single,
+    lacking,
+    least_granted,
+    place,
+    reading_steps,
+)
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.scoring.strategies import taken
-from app.scheduler.steps import StepBudget
+from app.scheduler.steps import OutOfStepsError, StepBudget
+from app.scheduler.victims import fewer_victims
 
 _EXHAUSTIVE = 8
 _REPLACED_ONE_BY_ONE = 32
+_GROUPS_WEIGHED = 8
 _MOST_CELLS = 2_000_000
 _FLOAT_SLACK = 1e-9
 _NEWCOMER = ("newcomer", "")
@@ -37,37 +48,63 @@ def evict(
     steps: StepBudget | None = None,
 ) -> tuple[Hold, list[Owner]] | None:
     """The gang's hold and its victims, taken from `evictable`, which lists the cheapest to lose first."""
-    steps = steps or StepBudget()
+    try:
+        return _evict(ledger, gang, window, evictable, steps or StepBudget())
+    except OutOfStepsError:
+        return None
 
+
+def _evict(
+    ledger: ScoredLedger, gang: Gang, window: Window, evictable: Sequence[Owner], steps: StepBudget
+) -> tuple[Hold, list[Owner]] | None:
     def without(victims: Sequence[Owner]) -> Hold | None:
+        steps.charge(200 + _lifting_steps(ledger, victims))
         with ledger.simulate(dict.fromkeys(victims)):
-            return place(ledger, gang, window, steps=steps)
+            hold = place(ledger, gang, window, steps=steps)
+        if steps.is_spent:
+            raise OutOfStepsError
+        return hold
 
+    steps.charge(reading_steps(gang) + 10 * len(evictable))
+    steps.charge(_lifting_steps(ledger, evictable) // 10)
     if short := lacking(ledger.accounts(gang), least_granted(ledger, gang), window):
         evictable = sorted(evictable, key=lambda owner: -_part_held(ledger.holds[owner], short))
-    ordered, enough = _most_useful_first(ledger, gang, window, evictable)
+    ordered, enough = _most_useful_first(ledger, gang, window, evictable, steps)
     while (hold := without(ordered[:enough])) is None:
         if enough >= len(ordered):
             return None
         enough = 2 * enough + 1
+    steps.charge(2 * _lifting_steps(ledger, ordered[:enough]))
     victims = _in_the_way(ledger, hold, ordered[:enough])
     if len(evictable) <= _EXHAUSTIVE:
-        for size in range(1, len(victims)):
-            for fewer in combinations(evictable, size):
-                if smaller := without(fewer):
-                    return smaller, list(fewer)
-    elif len(victims) <= _REPLACED_ONE_BY_ONE:
-        for spared in victims[::-1]:
-            others = [victim for victim in victims if victim != spared]
-            if others and (smaller := without(others)):
-                hold, victims = smaller, others
+        for fewer in (some for size in range(1, len(victims)) for some in combinations(evictable, size)):
+            if not steps.is_low and (smaller := without(fewer)):
+                return smaller, list(fewer)
+        return hold, victims
+    for spared in victims[::-1] if len(victims) <= _REPLACED_ONE_BY_ONE else ():
+        others = [victim for victim in victims if victim != spared]
+        if others and not steps.is_low and (smaller := without(others)):
+            hold, victims = smaller, others
+    if len(victims) > 1 and not is_single(gang):
+        ranks = {owner: rank for rank, owner in enumerate(evictable)}
+        proposed = None
+        with steps.for_solver() as part:
+            proposed = fewer_victims(
+                ledger, gang, hold, {o: ranks[o] for o in ordered}, len(victims) - 1, part
+            )
+        if proposed and (smaller := without(proposed)):
+            return smaller, _in_the_way(ledger, smaller, sorted(proposed, key=ranks.__getitem__))
     return hold, victims
+
+
+def _lifting_steps(ledger: ScoredLedger, owners: Sequence[Owner]) -> int:
+    """The cost of taking these holds out of the ledger and putting them back."""
+    return 70 * sum(len(ledger.holds[owner].placements) for owner in owners)
 
 
 def _part_held(hold: Hold, accounts: list[Account]) -> float:
     """How much of these shared resources and quotas evicting the hold would give back."""
-    total = hold.total()
-    return sum(total.get(b.resource, 0) / max(b.limit, 1) for b in accounts if b.is_drawn_on_by(hold))
+    return sum(drawn_from(account, hold) / max(account.limit, 1) for account in accounts)
 
 
 def _in_the_way(ledger: ScoredLedger, hold: Hold, suspects: list[Owner]) -> list[Owner]:
@@ -89,9 +126,9 @@ def _in_the_way(ledger: ScoredLedger, hold: Hold, suspects: list[Owner]) -> list
 
 
 def _most_useful_first(
-    ledger: ScoredLedger, gang: Gang, window: Window, evictable: Sequence[Owner]
+    ledger: ScoredLedger, gang: Gang, window: Window, evictable: Sequence[Owner], steps: StepBudget
 ) -> tuple[list[Owner], int]:
-    """All the evictable, those that free the most seats each first, and how many of them are worth a try."""
+    """All the evictable, by how many members each makes room for, and how many are worth a first try."""
     cost = {owner: rank for rank, owner in enumerate(evictable)}
     fleet = ledger.fleet
     eligible = set(candidates(ledger, gang).tolist())
@@ -106,17 +143,20 @@ def _most_useful_first(
         _fewest_victims(ledger, gang, window, held) if held and is_single(gang) else dict.fromkeys(held, 0)
     )
     hopes = [(count, cost[held[column][count - 1]], column) for column, count in fewest.items()]
-    offers, best = [], (np.inf, 0)
+    choices: list[tuple[float, int, list[Owner]]] = []
+    best = (np.inf, 0)
+    groups = nsmallest(_GROUPS_WEIGHED, gang.groups, key=lambda group: (-group.count, repr(group.demand)))
     for count, dearest, column in sorted(hopes):
-        if (count, dearest) >= best:
+        if (count, dearest) >= best or (choices and steps.is_low):
             break
-        if victims := _best_offer(ledger, gang, window, column, held[column]):
-            seats, owners = victims
-            offers.append((len(owners) / seats, max(cost[owner] for owner in owners), owners))
-            best = min(best, offers[-1][:2])
-    offers.sort()
-    useful = dict.fromkeys(owner for _, _, owners in offers for owner in owners)
-    return list(useful | dict.fromkeys(evictable)), len(offers[0][2]) if offers else len(evictable)
+        steps.charge(150 + 50 * len(groups) + 20 * len(held[column]))
+        if victims := _best_on_node(ledger, groups, window, column, held[column]):
+            members, owners = victims
+            choices.append((len(owners) / members, max(cost[owner] for owner in owners), owners))
+            best = min(best, choices[-1][:2]) if is_single(gang) else best
+    choices.sort()
+    useful = dict.fromkeys(owner for _, _, owners in choices for owner in owners)
+    return list(useful | dict.fromkeys(evictable)), len(choices[0][2]) if choices else len(evictable)
 
 
 def _fewest_victims(
@@ -141,10 +181,10 @@ def _fewest_victims(
     return dict(zip(columns[hopeful].tolist(), fewest[hopeful].astype(np.int64).tolist(), strict=True))
 
 
-def _best_offer(
-    ledger: ScoredLedger, gang: Gang, window: Window, column: int, owners: list[Owner]
+def _best_on_node(
+    ledger: ScoredLedger, groups: list[Group], window: Window, column: int, owners: list[Owner]
 ) -> tuple[int, list[Owner]] | None:
-    """On one node: the seats that can be gained at the fewest victims a seat, and those victims."""
+    """On one node: the members that can be gained at the fewest victims each, and those victims."""
     node = ledger.fleet.specs[column].name
     starts_ms, free = ledger.timelines.steps(column)
     windows = np.array([ledger.holds[owner].window for owner in owners])
@@ -166,20 +206,20 @@ def _best_offer(
         subsets = np.vstack([0 * alone[:1], alone, alone[order].cumsum(axis=0)])
         gained = np.concatenate([0 * freed[:1], freed, freed[order].cumsum(axis=0)])
     room = Headroom(ledger.fleet, np.full(len(subsets), column), (free + gained).min(axis=2).T)
-    seats = _seats(ledger, gang, room)
-    seats -= seats[0]
-    if not seats.any():
+    members = _members_fitting(ledger, groups, room)
+    members -= members[0]
+    if not members.any():
         return None
-    best = int(np.where(seats > 0, subsets.sum(axis=1) / np.maximum(seats, 1), np.inf).argmin())
-    return seats.item(best), [owner for owner, chosen in zip(owners, subsets[best], strict=True) if chosen]
+    best = int(np.where(members > 0, subsets.sum(axis=1) / np.maximum(members, 1), np.inf).argmin())
+    return members.item(best), [owner for owner, chosen in zip(owners, subsets[best], strict=True) if chosen]
 
 
-def _seats(ledger: ScoredLedger, gang: Gang, room: Headroom) -> Ints:
-    seats = np.zeros(len(room.columns), np.int64)
-    for group in gang.groups:
+def _members_fitting(ledger: ScoredLedger, groups: list[Group], room: Headroom) -> Ints:
+    members = np.zeros(len(room.columns), np.int64)
+    for group in groups:
         if ledger.fleet.index.allowed(group.demand)[room.columns[0]]:
             count = np.minimum(copies(room, ledger.footprint(group.demand)), group.count)
             if group.same == NODE_ITSELF:
                 count *= count == group.count
-            seats += np.minimum(count, 1) if group.apart else count
-    return seats
+            members += np.minimum(count, 1) if group.apart else count
+    return members

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.ledger.arrays import Ints, joined_ranges
+from app.ledger.arrays import Ints, Mask, joined_ranges
 from app.ledger.fit import Footprint, Headroom, copies, fits
 from app.ledger.times import FOREVER
 from app.scheduler.scored_ledger import ScoredLedger
@@ -38,19 +38,29 @@ class FeasibleIntervals:
         by_name: Ints = columns[self._ledger.fleet.index.rank[columns].argsort()]
         return by_name
 
-    def seats(self, most_per_node: int) -> tuple[Ints, Ints]:
-        """A step function over start times: no more members than this can start then."""
+    def starts_for(self, members: int, most_per_node: int, domains: Ints | None) -> tuple[Ints, Mask]:
+        """A step function over start times: whether one domain may have room for this many members then.
+
+        `domains` has a number for each column, or -1. Without it the pool is one domain.
+        """
         steps, starts_ms = _steps(self._ledger, None)
         firsts, stops = _edges(self._ledger, steps, self._footprint)
         slots = joined_ranges(firsts, stops - firsts)[0]
         until_ms = np.repeat(last_starts(starts_ms[stops], self._duration_ms), stops - firsts)
         from_ms, stop_ms = starts_ms[slots], np.minimum(starts_ms[slots + 1], until_ms + 1)
         kept = from_ms < stop_ms
-        seats = np.minimum(copies(steps.only(slots[kept]), self._footprint), most_per_node)
+        fitting = steps.only(slots[kept])
+        counts = np.minimum(copies(fitting, self._footprint), most_per_node)
         edges_ms = np.concatenate([[0], from_ms[kept], stop_ms[kept]])
         times_ms, step_of = np.unique(edges_ms, return_inverse=True)
-        changes = np.bincount(step_of, np.concatenate([[0], seats, -seats]))
-        return times_ms, changes.cumsum().astype(np.int64)
+        if domains is None:
+            return times_ms, np.bincount(step_of, np.concatenate([[0], counts, -counts])).cumsum() >= members
+        domain = domains[fitting.columns]
+        counts *= domain >= 0
+        # Each domain's changes add up to nothing, so one running sum serves them all in turn.
+        order = np.argsort(np.concatenate([[0], domain, domain]) * len(times_ms) + step_of)
+        enough = np.concatenate([[0], counts, -counts])[order].cumsum() >= members
+        return times_ms, np.bincount(step_of[order], np.diff(enough, prepend=0)).cumsum() > 0
 
     def _ends(self, starts_ms: Ints | int) -> Ints | int:
         return FOREVER if self._duration_ms is None else starts_ms + self._duration_ms

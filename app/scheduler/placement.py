@@ -1,4 +1,4 @@
-"""Where a gang goes in a given window: filter by the fit, rank by the strategy, check the budgets."""
+"""Where a gang goes in a given window: filter by the fit, rank by the strategy, check the accounts."""
 
 import numpy as np
 
@@ -8,10 +8,11 @@ from app.ledger.arrays import Ints
 from app.ledger.fit import Footprint, Headroom, fits
 from app.ledger.model import Gang, Group, Hold, Placement, Window
 from app.ledger.times import FOREVER
-from app.scheduler.gang import Seating, Unplaceable
+from app.scheduler.gang.groups import Unplaceable
+from app.scheduler.gang.search import GangSearch
 from app.scheduler.intervals import FeasibleIntervals
 from app.scheduler.scored_ledger import ScoredLedger
-from app.scheduler.steps import StepBudget
+from app.scheduler.steps import OutOfStepsError, StepBudget
 
 _RANKED_EXACTLY = 256
 """Up to this many busy timelines are read to rank their nodes. Past it, most are ranked by their minimum."""
@@ -27,41 +28,63 @@ def place(
     steps: StepBudget | None = None,
 ) -> Hold | None:
     """A hold for the whole gang, or None. `among` narrows the nodes to some columns, in name order."""
-    if steps and not is_single(gang) and not steps.spend(pass_steps(ledger, gang)):
+    steps = steps or StepBudget()
+    if not is_single(gang) and not steps.spend(reading_steps(gang)):
         return None
     accounts = ledger.accounts(gang)
     least = least_granted(ledger, gang) if accounts else {}
     if accounts and lacking(accounts, least, window):
         return None
-    placements = _seat(ledger, gang, window, among)
+    placements = _assign(ledger, gang, window, among, steps)
     total = gang.holding(window, placements).total() if placements and accounts else least
     if total != least and lacking(accounts, total, window):
-        placements = _seat(ledger, gang, window, _affordable(ledger, gang, accounts, window, among))
+        if not is_single(gang) and not steps.spend(5 * len(gang.groups) * len(ledger.fleet.columns)):
+            return None
+        placements = _assign(ledger, gang, window, _affordable(ledger, gang, accounts, window, among), steps)
         if placements and lacking(accounts, gang.holding(window, placements).total(), window):
             return None
     return gang.holding(window, placements) if placements else None
 
 
-def place_on_idle(ledger: ScoredLedger, gang: Gang) -> tuple[Placement, ...] | Unplaceable:
-    """Where the gang would go if nothing were booked and every node were ready."""
-    room = ledger.idle_headroom(candidates(ledger, gang, any_state=True))
-    return Seating(ledger, gang.groups, room, any_state=True).solve()
-
-
-def place_nearest(ledger: ScoredLedger, gang: Gang, window: Window) -> tuple[Placement, ...]:
+def place_nearest(
+    ledger: ScoredLedger, gang: Gang, window: Window, *, steps: StepBudget | None = None
+) -> tuple[Placement, ...]:
     """Where the gang would go once others have left, on the ready nodes that have the most free already."""
-    index = ledger.fleet.index
-    columns = candidates(ledger, gang)
-    free = index.summarise(ledger.headroom(columns, window).free, columns)
-    columns = columns[np.argsort(-((1 / index.largest) @ free), kind="stable")]
-    tried = 1
-    while isinstance(
-        outcome := Seating(ledger, gang.groups, ledger.idle_headroom(columns[:tried])).solve(), Unplaceable
-    ):
-        if tried >= len(columns):
-            return ()
-        tried *= 2
-    return outcome
+    steps = StepBudget() if steps is None or is_single(gang) else steps
+    try:
+        steps.charge(reading_steps(gang))
+        index, room = ledger.fleet.index, room_for(ledger, gang, window, steps)
+        free = index.summarise(room.free, room.columns)
+        columns = room.columns[np.argsort(-((1 / index.largest) @ free), kind="stable")]
+        for tried in (2**power for power in range(len(columns).bit_length() + 1)):
+            search = GangSearch(ledger, gang.groups, ledger.idle_headroom(columns[:tried]), steps)
+            if not isinstance(outcome := search.place(), Unplaceable):
+                return outcome
+            if tried >= len(columns):
+                break
+    except OutOfStepsError:
+        pass
+    return ()
+
+
+def room_for(
+    ledger: ScoredLedger, gang: Gang, window: Window | None, steps: StepBudget, among: Ints | None = None
+) -> Headroom:
+    """What the gang's nodes have free in the window. With no window: if idle, and whatever their state."""
+    nodes = len(ledger.fleet.columns)
+    if len(gang.groups) > 1:  # each kind of group, and each label, may cost a pass over the nodes
+        kinds = {(g.demand.selector, g.demand.tolerations, g.demand.nodes) for g in gang.groups}
+        labels = {key for g in gang.groups for key in (g.same, g.apart, *dict(g.demand.selector)) if key}
+        steps.charge(len(kinds) * (20 + nodes // 100) + len(labels) * nodes // 10)
+    columns = candidates(ledger, gang, any_state=window is None) if among is None else among
+    slots = len(columns) * ledger.timelines.slots // max(nodes, 1) if window else 0
+    steps.charge(50 + (len(columns) + slots // 2) * len(ledger.fleet.offered) // 200)
+    return ledger.headroom(columns, window) if window else ledger.idle_headroom(columns)
+
+
+def reading_steps(gang: Gang) -> int:
+    """The cost of going through a gang's groups, which comes before all else."""
+    return 20 * len(gang.groups)
 
 
 def candidates(ledger: ScoredLedger, gang: Gang, *, any_state: bool = False) -> Ints:
@@ -87,9 +110,10 @@ def lacking(accounts: list[Account], total: Amounts, window: Window) -> list[Acc
     return [b for b in accounts if b.resource in total and not b.covers(window, total[b.resource])]
 
 
-def pass_steps(ledger: ScoredLedger, gang: Gang) -> int:
-    """The cost of one greedy pass over the pool for this gang."""
-    return 60 * gang.members + len(gang.groups) * (200 + ledger.timelines.slots // 20)
+def drawn_from(account: Account, hold: Hold) -> int:
+    """How much of a quota or a shared resource the hold takes."""
+    units = hold.total().get(account.resource, 0)
+    return units if units and account.is_drawn_on_by(hold) else 0
 
 
 def is_single(gang: Gang) -> bool:
@@ -98,15 +122,19 @@ def is_single(gang: Gang) -> bool:
     return len(gang.groups) == 1 and group.count == 1 and not (group.same or group.apart)
 
 
-def _seat(ledger: ScoredLedger, gang: Gang, window: Window, among: Ints | None) -> tuple[Placement, ...]:
+def _assign(
+    ledger: ScoredLedger, gang: Gang, window: Window, among: Ints | None, steps: StepBudget
+) -> tuple[Placement, ...]:
     if is_single(gang):
-        return _seat_one(ledger, gang.groups[0], window, among)
-    room = ledger.headroom(candidates(ledger, gang) if among is None else among, window)
-    outcome = Seating(ledger, gang.groups, room).solve()
+        return _assign_one(ledger, gang.groups[0], window, among)
+    try:
+        outcome = GangSearch(ledger, gang.groups, room_for(ledger, gang, window, steps, among), steps).place()
+    except OutOfStepsError:
+        return ()
     return () if isinstance(outcome, Unplaceable) else outcome
 
 
-def _seat_one(
+def _assign_one(
     ledger: ScoredLedger, group: Group, window: Window, among: Ints | None
 ) -> tuple[Placement, ...]:
     footprint = ledger.footprint(group.demand)

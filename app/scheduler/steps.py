@@ -3,10 +3,20 @@
 A step is about a microsecond of work. Searches charge for work before they do it.
 """
 
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+from app.ledger.arrays import Ints
+
 ON_WRITER = 10_000
 """What a request may spend while others wait for it."""
-IN_FULL = 5_000_000
+IN_FULL = 8_000_000
 """What it may spend on a snapshot, in a thread of its own."""
+_SMALL = IN_FULL // 8
+
+
+class OutOfStepsError(Exception):
+    """Unwinds a search whose budget is spent. It never leaves the scheduler."""
 
 
 class StepBudget:
@@ -14,6 +24,15 @@ class StepBudget:
         self.left = steps
         self.is_spent = False
         """Whether a search was cut short. If so, its None does not prove that nothing fits."""
+        self.is_small = steps < _SMALL
+        """A small budget runs out where the solver would start, so that the request is run again in full."""
+        self.failures: dict[Hashable, tuple[Ints, bool]] = {}
+        """By groups and nodes: the free capacity in which the solver last failed, and whether by proof."""
+
+    @property
+    def is_low(self) -> bool:
+        """Whether a full budget is down to what is kept for finishing and for the explanation."""
+        return not self.is_small and self.left < 2 * _SMALL
 
     def spend(self, steps: int) -> bool:
         """Take the steps if that many are left. After one refusal every later call is refused too."""
@@ -22,3 +41,22 @@ class StepBudget:
             return False
         self.left -= steps
         return True
+
+    def charge(self, steps: int) -> None:
+        """As `spend`, from deep inside a search."""
+        if not self.spend(steps):
+            raise OutOfStepsError
+
+    @contextmanager
+    def for_solver(self) -> Iterator["StepBudget"]:
+        """Half of what is left, or nothing if that is low. Running out of it only ends the block."""
+        if self.is_small:
+            self.charge(self.left + 1)
+        allowed = 0 if self.is_low else self.left // 2
+        part = StepBudget(allowed)
+        try:
+            yield part
+        except OutOfStepsError:
+            pass
+        finally:
+            self.left -= allowed - part.left

@@ -1,0 +1,86 @@
+"""The holds that stand in a gang's way. Every refusal asks, so this searches for nothing."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+
+import numpy as np
+
+from app.ledger.arrays import Ints
+from app.ledger.fit import Headroom, constraints
+from app.ledger.ledger import Owner
+from app.ledger.model import Gang, Window
+from app.scheduler.gang.groups import PoolGroup
+from app.scheduler.placement import lacking, least_granted
+from app.scheduler.scored_ledger import ScoredLedger
+
+_MOST_GROUPS = 4
+_MOST_HOLDS = 20_000
+"""Holders of an account are looked for among this many of the newest holds."""
+_MOST_HOLDS_ON_A_NODE = 64
+
+
+def in_the_way(ledger: ScoredLedger, gang: Gang, window: Window, limit: int) -> list[tuple[Owner, str]]:
+    """Up to `limit` holds, each once and with a node of its own, the most telling first.
+
+    Holders of a quota or a shared resource that is short come first. Then come the holds on the nodes that
+    are nearest to taking another member, the largest first. The queue's claims count as holds.
+    """
+    found: dict[Owner, str] = {}
+    for owner, node in chain(_on_accounts(ledger, gang, window), _on_nodes(ledger, gang, window, limit)):
+        if len(found) >= limit:
+            break
+        found.setdefault(owner, node)
+    return list(found.items())
+
+
+def _on_accounts(ledger: ScoredLedger, gang: Gang, window: Window) -> Iterator[tuple[Owner, str]]:
+    accounts = [account for account in ledger.accounts(gang) if not account.is_budget]
+    short = lacking(accounts, least_granted(ledger, gang), window) if accounts else []
+    draws_on: dict[object, list[str]] = {}
+    for owner, hold in islice(reversed(ledger.holds.items()), _MOST_HOLDS if short else 0):
+        payer = hold.tenant, hold.user, hold.preemptible
+        if payer not in draws_on:
+            draws_on[payer] = [account.resource for account in short if account.is_drawn_on_by(hold)]
+        if draws_on[payer] and hold.window.overlaps(window) and hold.total().keys() & draws_on[payer]:
+            yield owner, hold.placements[0].node
+
+
+def _on_nodes(ledger: ScoredLedger, gang: Gang, window: Window, limit: int) -> Iterator[tuple[Owner, str]]:
+    largest = sorted(gang.groups, key=lambda group: (-group.count, group.name))[:_MOST_GROUPS]
+    groups = [PoolGroup(ledger, [group]) for group in largest]
+    rooms = {group: _room(ledger, group, window) for group in groups}
+    stuck = [group for group in groups if group.most_members(rooms[group]) < group.count]
+    # Groups that each fit alone are in each other's way, and then every hold on their nodes matters.
+    for group in stuck or (groups if len(gang.groups) > 1 else []):
+        room = rooms[group]
+        positions, short = _nearest(ledger, group, room)
+        for position in positions[: 2 * limit].tolist():
+            yield from _holders(ledger, room.columns.item(position), short[:, position], window)
+
+
+def _room(ledger: ScoredLedger, group: PoolGroup, window: Window) -> Headroom:
+    columns = ledger.fleet.index.eligible(group.group.demand)
+    footprint = group.footprint if group.count == 1 else None
+    return ledger.headroom(columns[group.eligible(columns)], window, footprint)
+
+
+def _nearest(ledger: ScoredLedger, group: PoolGroup, room: Headroom) -> tuple[Ints, Ints]:
+    """The nodes that would take more members if idle, best first; and the rows that each is short in."""
+    now, idle = group.per_node(room), group.per_node(ledger.idle_headroom(room.columns))
+    short, missing = np.zeros(room.free.shape, np.int64), np.zeros(len(now))
+    for constraint in constraints(room, group.footprint):
+        binds = constraint.copies() <= now
+        short[list(constraint.rows)] |= binds
+        have = constraint.have if constraint.have.ndim == 1 else constraint.have.max(axis=0, initial=0)
+        missing += binds * (1 - np.maximum(have, 0) % constraint.want / constraint.want)
+    helps = (idle > now) & (group.per_domain(room.columns, idle) >= group.count)
+    order = np.lexsort((missing, -group.per_domain(room.columns, now)))
+    return order[helps[order]], short
+
+
+def _holders(ledger: ScoredLedger, column: int, short: Ints, window: Window) -> list[tuple[Owner, str]]:
+    node = ledger.fleet.specs[column].name
+    weights = short / np.maximum(ledger.fleet.offered[:, column], 1)
+    held = (item for item in ledger.owners_on(node).items() if ledger.holds[item[0]].window.overlaps(window))
+    sizes = {o: weights @ ledger.taken(column, members) for o, members in islice(held, _MOST_HOLDS_ON_A_NODE)}
+    return [(owner, node) for owner in sorted(sizes, key=lambda o: (-sizes[o], o)) if sizes[owner] > 0]

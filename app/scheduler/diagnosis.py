@@ -1,0 +1,216 @@
+"""What keeps each node from taking a member of a group that is stuck, and which node comes closest."""
+
+from collections import Counter
+
+import numpy as np
+from msgspec.structs import replace
+from typing_extensions import TypedDict
+
+from app.errors import NoRoomError, quoted
+from app.ledger.amounts import (
+    CARD,
+    GPU,
+    GPU_MEMORY,
+    MEMBW,
+    MEMBW_READ,
+    MEMBW_WRITE,
+    Amounts,
+    Number,
+    to_numbers,
+    to_text,
+)
+from app.ledger.arrays import Ints, Mask
+from app.ledger.fit import EXCLUSIVE, Constraint, Footprint, Headroom, constraints
+from app.ledger.model import NODE_ITSELF
+from app.ledger.times import instant_or_none
+from app.scheduler.gang.groups import PoolGroup, Unplaceable
+from app.scheduler.scored_ledger import ScoredLedger
+
+
+class Reason(TypedDict):
+    """A cause, and how many nodes it ruled out."""
+
+    reason: str
+    """A resource's name, or a cause such as `membw`, `selector`, `taint` or `state`."""
+    nodes: int
+    """How many nodes it ruled out."""
+
+
+class Closest(TypedDict):
+    """The node that came nearest to taking one more member, and what it lacks."""
+
+    node: str
+    """The node's name."""
+    short: dict[str, Number]
+    """How much more of each resource it would need."""
+
+
+class Diagnosis:
+    """`among` is for a request that is tied to some nodes: the others are then no part of the story."""
+
+    def __init__(
+        self, ledger: ScoredLedger, stuck: Unplaceable, *, any_state: bool, among: Ints | None = None
+    ) -> None:
+        self._ledger = ledger
+        self._group, self._room, self._beside_others = stuck.group, stuck.room, stuck.beside_others
+        self._pool_group = PoolGroup(ledger, [stuck.group], any_state=any_state)
+        footprint = self._pool_group.footprint
+        self._constraints = list(constraints(self._room, footprint))
+        self._counts = [self._count(constraint) for constraint in self._constraints]
+        self._members: Ints = np.minimum.reduce(self._counts)
+        self._causes = self._ineligible(any_state, ledger.fleet.index.order if among is None else among)
+        self._causes.update(self._shortages())
+        self._closest = self._nearest(footprint)
+
+    def __str__(self) -> str:
+        if not self._ledger.fleet.columns:
+            return "the pool has no nodes"
+        clauses = [
+            f"{cause} rules out {nodes} node{'s' * (nodes != 1)}" for cause, nodes in self._ranked()[:3]
+        ]
+        if self._closest:
+            node, short = self._closest
+            lacks = " and ".join(
+                f"{to_text(resource, units)} {resource}" for resource, units in short.items()
+            )
+            clauses.append(f"the closest, {quoted(node)}, lacks {lacks}")
+        return ", ".join(clauses)
+
+    def how_many_fit(self) -> str:
+        """For a group of several, a sentence on how many of them fit, and in which domain."""
+        group, in_domain = self._group, self._in_domain()
+        fitting = int(in_domain.max(initial=0))
+        if group.count == 1 or fitting >= group.count:
+            return ""
+        apart = f", each on another {group.apart}" if group.apart else ""
+        beside = ", beside the other groups" if self._beside_others else ""
+        if not (group.same and fitting):
+            return f" There is room for at most {fitting} of its {group.count} members{apart}{beside}."
+        spec = self._room.fleet.specs[self._room.columns.item(in_domain.argmax())]
+        name = spec.name if group.same == NODE_ITSELF else spec.labels[group.same]
+        return (
+            f" The best {group.same} fits {fitting} of {group.count} members{apart}{beside}: {quoted(name)}."
+        )
+
+    def error(self, kind: type[NoRoomError], detail: str, earliest_ms: int | None) -> NoRoomError:
+        closest = self._closest and Closest(node=self._closest[0], short=to_numbers(self._closest[1].items()))
+        reasons = [Reason(reason=cause, nodes=nodes) for cause, nodes in self._ranked()]
+        earliest_start = instant_or_none(earliest_ms)
+        return kind(
+            detail, reasons=reasons, closest=closest, earliest_start=earliest_start, group=self._group.name
+        )
+
+    def _count(self, constraint: Constraint) -> Ints:
+        """How many members it allows. For a group of one, dividing would say no more than comparing."""
+        return constraint.copies() if self._group.count > 1 else constraint.holds().astype(np.int64)
+
+    def _ranked(self) -> list[tuple[str, int]]:
+        return sorted(((cause, nodes) for cause, nodes in self._causes.items() if nodes), key=lambda c: -c[1])
+
+    def _in_domain(self) -> Ints:
+        """For each node, how many members its domain can take."""
+        return self._pool_group.per_domain(self._room.columns, np.minimum(self._members, self._group.count))
+
+    def _ineligible(self, any_state: bool, columns: Ints) -> Counter[str]:
+        """Each node is counted under the first of these that rules it out."""
+        index, group, causes = self._ledger.fleet.index, self._group, Counter[str]()
+        if len(self._room.columns) == len(columns):
+            return causes
+        rules = [
+            ("selector", index.selected(replace(group.demand, on_gpu_node=False))),
+            (GPU, index.has_cards | (not group.demand.on_gpu_node)),
+            ("taint", index.tolerated(group.demand)),
+            ("state", index.ready | any_state),
+        ]
+        labels = {"same": group.same, "apart": group.apart}
+        rules += [(cause, index.label_codes(label) >= 0) for cause, label in labels.items() if label]
+        for cause, passes in rules:
+            before, columns = len(columns), columns[passes[columns]]
+            causes[cause] = before - len(columns)
+        return causes
+
+    def _shortages(self) -> dict[str, int]:
+        """A node is counted under every resource that it runs out of first."""
+        group, members = self._group, self._members
+        by_labels = (group.same or group.apart) and sum(members.tolist()) >= group.count
+        full = members == 0 if by_labels else np.ones(len(members), bool)
+        causes = {"apart" if group.apart else "same": int((~full).sum())}
+        unexplained = full.copy()
+        for constraint, counts in zip(self._constraints, self._counts, strict=True):
+            binding = (counts == members) & (unexplained if constraint.cause == EXCLUSIVE else full)
+            causes[constraint.cause] = causes.get(constraint.cause, 0) + int(binding.sum())
+            unexplained &= ~binding
+        return causes
+
+    def _nearest(self, footprint: Footprint) -> tuple[str, Amounts] | None:
+        """The node that lacks the smallest part of one more member."""
+        if not len(self._members):
+            return None
+        gaps = {
+            constraint.cause: self._gap(constraint)
+            for constraint in self._constraints
+            if constraint.cause != EXCLUSIVE
+        }
+        distance = np.zeros(len(self._members))
+        for constraint in self._constraints[:-1]:
+            distance += gaps[constraint.cause] / constraint.want
+        distance[(distance == 0) | ~self._worth_naming()] = np.inf
+        if distance[position := int(distance.argmin())] == np.inf:
+            return None
+        short: Amounts = {}
+        column = self._room.columns.item(position)
+        for cause, gap in gaps.items():
+            if gap[position]:
+                short |= _in_base_units(self._room, column, footprint, cause, int(gap[position]))
+        return self._room.fleet.specs[column].name, short
+
+    def _worth_naming(self) -> Mask:
+        """The nodes on which one more member would help, and which are of the kind that could take it."""
+        group, pool_group, columns = self._group, self._pool_group, self._room.columns
+        idle = self._ledger.idle_headroom(columns)
+        has_all = np.ones(len(columns), bool)
+        for constraint in constraints(idle, pool_group.footprint):
+            has_all &= np.atleast_2d(constraint.have > 0).any(axis=0)
+        if not has_all.any():
+            return ~has_all
+        if group.count == 1:
+            return has_all
+        could: Mask = pool_group.per_node(idle) > self._members
+        if not self._members.any() or not (group.same or group.apart):
+            return could if could.any() else has_all
+        if (apart := pool_group.apart_domains(columns)) is not None:
+            could &= ~np.isin(apart, apart[self._members > 0])
+        in_domain = self._in_domain()
+        if group.same == NODE_ITSELF:
+            could |= has_all
+        could &= in_domain == in_domain[could].max(initial=0)
+        return could
+
+    def _gap(self, constraint: Constraint) -> Ints:
+        """What each node lacks for one member more than it can take, in the constraint's own units."""
+        if constraint.have.ndim == 1:
+            return np.maximum(constraint.want * (self._members + 1) - constraint.have, 0)
+        rest = np.maximum(constraint.have, 0) % constraint.want if self._group.count > 1 else constraint.have
+        gap: Ints = (constraint.want - rest.max(axis=0, initial=0)) * (
+            self._count(constraint) == self._members
+        )
+        return gap
+
+
+def _in_base_units(room: Headroom, column: int, footprint: Footprint, cause: str, gap: int) -> Amounts:
+    if cause == MEMBW:
+        if MEMBW_READ not in room.fleet.specs[column].capacity:
+            return {
+                name: footprint.granted[name]
+                for name in (MEMBW_READ, MEMBW_WRITE)
+                if name in footprint.granted
+            }
+        read_limit, write_limit = room.fleet.bandwidth[:, column].tolist()
+        return (
+            {MEMBW_READ: -(-gap // write_limit)} if footprint.read else {MEMBW_WRITE: -(-gap // read_limit)}
+        )
+    if cause == GPU_MEMORY:
+        return {cause: -(-gap // CARD)}
+    if cause == GPU:
+        return {cause: gap * CARD if footprint.whole_cards else -(-gap // room.fleet.card_bytes.item(column))}
+    return {cause: gap}
