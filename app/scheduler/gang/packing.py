@@ -82,11 +82,13 @@ class _Rounding:
         for after in self._choices(left, patterns, uses):
             if not after.wanted.any():
                 return after
-            narrowed = patterns if patterns.is_complete or not after.filled else self._again(after)
-            next_uses = narrowed and relax(narrowed, after, self._steps).uses
-            if narrowed is None or next_uses is None:
+            next_patterns, next_uses = patterns, relax(patterns, after, self._steps).uses
+            if next_uses is None and not patterns.is_complete and after.filled and after.nodes.any():
+                next_patterns = find_patterns(self._classes, after, self._steps)
+                next_uses = relax(next_patterns, after, self._steps).uses
+            if next_uses is None:
                 self._dead_ends += bool(after.filled)
-            elif done := self.descend(after, narrowed, next_uses):
+            elif done := self.descend(after, next_patterns, next_uses):
                 return done
             if self._dead_ends >= _DEAD_ENDS:
                 break
@@ -99,9 +101,6 @@ class _Rounding:
             yield self._trail[-back]
             back *= 2
         yield self._classes.start
-
-    def _again(self, left: Remainder) -> Patterns | None:
-        return find_patterns(self._classes, left, self._steps) if left.nodes.any() else None
 
     def _choices(self, left: Remainder, patterns: Patterns, uses: Floats) -> Iterator[Remainder]:
         """A domain for a group that has none yet; else all whole uses; else one node for a pattern."""

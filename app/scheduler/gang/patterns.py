@@ -10,7 +10,8 @@ from app.scheduler.steps import StepBudget
 
 _MOST_LISTED_CELLS = 3_000_000
 _MOST_LISTING_STEPS = 300_000
-_SAMPLES = 6_000
+_SAMPLES = 4_000
+_TRIES_AT_AN_AIM = 3
 
 
 class Patterns(NamedTuple):
@@ -25,13 +26,30 @@ class Patterns(NamedTuple):
 
 def find_patterns(classes: NodeClasses, left: Remainder, steps: StepBudget) -> Patterns:
     """All the patterns of the empty nodes, or a sample where there are too many."""
-    return list_patterns(classes, left, steps) or sample_patterns(classes, left, steps)
+    if listed := list_patterns(classes, left, steps):
+        return listed
+    present = left.nodes.nonzero()[0]
+    each = max(_SAMPLES // len(present), 16)
+    of_classes = np.repeat(present, each)
+    most = left.most[:, of_classes]
+    # Chance seldom fills a node to the brim, so some samples aim at counts that would.
+    if classes.shares.any() and (pooled := list_patterns(classes, left, steps, pool_cards=True)):
+        fullest = np.repeat(_fullest(classes, left, pooled, each // _TRIES_AT_AN_AIM), _TRIES_AT_AN_AIM)
+        of_classes = np.concatenate([of_classes, pooled.classes[fullest]])
+        most = np.hstack([most, pooled.by_group[:, fullest]])
+    return _sample(classes, _Filling(classes, of_classes, most), left.wanted, steps)
 
 
-def list_patterns(classes: NodeClasses, left: Remainder, steps: StepBudget) -> Patterns | None:
-    """Try every count in one slot after another, for all classes at once. None if that grows too large."""
-    order = _slot_order(classes, left)
-    nodes = _Filling(classes, left, left.nodes.nonzero()[0])
+def list_patterns(
+    classes: NodeClasses, left: Remainder, steps: StepBudget, *, pool_cards: bool = False
+) -> Patterns | None:
+    """Try every count in one slot after another, for all classes at once. None if that grows too large.
+
+    With `pool_cards` a node's cards count as one, which is quicker but lets in patterns that do not fit.
+    """
+    order = [slot for slot in _slot_order(classes, left) if not (pool_cards and classes.slots[slot][1])]
+    present = left.nodes.nonzero()[0]
+    nodes = _Filling(classes, present, left.most[:, present])
     open_card, card_free, floor = None, nodes.classes, steps.left - _MOST_LISTING_STEPS
     history = []
     for slot in order:
@@ -41,7 +59,8 @@ def list_patterns(classes: NodeClasses, left: Remainder, steps: StepBudget) -> P
             origins = np.unique(nodes.keys(), return_index=True)[1] if open_card is not None else origins
             nodes.keep(origins)
             open_card = card
-            card_free = nodes.classes if card is None else nodes.card_free(card)
+            if card is not None:
+                card_free = nodes.cards_free() if pool_cards else nodes.card_free(card)
         most = nodes.copies(group)
         if card is not None:
             most = np.minimum(most, card_free // classes.shares[group, nodes.classes])
@@ -64,13 +83,22 @@ def list_patterns(classes: NodeClasses, left: Remainder, steps: StepBudget) -> P
     return Patterns(nodes.classes[chosen], nodes.by_group[:, chosen], by_slot, is_complete=True)
 
 
-def sample_patterns(classes: NodeClasses, left: Remainder, steps: StepBudget) -> Patterns:
-    """Fill many nodes at random, each with its own liking for the groups. Shares take the tightest card."""
-    random = np.random.default_rng(steps.left)
-    present = left.nodes.nonzero()[0]
-    nodes = _Filling(classes, left, np.repeat(present, max(_SAMPLES // len(present), 16)))
-    groups, size = left.wanted.nonzero()[0], len(nodes.classes)
-    liking = left.wanted[groups, None] * random.exponential(size=(len(groups), size)) ** 2
+def _fullest(classes: NodeClasses, left: Remainder, patterns: Patterns, each: int) -> Ints:
+    """Some patterns of each class: those that waste the least of what the nodes together have to spare."""
+    have, waste = classes.have.astype(float), np.zeros(len(patterns.classes))
+    for row, want in enumerate(classes.want.swapaxes(0, 1).astype(float)):
+        spare = max(have[row] @ left.nodes - want.min(axis=1) @ left.wanted, 0) + have[row].max() / 1_000
+        taken = (want[:, patterns.classes] * patterns.by_group).sum(axis=0)
+        waste += (have[row, patterns.classes] - taken) / (spare or 1)
+    order = np.lexsort((waste, patterns.classes))
+    return order[np.arange(len(order)) - patterns.classes.searchsorted(patterns.classes) < each]
+
+
+def _sample(classes: NodeClasses, nodes: "_Filling", wanted: Ints, steps: StepBudget) -> Patterns:
+    """Fill the nodes at random, each with its own liking for the groups. Shares take the tightest card."""
+    random = np.random.default_rng(wanted)
+    groups, size = wanted.nonzero()[0], len(nodes.classes)
+    liking = wanted[groups, None] * random.exponential(size=(len(groups), size)) ** 2
     cards, everyone = classes.cards[:, nodes.classes], np.arange(size)
     by_slot = np.zeros((len(classes.slots), size), np.int64)
     first_slots = np.searchsorted([group for group, _ in classes.slots], groups)
@@ -110,21 +138,22 @@ def _slot_order(classes: NodeClasses, left: Remainder) -> list[int]:
 class _Filling:
     """Many partly filled nodes, a column each. Members that take whole cards take the last ones."""
 
-    def __init__(self, classes: NodeClasses, left: Remainder, of_classes: Ints) -> None:
-        self._of, self._most = classes, left.most
+    def __init__(self, classes: NodeClasses, of_classes: Ints, most: Ints) -> None:
+        self._of, self._most = classes, most
         self.classes = of_classes
-        self.by_group = np.zeros((len(left.wanted), len(of_classes)), np.int64)
+        self._origins = np.arange(len(of_classes))
+        self.by_group = np.zeros_like(most)
         self._free = classes.have[:, of_classes]
         self.height = len(self.by_group) + len(self._free)
-        self._mixers = np.random.default_rng(0).integers(2**62, size=len(left.wanted) + 1)
+        self._mixers = np.random.default_rng(0).integers(2**62, size=len(most) + 1)
 
     def keep(self, columns: Ints) -> None:
-        self.classes = self.classes[columns]
+        self.classes, self._origins = self.classes[columns], self._origins[columns]
         self.by_group, self._free = self.by_group.take(columns, axis=1), self._free.take(columns, axis=1)
 
     def copies(self, group: int, cards: Ints | None = None) -> Ints:
         """How many more members each can take. Shares count only if what the `cards` have free is given."""
-        most: Ints = self._most[group, self.classes] - self.by_group[group]
+        most: Ints = self._most[group, self._origins] - self.by_group[group]
         for row in self._of.want[group].any(axis=1).nonzero()[0]:
             most = np.minimum(most, self._free[row] // self._of.want[group, row, self.classes])
         if cards is not None and self._of.shares[group].any():
@@ -145,6 +174,11 @@ class _Filling:
     def card_free(self, card: int) -> Ints:
         free: Ints = self._of.cards[card, self.classes] * (card < len(self._of.cards) - self.whole_cards())
         return free
+
+    def cards_free(self) -> Ints:
+        whole = self.whole_cards() * self._of.full_card[self.classes]
+        free: Ints = self._of.cards.sum(axis=0)[self.classes]
+        return free - whole
 
     def keys(self) -> Ints:
         """A hash of class and counts. It is linear, so one more member adds that group's mixer."""
