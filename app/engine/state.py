@@ -5,6 +5,7 @@ index cannot differ from what a rebuild would give.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any, cast
 
 from app.engine.bank_index import BankIndexes
@@ -61,8 +62,11 @@ class State:
         self.timers = Timers()
         self.dirty_pools: set[str] = set()
         """Pools in which capacity or policy changed since what waits there was last tried."""
-        for record in records:
-            self.swap((record.KIND, record.key), record)
+        with ExitStack() as timelines:
+            for record in records:
+                self.swap((record.KIND, record.key), record)
+                if type(record) is Pool:
+                    timelines.enter_context(self.indexes[record.name].ledger.timelines.in_bulk())
 
     def all(self, record_type: type[R]) -> dict[str, R]:
         """The live records of one kind, by key. Not to be written to."""

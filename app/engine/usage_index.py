@@ -1,7 +1,7 @@
 """What is in use now, by meter. It is derived from the bookings, and `metering` keeps the meters in step."""
 
-from collections import defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from app.records.usage import Metered
 
 PROJECT, MODEL = "project", "model"
 """A booking's label and a node's, by which usage is told apart."""
+_metered = lru_cache(maxsize=4_096)(Metered)  # most bookings share one
 
 
 class UsageIndex:
@@ -50,16 +51,14 @@ class UsageIndex:
         hold = booking.hold if in_use else None
         if hold is None:
             return None
-        by_model: dict[str | None, list[Placement]] = defaultdict(list)
+        by_model: dict[str | None, list[Placement]] = {}
         for member in hold.placements:
-            by_model[models_of(self._nodes.get(member.node))].append(member)
-        project = self._labels(booking).get(PROJECT)
-        return hold.preemptible, {
-            Metered(booking.tenant, booking.pool, booking.user, project, model): (
-                in_use if len(by_model) == 1 else replace(hold, placements=tuple(members)).total()
-            )
-            for model, members in by_model.items()
-        }
+            by_model.setdefault(models_of(self._nodes.get(member.node)), []).append(member)
+        project, charges = self._labels(booking).get(PROJECT), {}
+        for model, members in by_model.items():
+            amounts = in_use if len(by_model) == 1 else replace(hold, placements=tuple(members)).total()
+            charges[_metered(booking.tenant, booking.pool, booking.user, project, model)] = amounts
+        return hold.preemptible, charges
 
     def _labels(self, booking: Booking) -> Mapping[str, str]:
         if isinstance(booking, Task):
@@ -74,4 +73,4 @@ def models_of(node: Node | None) -> str | None:
 def _added(level: Amounts, amounts: Amounts, sign: int) -> Amounts:
     level = level.copy()
     add_to(level, amounts, sign)
-    return {resource: units for resource, units in level.items() if units}
+    return level if all(level.values()) else {resource: units for resource, units in level.items() if units}

@@ -65,6 +65,12 @@ class Fleet:
         twin._index = self.index.copy(twin)
         return twin
 
+    def has_rows_for(self, placement: Placement) -> bool:
+        for resource in placement.granted:
+            if resource not in self.rows and resource not in NOT_PLAIN:
+                return False
+        return not placement.cards or self.first_card_row + max(placement.cards) < len(self.offered)
+
     def add_rows(self, resources: Iterable[str], cards: int) -> list[int]:
         """Make rows for these resources and cards. Returns where rows were inserted, in order."""
         inserted = []

@@ -205,7 +205,7 @@ class Ledger:
 
     def _add_rows_held(self, placement: Placement) -> None:
         """A hold read back from the store may name a resource or a card that its node has since lost."""
-        if placement.cards or not placement.granted.keys() <= self.fleet.rows.keys():
+        if not self.fleet.has_rows_for(placement):
             on_node = [resource for resource in placement.granted if resource not in self.policy.shared]
             self._add_rows(on_node, max(placement.cards, default=-1) + 1)
 

@@ -1,7 +1,7 @@
 """The writer's statements: read what is live or what changed, and write a batch."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 from sqlalchemy import Connection, select
@@ -15,6 +15,7 @@ Address = tuple[str, str]
 """A record's kind and key."""
 
 _KEYS_A_STATEMENT = 5_000
+_DOCUMENTS_A_FETCH = 1_000
 _TRIAL_BYTES = 256 * 1024
 _decode_logged = msgspec.json.Decoder(tuple[int, dict[str, list[str]]]).decode
 """A row of the change log: its commit's time, and the keys that it changed by kind."""
@@ -25,14 +26,14 @@ def read_head(connection: Connection) -> Head:
     return Head(*connection.execute(_HEAD).one())
 
 
-def read_live(connection: Connection) -> tuple[Head, Iterator[Record]]:
-    """The head and every live record. The rows are fetched at once, and decoded as they are taken."""
-    head = read_head(connection)
-    documents = [
-        (mapping, connection.scalars(select(mapping.table.c.document).where(mapping.live)).all())
-        for mapping in MAPPINGS.values()
-    ]
-    return head, (mapping.decode(document) for mapping, texts in documents for document in texts)
+def read_live(connection: Connection) -> tuple[Head, list[Record]]:
+    """The head and every live record, in loading order."""
+    head, records = read_head(connection), list[Record]()
+    for mapping in MAPPINGS.values():
+        documents = connection.scalars(select(mapping.table.c.document).where(mapping.live))
+        for some in documents.partitions(_DOCUMENTS_A_FETCH):
+            records += map(mapping.decode, some)
+    return head, records
 
 
 def read_changes(connection: Connection, after: Head, head: Head) -> dict[Address, Record | None] | None:
