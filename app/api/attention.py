@@ -49,7 +49,7 @@ def _shape(live: _Live, caller: Caller, limit: int) -> Attention:
             kind="degraded", of="reservation", id=booking.id, name=booking.request.name, pool=booking.pool
         )
         for booking in reservations
-        if booking.degraded
+        if booking.degraded or (booking.state == "queued" and booking.reason)
     ]
     for dag in dags:
         shown = show_summary(dag, live.now_ms)

@@ -13,6 +13,7 @@ from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText
 from app.errors import BerthError, quoted
 from app.scheduler.refusal import Closest, Reason
+from app.service.conflicts import Conflict
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = {
@@ -38,6 +39,7 @@ _METHODS = ("DELETE", "GET", "PATCH", "POST", "PUT")
 
 documented(Reason)
 documented(Closest)
+documented(Conflict)
 
 
 @documented
@@ -96,6 +98,10 @@ class Problem(TypedDict):
     """The node that came nearest."""
     earliest_start: NotRequired[InstantText | None]
     """When the request would fit; null where no end is in sight."""
+    conflicts: NotRequired[list[Conflict]]
+    """With a refusal for capacity: up to 20 bookings that stand in the way."""
+    latest_end: NotRequired[InstantText]
+    """With a refused extension: the latest end that would be granted."""
     earliest_end: NotRequired[InstantText]
     """With `deadline_unreachable`: the soonest that the work could end."""
     group: NotRequired[str]

@@ -21,8 +21,8 @@ from app.api.schemas.reservation_requests import ReservationPatch, ReservationRe
 from app.api.schemas.reservations import Reservation, ReservationPage, show_reservation
 from app.engine.transaction import Transaction
 from app.records import reservations as records
-from app.service.queue import QueueReport
 from app.service.reservations import admission, amendment, states
+from app.service.standing import QueueReport
 
 router = guarded_router("Reservations")
 Id = Annotated[str, Path(description="The reservation's id.")]

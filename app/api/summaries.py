@@ -29,7 +29,7 @@ from app.ledger.gauges import Gauges, overcommitted
 from app.ledger.ledger import Ledger
 from app.ledger.model import Window
 from app.ledger.times import DAY, format_instant
-from app.service.queue import QueueReport
+from app.service.standing import QueueReport
 
 router = guarded_router("Summaries")
 

@@ -117,7 +117,7 @@ class BankIndexes:
         (placement,) = block.reservation.placements
         node = self._nodes.get(placement.node)
         block.size = slices_in(placement.granted, bank.slice)
-        if node is not None and node.spec.state != "down" and not placement.lost:
+        if node is not None and not node.is_lost and not placement.lost:
             is_current = block.reservation.gang.groups[0].demand == bank.block
             block.state = "ready" if is_current and node.spec.state == "ready" else "draining"
 

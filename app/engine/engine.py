@@ -5,21 +5,24 @@ directly. In the server, only the writer's thread calls it.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from app.engine.caller import ADMIN, Caller
+from app.engine.caller import ADMIN, BERTH, Caller
+from app.engine.searches import DeferredSearchError, Submit
 from app.engine.state import State
 from app.engine.transaction import Transaction
-from app.errors import BerthError, StoreUnavailableError
+from app.errors import BerthError, RejectedHoldError, StoreUnavailableError
 from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT
 from app.ledger.times import DAY, MINUTE, SECOND
 from app.records.access import Tenant
 from app.records.base import Head, Record, Uptime
 from app.records.cluster import Pool
+from app.scheduler.proposal import Proposal
 from app.settings import Settings
 from app.store import journal, retention
 from app.store.database import Database
@@ -31,6 +34,7 @@ Clock = Callable[[], int]
 PULSE_MS = SECOND
 """While any timer is armed the head's time is written this often, so that an outage can be measured."""
 EVENTS_TOPIC = "/events"
+_MOST_CONFLICTS = 4
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +44,34 @@ class Command(NamedTuple):
 
     decide: Callable[[Transaction], Any]
     caller: Caller = ADMIN
+    proposals: Mapping[Hashable, Proposal] = {}
+    """What its searches off the writer have found so far."""
+    conflicts: int = 0
+    """How often the ledger has changed under such a proposal."""
+
+
+class Deferred(Exception):  # noqa: N818
+    """In place of an outcome: the command has changed nothing, and needs a search off the writer first."""
+
+    def __init__(self, command: Command, search: DeferredSearchError) -> None:
+        self._command, self._search = command, search
+
+    def resume(self) -> Command:
+        """Slow, and safe on any thread. Returns the command to execute next."""
+        return self._command._replace(
+            proposals={**self._command.proposals, self._search.key: self._search.search()}
+        )
 
 
 class Outcome(NamedTuple):
     value: Any = None
     error: Exception | None = None
+
+
+def _search_at_once(search: Callable[[], Proposal]) -> Future[Proposal]:
+    future: Future[Proposal] = Future()
+    future.set_result(search())
+    return future
 
 
 class Lifecycle(Protocol):
@@ -67,10 +94,14 @@ class Engine:
         """Berth may have been down since the head was last written."""
         self._outage_cause: str | None = None
         self._sweep_ms = 0
+        self.submit: Submit = _search_at_once
+        """Runs a search that no command waits for. The writer gives these to other threads."""
 
     def run(self, decide: Callable[[Transaction], T], caller: Caller = ADMIN) -> T:
         """Execute one command as a batch of its own."""
         value, error = self.execute([Command(decide, caller)])[0]
+        while isinstance(error, Deferred):
+            value, error = self.execute([error.resume()])[0]
         if error is not None:
             raise error
         return cast(T, value)
@@ -101,7 +132,10 @@ class Engine:
             return PULSE_MS
         now_ms = max(self.clock(), self.state.now_ms)
         next_ms = min(self.state.timers.next_ms() or self._sweep_ms, self._sweep_ms)
-        return 0 if self.state.dirty_pools else min(max(next_ms - now_ms, 0), PULSE_MS)
+        has_work = self.state.dirty_pools or any(
+            index.searches.has_finished for index in self.state.indexes.values()
+        )
+        return 0 if has_work else min(max(next_ms - now_ms, 0), PULSE_MS)
 
     def _log_outage(self, cause: str | None) -> None:
         """Log each new cause, since the first is often only a lost connection, and the outage's end."""
@@ -149,6 +183,7 @@ class Engine:
             with self.database.working(connection):
                 if self.interrupted:
                     self._resume(tx)
+                self._collect_searches(state)
                 self._lifecycle.run_due(tx)
                 outcomes = [self._decide(tx, command) for command in commands]
             self._commit(tx)
@@ -158,7 +193,16 @@ class Engine:
             state.set_uptime(uptime)
             state.dirty_pools.update(state.indexes)
             raise
+        for index in state.indexes.values():
+            index.searches.forget_all_but(state.reservations)
+            index.searches.launch(self.submit)
         return outcomes
+
+    def _collect_searches(self, state: State) -> None:
+        for pool, index in state.indexes.items():
+            if index.searches.has_finished:
+                state.dirty_pools.add(pool)
+                index.searches.collect()
 
     def _resume(self, tx: Transaction) -> None:
         """Stop the uptime clock for as long as no replica wrote, and create what always exists."""
@@ -170,13 +214,23 @@ class Engine:
 
     def _decide(self, tx: Transaction, command: Command) -> Outcome:
         savepoint = tx.savepoint()
-        tx.caller = command.caller
+        tx.begin(command.caller, command.proposals)
         try:
             tx.caller.check_current(tx.state)
             outcome = Outcome(command.decide(tx))
+        except DeferredSearchError as search:
+            tx.undo(savepoint)
+            return Outcome(error=Deferred(command, search.with_traceback(None)))
         except BerthError as refusal:
             tx.undo(savepoint)
+            if (
+                isinstance(refusal, RejectedHoldError)
+                and command.proposals
+                and command.conflicts < _MOST_CONFLICTS
+            ):
+                return self._decide(tx, command._replace(proposals={}, conflicts=command.conflicts + 1))
             return Outcome(error=refusal.with_traceback(None))
+        tx.begin(BERTH)
         self._lifecycle.run_scheduling_pass(tx)
         return outcome
 

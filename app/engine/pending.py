@@ -1,128 +1,192 @@
-"""A pool's queued reservations, indexed so that no question about them costs more as they grow."""
+"""A pool's queued reservations as a table, so that ordering and sifting them takes no Python loop."""
 
-import heapq
-from bisect import bisect_left, insort
-from collections.abc import Iterator, Mapping
-from itertools import groupby, islice
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from app.ledger.amounts import CPU, GPU, MEMORY, Amounts, add_to
-from app.ledger.arrays import Ints, widened
-from app.ledger.model import Gang
+from app.ledger.arrays import Ints, Mask, widened
+from app.ledger.model import Policy
 from app.ledger.times import FOREVER
 from app.records.reservations import Reservation
 
-Shares = Mapping[str, float]
-"""Each waiting tenant's weighted dominant share."""
-_Subqueue = tuple[int, str]
-_Shape = tuple[Gang, int, int | None]
-_SCREENED = (CPU, MEMORY, GPU)
-_SHORTEST_ROW = len(_SCREENED)
+MEASURED = (CPU, MEMORY, GPU)
+"""Requests of one kind differ only in these amounts, their number of members and their duration."""
+NODES = ""
+"""In a capacity: the number of nodes, which is what exclusive members have a share of."""
+_ARRIVAL, _CREATED, _PRIORITY, _PREEMPTIBLE, _TENANT, _PAYER, _KIND, _DURATION, _MEMBERS = range(9)
+_AMOUNTS = slice(_MEMBERS + 1, _MEMBERS + 1 + len(MEASURED))
+
+
+class Lineup:
+    """The queue at one moment, in the order in which it is served. A position counts from 0."""
+
+    def __init__(self, ids: list[str], table: Ints, order: Ints) -> None:
+        self._ids, self._order, self._table = ids, order, table.take(order, axis=1)
+        self.priorities: Ints = self._table[_PRIORITY]
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __getitem__(self, position: int) -> str:
+        return self._ids[self._order.item(position)]
+
+    def position(self, reservation_id: str) -> int:
+        return int((self._table[_ARRIVAL] == int(reservation_id, 16)).argmax())
+
+    def last_position(self, ids: Iterable[str]) -> int:
+        """That of the last of these, or -1."""
+        arrivals = [int(reservation_id, 16) for reservation_id in ids]
+        return int(np.isin(self._table[_ARRIVAL], arrivals).nonzero()[0].max(initial=-1)) if arrivals else -1
+
+    def shortest_first(self, firm_first: bool) -> Ints:
+        """The positions by priority, duration and arrival."""
+        table = self._table
+        return np.lexsort(
+            (table[_ARRIVAL], table[_DURATION], table[_PREEMPTIBLE] * firm_first, -table[_PRIORITY])
+        )
+
+    def of_same_tenant(self, position: int) -> Mask:
+        return self._same(_TENANT, position)
+
+    def at_least(self, position: int, *, same_payer: bool) -> Mask:
+        """The requests that ask for all that this one does, or more, so that they fit only where it fits."""
+        sizes = self._table[_DURATION:]
+        larger: Mask = self._same(_KIND, position) & (sizes >= sizes[:, position, None]).all(axis=0)
+        return larger & self._same(_PAYER, position) if same_payer else larger
+
+    def within(self, position: int, amounts: Amounts) -> Mask:
+        """The requests of this one's kind whose members each ask for no more than the amounts."""
+        ceilings = np.array([[amounts.get(name, 0)] for name in MEASURED])
+        smaller: Mask = self._same(_KIND, position) & (self._table[_AMOUNTS] <= ceilings).all(axis=0)
+        return smaller
+
+    def _same(self, row: int, position: int) -> Mask:
+        same: Mask = self._table[row] == self._table[row, position]
+        return same
+
+
+class Sweep:
+    """A walk through a lineup that can pause, so that other commands get their turn."""
+
+    def __init__(self, lineup: Lineup, order: Ints, basis: object) -> None:
+        self.lineup, self._order = lineup, order
+        self.basis = basis
+        """What it began from. If that has changed by its end, another is due."""
+        self.untried: Mask = np.ones(len(lineup), bool)
+
+    def take(self) -> int | None:
+        """The next position that is untried."""
+        self._order = self._order[self.untried[self._order]]
+        if not len(self._order):
+            return None
+        self.untried[position := self._order.item(0)] = False
+        return position
 
 
 class PendingQueue:
-    """Ids are in order of arrival, so a lane (one priority, one tenant) is a sorted list of them."""
-
     def __init__(self) -> None:
-        self.head: Reservation | None = None
-        """The reservation that has the claim."""
-        self.length = 0
-        self._subqueues: dict[_Subqueue, list[str]] = {}
-        # Requests of one shape differ only in duration: if the shortest cannot start, none can.
-        self._slots: dict[_Shape, int] = {}
-        self._by_duration: dict[int, list[tuple[int, str]]] = {}
-        self._vacant: list[int] = []
-        self._screen: Ints = np.full((len(_SCREENED) + 1, 8), FOREVER)
+        self.heads: dict[str, Reservation] = {}
+        """The reservations whose claims bind their own priority too. Only their claims are stored."""
+        self.tenants: Counter[str] = Counter()
+        self.version = 0
+        """It rises at every change."""
+        self._requests: list[Reservation] = []
+        self._ids: list[str] = []
+        self._columns: dict[str, int] = {}
+        self._table: Ints = np.zeros((_AMOUNTS.stop, 8), np.int64)
+        self._capacity: Amounts = {}
+        self._work: dict[str, float] = {}
+
+    def __contains__(self, reservation_id: str) -> bool:
+        return reservation_id in self._columns
 
     @property
-    def tenants(self) -> set[str]:
-        return {tenant for _, tenant in self._subqueues}
+    def length(self) -> int:
+        return len(self._ids)
+
+    def has_above(self, priority: int) -> bool:
+        return bool(self._ids) and self._table[_PRIORITY, : self.length].max() > priority
 
     def add(self, reservation: Reservation) -> None:
-        self.length += 1
-        insort(self._subqueues.setdefault(_subqueue(reservation), []), reservation.id)
-        slot = self._slots.get(_shape(reservation))
-        if slot is None:
-            slot = self._open_slot(reservation)
-        insort(self._by_duration[slot], _entry(reservation))
-        self._screen[_SHORTEST_ROW, slot] = self._by_duration[slot][0][0]
+        self._columns[reservation.id] = column = self.length
+        if column == self._table.shape[1]:
+            self._table = widened(self._table, column + 1)
+        self._table[:, column] = _describe(reservation)
+        self._requests.append(reservation)
+        self._ids.append(reservation.id)
+        self.tenants[reservation.tenant] += 1
+        self.version += 1
         if reservation.claim is not None:
-            self.head = reservation
+            self.heads[reservation.id] = reservation
 
     def remove(self, reservation: Reservation) -> None:
-        self.length -= 1
-        subqueue = self._subqueues[_subqueue(reservation)]
-        del subqueue[bisect_left(subqueue, reservation.id)]
-        if not subqueue:
-            del self._subqueues[_subqueue(reservation)]
-        slot = self._slots[_shape(reservation)]
-        entries = self._by_duration[slot]
-        del entries[bisect_left(entries, _entry(reservation))]
-        if entries:
-            self._screen[_SHORTEST_ROW, slot] = entries[0][0]
-        else:
-            del self._slots[_shape(reservation)], self._by_duration[slot]
-            self._screen[:, slot] = FOREVER
-            self._vacant.append(slot)
-        if self.head is not None and self.head.id == reservation.id:
-            self.head = None
+        """The last column takes its place."""
+        column, last, last_id = self._columns.pop(reservation.id), self._requests.pop(), self._ids.pop()
+        if last_id != reservation.id:
+            self._requests[column], self._ids[column], self._columns[last_id] = last, last_id, column
+            self._table[:, column] = self._table[:, self.length]
+        self.tenants[reservation.tenant] -= 1
+        if not self.tenants[reservation.tenant]:
+            del self.tenants[reservation.tenant]
+        self.version += 1
+        self.heads.pop(reservation.id, None)
+        self._work.pop(reservation.id, None)
 
-    def in_order(self, shares: Shares, depth: int | None = None) -> Iterator[str]:
-        """Ids by priority, fair share and arrival, up to `depth` a lane. The line must not change."""
-        subqueues = sorted(self._subqueues, key=lambda subqueue: _precedence(subqueue, shares))
-        for _, equals in groupby(subqueues, key=lambda subqueue: _precedence(subqueue, shares)):
-            yield from heapq.merge(*(islice(self._subqueues[subqueue], depth) for subqueue in equals))
+    def lineup(self, policy: Policy, shares: Mapping[str, Any], capacity: Amounts, now_ms: int) -> Lineup:
+        """By priority, the tenants' shares, and then arrival or, given the `capacity`, least work."""
+        table = self._table[:, : self.length]
+        keys: list[Any] = [table[_ARRIVAL]]
+        if policy.queue_order == "smallest":
+            is_overdue = table[_CREATED] < now_ms - (
+                FOREVER if policy.patience_ms is None else policy.patience_ms
+            )
+            keys.append(np.where(is_overdue, -1.0, self._works(capacity)))
+        if len(shares) > 1:
+            turns = {share: turn for turn, share in enumerate(sorted(set(shares.values())))}
+            tenants, turn = np.array(sorted((hash(name), turns[share]) for name, share in shares.items())).T
+            keys.append(turn[tenants.searchsorted(table[_TENANT])])
+        if policy.auto_preempt:
+            keys.append(table[_PREEMPTIBLE])
+        return Lineup(self._ids.copy(), table, np.lexsort((*keys, -table[_PRIORITY])))
 
-    def subqueue_length(self, reservation: Reservation) -> int:
-        return len(self._subqueues[_subqueue(reservation)])
-
-    def position(self, reservation: Reservation, shares: Shares) -> int:
-        """Its place in `in_order`, from 1."""
-        own = _precedence(_subqueue(reservation), shares)
-        ahead = 0
-        for subqueue, ids in self._subqueues.items():
-            precedence = _precedence(subqueue, shares)
-            if precedence <= own:
-                ahead += len(ids) if precedence < own else bisect_left(ids, reservation.id)
-        return ahead + 1
-
-    def shapes_within(self, free: Amounts, limit: int) -> list[int]:
-        """The slots of the shapes, shortest first, that ask no more in all than is free."""
-        ceilings = np.array([[min(free.get(resource, 0), FOREVER - 1)] for resource in _SCREENED])
-        slots = np.flatnonzero((self._screen[:_SHORTEST_ROW] <= ceilings).all(axis=0))
-        if len(slots) > limit:
-            slots = slots[self._screen[_SHORTEST_ROW, slots].argpartition(limit)[:limit]]
-        return sorted(slots.tolist(), key=self.shortest)
-
-    def shortest(self, slot: int) -> tuple[int, str]:
-        """The duration and id of the shortest request in a slot; no id once the slot is empty."""
-        return self._by_duration[slot][0] if slot in self._by_duration else (FOREVER, "")
-
-    def _open_slot(self, reservation: Reservation) -> int:
-        slot = self._vacant.pop() if self._vacant else len(self._slots)
-        if slot >= self._screen.shape[1]:
-            self._screen = widened(self._screen, slot + 1, FOREVER)
-        asked: Amounts = {}
-        if reservation.not_before_ms is None:  # what is free now says nothing about a later start
-            for group in reservation.gang.groups:
-                add_to(asked, dict(group.demand.resources), group.count)
-        self._screen[:_SHORTEST_ROW, slot] = [min(asked.get(name, 0), FOREVER - 1) for name in _SCREENED]
-        self._slots[_shape(reservation)], self._by_duration[slot] = slot, []
-        return slot
+    def _works(self, capacity: Amounts) -> list[float]:
+        if capacity != self._capacity:
+            self._capacity, self._work = capacity, {}
+        for reservation_id in self._columns.keys() - self._work.keys():
+            self._work[reservation_id] = _work(self._requests[self._columns[reservation_id]], capacity)
+        return [self._work[reservation_id] for reservation_id in self._ids]
 
 
-def _subqueue(reservation: Reservation) -> _Subqueue:
-    return reservation.priority, reservation.tenant
+def _work(reservation: Reservation, capacity: Amounts) -> float:
+    """Its dominant share of the pool times its duration."""
+    asked: Amounts = {}
+    for group in reservation.gang.groups:
+        add_to(asked, dict(group.demand.resources) | {NODES: group.demand.exclusive}, group.count)
+    share = max(units / capacity[name] if capacity.get(name) else 0.0 for name, units in asked.items())
+    return np.inf if reservation.request.duration_ms is None else share * reservation.request.duration_ms
 
 
-def _precedence(subqueue: _Subqueue, shares: Shares) -> tuple[int, float]:
-    return -subqueue[0], shares[subqueue[1]]
-
-
-def _shape(reservation: Reservation) -> _Shape:
-    return reservation.gang, reservation.priority, reservation.not_before_ms
-
-
-def _entry(reservation: Reservation) -> tuple[int, str]:
-    return reservation.request.duration_ms or FOREVER, reservation.id
+def _describe(reservation: Reservation) -> list[int]:
+    """Its column. Names and kinds are only ever compared for equality, so their hashes stand for them."""
+    gang, request = reservation.gang, reservation.request
+    groups, amounts = gang.groups, {}
+    if len(groups) == 1:
+        amounts = dict(groups[0].demand.resources)
+        others = tuple(item for item in amounts.items() if item[0] not in MEASURED)
+        groups = (replace(groups[0], demand=replace(groups[0].demand, resources=others), count=1, name=""),)
+    return [
+        int(reservation.id, 16),
+        reservation.created_ms,
+        request.priority,
+        gang.preemptible,
+        hash(gang.tenant),
+        hash((gang.tenant, gang.user)),
+        hash((groups, gang.preemptible, reservation.not_before_ms)),
+        request.duration_ms or FOREVER,
+        gang.members,
+        *(amounts.get(name, 0) for name in MEASURED),
+    ]

@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from typing import Any, cast
 
 from app.engine.bank_index import BankIndexes
-from app.engine.pending import PendingQueue
+from app.engine.pending import PendingQueue, Sweep
+from app.engine.searches import BackgroundSearches
 from app.engine.task_index import TaskIndex
 from app.engine.timers import Timers
 from app.engine.usage_index import UsageIndex, models_of
@@ -20,7 +21,7 @@ from app.records.cluster import Node, Pool, PoolWorkload
 from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
 from app.records.usage import Meter
-from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scored_ledger import Mark, ScoredLedger
 from app.scheduler.scoring.workload import Workload
 from app.store.journal import Address
 from app.store.mappings import MAPPINGS, R
@@ -33,10 +34,17 @@ class PoolIndex:
         self.ledger = ScoredLedger(pool.policy)
         self.ledger.now_ms = now_ms
         self.pending = PendingQueue()
+        self.searches = BackgroundSearches(self.ledger)
+        self.sweeps: dict[str, Sweep] = {}
+        """Walks through the queue that have paused, by their purpose."""
         self.wanting_room: set[Address] = set()
-        self.retried_up_to = ""
-        """The key at which a run over `wanting_room` paused."""
-        self.preemptible: set[str] = set()
+        self.retried_up_to: tuple[int, str] | None = None
+        """The place in their order at which a run over `wanting_room` paused."""
+        self.retried_since: Mark | None = None
+        """The state of the ledger when the last whole run began."""
+        self.held_in_part: set[Address] = set()
+        """Degraded reservations that have not started, and keep some of their members' room."""
+        self.preemptible: dict[str, Reservation] = {}
 
 
 class State:
@@ -187,21 +195,24 @@ class State:
     def _index_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
         if old is not None:
             index = self.indexes[old.pool]
-            index.preemptible.discard(old.id)
+            index.preemptible.pop(old.id, None)
+            index.held_in_part.discard(old.owner)
             # Catching up may bring a pod's new hold before the end of its old one.
             if old.pod is not None and self.pods.get(old.pod) is old:
                 del self.pods[old.pod]
             if old.state == "queued":
                 index.pending.remove(old)
-            if old.claim is not None and new is None:
+            if old.state == "queued" and new is None:
                 self.dirty_pools.add(old.pool)
         if new is not None:
             if new.pod is not None:
                 self.pods[new.pod] = new
+            if new.degraded and new.state == "scheduled" and new.hold:
+                self.indexes[new.pool].held_in_part.add(new.owner)
             if new.state == "queued":
                 self.indexes[new.pool].pending.add(new)
             elif new.gang.preemptible:
-                self.indexes[new.pool].preemptible.add(new.id)
+                self.indexes[new.pool].preemptible[new.id] = new
 
     def _index_task(self, dag: str, turn: int, new: Task | None) -> None:
         index = self.task_indexes.get(dag) or self.task_indexes.setdefault(dag, TaskIndex())
@@ -216,7 +227,7 @@ class State:
         if old is not None and (new is None or new.pool != old.pool):
             self.indexes[old.pool].ledger.drop_node(old.key)
             self.dirty_pools.add(old.pool)
-        if new is not None and (old is None or new.spec != old.spec):
+        if new is not None and (old is None or (new.spec, new.silent) != (old.spec, old.silent)):
             self.indexes[new.pool].ledger.put_node(new.spec)
             self.bank_indexes.node_changed(new.key)
             self.dirty_pools.add(new.pool)

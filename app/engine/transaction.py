@@ -1,7 +1,8 @@
 """What a command works with: the state at one time, and a journal of changes that can be undone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple, TypeVar, cast
 
 import msgspec
@@ -9,14 +10,22 @@ from sqlalchemy import Connection
 
 from app.engine import metering
 from app.engine.caller import BERTH, Caller
+from app.engine.claims import QueuePlan, stored_claims
+from app.engine.searches import DeferredSearchError
 from app.engine.state import PoolIndex, State
 from app.errors import InvalidRequestError, NotFoundError, RejectedHoldError, quoted, suggestion
 from app.ledger import verifier
+from app.ledger.account_book import CLAIM
+from app.ledger.model import Gang, Hold, Window
 from app.ledger.times import DAY, MINUTE, format_instant
 from app.records.banks import Bank, Slice
 from app.records.base import Booking, Event, Record
+from app.records.reservations import Request, Reservation
 from app.records.usage import Meter, MeterReading
+from app.scheduler.claims import Rank, binding
+from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import NO_CLAIMS, Claims, ScoredLedger
+from app.scheduler.steps import IN_FULL, ON_WRITER, StepBudget
 from app.settings import Limits
 from app.store import journal
 from app.store.journal import Address
@@ -51,6 +60,18 @@ class Transaction:
         self.changes: list[Change] = []
         self.events: list[Event] = []
         self._retired: dict[Address, list[Record]] = {}
+        self.proposals: Mapping[Hashable, Proposal] | None = None
+        """What searches off the writer have found for the present command; None outside a command."""
+        self._searched: list[Gang] = []
+        self._plans: dict[str, QueuePlan] = {}
+
+    def begin(self, caller: Caller, proposals: Mapping[Hashable, Proposal] | None = None) -> None:
+        """Turn to the next command or, with no proposals, to what the engine does by itself."""
+        self.caller, self.proposals, self._searched = caller, proposals, []
+        self.forget_plans()
+
+    def forget_plans(self) -> None:
+        self._plans.clear()
 
     # Reading
 
@@ -64,12 +85,55 @@ class Transaction:
             raise NotFoundError(f"There is no pool {quoted(name)}{hint}")
         return self.state.indexes[name]
 
-    def claims(self, pool: str, priority: int) -> Claims:
-        """The claims that bind new work of this priority."""
-        head = self.pool(pool).pending.head
-        if head is None or head.claim is None or priority > head.priority:
+    def queue_plan(self, pool: str) -> QueuePlan:
+        """The pool's queue and its claims. It is kept for one step, unless the queue itself changes."""
+        plan, pending = self._plans.get(pool), self.pool(pool).pending
+        if plan is None or plan.version != pending.version:
+            plan = self._plans[pool] = QueuePlan(self.state, pool)
+        return plan
+
+    def claims(
+        self,
+        pool: str,
+        priority: int,
+        duration_ms: int | None = None,
+        *,
+        preemptible: bool = False,
+        evicts: bool = False,
+    ) -> Claims:
+        """The claims that bind new work of this priority and length."""
+        index = self.pool(pool)
+        if not index.pending.length:
             return NO_CLAIMS
-        return {("claim", head.id): head.claim}
+        rank = Rank(priority, duration_ms, preemptible, evicts or index.ledger.policy.auto_preempt)
+        if index.pending.has_above(priority):
+            return self.queue_plan(pool).binding(rank)
+        return binding(stored_claims(self.state, pool), rank)
+
+    def claims_on(self, request: Request, window: Window) -> Claims:
+        preemptible, evicts = request.gang.preemptible, request.when_full == "preempt"
+        return self.claims(
+            request.pool, request.priority, window.duration_ms, preemptible=preemptible, evicts=evicts
+        )
+
+    def claim_of(self, reservation: Reservation) -> Hold | None:
+        found = self.pool(reservation.pool).searches.last((reservation.id, "claim"))
+        return reservation.claim or (found.hold if found else None)
+
+    def search(
+        self, gang: Gang, ledger: ScoredLedger, search: Callable[[ScoredLedger, StepBudget], Proposal]
+    ) -> Proposal:
+        """Search for a gang here if that is quick. If not, the command is decided again with the result."""
+        if self.proposals is None:
+            return search(ledger, StepBudget(IN_FULL))
+        self._searched.append(gang)
+        if self.proposals and (key := (gang, self._searched.count(gang))) in self.proposals:
+            return self.proposals[key]
+        found = search(ledger, steps := StepBudget(ON_WRITER))
+        if steps.is_spent:
+            key = (gang, self._searched.count(gang))
+            raise DeferredSearchError(key, partial(search, ledger.snapshot(), StepBudget(IN_FULL)))
+        return found
 
     def ledger(self, pool: str, claims: Claims = NO_CLAIMS) -> ScoredLedger:
         """A pool's ledger, with these claims held too."""
@@ -134,7 +198,30 @@ class Transaction:
         """
         if broken := self.violation(record, claims):
             raise RejectedHoldError(broken)
+        if isinstance(record, Booking) and self._may_take_claimed_room(record, claims):
+            self.state.dirty_pools.add(record.pool)
         return self.put_observed(record)
+
+    def _may_take_claimed_room(self, booking: Booking, claims: Claims | None) -> bool:
+        """Whether it gains a hold that some head's claim does not bind, so that the head must claim anew."""
+        heads = self.state.indexes[booking.pool].pending.heads
+        if (
+            not heads
+            or not (hold := booking.hold)
+            or hold == self.ledger(booking.pool).holds.get(booking.owner)
+        ):
+            return False
+        claims = self._claims_on_hold(booking, hold) if claims is None else claims
+        return any((CLAIM, key) not in claims and not head.start_unknown for key, head in heads.items())
+
+    def _claims_on_hold(self, booking: Booking, hold: Hold) -> Claims:
+        return self.claims(
+            booking.pool,
+            booking.priority,
+            hold.window.duration_ms,
+            preemptible=hold.preemptible,
+            evicts=booking.evicts_others,
+        )
 
     def violation(self, record: Record, claims: Claims | None = None) -> str | None:
         """The rule for which `put` would refuse the record."""
@@ -153,10 +240,11 @@ class Transaction:
             or hold == self.ledger(record.pool).holds.get(record.owner)
         ):
             return None
-        ledger = self.ledger(
-            record.pool, self.claims(record.pool, record.priority) if claims is None else claims
+        ledger = self.ledger(record.pool, self._claims_on_hold(record, hold) if claims is None else claims)
+        overruns = record.may_overrun or (
+            isinstance(old := self.state.get(record.owner), Booking) and old.may_overrun
         )
-        return verifier.violation(ledger, record.owner, hold, record.gang, overruns=record.may_overrun)
+        return verifier.violation(ledger, record.owner, hold, record.gang, overruns=overruns)
 
     def put_observed(self, record: R) -> R:
         """Write, unverified, what is so whether or not it fits, such as a pod that is already bound."""
@@ -182,9 +270,12 @@ class Transaction:
         while len(self.changes) > savepoint[0]:
             address, old, new = self.changes.pop()
             self.state.swap(address, old)
+            if isinstance(old, Reservation) and old.state == "queued":
+                self.state.indexes[old.pool].sweeps.clear()  # a sweep may have passed it
             if new is not None and new.retired_ms is not None:
                 self._retired[address].pop()
         del self.events[savepoint[1] :]
+        self.forget_plans()
 
     @contextmanager
     def trial(self, active: bool = True) -> Iterator[None]:

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -13,13 +14,16 @@ from sqlalchemy.exc import DBAPIError
 
 from app.engine.backlog import Backlog
 from app.engine.caller import BERTH, Caller
-from app.engine.engine import Command, Engine, Outcome
+from app.engine.engine import Command, Deferred, Engine, Outcome
 from app.engine.transaction import Transaction
 from app.errors import OverloadedError, StoreUnavailableError
 
 T = TypeVar("T")
 _REPLICA_POLL_SECONDS = 0.1
 _STALLED_SECONDS = 5
+_SEARCH_THREADS = 2
+_MOST_DEFERRED = 32
+"""Each keeps a snapshot while it waits for a thread."""
 _LAST_COMMITS_SECONDS = 8
 
 logger = logging.getLogger(__name__)
@@ -37,6 +41,9 @@ class Writer:
         self._arrived = threading.Event()
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._stopped = False
+        self._searches = ThreadPoolExecutor(_SEARCH_THREADS, "search")
+        self._deferred = 0
+        engine.submit = self._search_in_background
         self._thread = threading.Thread(target=self._serve, name="writer", daemon=True)
         self._thread.start()
 
@@ -48,10 +55,14 @@ class Writer:
         self, decide: Callable[[Transaction], T], caller: Caller = BERTH, decisions: int = 1
     ) -> asyncio.Future[T]:
         """Queue a command that makes so many decisions. Its result comes once it is on disk."""
+        future = self._loop.create_future()
+        self._enqueue(Command(decide, caller), future, decisions)
+        return future
+
+    def _enqueue(self, command: Command, future: asyncio.Future[Any], decisions: int = 1) -> None:
         if self._stopped:
             raise StoreUnavailableError("This replica is shutting down; retry.")
-        future = self._loop.create_future()
-        if refused := self._backlog.add((Command(decide, caller), future), caller, decisions):
+        if refused := self._backlog.add((command, future), command.caller, decisions):
             overloaded = OverloadedError("Too many requests are waiting for the ledger; retry shortly.")
             if refused[1] is future:
                 raise overloaded
@@ -59,6 +70,28 @@ class Writer:
         if len(self._backlog) == 1:
             # After this turn of the loop, so that requests which arrived together share a commit.
             self._loop.call_soon(self._arrived.set)
+
+    def _defer(self, deferred: Deferred, future: asyncio.Future[Any]) -> None:
+        """Run a command's search on another thread, and then queue the command again."""
+
+        def resume(search: asyncio.Future[Command]) -> None:
+            self._deferred -= 1
+            try:
+                self._enqueue(search.result(), future)
+            except Exception as error:
+                self._deliver([future], [Outcome(error=error)], set())
+
+        if self._deferred >= _MOST_DEFERRED:
+            future.set_exception(
+                OverloadedError("Too many hard requests are being searched for; retry shortly.")
+            )
+        else:
+            self._deferred += 1
+            self._loop.run_in_executor(self._searches, deferred.resume).add_done_callback(resume)
+
+    def _search_in_background(self, search: Callable[[], T]) -> Future[T]:
+        future = self._searches.submit(search)
+        future.add_done_callback(lambda _: self._arrived.set())
         return future
 
     async def query(self, read: Callable[[Connection], T]) -> T:
@@ -114,6 +147,7 @@ class Writer:
         self._stopped = True
         self._arrived.set()
         await asyncio.to_thread(self._thread.join, _LAST_COMMITS_SECONDS)
+        self._searches.shutdown(wait=False)
 
     def _serve(self) -> None:
         began = time.perf_counter()
@@ -151,6 +185,8 @@ class Writer:
                 continue
             if error is None:
                 future.set_result(value)
+            elif isinstance(error, Deferred):
+                self._defer(error, future)
             else:
                 future.set_exception(error)
         self._wake(topics)

@@ -4,6 +4,7 @@ A hold is judged by what it adds to its owner's present one, so a reduction pass
 node. The queue's claims are holds of the ledger that is passed in.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 
 import numpy as np
@@ -116,20 +117,31 @@ def spent_budget(ledger: Ledger, hold: Hold) -> Account | None:
     return next((one for one in budgets if not one.covers(window, total.get(one.resource, 0))), None)
 
 
-def infeasible_nodes(ledger: Ledger, owner: Owner) -> set[str]:
-    """The nodes on which the owner's hold cannot begin: they are not ready, or too small for it now."""
+def infeasible_nodes(ledger: Ledger, owner: Owner, gang: Gang | None = None) -> set[str]:
+    """The nodes on which the owner's hold can no longer begin, since they or the pool have changed."""
     hold = ledger.holds[owner]
-    span = Window(max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms)
-    return {
-        node
-        for node, members in by_node(hold).items()
-        for column in [ledger.fleet.columns[node]]
-        if ledger.fleet.specs[column].state != "ready"
-        or (
-            span.start_ms < span.end_ms
-            and ledger.taken(column, members)[ledger.short_rows(column, span)].any()
-        )
-    }
+    span, on_node = Window(max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms), by_node(hold)
+    nodes = {node for node in on_node if ledger.fleet.specs[ledger.fleet.columns[node]].state != "ready"}
+    members: dict[str, list[Placement]] = defaultdict(list)
+    for member in hold.placements:
+        members[member.group].append(member)
+    for group in gang.groups if gang else ():
+        nodes.update(ineligible(ledger, group, (member.node for member in members[group.name])))
+        if _label_violation(
+            ledger, group, kept := [one for one in members[group.name] if one.node not in nodes]
+        ):
+            nodes.update(member.node for member in kept)
+    if span.start_ms >= span.end_ms:
+        return nodes
+    if any(
+        account.resource in hold.total() and account.least(span) < 0 for account in ledger.shared_accounts
+    ):
+        return set(on_node)
+    for node in on_node.keys() - nodes:
+        column = ledger.fleet.columns[node]
+        if ledger.taken(column, on_node[node])[ledger.short_rows(column, span)].any():
+            nodes.add(node)
+    return nodes
 
 
 def _group_violation(
@@ -141,10 +153,8 @@ def _group_violation(
         return f"group {quoted(group.name)} has {len(members)} of its {group.count} members"
     if nodes := new and ineligible(ledger, group, new):
         return f"node {quoted(nodes[0])} is not ready, or its labels or taints rule the work out"
-    if new and group.same and len(_domains(ledger, group.same, members)) > 1:
-        return f"group {quoted(group.name)} does not agree on {quoted(group.same)}"
-    if new and group.apart and len(_domains(ledger, group.apart, members)) < len(members):
-        return f"group {quoted(group.name)} does not differ in {quoted(group.apart)}"
+    if broken := new and _label_violation(ledger, group, members):
+        return broken
     if new and group.demand.exclusive:
         idle = ledger.idle_headroom(np.array([ledger.fleet.columns[node] for node in new]))
         if not fits(idle, ledger.footprint(group.demand)).all():
@@ -152,6 +162,14 @@ def _group_violation(
     for member in members:
         if not _is_granted(ledger, group, member):
             return f"the grant on node {quoted(member.node)} is not what was asked"
+    return None
+
+
+def _label_violation(ledger: Ledger, group: Group, members: list[Placement]) -> str | None:
+    if group.same and len(_domains(ledger, group.same, members)) > 1:
+        return f"group {quoted(group.name)} does not agree on {quoted(group.same)}"
+    if group.apart and len(_domains(ledger, group.apart, members)) < len(members):
+        return f"group {quoted(group.name)} does not differ in {quoted(group.apart)}"
     return None
 
 

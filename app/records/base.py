@@ -97,11 +97,16 @@ class Booking(Record, frozen=True):
 
     @property
     def priority(self) -> int:
-        raise NotImplementedError
+        return 0
+
+    @property
+    def evicts_others(self) -> bool:
+        """Whether it asked to evict. A pool may let all firm work do so."""
+        return False
 
     @property
     def may_overrun(self) -> bool:
-        """Whether its hold follows work that runs on, even on a draining node."""
+        """Whether its hold may grow longer even on a draining node, since its work is already there."""
         return False
 
     @property

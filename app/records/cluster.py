@@ -50,6 +50,8 @@ class Node(Record, frozen=True):
     """The uptime at its last heartbeat."""
     overrides: Overrides = Overrides()
     silent: bool = False
+    watched_ms: int = 0
+    """The uptime at which an operator last had its heartbeat timeout begin again."""
 
     @property
     def key(self) -> str:
@@ -78,9 +80,16 @@ class Node(Record, frozen=True):
             taints=declared.taints if overrides.taints is None else overrides.taints,
         )
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether nothing is known of the work that runs there: it is down, or silent while it drains."""
+        return self.silent or self.spec.state == "down"
+
     def due(self, uptime: Uptime) -> Due | None:
         timeout_ms = self.declared.heartbeat_timeout_ms
-        return None if timeout_ms is None or self.silent else Due(uptime.instant(self.heard_ms + timeout_ms))
+        if timeout_ms is None or self.silent:
+            return None
+        return Due(uptime.instant(max(self.heard_ms, self.watched_ms) + timeout_ms))
 
 
 _NO_OVERRIDES = Overrides()

@@ -5,9 +5,11 @@ from typing import ClassVar, Literal
 from msgspec import field
 
 from app.ledger.amounts import Amounts
-from app.ledger.model import DEFAULT_POOL, Gang, Hold, Placement, Value, Window
+from app.ledger.model import DEFAULT_POOL, Gang, Hold, Placement, Policy, Value, Window
 from app.ledger.times import FOREVER
 from app.records.base import STARTS, Booking, Due, Uptime
+from app.scheduler.claims import Rank
+from app.scheduler.proposal import Postponement
 
 ReservationState = Literal["queued", "scheduled", "active", "released", "expired", "preempted"]
 WhenFull = Literal["reject", "later", "queue", "preempt"]
@@ -30,6 +32,22 @@ class Request(Value, frozen=True):
     ttl_ms: int | None = None
     priority: int = 0
     on_node_loss: OnNodeLoss = "keep"
+    grace_ms: int = 0
+
+    def rank(self, policy: Policy) -> Rank:
+        evicts = self.when_full == "preempt" or (policy.auto_preempt and not self.gang.preemptible)
+        return Rank(self.priority, self.duration_ms, self.gang.preemptible, evicts)
+
+
+class Obstacle(Value, frozen=True):
+    """Another booking, as it stood when it was in a request's way."""
+
+    of: Literal["reservation", "dag"]
+    id: str
+    name: str | None
+    tenant: str
+    node: str
+    window: Window
 
 
 class Reservation(Booking, frozen=True):
@@ -48,12 +66,18 @@ class Reservation(Booking, frozen=True):
     not_before_ms: int | None = None
     """While queued: the requested start, until that has come."""
     claim: Hold | None = None
-    """At the head of the queue: the room that later requests must leave it."""
+    """At a head of the queue: the room that later requests must leave it."""
     finished_ms: int | None = None
     reason: str | None = None
     bank: str | None = None
     pod: str | None = None
     """The UID of the Kubernetes pod for which it holds room."""
+    start_unknown: bool = False
+    """Whether its claim waits for work that has no end."""
+    preempt_at_ms: int | None = None
+    """When its room is needed by a booking that evicts it. It holds nothing from then on."""
+    evicts: tuple[Obstacle, ...] = ()
+    postponed: Postponement | None = None
 
     @property
     def key(self) -> str:
@@ -79,7 +103,18 @@ class Reservation(Booking, frozen=True):
     def hold(self) -> Hold | None:
         if self.window is None or self.finished_ms is not None or not self.placements:
             return None
-        return self.request.gang.holding(self.window, self.placements)
+        if self.preempt_at_ms is None:
+            return self.request.gang.holding(self.window, self.placements)
+        kept = Window(self.window.start_ms, self.preempt_at_ms)
+        return self.request.gang.holding(kept, self.placements) if kept.start_ms < kept.end_ms else None
+
+    @property
+    def evicts_others(self) -> bool:
+        return self.request.when_full == "preempt"
+
+    @property
+    def may_overrun(self) -> bool:
+        return self.preempt_at_ms is not None
 
     @property
     def in_use(self) -> Amounts:
@@ -88,6 +123,11 @@ class Reservation(Booking, frozen=True):
 
     @property
     def wants_room(self) -> bool:
+        return self.lacks_room or self.preempt_at_ms is not None or self.postponed is not None
+
+    @property
+    def lacks_room(self) -> bool:
+        """Whether new room is sought for it, or for its lost members."""
         return self.degraded and (self.state == "scheduled" or self.request.on_node_loss == "move")
 
     @property
@@ -105,10 +145,9 @@ class Reservation(Booking, frozen=True):
     def due(self, uptime: Uptime) -> Due | None:
         if self.window is None:
             at_ms = min(self.gives_up_ms, self.not_before_ms or FOREVER)
-        elif self.state == "scheduled" and not self.degraded:
+        elif self.state == "scheduled" and not self.degraded and self.hold:
             return Due(self.window.start_ms, STARTS)
         else:
-            at_ms = min(
-                self.window.end_ms, FOREVER if self.lease_ms is None else uptime.instant(self.lease_ms)
-            )
+            lease_ends_ms = FOREVER if self.lease_ms is None else uptime.instant(self.lease_ms)
+            at_ms = min(self.preempt_at_ms or self.window.end_ms, lease_ends_ms)
         return Due(at_ms) if at_ms < FOREVER else None

@@ -8,25 +8,33 @@ from app.ledger.arrays import Ints
 from app.ledger.fit import card_want, fits
 from app.ledger.ledger import Owner
 from app.ledger.model import Demand, Gang, Group, Hold, Placement, Window
-from app.ledger.verifier import overdrawn
+from app.ledger.verifier import misplaced, nodes_over_capacity, overdrawn
 from app.scheduler.placement import place
+from app.scheduler.proposal import NEWCOMER
 from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.steps import ON_WRITER, StepBudget
 
 _NO_TENANT = ""
 
 
-def place_instead(ledger: ScoredLedger, owner: Owner, gang: Gang, window: Window) -> Hold | None:
+def place_instead(
+    ledger: ScoredLedger, owner: Owner, gang: Gang, window: Window, *, steps: StepBudget | None = None
+) -> Hold | None:
     """A hold to replace the owner's. A quota lowered since does not stop a move that adds nothing."""
     with ledger.simulate({owner: None}):
-        if hold := place(ledger, gang, window):
+        if hold := place(ledger, gang, window, steps=steps):
             return hold
         under_quota = len(ledger.accounts(gang)) > len(ledger.shared_accounts)
-        unmetered = place(ledger, replace(gang, tenant=_NO_TENANT), window) if under_quota else None
+        unmetered = (
+            place(ledger, replace(gang, tenant=_NO_TENANT), window, steps=steps) if under_quota else None
+        )
     hold = unmetered and gang.holding(window, unmetered.placements)
     return hold if hold and not overdrawn(ledger, owner, hold, gang) else None
 
 
-def replace_lost(ledger: ScoredLedger, owner: Owner, gang: Gang) -> Hold | None:
+def replace_lost(
+    ledger: ScoredLedger, owner: Owner, gang: Gang, *, steps: StepBudget | None = None
+) -> Hold | None:
     """The owner's hold with its lost members on other nodes, true to `same` and `apart` with the rest."""
     hold = ledger.holds[owner]
     window = Window(ledger.now_ms, hold.window.end_ms)
@@ -40,13 +48,42 @@ def replace_lost(ledger: ScoredLedger, owner: Owner, gang: Gang) -> Hold | None:
         kept = tuple(placement for placement in placements if not placement.lost)
         among = _beside(ledger, group, [placement for placement in kept if placement.group == group.name])
         with ledger.simulate({owner: replace(hold, placements=kept)}):
-            found = place(ledger, Gang((replace(group, count=len(lost)),), _NO_TENANT), window, among)
+            found = place(
+                ledger, Gang((replace(group, count=len(lost)),), _NO_TENANT), window, among, steps=steps
+            )
         if found is None:
             return None
         for at, placement in zip(lost, found.placements, strict=True):
             placements[at] = placement
     moved = replace(hold, placements=tuple(placements))
     return None if overdrawn(ledger, owner, moved, gang) else moved
+
+
+def repair(ledger: ScoredLedger, gang: Gang, hold: Hold) -> Hold:
+    """The hold with the members on nodes that have filled up meanwhile moved, if that is quick."""
+    short = (
+        set()
+        if misplaced(ledger, gang, hold.placements)
+        else set(nodes_over_capacity(ledger, NEWCOMER, hold))
+    )
+    placements, steps = list(hold.placements), StepBudget(ON_WRITER)
+    for group in gang.groups if short else ():
+        own = [at for at, member in enumerate(placements) if member.group == group.name]
+        if moving := [at for at in own if placements[at].node in short]:
+            among = _beside(ledger, group, [placements[at] for at in own if placements[at].node not in short])
+            among = among[~np.isin(among, [ledger.fleet.columns[member.node] for member in placements])]
+            found = place(
+                ledger,
+                Gang((replace(group, count=len(moving)),), _NO_TENANT),
+                hold.window,
+                among,
+                steps=steps,
+            )
+            if found is None:
+                return hold
+            for at, member in zip(moving, found.placements, strict=True):
+                placements[at] = member
+    return replace(hold, placements=tuple(placements))
 
 
 def _beside(ledger: ScoredLedger, group: Group, kept: list[Placement]) -> Ints:

@@ -1,15 +1,16 @@
 """A ledger together with what searches keep beside it: the pool's strategy, and caches by demand."""
 
 import copy
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from app.ledger.arrays import Floats, Ints
-from app.ledger.fit import Footprint, fits
+from app.ledger.arrays import Floats, Ints, Mask
+from app.ledger.fit import Footprint, Headroom, fits
 from app.ledger.ledger import Ledger, Owner
-from app.ledger.model import Hold, Policy, StrategyName
+from app.ledger.model import Demand, Gang, Hold, Policy, StrategyName
 from app.scheduler.cache import DemandCache
 from app.scheduler.scoring.pack import Pack
 from app.scheduler.scoring.strategies import Balanced, Spread, Strategy
@@ -20,12 +21,24 @@ Claims = Mapping[Owner, Hold]
 NO_CLAIMS: Claims = {}
 _MOST_VIEWS = 4
 _FARTHEST_BEHIND = 10_000
+_LONGEST_LOG = 65_536
+_CACHED_MASKS = 1_024
+_DEMANDS_FITTED = 16
 _STRATEGIES: dict[StrategyName, type[Strategy]] = {
     "pack": Pack,
     "best_fit": Strategy,
     "spread": Spread,
     "balanced": Balanced,
 }
+
+
+class Mark(NamedTuple):
+    """A moment in a ledger's history."""
+
+    epoch: int
+    """It rises when a node, a limit or the policy changes."""
+    frees: int
+    takes: int
 
 
 class ScoredLedger(Ledger):
@@ -37,9 +50,15 @@ class ScoredLedger(Ledger):
         self.workload = Workload()
         self.claims = NO_CLAIMS
         """Those of its holds that are claims. The live ledger has none."""
+        self._firm_only = self._simulating = False
+        self._epoch = 0
         self._start_caches()
 
     def _start_caches(self) -> None:
+        self._freed: list[int] = []
+        self._taken: list[int] = []
+        """The columns on which room was freed and taken in this epoch, in order."""
+        self._usable: dict[Demand, Mask] = {}
         self._views: dict[ScoredLedger, set[Owner]] = {}
         """Copies with claims in them, and for each the holds that have changed since it was last used."""
         self.intervals: DemandCache[Ints] = DemandCache()
@@ -53,24 +72,77 @@ class ScoredLedger(Ledger):
         twin._start_caches()
         return twin
 
-    def under(self, claims: Claims) -> "ScoredLedger":
-        """The pool as work finds it that these claims bind. Ask again after a change: a view stands still."""
-        if not claims:
+    def under(self, claims: Claims, *, firm_only: bool = False) -> "ScoredLedger":
+        """The pool as work finds it that these claims bind; with `firm_only`, as if nothing preemptible ran.
+
+        Ask again after a change: a view catches up only here.
+        """
+        if not claims and not firm_only:
             return self
-        view = next((view for view in self._views if view.claims == claims), None)
-        if view is None and len(self._views) < _MOST_VIEWS:
-            self._views[view := self.snapshot()] = set()
+        alike = [view for view in self._views if view._firm_only == firm_only]
+        view = next((view for view in alike if view.claims == claims), None)
+        if view is None and len(alike) < _MOST_VIEWS:
+            view = self.snapshot()
+            view._firm_only = firm_only
+            self._views[view] = (
+                {owner for owner, hold in self.holds.items() if hold.preemptible} if firm_only else set()
+            )
         elif view is None:
-            view = min(self._views, key=lambda view: len(view.claims.keys() ^ claims.keys()))
+            view = min(alike, key=lambda view: len(view.claims.keys() ^ claims.keys()))
         view.now_ms, view.book.spending = self.now_ms, self.book.spending
         view.learn(self.workload)
         for owner in self._views[view]:
-            view.put(owner, self.holds.get(owner))
+            hold = self.holds.get(owner)
+            view.put(owner, None if firm_only and hold and hold.preemptible else hold)
         self._views[view].clear()
         for owner in {**view.claims, **claims} if view.claims != claims else ():
             view.put(owner, claims.get(owner))
         view.claims = dict(claims)
         return view
+
+    @contextmanager
+    def simulate(self, holds: Mapping[Owner, Hold | None]) -> Iterator[None]:
+        before, self._simulating = self._simulating, True
+        try:
+            with super().simulate(holds):
+                yield
+        finally:
+            self._simulating = before
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self._epoch, len(self._freed), len(self._taken))
+
+    def freed_since(self, mark: Mark | None) -> set[int] | None:
+        """The columns on which room has been freed; None if anything may have changed."""
+        return set(self._freed[mark.frees :]) if mark and mark.epoch == self._epoch else None
+
+    def changed_for(self, mark: Mark, gang: Gang, hold: Hold | None) -> bool:
+        """Whether room that the gang could use has been freed, or room has been taken where the hold is."""
+        if mark.epoch != self._epoch:
+            return True
+        freed, taken = self._freed[mark.frees :], self._taken[mark.takes :] if hold else []
+        if (freed or taken) and self.accounts(gang):  # any node's holds may draw on those
+            return True
+        if freed and self.usable(gang)[freed].any():
+            return True
+        columns = self.fleet.columns
+        return bool(hold and taken and not set(taken).isdisjoint(columns[p.node] for p in hold.placements))
+
+    def usable(self, gang: Gang) -> Mask:
+        """The ready nodes that could take one of its members if idle. Past a few demands, size is ignored."""
+        index, demands = self.fleet.index, list(dict.fromkeys(group.demand for group in gang.groups))
+        usable = np.zeros(len(index.rank), bool)
+        for demand in demands[_DEMANDS_FITTED:]:
+            usable |= index.allowed(demand)
+        for demand in demands[:_DEMANDS_FITTED]:
+            if demand not in self._usable:
+                if len(self._usable) >= _CACHED_MASKS:
+                    self._usable.clear()
+                idle = Headroom(self.fleet, np.arange(len(usable)), self.fleet.offered)
+                self._usable[demand] = index.allowed(demand) & fits(idle, self.footprint(demand))
+            usable |= self._usable[demand]
+        return usable
 
     def put(self, owner: Owner, hold: Hold | None) -> None:
         super().put(owner, hold)
@@ -121,11 +193,20 @@ class ScoredLedger(Ledger):
         super()._touch(column)
         if not (only_less and self._filling and self._filling[1].item() == column):
             self._filling = None
+        if not self._simulating:
+            (log := self._taken if only_less else self._freed).append(column)
+            if len(log) > _LONGEST_LOG:
+                self._begin_epoch()
         self._rankings.touch(column)
         self.intervals.touch(column)
 
+    def _begin_epoch(self) -> None:
+        self._epoch, self._freed, self._taken = self._epoch + 1, [], []
+
     def _forget(self) -> None:
         super()._forget()
+        self._begin_epoch()
         self._views.clear()
+        self._usable.clear()
         self._rankings.forget()
         self.intervals.forget()

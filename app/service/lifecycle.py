@@ -69,6 +69,7 @@ def run_scheduling_pass(tx: Transaction) -> None:
 
 
 def _schedule_pool(tx: Transaction, pool: str) -> None:
+    tx.forget_plans()
     finished = relocation.retry(tx, pool) and queue.serve(tx, pool)
     if finished:
         tx.state.dirty_pools.discard(pool)

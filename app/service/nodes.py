@@ -138,7 +138,7 @@ def _declared(tx: Transaction, spec: NodeSpec) -> Node:
         raise InUseError(detail, node=spec.name)
     if spec.heartbeat_timeout_ms == old.declared.heartbeat_timeout_ms:
         return replace(old, declared=spec)
-    return replace(old, declared=spec, heard_ms=tx.uptime_ms, silent=False)
+    return replace(old, declared=spec, watched_ms=tx.uptime_ms, silent=False)
 
 
 def _is_promised(tx: Transaction, name: str) -> bool:
@@ -154,7 +154,7 @@ def _patched(tx: Transaction, node: Node, change: Patch) -> Node:
         state = None if change["state"] == declared.state == "ready" else change["state"]
         overrides = replace(overrides, state=state)
         if change["state"] == "ready" and node.silent:
-            node = replace(node, silent=False, heard_ms=tx.uptime_ms)
+            node = replace(node, silent=False, watched_ms=tx.uptime_ms)
     if "taints" in change:
         overrides = replace(overrides, taints=change["taints"] or ())
     if "labels" in change:
@@ -181,12 +181,17 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
         if old is None:
             report.created.append(node.key)
             tx.emit("node.created", node.key, None, pool=node.pool)
-        elif node.spec == old.spec:
+        elif (node.spec, node.silent) == (old.spec, old.silent):
             report.unchanged.append(node.key)
         else:
             report.updated.append(node.key)
-            change = "updated" if node.spec.state == old.spec.state else node.spec.state
-            tx.emit(f"node.{change}", node.key, None, pool=node.pool)
+            change = "silent" if node.silent > old.silent else "updated"
+            tx.emit(
+                f"node.{change if node.spec.state == old.spec.state else node.spec.state}",
+                node.key,
+                None,
+                pool=node.pool,
+            )
     fates = relocation.react(tx, report.updated)
     report.moved, report.degraded = fates["moved"], fates["degraded"]
     return report

@@ -7,6 +7,7 @@ from app.errors import InUseError, InvalidRequestError, quoted
 from app.ledger.amounts import BUILT_IN
 from app.ledger.model import DEFAULT_POOL, NodeSpec, Policy
 from app.records.cluster import Pool, PoolWorkload
+from app.service import relocation
 
 
 def put(tx: Transaction, name: str, policy: Policy) -> bool:
@@ -22,6 +23,7 @@ def put(tx: Transaction, name: str, policy: Policy) -> bool:
     if old is None or old.policy != policy:
         tx.emit("pool.updated" if old else "pool.created", name, None)
         tx.put(Pool(name, policy))
+        relocation.react_to_shared(tx, name)
     return old is None
 
 

@@ -1,193 +1,196 @@
-"""Serving a pool's queue: start from the front, protect the first that must wait, backfill around it."""
+"""Serving a pool's queue: start its heads or renew their claims, then backfill around the claims."""
 
-import heapq
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from functools import partial
 
+import numpy as np
 from msgspec.structs import replace
 
-from app.engine.pending import Shares
+from app.engine.claims import QueuePlan
+from app.engine.pending import Sweep
+from app.engine.state import PoolIndex
 from app.engine.transaction import Transaction
-from app.ledger import verifier
-from app.ledger.model import Gang, Hold, Window
-from app.ledger.readings import pool_capacity, pool_free
-from app.ledger.times import MINUTE
+from app.ledger.model import Window
 from app.records.reservations import Reservation
-from app.records.usage import Meter
 from app.scheduler import refusal
-from app.scheduler.earliest import place_earliest
-from app.scheduler.placement import lacking, least_granted, place, place_nearest
-from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
+from app.scheduler.claims import Claim, waits_for_own_limits
+from app.scheduler.placement import place
+from app.scheduler.proposal import Proposal, fitting
+from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.steps import ON_WRITER, StepBudget
+from app.service import preemption
 from app.service.reservations import states
 
-_STARTS_A_RUN = 256
-_HEADS_TRIED = 128
-_HEADS_A_SUBQUEUE = 16
-_SHAPES_BACKFILLED = 64
+_STARTS_A_PASS = 32
+_TRIES_A_PASS = 64
 
 
-class Standing(NamedTuple):
-    position: int
-    waiting_for: Any
-    estimated_start_ms: int | None
-
-
-def join(tx: Transaction, reservation: Reservation) -> Reservation:
-    """Queue a request that cannot start as things stand. It changes them only by becoming the head."""
-    tx.emit("reservation.queued", reservation.id, reservation.tenant)
+def join(tx: Transaction, reservation: Reservation, claim: Proposal | None = None) -> Reservation:
+    """Queue a request, or put back one that has changed. `claim` is the room that was found for it."""
+    pool, pending = reservation.pool, tx.pool(reservation.pool).pending
     tx.put(reservation)
-    pending = tx.pool(reservation.pool).pending
-    shares = _shares(tx, reservation.pool)
-    may_lead = pending.subqueue_length(reservation) <= _HEADS_A_SUBQUEUE and (
-        pending.head is None or pending.position(reservation, shares) < pending.position(pending.head, shares)
-    )
-    if may_lead and not serve(tx, reservation.pool):
-        tx.state.dirty_pools.add(reservation.pool)
+    heads = pending.heads.copy()
+    _serve_heads(tx, pool, {reservation.id: claim} if claim else None)
+    plan = tx.queue_plan(pool)
+    overtakes = reservation.id not in pending or plan.lineup.position(
+        reservation.id
+    ) < plan.lineup.last_position(heads)
+    if overtakes or any(pending.heads.get(head) is not heads[head] for head in heads):
+        tx.state.dirty_pools.add(pool)
     return tx.state.reservations[reservation.id]
 
 
 def serve(tx: Transaction, pool: str) -> bool:
     """Start what policy allows. False if it stopped to let other commands in, and should be run again."""
-    for _ in range(_STARTS_A_RUN):
-        if not _start_or_protect_head(tx, pool):
-            return _backfill(tx, pool)
-    return False
+    if all(_serve_heads(tx, pool) for _ in range(_STARTS_A_PASS)):
+        return False
+    backfilled = _backfill(tx, pool)
+    return _review(tx, pool) and backfilled
 
 
-class QueueReport:
-    """Where queued reservations stand. Requests that are alike get one diagnosis between them."""
-
-    def __init__(self, tx: Transaction) -> None:
-        self._tx = tx
-        self._shares: dict[str, Shares] = {}
-        self._diagnoses: dict[object, tuple[Any, int | None]] = {}
-
-    def of(self, reservation: Reservation) -> Standing:
-        tx, pool, request = self._tx, reservation.pool, reservation.request
-        if pool not in self._shares:
-            self._shares[pool] = _shares(tx, pool)
-        window = _window(tx, reservation)
-        key = (pool, request.gang, window, None if reservation.claim else request.priority)
-        if key not in self._diagnoses:
-            self._diagnoses[key] = self._diagnose(reservation, window)
-        return Standing(
-            tx.pool(pool).pending.position(reservation, self._shares[pool]), *self._diagnoses[key]
-        )
-
-    def in_order(self, pool: str) -> Iterator[Reservation]:
-        """A pool's queue, from its front."""
-        ids = self._tx.pool(pool).pending.in_order(_shares(self._tx, pool))
-        return (self._tx.state.reservations[reservation_id] for reservation_id in ids)
-
-    def _diagnose(self, reservation: Reservation, window: Window) -> tuple[Any, int | None]:
-        tx, pool, gang = self._tx, reservation.pool, reservation.gang
-        ledger = tx.ledger(pool, NO_CLAIMS if reservation.claim else tx.claims(pool, reservation.priority))
-        hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms)
-        return _obstacles(ledger, gang, window), hold.window.start_ms if hold else None
-
-
-def _obstacles(ledger: ScoredLedger, gang: Gang, window: Window) -> Any:
-    """What keeps a gang waiting, or `queue` if only the head's claim does."""
-    for claim in ledger.claims.values():
-        # Lifting a claim costs as much as it is wide, and most requests lack room even before it begins.
-        before = Window(window.start_ms, min(window.end_ms, claim.window.start_ms))
-        if before.start_ms < before.end_ms and not place(ledger, gang, before):
-            return refusal.insufficient(ledger, gang, before, None).facts["reasons"]
-    with ledger.simulate(dict.fromkeys(ledger.claims)):
-        if place(ledger, gang, window):
-            return [refusal.Reason(reason="queue", nodes=len(ledger.fleet.columns))]
-        return refusal.insufficient(ledger, gang, window, None).facts["reasons"]
-
-
-def _start_or_protect_head(tx: Transaction, pool: str) -> bool:
-    """Start the first in line and return True, or give it the claim.
-
-    A request that waits for its own quota, or for nodes that are not ready, is passed over: no claim on
-    the pool would bring its start nearer. Only the front of each lane is tried, so that one tenant's
-    backlog of such requests hides no other tenant's.
-    """
-    pending, ledger = tx.pool(pool).pending, tx.ledger(pool)
-    for reservation_id in list(islice(pending.in_order(_shares(tx, pool), _HEADS_A_SUBQUEUE), _HEADS_TRIED)):
-        reservation = tx.state.reservations[reservation_id]
-        window = _window(tx, reservation)
-        if hold := place(ledger, reservation.gang, window) or _claim_just_begun(ledger, reservation):
-            states.book(tx, reservation, hold, NO_CLAIMS)
+def _serve_heads(tx: Transaction, pool: str, seeds: dict[str, Proposal] | None = None) -> bool:
+    """Start the first head whose time has come and return True, or else store every head's claim."""
+    plan, heads = QueuePlan(tx.state, pool), {}
+    for position, claim in plan.choose_heads(seeds):
+        reservation = plan.request(position)
+        is_due = claim.has_start and claim.hold.window.start_ms <= plan.window(reservation).start_ms
+        if is_due and _start(tx, plan, position, claim):
             return True
-        if claim := _claim(ledger, reservation, window):
-            if pending.head is not None and pending.head.id != reservation.id:
-                tx.put(replace(pending.head, claim=None))
-            if claim != reservation.claim:
-                tx.put(replace(reservation, claim=claim))
-            return False
-    if pending.head is not None:
-        tx.put(replace(pending.head, claim=None))
+        heads[claim.id] = claim
+    for reservation_id in sorted(heads.keys() | tx.pool(pool).pending.heads.keys()):
+        reservation, kept = tx.state.reservations[reservation_id], heads.get(reservation_id)
+        changed = replace(
+            reservation, claim=kept and kept.hold, start_unknown=bool(kept and not kept.has_start)
+        )
+        if changed != reservation:
+            tx.put(changed)
     return False
 
 
-def _claim_just_begun(ledger: ScoredLedger, reservation: Reservation) -> Hold | None:
-    """Timers ring a little late, and a window counted from now would meet what is booked behind the claim."""
-    claim, duration_ms = reservation.claim, reservation.request.duration_ms
-    if claim is None or duration_ms is None or claim.window.duration_ms != duration_ms:
-        return None
-    just_begun = 0 < ledger.now_ms - claim.window.start_ms <= min(duration_ms // 2, MINUTE)
-    return (
-        claim
-        if just_begun and not verifier.violation(ledger, reservation.owner, claim, reservation.gang)
-        else None
-    )
+def _start(tx: Transaction, plan: QueuePlan, position: int, claim: Claim | None = None) -> bool:
+    """Book the request if it fits now, in its claim or elsewhere, around the claims that bind it."""
+    reservation = plan.request(position)
+    gang, window, rank = reservation.gang, plan.window(reservation), plan.rank(reservation)
+    claims = plan.binding(rank, position)
+    found = Proposal(claim.hold) if claim else None
+    if found is None or (
+        rank.evicts and not _is_sound(tx.ledger(reservation.pool, claims), reservation, found)
+    ):
+        evictable = preemption.candidates(tx, reservation.pool) if rank.evicts else []
+        search = partial(_find_start, reservation, window, evictable)
+        found = tx.pool(reservation.pool).searches.result(
+            (reservation.id, "start"), gang, window, claims, search
+        )
+        found = found and found.retimed(window)
+    if not (found and found.hold and _is_sound(tx.ledger(reservation.pool, claims), reservation, found)):
+        return False
+    if (
+        reservation.request.deadline_ms is not None
+        and found.hold.window.end_ms > reservation.request.deadline_ms
+    ):
+        return False
+    states.book(tx, preemption.evict_for(tx, reservation, found), found.hold, claims)
+    return True
 
 
-def _claim(ledger: ScoredLedger, reservation: Reservation, window: Window) -> Hold | None:
-    gang = reservation.gang
-    if hold := place_earliest(ledger, gang, window.start_ms, window.duration_ms):
-        return hold
-    short = lacking(ledger.accounts(gang.tenant, gang.preemptible), least_granted(ledger, gang), window)
-    if any(account.tenant is not None for account in short):
-        return None
-    # Open-ended holds are in the way and may go at any moment, so the claim is open-ended too.
-    placements = place_nearest(ledger, gang, window)
-    return gang.holding(Window(reservation.not_before_ms or 0), placements) if placements else None
+def _find_start(
+    reservation: Reservation,
+    window: Window,
+    evictable: list[Reservation],
+    ledger: ScoredLedger,
+    steps: StepBudget,
+    before: Proposal | None,
+) -> Proposal:
+    if before and _is_sound(ledger, reservation, kept := before.retimed(window)):
+        return kept
+    if hold := place(ledger, reservation.gang, window, steps=steps):
+        return Proposal(hold)
+    return preemption.propose(ledger, reservation.request, window, evictable, steps)
+
+
+def _is_sound(ledger: ScoredLedger, reservation: Reservation, found: Proposal) -> bool:
+    """A result from the background, or a claim on preemptible work, may not fit as things stand."""
+    with ledger.simulate(dict.fromkeys(found.victims)):
+        return fitting(ledger, reservation.gang, found.hold) is not None
 
 
 def _backfill(tx: Transaction, pool: str) -> bool:
-    """Start, shortest first, what fits around the head's claim."""
-    pending = tx.pool(pool).pending
-    if pending.length <= (pending.head is not None):
+    """Start, shortest first, whatever fits around the claims. False if it is not through the queue yet."""
+    index, plan = tx.pool(pool), tx.queue_plan(pool)
+    if index.pending.length == len(index.pending.heads):
+        index.sweeps.pop("backfill", None)
         return True
-    slots = pending.shapes_within(pool_free(tx.ledger(pool), tx.now_ms), _SHAPES_BACKFILLED)
-    shortest = [(pending.shortest(slot), slot) for slot in slots]
-    started = 0
-    while shortest and started < _STARTS_A_RUN:
-        (_, reservation_id), slot = heapq.heappop(shortest)
-        reservation = tx.state.reservations.get(reservation_id)
-        if reservation is None or reservation.claim is not None:
+    if "backfill" not in index.sweeps:
+        order = plan.lineup.shortest_first(index.ledger.policy.auto_preempt)
+        index.sweeps["backfill"] = Sweep(plan.lineup, order, _free_room(index))
+    sweep, started = index.sweeps["backfill"], False
+    for at, reservation in _slice_of(tx, pool, sweep):
+        plan = tx.queue_plan(pool)
+        if reservation.claim is not None:
             continue
-        ledger = tx.ledger(pool, tx.claims(pool, reservation.priority))
-        if hold := place(ledger, reservation.gang, _window(tx, reservation)):
-            states.book(tx, reservation, hold)
-            started += 1
-            heapq.heappush(shortest, (pending.shortest(slot), slot))
-    return not (shortest or (started and len(slots) == _SHAPES_BACKFILLED))
+        if _start(tx, plan, position := plan.lineup.position(reservation.id)):
+            started = True
+        elif not index.searches.is_unfinished((reservation.id, "start")):
+            _rule_out_larger(tx, plan, position, sweep, at)
+    if sweep.untried.any():
+        return False
+    del index.sweeps["backfill"]
+    # A start can change who the heads are, and room may have been freed while the sweep paused.
+    return not started and sweep.basis == _free_room(index)
 
 
-def _window(tx: Transaction, reservation: Reservation) -> Window:
-    return Window.lasting(max(tx.now_ms, reservation.not_before_ms or 0), reservation.request.duration_ms)
+def _free_room(index: PoolIndex) -> object:
+    """Something that changes whenever a request that did not fit might."""
+    return index.ledger.mark.epoch, index.ledger.mark.frees, index.pending.heads.copy()
 
 
-def _shares(tx: Transaction, pool: str) -> Shares:
-    """Each waiting tenant's largest share of any of the pool's resources, over its weight."""
-    tenants = tx.pool(pool).pending.tenants
-    if len(tenants) < 2:
-        return dict.fromkeys(tenants, 0.0)
-    capacity = pool_capacity(tx.pool(pool).ledger)
-    shares = {}
-    for tenant in tenants:
-        meter = tx.state.meters.get(Meter.key_of(tenant, pool))
-        used = [
-            units / capacity[name]
-            for name, units in (meter.level if meter else {}).items()
-            if capacity.get(name)
-        ]
-        shares[tenant] = max(used, default=0.0) / tx.state.tenants[tenant].weight
-    return shares
+def _rule_out_larger(tx: Transaction, plan: QueuePlan, position: int, sweep: Sweep, at: int) -> None:
+    """A request did not fit, so neither do those that ask for more and are bound by the same claims."""
+    reservation = plan.request(position)
+    gang, ledger, lineup = reservation.gang, tx.ledger(reservation.pool), sweep.lineup
+    is_limited = any(account.tenant is not None for account in ledger.accounts(gang))
+    claims = plan.binding(plan.rank(reservation), position)
+    footprints = (ledger.footprint(group.demand) for group in gang.groups)
+    # What a whole node or a share by bytes costs depends on the node, so a limit may be the cause unseen.
+    if is_limited and not any(footprint.card_bytes or footprint.demand.exclusive for footprint in footprints):
+        is_limited = waits_for_own_limits(tx.ledger(reservation.pool, claims), gang, plan.window(reservation))
+    larger = lineup.at_least(at, same_payer=is_limited) & (lineup.priorities <= reservation.priority)
+    larger[: lineup.last_position(owner[1] for owner in claims) + 1] = False
+    sweep.untried &= ~larger
+
+
+def _review(tx: Transaction, pool: str) -> bool:
+    """After a node or a limit has changed, say which requests have become impossible, or possible again."""
+    index = tx.pool(pool)
+    sweep = index.sweeps.get("review")
+    if sweep is None or (sweep.basis != index.ledger.mark.epoch and not sweep.untried.any()):
+        lineup = tx.queue_plan(pool).lineup
+        sweep = index.sweeps["review"] = Sweep(lineup, np.arange(len(lineup)), index.ledger.mark.epoch)
+    spent = 0
+    for _, reservation in _slice_of(tx, pool, sweep):
+        hopeless = refusal.unsatisfiable(
+            index.ledger, reservation.gang, steps=(steps := StepBudget(ON_WRITER))
+        )
+        reason = hopeless and f"It has become impossible. {hopeless.detail}"
+        if reason != reservation.reason:
+            if reason is None or reservation.reason is None:
+                change = "impossible" if reason else "possible"
+                tx.emit(
+                    f"reservation.{change}",
+                    reservation.id,
+                    reservation.tenant,
+                    **({"reason": reason} if reason else {}),
+                )
+            tx.put(replace(reservation, reason=reason))
+        if (spent := spent + ON_WRITER - steps.left) > ON_WRITER:
+            break
+    return not sweep.untried.any() and sweep.basis == index.ledger.mark.epoch
+
+
+def _slice_of(tx: Transaction, pool: str, sweep: Sweep) -> Iterator[tuple[int, Reservation]]:
+    """The next requests of a sweep that are still queued, and their positions in it."""
+    for _ in range(_TRIES_A_PASS):
+        if (at := sweep.take()) is None:
+            return
+        if sweep.lineup[at] in tx.pool(pool).pending:
+            yield at, tx.state.reservations[sweep.lineup[at]]

@@ -1,11 +1,12 @@
 """What becomes of bookings when their nodes drain, fail, shrink, return or are removed."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
 from app.ledger.ledger import Owner
+from app.ledger.model import Window
 from app.records.banks import Bank
 from app.records.base import Booking, Record
 from app.records.dags import Dag, Task
@@ -45,13 +46,29 @@ def react(tx: Transaction, nodes: Iterable[str]) -> dict[Fate, list[Booking]]:
 
     Where all must leave, the oldest looks for room first. Where a node only shrank, the newest gives way.
     """
-    fates: dict[Fate, list[Booking]] = {"moved": [], "degraded": []}
     leaving: set[Owner] = set()
     squeezed: set[Owner] = set()
     for node in nodes:
         (squeezed if tx.state.nodes[node].spec.state == "ready" else leaving).update(owners_on(tx, node))
+    return _react(tx, sorted(leaving) + sorted(squeezed - leaving, reverse=True))
+
+
+def react_to_shared(tx: Transaction, pool: str) -> None:
+    """Where a shared resource is now overbooked, the newest bookings that have not begun give way."""
+    ledger = tx.ledger(pool)
+    if short := {one.resource for one in ledger.shared_accounts if one.least(Window(tx.now_ms)) < 0}:
+        _react(
+            tx,
+            sorted(
+                (o for o, hold in ledger.holds.items() if not short.isdisjoint(hold.total())), reverse=True
+            ),
+        )
+
+
+def _react(tx: Transaction, owners: list[Owner]) -> dict[Fate, list[Booking]]:
+    fates: dict[Fate, list[Booking]] = {"moved": [], "degraded": []}
     with tx.acting_as(BERTH):
-        for owner in sorted(leaving) + sorted(squeezed - leaving, reverse=True):
+        for owner in owners:
             booking = tx.state.get(owner)
             may_move = len(fates["moved"]) + len(fates["degraded"]) < _MOVES_A_RUN
             if isinstance(booking, Booking) and (fate := _recovery(booking).react(tx, booking, may_move)):
@@ -66,16 +83,35 @@ def evict_all(tx: Transaction, node: str) -> None:
 
 
 def retry(tx: Transaction, pool: str) -> bool:
-    """Try again, oldest first, what lacks room. False if it stopped early and should be run again."""
+    """Try what wants room, by priority and arrival. False if it stopped early and should be run again."""
     index = tx.pool(pool)
-    waiting = sorted(
-        (o for o in index.wanting_room if o[1] > index.retried_up_to), key=lambda owner: owner[1]
+    if not index.wanting_room:
+        index.retried_up_to = None
+        return True
+    paused, freed, mark = (
+        index.retried_up_to,
+        index.ledger.freed_since(index.retried_since),
+        index.ledger.mark,
     )
-    for owner in waiting[:_MOVES_A_RUN]:
+    bookings = (cast(Booking, tx.state.get(owner)) for owner in index.wanting_room)
+    waiting = sorted(((-one.priority, one.key), one.owner) for one in bookings if _may_gain(tx, one, freed))
+    waiting = [entry for entry in waiting if paused is None or entry[0] > paused]
+    for _, owner in waiting[:_MOVES_A_RUN]:
         if owner in index.wanting_room:
             _RECOVERIES[owner[0]].retry(tx, tx.state.get(owner))
-    index.retried_up_to = waiting[_MOVES_A_RUN - 1][1] if len(waiting) > _MOVES_A_RUN else ""
-    return not index.retried_up_to
+    index.retried_up_to = waiting[_MOVES_A_RUN - 1][0] if len(waiting) > _MOVES_A_RUN else None
+    if paused is None and index.retried_up_to is None:
+        index.retried_since = mark
+    return index.retried_up_to is None
+
+
+def _may_gain(tx: Transaction, booking: Booking, freed: set[int] | None) -> bool:
+    """A victim can only get back the room that it had, so most changes are nothing to it."""
+    if freed is None or not isinstance(booking, Reservation) or booking.lacks_room or booking.postponed:
+        return True
+    ledger = tx.ledger(booking.pool)
+    columns = (ledger.fleet.columns.get(placement.node) for placement in booking.placements)
+    return bool(freed) and (bool(ledger.accounts(booking.gang)) or not freed.isdisjoint(columns))
 
 
 def _recovery(record: Record) -> Recovery:

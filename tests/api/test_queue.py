@@ -1,18 +1,7 @@
-"""The queue, quotas and preemption."""
+"""The queue: its order, its claims, and quotas."""
 
 from tests.harness import at, expect
-
-
-def queue(berth, cpu, **fields):
-    return expect(berth.ask({"cpu": cpu}, when_full="queue", **fields), 202)
-
-
-def states(berth, *reservations):
-    return [berth.now(reservation)["state"] for reservation in reservations]
-
-
-def tenant(berth, name, **limits):
-    expect(berth.put(f"/v1/tenants/{name}", json=limits), 201)
+from tests.queues import DAY, queue, states, tenant
 
 
 def test_the_queue_goes_by_priority_then_fair_share_then_arrival(berth):
@@ -130,55 +119,6 @@ def test_a_quota_holds_at_every_instant_on_what_is_granted(berth):
     berth.refusal("quota_exceeded", {"cpu": 2}, tenant="team", duration=1)
 
 
-def test_preemption_evicts_the_fewest_and_tells_them_why(berth):
-    berth.node("n1", cpu=4)
-    berth.node("n2", cpu=4)
-    small = [berth.reserve({"cpu": 1}, nodes=["n1"], preemptible=True) for _ in range(4)]
-    large = berth.reserve({"cpu": 3}, nodes=["n2"], preemptible=True, priority=5)
-    tiny = berth.reserve({"cpu": 1}, nodes=["n2"], preemptible=True)
-    body = {"resources": {"cpu": 3}, "when_full": "preempt"}
-    expect(berth.post("/v1/reservations?dry_run=true", json=body), 200)
-    berth.refusal("insufficient_capacity", **body, preemptible=True)
-    assert states(berth, large) == ["active"]
-    berth.reserve(**body)
-    assert states(berth, large, tiny, *small) == ["preempted"] + ["active"] * 5
-    assert "firm request" in berth.now(large)["reason"]
-    berth.reserve({"cpu": 2}, when_full="preempt", preemptible=True, priority=1)
-    assert states(berth, tiny, *small) == ["active", "active", "active", "preempted", "preempted"]
-
-
-def test_preemption_frees_a_whole_card_among_many_shares(berth):
-    berth.node("n1", gpu=4)
-    for count in (5, 4, 2, 5):
-        for _ in range(count):
-            berth.reserve({"gpu": 1 / count}, preemptible=True)
-    berth.reserve({"gpu": 1}, when_full="preempt")
-    assert len(berth.read("reservations", state="preempted")["items"]) == 2
-
-
-def test_one_large_victim_on_the_last_node_is_preferred_to_small_ones_on_all_others(berth):
-    for number in range(4):
-        berth.node(f"n{number}", cpu=8, gpu=2)
-    large = berth.reserve({"cpu": 6, "gpu": 2}, nodes=["n3"], preemptible=True, priority=3)
-    small = [
-        berth.reserve({"cpu": 2, "gpu": 0.5}, nodes=[f"n{number}"], preemptible=True)
-        for number in range(3)
-        for _ in range(4)
-    ]
-    berth.reserve({"cpu": 4, "gpu": 1}, when_full="preempt")
-    assert states(berth, large, *small) == ["preempted"] + ["active"] * 12
-    berth.reserve({"cpu": 6}, count=2, apart="node", when_full="preempt")
-    assert states(berth, *small).count("preempted") == 6
-
-
-def test_preempting_for_a_shared_resource_evicts_one_large_holder_and_not_many_small(berth):
-    expect(berth.put("/v1/pools/default", json={"shared": {"licence": 14}}), 200)
-    berth.node("n1", cpu=64)
-    holders = [berth.reserve({"cpu": 1, "licence": units}, preemptible=True) for units in [4] + [1] * 10]
-    berth.reserve({"cpu": 1, "licence": 4}, when_full="preempt")
-    assert states(berth, *holders) == ["preempted"] + ["active"] * 10
-
-
 def test_a_backlog_that_waits_for_its_quota_hides_no_other_tenants_head(berth):
     tenant(berth, "capped", quotas={"default": {"cpu": 1}})
     berth.node("n1", cpu=4)
@@ -196,3 +136,131 @@ def test_a_shortfall_does_not_count_the_heads_claim(berth):
     berth.reserve({"cpu": 3})
     queue(berth, 4)
     assert berth.refusal("insufficient_capacity", {"cpu": 2})["closest"]["short"] == {"cpu": 1}
+
+
+def test_every_claim_of_higher_priority_binds_a_later_booking_and_a_dag(berth):
+    berth.node("n1", cpu=4)
+    berth.reserve({"cpu": 4}, duration=100)
+    waiting = [queue(berth, 4, duration=100, priority=10) for _ in range(2)]
+    assert berth.reserve({"cpu": 4}, duration=7 * DAY, when_full="later")["start"] == at(300)
+    assert [berth.now(one)["estimated_start"] for one in waiting] == [at(100), at(200)]
+
+
+def test_a_dag_is_booked_behind_every_claim_of_higher_priority(berth, clock):
+    berth.node("n1", cpu=4)
+    berth.reserve({"cpu": 4}, duration=100)
+    waiting = [queue(berth, 4, duration=100, priority=10) for _ in range(2)]
+    tasks = [{"id": "long", "resources": {"cpu": 4}, "duration": 7 * DAY}]
+    assert expect(berth.post("/v1/dags", json={"tasks": tasks}), 201)["start"] == at(300)
+    for start, following in zip((100, 200), waiting, strict=True):
+        clock.go_to(start)
+        assert states(berth, following) == ["active"]
+
+
+def test_requests_that_wait_for_different_nodes_each_have_a_head(berth, clock):
+    for name in ("h1", "h2"):
+        berth.node(name, cpu=2)
+    berth.reserve({"cpu": 2}, nodes=["h1"], duration=1000)
+    berth.reserve({"cpu": 1}, nodes=["h2"], duration=10)
+    queue(berth, 2, nodes=["h1"], duration=10)
+    second = queue(berth, 2, nodes=["h2"], duration=10)
+    refused = berth.refusal("insufficient_capacity", {"cpu": 1}, duration=11)
+    assert [reason["reason"] for reason in refused["reasons"]] == ["queue"]
+    assert second["id"] in [conflict["id"] for conflict in refused["conflicts"]]
+    clock.go_to(10)
+    assert states(berth, second) == ["active"]
+
+
+def test_32_heads_are_protected(berth):
+    for number in range(32):
+        berth.node(f"n{number}", cpu=2)
+        berth.reserve({"cpu": 1}, nodes=[f"n{number}"], duration=10)
+        queue(berth, 2, nodes=[f"n{number}"], duration=10)
+    berth.refusal("insufficient_capacity", {"cpu": 1}, duration=11)
+
+
+def test_a_request_that_fits_starts_however_many_stand_before_it(berth):
+    tenant(berth, "capped", quotas={"default": {"cpu": 8}})
+    berth.node("busy", cpu=8)
+    berth.node("idle", cpu=8)
+    berth.reserve({"cpu": 8}, nodes=["busy"], duration=1000, tenant="capped")
+    blocker = berth.reserve({"cpu": 8}, nodes=["idle"], duration=1000)
+    requests = [
+        {"resources": {"cpu": f"{1000 + n}m"}, "duration": 200 - n, "when_full": "queue"}
+        | ({"tenant": "capped"} if n % 2 else {"nodes": ["busy"]})
+        for n in range(150)
+    ]
+    expect(berth.post("/v1/reservations/batch", json={"requests": requests}), 200)
+    last = queue(berth, 8, duration=500)
+    berth.release(blocker)
+    assert berth.read(f"reservations/{last['id']}", wait=10)["state"] == "active"
+
+
+def test_a_claim_with_no_known_start_keeps_out_only_long_work(berth):
+    for number in range(10):
+        berth.node(f"n{number}", cpu=8)
+    berth.reserve({"cpu": 1})
+    assert queue(berth, 8, count=10)["estimated_start"] is None
+    berth.reserve({"cpu": 1}, duration=DAY)
+    berth.reserve({"cpu": 1}, duration=60, start=at(300 * DAY))
+    for duration in (None, DAY + 1):
+        refused = berth.refusal("insufficient_capacity", {"cpu": 1}, duration=duration)
+        assert [reason["reason"] for reason in refused["reasons"]] == ["queue"]
+
+
+def test_an_estimate_allows_for_every_claim_ahead_or_is_null(berth, clock):
+    berth.node("n1", cpu=4)
+    berth.reserve({"cpu": 4}, duration=10)
+    waiting = [queue(berth, 4, duration=10) for _ in range(40)]
+    estimates = [berth.now(one)["estimated_start"] for one in waiting]
+    assert estimates[:32] == [at(10 * (n + 1)) for n in range(32)]
+    assert all(estimate in (None, at(10 * (n + 1))) for n, estimate in enumerate(estimates))
+
+
+def test_a_queued_request_that_has_become_impossible_says_so(berth):
+    berth.node("n1", cpu=8)
+    berth.reserve({"cpu": 1})
+    waiting = queue(berth, 8)
+    berth.node("n1", cpu=4)
+    assert "impossible" in berth.now(waiting)["reason"]
+    assert waiting["id"] in [concern["id"] for concern in berth.read("summaries/attention")["concerns"]]
+    berth.reserve({"cpu": 3})
+    berth.node("n1", cpu=8)
+    assert berth.now(waiting)["reason"] is None
+
+
+def test_the_smallest_order_serves_the_least_work_until_patience_runs_out(berth, clock):
+    expect(berth.put("/v1/pools/default", json={"queue": {"order": "smallest", "patience": 100}}), 200)
+    berth.node("n1", cpu=4)
+    berth.reserve({"cpu": 4}, duration=1000)
+    endless = queue(berth, 1)
+    clock.go_to(50)
+    large, small = queue(berth, 2, duration=100), queue(berth, 4, duration=10)
+    assert [berth.now(one)["position"] for one in (small, large, endless)] == [1, 2, 3]
+    clock.go_to(101)
+    assert [berth.now(one)["position"] for one in (endless, small, large)] == [1, 2, 3]
+
+
+def test_a_refusal_names_the_bookings_in_its_way_as_far_as_the_caller_may_see(secured):
+    red, blue = secured.member("red"), secured.member("blue")
+    secured.node("n1", cpu=4)
+    own = red.reserve({"cpu": 2}, name="mine", duration=10)
+    blue.reserve({"cpu": 2}, name="theirs")
+    conflicts = red.refusal("insufficient_capacity", {"cpu": 4})["conflicts"]
+    common = {"of": "reservation", "node": "n1", "start": at(0)}
+    assert sorted(conflicts, key=lambda conflict: conflict["id"] is None) == [
+        common | {"id": own["id"], "name": "mine", "end": at(10)},
+        common | {"id": None, "name": None, "end": None},
+    ]
+
+
+def test_a_refused_extension_names_what_is_in_the_way_and_the_latest_end(berth):
+    berth.node("n1", cpu=4)
+    berth.node("n2", cpu=4)
+    running = berth.reserve({"cpu": 4}, nodes=["n1"], duration=10)
+    following = berth.reserve({"cpu": 1}, nodes=["n1"], start=at(30), duration=10)
+    path = f"/v1/reservations/{running['id']}"
+    refused = expect(berth.patch(path, json={"end": at(60)}), 409, "insufficient_capacity")
+    assert (refused["latest_end"], [c["id"] for c in refused["conflicts"]]) == (at(30), [following["id"]])
+    assert "selector" not in refused["detail"]
+    assert expect(berth.patch(path, json={"end": at(30)}), 200)["end"] == at(30)

@@ -76,7 +76,7 @@ def keys_are_not_remembered(monkeypatch):
 
 
 def the_heads_claim_is_ignored(monkeypatch):
-    monkeypatch.setattr(Transaction, "claims", lambda *_: {})
+    monkeypatch.setattr(Transaction, "claims", lambda *_, **__: {})
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,8 @@ class Node(TypedDict):
     """What is held over what it has, with bandwidth as one `membw`."""
     gpu_free: list[Figure]
     """Each card's free share."""
+    silent: bool
+    """Whether it has missed its heartbeats. Running work there is then lost, even while it drains."""
     overcommitted: bool
     """Whether it has shrunk below what it holds."""
 
@@ -152,6 +154,7 @@ class NodeInput(Replacement):
             "free",
             "share",
             "gpu_free",
+            "silent",
             "overcommitted",
             "moved",
             "degraded",
@@ -258,6 +261,7 @@ def show_node(tx: Transaction, node: cluster.Node, at_ms: int | None = None) -> 
         "free": reading.free,
         "share": reading.share,
         "gpu_free": reading.gpu_free,
+        "silent": node.silent,
         "overcommitted": ledger.overcommitted(spec.name),
     }
 

@@ -7,6 +7,7 @@ from pydantic_core import InitErrorDetails
 
 from app.api.schemas.bounds import IN_TURN
 from app.api.schemas.fields import (
+    Duration,
     Input,
     Instant,
     Labels,
@@ -64,6 +65,8 @@ class ReservationRequest(GroupFields):
     """Higher is served first."""
     preemptible: StrictBool = False
     """Whether it may be evicted. Such work can borrow past its tenant's quota."""
+    grace: Duration | None = None
+    """With `preemptible`: the least notice that it gets once active, up to the pool's `max_grace`."""
     on_node_loss: OnNodeLoss = "keep"
     """Whether members on a node that goes down keep their hold, or are placed anew."""
 
@@ -76,6 +79,8 @@ class ReservationRequest(GroupFields):
             faults.append(fault("a deadline needs `when_full` to be `later` or `queue`", "deadline"))
         if self.deadline is not None and self.duration is None and self.end is None:
             faults.append(fault("open-ended work meets no deadline; give a `duration`", "deadline"))
+        if self.grace and not self.preemptible:
+            faults.append(fault("only `preemptible` work is evicted, so only it takes a grace", "grace"))
         reject(faults)
         return self
 
@@ -118,6 +123,7 @@ class ReservationRequest(GroupFields):
             ttl_ms=self.ttl,
             priority=self.priority,
             on_node_loss=self.on_node_loss,
+            grace_ms=self.grace or 0,
         )
 
 

@@ -13,7 +13,9 @@ from app.ledger.times import format_instant, instant_or_none, seconds_or_none
 from app.records import reservations as records
 from app.records.reservations import OnNodeLoss, ReservationState, WhenFull
 from app.scheduler.refusal import Reason
-from app.service.queue import QueueReport
+from app.service import conflicts
+from app.service.conflicts import Conflict
+from app.service.standing import QueueReport
 
 
 @documented
@@ -60,6 +62,12 @@ class Reservation(TypedDict):
     """Higher is served first."""
     preemptible: bool
     """Whether it may be evicted."""
+    grace: Figure
+    """How many seconds of notice it gets, once active, before it is evicted."""
+    preempt_at: InstantText | None
+    """When it loses its room to a booking that evicts it; null if nothing does."""
+    evicts: list[Conflict]
+    """The bookings that were to be evicted when it was booked, up to 1,000."""
     on_node_loss: OnNodeLoss
     """What happens to members on a node that goes down."""
     expires_at: InstantText | None
@@ -67,15 +75,15 @@ class Reservation(TypedDict):
     position: int | None
     """While queued: its place in the queue, from 1."""
     waiting_for: list[Reason] | None
-    """While queued: what keeps it waiting. `queue` means that it fits, but would delay the head."""
+    """While queued: what keeps it waiting. `queue` means that it fits, but for the claims of others."""
     estimated_start: InstantText | None
-    """While queued: the earliest start around what is booked and the head; null if unknown."""
+    """While queued: its earliest start around what is booked and every claim ahead; null if unknown."""
     created_at: InstantText
     """When it was asked for."""
     finished_at: InstantText | None
     """When it became final."""
     reason: str | None
-    """Why it ended, unless its owner released it."""
+    """Why it ended or is to be evicted, or why a queued request has become impossible."""
     bank: str | None
     """The slice bank whose block it is."""
 
@@ -140,6 +148,9 @@ def show_reservation(
         "ttl": seconds_or_none(request.ttl_ms),
         "priority": request.priority,
         "preemptible": request.gang.preemptible,
+        "grace": seconds_or_none(request.grace_ms) or 0,
+        "preempt_at": instant_or_none(reservation.preempt_at_ms),
+        "evicts": conflicts.show(tx.caller, reservation.evicts),
         "on_node_loss": request.on_node_loss,
         "expires_at": None if lease_ms is None else format_instant(tx.state.uptime.instant(lease_ms)),
         "position": standing.position if standing else None,

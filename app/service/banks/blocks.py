@@ -50,7 +50,7 @@ def why_stalled(tx: Transaction, bank: Bank) -> NoRoomError:
     """The refusal that one more block meets. It is worked out when asked for, so it is never stale."""
     request = block_request(tx, bank)
     return admission.refuse(
-        tx, tx.ledger(bank.pool, tx.claims(bank.pool, request.priority)), request.gang, Window(tx.now_ms)
+        tx, tx.ledger(bank.pool, tx.claims_on(request, Window(tx.now_ms))), request.gang, Window(tx.now_ms)
     )
 
 
@@ -75,7 +75,7 @@ def _grow(tx: Transaction, bank: Bank) -> bool:
     request = block_request(tx, bank)
     # A stalled bank comes here whenever capacity changes, and a refusal costs more to word than to find.
     if (
-        place(tx.ledger(bank.pool, tx.claims(bank.pool, request.priority)), request.gang, Window(tx.now_ms))
+        place(tx.ledger(bank.pool, tx.claims_on(request, Window(tx.now_ms))), request.gang, Window(tx.now_ms))
         is None
     ):
         return False

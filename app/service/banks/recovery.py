@@ -15,7 +15,7 @@ def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal[
     bank, block = _find(tx, reservation)
     (placement,) = reservation.placements
     fate = None
-    if tx.state.nodes[placement.node].spec.state == "down":
+    if tx.state.nodes[placement.node].is_lost:
         _lose_slices(tx, bank, block)
         fate = recovery.react(tx, reservation, may_move)  # it keeps its hold, as the work may still run
     elif placement.lost:

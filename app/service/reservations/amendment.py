@@ -1,20 +1,25 @@
 """Changing a reservation's window, size or ttl. What runs stays where it is."""
 
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
-from app.errors import InvalidRequestError, InvalidStateError, NoRoomError
+from app.errors import InsufficientCapacityError, InvalidRequestError, InvalidStateError, NoRoomError
 from app.ledger import verifier
 from app.ledger.amounts import Amounts
 from app.ledger.model import Demand, Gang, Hold, Window
-from app.ledger.times import FOREVER
+from app.ledger.times import DAY, FOREVER, format_instant
 from app.records.reservations import Request, Reservation
 from app.scheduler import refusal
+from app.scheduler.conflicts import in_the_way
 from app.scheduler.moving import place_instead, resize
+from app.scheduler.proposal import Proposal
+from app.scheduler.refusal import Reason
 from app.scheduler.scored_ledger import ScoredLedger
-from app.service import durations, queue
+from app.scheduler.sliding import reach
+from app.scheduler.steps import ON_WRITER, StepBudget
+from app.service import conflicts, durations, queue
 from app.service.reservations import admission, recovery, states
 
 
@@ -40,6 +45,8 @@ def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reser
         ttl_ms=change.get("ttl_ms", reservation.request.ttl_ms),
     )
     amended = replace(reservation, request=request)
+    if (request.gang, window) != (reservation.gang, reservation.window):
+        amended = _check_victim(reservation, replace(amended, postponed=None), window)
     if "ttl_ms" in change and reservation.state == "active":
         amended = replace(amended, lease_ms=request.ttl_ms and tx.uptime_ms + request.ttl_ms)
     tx.emit("reservation.changed", reservation.id, reservation.tenant)
@@ -47,16 +54,29 @@ def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reser
         return _requeue(tx, amended, window)
     if (request.gang, window) == (reservation.gang, reservation.window):
         return tx.put(amended)
-    if (
-        reservation.state == "scheduled"
-        and reservation.degraded
-        and _is_reduction(reservation, request, window)
-    ):
-        return _reduce_degraded(tx, reservation, amended, window)
+    lacks_room = reservation.state == "scheduled" and reservation.degraded
+    if amended.preempt_at_ms or (lacks_room and _is_reduction(reservation, request, window)):
+        return _reduce(tx, reservation, amended, window)
     hold = _new_hold(tx, reservation, request, window)
     if reservation.state == "active":
         return tx.put(replace(amended, window=window, placements=hold.placements))
     return states.book(tx, amended, hold)
+
+
+def _check_victim(reservation: Reservation, amended: Reservation, window: Window) -> Reservation:
+    """One that is to be evicted may only shrink. If it then ends in time, it is not evicted after all."""
+    if reservation.preempt_at_ms is None:
+        return amended
+    if not _is_reduction(reservation, amended.request, window):
+        detail = (
+            f"It is to be preempted at {format_instant(reservation.preempt_at_ms)}, so it can only shrink."
+        )
+        raise InvalidStateError(detail, state=reservation.state)
+    return (
+        replace(amended, preempt_at_ms=None, reason=None)
+        if window.end_ms <= reservation.preempt_at_ms
+        else amended
+    )
 
 
 def _new_window(tx: Transaction, reservation: Reservation, change: Amendment) -> Window:
@@ -91,17 +111,21 @@ def _new_gang(gang: Gang, change: Amendment) -> Gang:
 
 
 def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservation:
-    if hopeless := refusal.unsatisfiable(tx.ledger(amended.pool), amended.gang):
+    gang = amended.gang
+    found = tx.search(
+        gang,
+        tx.ledger(amended.pool),
+        lambda ledger, steps: Proposal(refusal=refusal.unsatisfiable(ledger, gang, steps=steps)),
+    )
+    if hopeless := found.refusal:
         raise hopeless
     if spent := refusal.over_budget(tx.ledger(amended.pool), amended.gang, window):
         raise spent
     if amended.request.deadline_ms is not None:
         admission.check_deadline(amended.request.deadline_ms, window)
-    tx.put(
-        replace(amended, not_before_ms=window.start_ms if window.start_ms > tx.now_ms else None, claim=None)
-    )
-    queue.serve(tx, amended.pool)
-    return tx.state.reservations[amended.id]
+    not_before_ms = window.start_ms if window.start_ms > tx.now_ms else None
+    tx.state.dirty_pools.add(amended.pool)
+    return queue.join(tx, replace(amended, not_before_ms=not_before_ms, claim=None, reason=None))
 
 
 def _is_reduction(reservation: Reservation, request: Request, window: Window) -> bool:
@@ -114,32 +138,44 @@ def _is_reduction(reservation: Reservation, request: Request, window: Window) ->
     )
 
 
-def _reduce_degraded(
-    tx: Transaction, before: Reservation, amended: Reservation, window: Window
-) -> Reservation:
-    """Asking for less always works, even if what is left still lacks room."""
-    kept = before.hold and _in_place(tx.ledger(before.pool), before, amended.gang, window)
-    recovery.retry(tx, tx.put(replace(amended, window=window, placements=kept.placements if kept else ())))
+def _reduce(tx: Transaction, before: Reservation, amended: Reservation, window: Window) -> Reservation:
+    """Asking for less always works, even for a victim, or if what is left still lacks room."""
+    held = window._replace(end_ms=amended.preempt_at_ms or window.end_ms)
+    kept = _in_place(tx.ledger(before.pool), before, amended.gang, held) if before.hold else None
+    if kept is None and before.state == "active":
+        raise _refuse_in_place(tx, tx.ledger(before.pool), before, amended.gang, held)
+    degraded = before.degraded or kept is None
+    recovery.retry(
+        tx,
+        tx.put(
+            replace(amended, window=window, placements=kept.placements if kept else (), degraded=degraded)
+        ),
+    )
     return tx.state.reservations[before.id]
 
 
 def _new_hold(tx: Transaction, reservation: Reservation, request: Request, window: Window) -> Hold:
-    ledger = tx.ledger(request.pool, tx.claims(request.pool, request.priority))
+    ledger, gang = tx.ledger(request.pool, tx.claims_on(request, window)), request.gang
     is_active = reservation.state == "active"
-    remaining = Window(max(window.start_ms, tx.now_ms), window.end_ms)
-    hold = (
-        _in_place(ledger, reservation, request.gang, window)
-        if is_active or not reservation.degraded
-        else None
-    )
-    if hold is None and not is_active:
-        hold = place_instead(ledger, reservation.owner, request.gang, remaining)
-    if hold is not None:
+    if (
+        reservation.hold
+        and (is_active or not reservation.degraded)
+        and (hold := _in_place(ledger, reservation, gang, window))
+    ):
         return hold
-    with ledger.simulate({reservation.owner: None}):
-        if is_active:
-            raise _refuse_in_place(ledger, reservation, request.gang, remaining)
-        raise admission.refuse(tx, ledger, request.gang, remaining)
+    if is_active:
+        raise _refuse_in_place(tx, ledger, reservation, gang, window)
+    remaining, owner = Window(max(window.start_ms, tx.now_ms), window.end_ms), reservation.owner
+    found = tx.search(
+        gang,
+        ledger,
+        lambda ledger, steps: Proposal(place_instead(ledger, owner, gang, remaining, steps=steps)),
+    )
+    if hold := found.retimed(remaining).hold:
+        return hold
+    with ledger.simulate({owner: None}):
+        error = admission.refuse(tx, ledger, gang, remaining)
+    raise type(error)(error.detail, **error.facts, **_latest_end(tx, reservation, gang, window))
 
 
 def _in_place(ledger: ScoredLedger, reservation: Reservation, gang: Gang, window: Window) -> Hold | None:
@@ -151,11 +187,58 @@ def _in_place(ledger: ScoredLedger, reservation: Reservation, gang: Gang, window
     return hold if placements and not verifier.violation(ledger, reservation.owner, hold, gang) else None
 
 
+def _latest_end(tx: Transaction, reservation: Reservation, gang: Gang, window: Window) -> dict[str, str]:
+    """The fact for a refused extension: how far it could go where it is."""
+    hold = reservation.hold
+    if (
+        hold is None
+        or gang != reservation.gang
+        or window.start_ms != hold.window.start_ms
+        or window <= hold.window
+    ):
+        return {}
+    ends_ms = [hold.window.end_ms]
+    if all(tx.state.nodes[member.node].spec.state == "ready" for member in hold.placements):
+        # Fewer claims bind work of a day or less, so that may get further.
+        for end_ms in {min(window.end_ms, limit_ms) for limit_ms in (window.start_ms + DAY, tx.horizon_ms)}:
+            claims = tx.claims_on(reservation.request, Window(window.start_ms, end_ms))
+            ends_ms.append(reach(tx.ledger(reservation.pool, claims), hold, max(end_ms, hold.window.end_ms)))
+    return {"latest_end": format_instant(max(ends_ms))}
+
+
 def _refuse_in_place(
-    ledger: ScoredLedger, reservation: Reservation, gang: Gang, window: Window
+    tx: Transaction, ledger: ScoredLedger, reservation: Reservation, gang: Gang, window: Window
 ) -> NoRoomError:
+    """Running work cannot move, so only its own nodes count, and for an extension only the added time."""
+    latest_end = _latest_end(tx, reservation, gang, window)
     nodes = tuple(sorted({placement.node for placement in reservation.placements}))
-    groups = tuple(replace(group, demand=replace(group.demand, nodes=nodes)) for group in gang.groups)
-    return refusal.unsatisfiable(ledger, gang) or refusal.insufficient(
-        ledger, replace(gang, groups=groups), window, None
+    pinned = replace(
+        gang, groups=tuple(replace(one, demand=replace(one.demand, nodes=nodes)) for one in gang.groups)
     )
+    span = Window(
+        reservation.window.end_ms if latest_end and reservation.window else tx.now_ms, window.end_ms
+    )
+    is_claimed = (
+        bool(ledger.claims) and _in_place(tx.ledger(reservation.pool), reservation, gang, window) is not None
+    )
+    ledger = ledger if is_claimed else tx.ledger(reservation.pool)
+    steps = StepBudget(ON_WRITER)
+    with ledger.simulate({} if latest_end else {reservation.owner: None}):
+        error = refusal.unsatisfiable(ledger, gang, steps=steps) or refusal.insufficient(
+            ledger, pinned, span, None, steps=steps
+        )
+        blocking = in_the_way(ledger, pinned, span, conflicts.MOST_CONFLICTS)
+    if isinstance(error, InsufficientCapacityError) and "resource" not in error.facts:
+        reasons = [
+            one
+            for one in cast("list[Reason]", error.facts["reasons"])
+            if one["reason"] not in ("selector", "taint")
+        ]
+        reasons = [Reason(reason="queue", nodes=len(nodes))] if is_claimed else reasons
+        causes = ", ".join(one["reason"] for one in reasons) or "room"
+        advice = f"it can end as late as {latest_end['latest_end']}" if latest_end else "ask for less"
+        detail = (
+            f"A running reservation cannot move, and its own nodes do not allow this ({causes}); {advice}."
+        )
+        error = InsufficientCapacityError(detail, **error.facts | {"reasons": reasons})
+    return conflicts.naming(tx, type(error)(error.detail, **error.facts, **latest_end), blocking)

@@ -1,5 +1,7 @@
 """A reservation whose nodes change. One that has not started moves whole, ahead of the queue's claims."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -7,17 +9,25 @@ from msgspec.structs import replace
 from app.engine.transaction import Transaction
 from app.errors import quoted
 from app.ledger import verifier
-from app.ledger.model import Window
+from app.ledger.ledger import Owner
+from app.ledger.model import Hold, Window
 from app.records.reservations import Reservation
 from app.scheduler.moving import place_instead, replace_lost
-from app.scheduler.scored_ledger import NO_CLAIMS
+from app.scheduler.proposal import Proposal
+from app.scheduler.scored_ledger import NO_CLAIMS, Claims, ScoredLedger
+from app.scheduler.steps import StepBudget
+from app.service import preemption
 from app.service.reservations import states
+
+_MOST_DONORS = 64
 
 
 def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal["moved", "degraded"] | None:
     if reservation.state == "active":
         return _mark_lost(tx, reservation, may_move)
-    nodes = verifier.infeasible_nodes(tx.ledger(reservation.pool), reservation.owner)
+    if reservation.hold is None:  # it gave its room to one that answered before it
+        return None
+    nodes = verifier.infeasible_nodes(tx.ledger(reservation.pool), reservation.owner, reservation.gang)
     if not nodes:
         return None
     if may_move and _move_whole(tx, reservation):
@@ -28,8 +38,15 @@ def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal[
     return "degraded"
 
 
-def retry(tx: Transaction, reservation: Reservation) -> bool:
-    return _move_lost(tx, reservation) if reservation.state == "active" else _move_whole(tx, reservation)
+def retry(tx: Transaction, reservation: Reservation) -> None:
+    if reservation.lacks_room and reservation.state == "active":
+        _move_lost(tx, reservation)
+    elif reservation.lacks_room:
+        if not _move_whole(tx, reservation) and (donors := _donors(tx, reservation)):
+            _move_whole(tx, reservation, donors)
+    elif reservation.postponed and reservation.preempt_at_ms is None:
+        _begin_sooner(tx, reservation)
+    preemption.reprieve(tx, tx.state.reservations[reservation.id])
 
 
 def evict(tx: Transaction, reservation: Reservation, node: str) -> None:
@@ -40,19 +57,18 @@ def _mark_lost(
     tx: Transaction, reservation: Reservation, may_move: bool
 ) -> Literal["moved", "degraded"] | None:
     """The work may still run on a silent node, so a lost member keeps its hold."""
-    nodes = {placement.node for placement in reservation.placements}
-    down = {node for node in nodes if tx.state.nodes[node].spec.state == "down"}
+    lost = {placement.node for placement in reservation.placements if tx.state.nodes[placement.node].is_lost}
     placements = tuple(
-        replace(placement, lost=placement.node in down) for placement in reservation.placements
+        replace(placement, lost=placement.node in lost) for placement in reservation.placements
     )
     if placements == reservation.placements:
         return None
-    if not down:
+    if not lost:
         tx.emit("reservation.recovered", reservation.id, reservation.tenant)
         tx.put(replace(reservation, placements=placements, degraded=False))
         return None
-    reservation = _degrade(tx, replace(reservation, placements=placements), down)
-    return "moved" if may_move and reservation.wants_room and _move_lost(tx, reservation) else "degraded"
+    reservation = _degrade(tx, replace(reservation, placements=placements), lost)
+    return "moved" if may_move and reservation.lacks_room and _move_lost(tx, reservation) else "degraded"
 
 
 def _degrade(tx: Transaction, reservation: Reservation, nodes: set[str]) -> Reservation:
@@ -60,22 +76,120 @@ def _degrade(tx: Transaction, reservation: Reservation, nodes: set[str]) -> Rese
     return tx.put(replace(reservation, degraded=True))
 
 
-def _move_whole(tx: Transaction, reservation: Reservation) -> bool:
-    if reservation.window is None or reservation.window.end_ms <= tx.now_ms:
+def _remaining(tx: Transaction, reservation: Reservation) -> Window | None:
+    if reservation.window is None:
+        return None
+    start_ms, end_ms = (
+        max(reservation.window.start_ms, tx.now_ms),
+        reservation.preempt_at_ms or reservation.window.end_ms,
+    )
+    return Window(start_ms, end_ms) if start_ms < end_ms else None
+
+
+def _donors(tx: Transaction, reservation: Reservation) -> list[Owner]:
+    """The others that have not started and hold only part of their room, which is of no use to them so."""
+    ledger, window = tx.ledger(reservation.pool), _remaining(tx, reservation)
+    partial_holds = tx.pool(reservation.pool).held_in_part - {reservation.owner}
+    meeting = (owner for owner in partial_holds if window and ledger.holds[owner].window.overlaps(window))
+    return sorted(meeting)[-_MOST_DONORS:]
+
+
+def _move_whole(tx: Transaction, reservation: Reservation, donors: Sequence[Owner] = ()) -> bool:
+    window = _remaining(tx, reservation)
+    hold = window and _seek(
+        tx, reservation, window, "move with donors" if donors else "move", NO_CLAIMS, donors
+    )
+    if hold is None:
         return False
-    window = Window(max(reservation.window.start_ms, tx.now_ms), reservation.window.end_ms)
-    hold = place_instead(tx.ledger(reservation.pool), reservation.owner, reservation.gang, window)
-    if hold is not None:
+    for owner in donors:  # each gives up its members on the nodes that are short, or all for a limit
+        ledger, donor = tx.ledger(reservation.pool), tx.state.reservations[owner[1]]
+        short = set(verifier.nodes_over_capacity(ledger, reservation.owner, hold))
+        is_limited = verifier.overdrawn(ledger, reservation.owner, hold, reservation.gang)
+        kept = () if is_limited else tuple(member for member in donor.placements if member.node not in short)
+        if kept != donor.placements:
+            tx.put(replace(donor, placements=kept))
+    tx.emit("reservation.moved", reservation.id, reservation.tenant)
+    states.book(tx, reservation, hold, NO_CLAIMS)
+    return True
+
+
+def _begin_sooner(tx: Transaction, reservation: Reservation) -> None:
+    """It was put off for its victims' grace, and they may have released their room since."""
+    postponed, booked = reservation.postponed, reservation.window
+    if postponed is None or booked is None:
+        return
+    window = postponed.window_from(max(postponed.asked_start_ms, tx.now_ms), booked)
+    claims = tx.claims_on(reservation.request, window)
+    if window.start_ms < booked.start_ms and (hold := _seek(tx, reservation, window, "sooner", claims)):
+        request = replace(reservation.request, duration_ms=window.duration_ms)
         tx.emit("reservation.moved", reservation.id, reservation.tenant)
-        states.book(tx, reservation, hold, NO_CLAIMS)
-    return hold is not None
+        states.book(tx, replace(reservation, request=request, postponed=None), hold, claims)
 
 
 def _move_lost(tx: Transaction, reservation: Reservation) -> bool:
-    if reservation.window is None or reservation.window.end_ms <= tx.now_ms:
-        return False
-    hold = replace_lost(tx.ledger(reservation.pool), reservation.owner, reservation.gang)
+    window = _remaining(tx, reservation)
+    hold = window and _seek(tx, reservation, window, "replace", NO_CLAIMS)
     if hold is not None:
         tx.emit("reservation.moved", reservation.id, reservation.tenant)
         tx.put(replace(reservation, placements=hold.placements, degraded=False), NO_CLAIMS)
     return hold is not None
+
+
+def _seek(
+    tx: Transaction,
+    reservation: Reservation,
+    window: Window,
+    purpose: str,
+    claims: Claims,
+    donors: Sequence[Owner] = (),
+) -> Hold | None:
+    """New room for it. A hard search runs in the background, and a later retry finds its result."""
+    search = partial(_search, reservation, window, donors)
+    found = tx.pool(reservation.pool).searches.result(
+        (reservation.id, purpose), reservation.gang, window, claims, search
+    )
+    return _sound(tx.ledger(reservation.pool, claims), reservation, window, donors, found)
+
+
+def _search(
+    reservation: Reservation,
+    window: Window,
+    donors: Sequence[Owner],
+    ledger: ScoredLedger,
+    steps: StepBudget,
+    before: Proposal | None,
+) -> Proposal:
+    if hold := _sound(ledger, reservation, window, donors, before):
+        return Proposal(replace(hold, window=window))
+    if reservation.state == "active":
+        hold = replace_lost(ledger, reservation.owner, reservation.gang, steps=steps)
+        return Proposal(hold and replace(hold, window=window))
+    with ledger.simulate(dict.fromkeys(donors)):
+        return Proposal(place_instead(ledger, reservation.owner, reservation.gang, window, steps=steps))
+
+
+def _sound(
+    ledger: ScoredLedger,
+    reservation: Reservation,
+    window: Window,
+    donors: Sequence[Owner],
+    found: Proposal | None,
+) -> Hold | None:
+    """The hold that an earlier search found, if it would still do. Running members that are not lost stay."""
+    if found is None or found.hold is None:
+        return None
+    placements, gang = found.hold.placements, reservation.gang
+    if reservation.state == "active" and reservation.hold:
+        pairs = zip(reservation.placements, placements, strict=False)
+        if any(old.node == new.node if old.lost else old != new for old, new in pairs):
+            return None
+        window = reservation.hold.window
+    elif verifier.misplaced(ledger, gang, placements):
+        return None
+    hold = gang.holding(window, placements)
+    with ledger.simulate(dict.fromkeys(donors)):
+        if reservation.state != "active":
+            with ledger.simulate({reservation.owner: None}):
+                if any(verifier.nodes_over_capacity(ledger, reservation.owner, hold)):
+                    return None
+        return None if verifier.violation(ledger, reservation.owner, hold, gang) else hold

@@ -24,12 +24,17 @@ def booked(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation
     return replace(
         reservation,
         state="active" if begins else "scheduled",
-        window=hold.window,
+        window=reservation.window._replace(start_ms=hold.window.start_ms)
+        if reservation.window and reservation.preempt_at_ms
+        else hold.window,
         placements=hold.placements,
         degraded=False,
         lease_ms=begins_uptime_ms + ttl_ms if begins and ttl_ms else None,
         not_before_ms=None,
         claim=None,
+        start_unknown=False,
+        postponed=None if begins else reservation.postponed,
+        reason=reservation.reason if reservation.preempt_at_ms else None,
     )
 
 
@@ -40,7 +45,15 @@ def finish(
         f"reservation.{state}", reservation.id, reservation.tenant, **({"reason": reason} if reason else {})
     )
     return tx.put(
-        replace(reservation, state=state, finished_ms=tx.at_ms, reason=reason, lease_ms=None, claim=None)
+        replace(
+            reservation,
+            state=state,
+            finished_ms=tx.at_ms,
+            reason=reason,
+            lease_ms=None,
+            claim=None,
+            preempt_at_ms=tx.at_ms if state == "preempted" else None,
+        )
     )
 
 
@@ -90,6 +103,8 @@ def advance(tx: Transaction, reservation: Reservation) -> None:
         )
     elif reservation.state == "scheduled" and not reservation.degraded and hold is not None:
         book(tx, reservation, hold)
+    elif reservation.preempt_at_ms is not None and reservation.preempt_at_ms <= tx.at_ms:
+        finish(tx, reservation, "preempted", reservation.reason)
     elif reservation.state == "scheduled":
         finish(tx, reservation, "expired", "Its window ended before room was found for it again.")
     elif window.end_ms <= tx.at_ms:

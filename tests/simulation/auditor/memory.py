@@ -1,7 +1,5 @@
 """A replica's memory equals a rebuild from the database."""
 
-from collections import defaultdict
-
 from app.engine.state import State
 from app.ledger.model import Gang
 from app.store import journal
@@ -41,14 +39,9 @@ def _picture(state, now_ms):
         picture[f"board {dag}"] = {t: (task, [a[t] for a in arrays]) for t, task in index.tasks.items()}
     for pool, index in state.indexes.items():
         pending = index.pending
-        shapes = {shape: pending._by_duration[slot] for shape, slot in pending._slots.items()}
-        picture[f"queue of {pool}"] = (
-            pending.head,
-            pending.length,
-            list(pending.in_order(defaultdict(int))),
-            shapes,
-        )
-        picture[f"indexes of {pool}"] = index.wanting_room, index.preemptible
+        columns = {key: pending._table[:, column].tolist() for key, column in pending._columns.items()}
+        picture[f"queue of {pool}"] = pending.heads, pending.tenants, columns
+        picture[f"indexes of {pool}"] = index.wanting_room, index.held_in_part, index.preemptible
         picture |= {f"{part} of {pool}": seen for part, seen in _ledger(index.ledger, now_ms)}
     return picture
 

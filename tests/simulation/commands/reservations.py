@@ -3,7 +3,7 @@
 from app.api.bookings import book_once
 from app.ledger.model import Gang, Group
 from app.records.reservations import Request, Reservation
-from app.service import idempotency, queue
+from app.service import idempotency, standing
 from app.service.reservations import admission, amendment, states
 from tests.simulation.commands.world import Step
 
@@ -64,7 +64,7 @@ def renew(world):
 
 
 def read(world):
-    return _on_one(world, lambda tx, found: found.state == "queued" and queue.QueueReport(tx).of(found))
+    return _on_one(world, lambda tx, found: found.state == "queued" and standing.QueueReport(tx).of(found))
 
 
 def _on_one(world, act, changes=False):

@@ -1,0 +1,84 @@
+"""The room that a waiting request claims, and which other work must leave it alone."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from app.ledger.account_book import CLAIM
+from app.ledger.model import Gang, Hold, Window
+from app.ledger.times import DAY, MINUTE
+from app.scheduler.earliest import place_earliest
+from app.scheduler.placement import is_single, lacking, least_granted, place, place_nearest
+from app.scheduler.proposal import Proposal, fitting
+from app.scheduler.scored_ledger import Claims, ScoredLedger
+from app.scheduler.steps import StepBudget
+
+
+class Rank(NamedTuple):
+    """What decides which claims bind a piece of work."""
+
+    priority: int
+    duration_ms: int | None = None
+    preemptible: bool = False
+    evicts: bool = False
+    """Whether it may evict preemptible work."""
+
+
+class Claim(NamedTuple):
+    id: str
+    hold: Hold
+    priority: int
+    has_start: bool
+    is_head: bool
+    """No earlier claim is on a node that its request could use, so it binds its own priority too."""
+
+    def binds(self, rank: Rank) -> bool:
+        if rank.priority > self.priority or (rank.priority == self.priority and not self.is_head):
+            return False
+        if self.hold.preemptible and rank.evicts and not rank.preemptible:
+            return False
+        return self.has_start or rank.duration_ms is None or rank.duration_ms > DAY
+
+
+def binding(claims: Iterable[Claim], rank: Rank) -> Claims:
+    return {(CLAIM, claim.id): claim.hold for claim in claims if claim.binds(rank)}
+
+
+def waits_for_own_limits(ledger: ScoredLedger, gang: Gang, window: Window) -> bool:
+    """No claim on the pool would bring such a request's start nearer."""
+    accounts = ledger.accounts(gang)
+    short = lacking(accounts, least_granted(ledger, gang), window) if accounts else []
+    return any(account.tenant is not None for account in short)
+
+
+def find_claim(
+    gang: Gang, window: Window, ledger: ScoredLedger, steps: StepBudget, before: Proposal | None = None
+) -> Proposal:
+    """The gang's earliest room from the window's start on, never later than a sound claim from before.
+
+    It has no hold if the ready nodes would not take the gang even when idle.
+    """
+    previous = before.hold if before else None
+    now = place(ledger, gang, window) if is_single(gang) else fitting(ledger, gang, previous, window)
+    if now is not None:
+        return Proposal(now)
+    if previous and (
+        not (before and before.has_start)
+        or previous.window.duration_ms != window.duration_ms
+        or window.start_ms - previous.window.start_ms > _tolerated_lateness_ms(ledger, window)
+    ):
+        previous = None
+    previous = fitting(ledger, gang, previous)
+    if previous and previous.window.start_ms <= window.start_ms:
+        return Proposal(previous)
+    earliest = place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps)
+    if holds := [hold for hold in (previous, earliest) if hold]:
+        return Proposal(min(holds, key=lambda hold: hold.window.start_ms))
+    # Work with no end is in the way. It may go at any moment, so the claim begins at once.
+    placements = place_nearest(ledger, gang, window, steps=steps)
+    start_ms = window.start_ms if window.start_ms > ledger.now_ms else 0
+    return Proposal(gang.holding(Window(start_ms), placements) if placements else None, has_start=False)
+
+
+def _tolerated_lateness_ms(ledger: ScoredLedger, window: Window) -> int:
+    """Timers ring a little late, and a window counted from now would meet what is booked behind the claim."""
+    return min((window.duration_ms or 0) // 2, MINUTE) if window.start_ms <= ledger.now_ms else 0

@@ -1,0 +1,113 @@
+"""The search for a new reservation's room, and for the reason why there is none. Safe on any thread."""
+
+from msgspec.structs import replace
+
+from app.errors import InsufficientCapacityError
+from app.ledger.ledger import Owner
+from app.ledger.model import Gang, Hold, Window
+from app.ledger.times import instant_or_none
+from app.records.reservations import Request, Reservation
+from app.scheduler import refusal
+from app.scheduler.claims import find_claim
+from app.scheduler.conflicts import in_the_way
+from app.scheduler.earliest import place_earliest
+from app.scheduler.placement import is_single, place
+from app.scheduler.proposal import Proposal
+from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.steps import StepBudget
+from app.service import preemption
+from app.service.conflicts import MOST_CONFLICTS
+
+_KEPT_FOR_THE_QUEUE = "The room that is free then is kept for the head of the queue; ask for less, or wait."
+_STEPS_A_MEMBER = 60
+"""To take a member's hold out of the ledger and put it back."""
+
+
+def propose(
+    request: Request,
+    window: Window,
+    horizon_ms: int,
+    preemptible: list[Reservation],
+    ledger: ScoredLedger,
+    steps: StepBudget,
+) -> Proposal:
+    """A hold or a refusal; for a request that is to wait, neither."""
+    gang = request.gang
+    if hold := place(ledger, gang, window, steps=steps):
+        return Proposal(hold)
+    if hopeless := refusal.unsatisfiable(ledger, gang, steps=steps):
+        return Proposal(refusal=hopeless)
+    if request.when_full != "reject" and (spent := refusal.over_budget(ledger, gang, window)):
+        return Proposal(refusal=spent)
+    if (evicting := preemption.propose(ledger, request, window, preemptible, steps)).hold:
+        return evicting
+    if request.when_full == "queue":
+        claim = None if is_single(gang) else find_claim(gang, window, ledger, steps)
+        return Proposal(claim=claim)
+    if (
+        request.when_full == "later"
+        and (evicting := _evict_later(ledger, request, window, preemptible, steps)).hold
+    ):
+        return evicting
+    later = _earliest(ledger, gang, window, horizon_ms, steps)
+    return (
+        Proposal(later)
+        if later and request.when_full == "later"
+        else _explain(ledger, gang, window, later, steps)
+    )
+
+
+def refuse(gang: Gang, window: Window, horizon_ms: int, ledger: ScoredLedger, steps: StepBudget) -> Proposal:
+    """Why a gang that `place` turned down does not fit, and when it would."""
+    if hopeless := refusal.unsatisfiable(ledger, gang, steps=steps):
+        return Proposal(refusal=hopeless)
+    return _explain(ledger, gang, window, _earliest(ledger, gang, window, horizon_ms, steps), steps)
+
+
+def _earliest(
+    ledger: ScoredLedger, gang: Gang, window: Window, horizon_ms: int, steps: StepBudget
+) -> Hold | None:
+    hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps)
+    return hold if hold and hold.window.start_ms + (window.duration_ms or 0) <= horizon_ms else None
+
+
+def _evict_later(
+    ledger: ScoredLedger, request: Request, window: Window, preemptible: list[Reservation], steps: StepBudget
+) -> Proposal:
+    """The earliest start at which only preemptible work is in the way."""
+    owners = [one.owner for one in preemptible]
+    if not owners or not _afford_removing(ledger, owners, steps):
+        return Proposal()
+    with ledger.simulate(dict.fromkeys(owners)):
+        hold = place_earliest(ledger, request.gang, window.start_ms, window.duration_ms, steps=steps)
+    if hold is None or place(ledger, request.gang, hold.window, steps=steps):
+        return Proposal()
+    return preemption.propose(ledger, replace(request, end_ms=None), hold.window, preemptible, steps)
+
+
+def _explain(
+    ledger: ScoredLedger, gang: Gang, window: Window, later: Hold | None, steps: StepBudget
+) -> Proposal:
+    """A claim may lie on top of holds, so a shortfall leaves claims out. If only they bar it, it says so."""
+    earliest_ms = later.window.start_ms if later else None
+    claims = {owner: hold for owner, hold in ledger.claims.items() if hold.window.overlaps(window)}
+    with ledger.simulate(dict.fromkeys(claims if _afford_removing(ledger, list(claims), steps) else ())):
+        unclaimed = place(ledger, gang, window, steps=steps) if claims else None
+        if unclaimed is None:
+            error = refusal.insufficient(ledger, gang, window, earliest_ms, steps=steps)
+            return Proposal(refusal=error, in_the_way=in_the_way(ledger, gang, window, MOST_CONFLICTS))
+    reasons = [refusal.Reason(reason="queue", nodes=len(ledger.fleet.columns))]
+    error = InsufficientCapacityError(
+        _KEPT_FOR_THE_QUEUE, reasons=reasons, closest=None, earliest_start=instant_or_none(earliest_ms)
+    )
+    usable = ledger.usable(gang)
+    claimed = (
+        (owner, next((p.node for p in hold.placements if usable[ledger.fleet.columns.get(p.node, 0)]), None))
+        for owner, hold in claims.items()
+    )
+    return Proposal(refusal=error, in_the_way=[(owner, node) for owner, node in claimed if node])
+
+
+def _afford_removing(ledger: ScoredLedger, owners: list[Owner], steps: StepBudget) -> bool:
+    held = (ledger.holds[owner] for owner in owners if owner in ledger.holds)
+    return not owners or steps.spend(_STEPS_A_MEMBER * sum(len(hold.placements) for hold in held))
