@@ -5,6 +5,7 @@ import { getAll, storeToken } from "./core/api.js";
 import { overlay, render } from "./core/dom.js";
 import { follow } from "./core/live.js";
 import { identify } from "./core/session.js";
+import { completeSignOn } from "./core/sign-on.js";
 import { open, refreshSoon, stage } from "./core/stage.js";
 import { tenantHue } from "./core/theme.js";
 import { pageAt } from "./pages/sections.js";
@@ -32,10 +33,11 @@ function onConnection(outcome) {
 }
 
 async function start() {
-  const tenants = await identify()
+  const tenants = await completeSignOn()
+    .then(identify)
     .then(() => getAll("tenants"))
-    .catch((failure) => {
-      render(root, signIn(failure, start));
+    .catch(async (failure) => {
+      render(root, await signIn(failure, start));
     });
   if (!tenants) return;
   for (const tenant of tenants) tenantHue(tenant.name);

@@ -4,6 +4,7 @@ All that talks to the service is written once, as coroutines. Over a `BlockingTr
 so `finish` runs them without an event loop.
 """
 
+import hashlib
 import json
 import os
 import random
@@ -13,6 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterator, Mapping
 from copy import copy
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from urllib.parse import quote
 
@@ -44,6 +46,12 @@ def route(*steps: str) -> str:
     return "/".join(quote(step, safe="") for step in steps)
 
 
+def login_file(url: str) -> Path:
+    """Where `berth login` keeps its credentials for one Berth, so that they go to no other."""
+    folder = os.getenv("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111 - Path raises with no home
+    return Path(folder, "berth", f"login-{hashlib.sha256(url.encode()).hexdigest()[:16]}.json")
+
+
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         coroutine.send(None)
@@ -56,6 +64,7 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
 class Transport(ABC):
     def __init__(self, url: str | None, token: str | None) -> None:
         address = _address(url or os.getenv("BERTH_URL") or defaults.URL)
+        may_use_login = token is None
         token = (os.getenv("BERTH_TOKEN", "") if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidArgument("The token holds characters that no token has; copy it again.")
@@ -65,6 +74,7 @@ class Transport(ABC):
         self._http = self._open(
             base_url=f"{self.url}/v1",
             headers={"Authorization": f"Bearer {token}"} if token else {},
+            auth=_saved_login(self.url) if may_use_login and not token else None,
             trust_env=address.host not in _LOOPBACK,  # a proxy's loopback is not ours
         )
 
@@ -199,6 +209,14 @@ class AsyncTransport(Transport):
 
     async def close(self) -> None:
         await self._http.aclose()
+
+
+def _saved_login(url: str) -> "httpx.Auth | None":
+    if not os.path.exists(file := login_file(url)):  # noqa: PTH110 - Path raises in an unreadable home
+        return None
+    from berth.login import SavedLogin
+
+    return SavedLogin(file)
 
 
 def _address(url: str) -> "httpx.URL":

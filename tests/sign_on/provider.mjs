@@ -60,6 +60,7 @@ async function interact(request, response) {
   return provider.interactionFinished(request, response, result);
 }
 
+provider.on("server_error", (_, error) => console.error(error));
 const serve = provider.callback();
 createServer((request, response) =>
   (request.url.startsWith("/interaction/") ? interact : serve)(request, response),

@@ -40,7 +40,10 @@ class Provider:
 
     def start(self, redirect="http://127.0.0.1/", seconds=3600):
         self.stop()
-        keys = [RSAAlgorithm.to_jwk(key, as_dict=True) | {"kid": kid} for kid, key in self.keys.items()]
+        keys = [
+            RSAAlgorithm.to_jwk(key, as_dict=True) | {"kid": kid, "key_ops": ["sign", "verify"]}
+            for kid, key in self.keys.items()
+        ]
         given = {"port": self.port, "keys": keys, "people": PEOPLE, "api": API}
         self._process = subprocess.Popen(
             ["node", "--input-type=module", "--eval", Path(__file__).with_suffix(".mjs").read_text()],

@@ -3,7 +3,7 @@
 import { asked } from "../core/amounts.js";
 import { path, Problem, send } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { mayBook } from "../core/session.js";
+import { mayChange } from "../core/session.js";
 import { DAY, HOUR, instant, iso, MINUTE } from "../core/times.js";
 import { button, field, select } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
@@ -21,7 +21,7 @@ const CONSEQUENCES = {
 };
 
 export function reservationActions(reservation, kind) {
-  if (!mayBook() || reservation.finished_at || reservation.bank) return null;
+  if (!mayChange(reservation) || reservation.finished_at || reservation.bank) return null;
   return [
     reservation.end && button("Extend", () => extend(reservation), kind),
     button("Release", () => release(reservation), kind),
@@ -79,7 +79,9 @@ function extend(reservation) {
 
 export function cancelButton(dag, kind) {
   return (
-    mayBook() && ["scheduled", "running"].includes(dag.state) && button("Cancel", () => cancel(dag), kind)
+    mayChange(dag) &&
+    ["scheduled", "running"].includes(dag.state) &&
+    button("Cancel", () => cancel(dag), kind)
   );
 }
 

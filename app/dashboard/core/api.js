@@ -1,5 +1,7 @@
 // Calls to Berth's public API. Addresses are relative, so the dashboard also works under a proxy's prefix.
 
+import { forgetSignOn, signOnToken } from "./sign-on.js";
+
 const TOKEN_KEY = "berth.token";
 
 export class Problem extends Error {
@@ -14,6 +16,7 @@ export function storedToken() {
 }
 
 export function storeToken(token, remember) {
+  forgetSignOn();
   for (const storage of [sessionStorage, localStorage]) storage.removeItem(TOKEN_KEY);
   if (token) (remember ? localStorage : sessionStorage).setItem(TOKEN_KEY, token);
 }
@@ -29,7 +32,7 @@ export function queryText(query = {}) {
 }
 
 export async function request(method, route, { query, json, body, headers, signal } = {}) {
-  const token = storedToken();
+  const token = storedToken() ?? (await signOnToken());
   const options = {
     method,
     signal,

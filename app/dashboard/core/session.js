@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 
-export const session = { role: null, tenant: null, authenticated: false };
+export const session = { role: null, tenant: null, tenants: [], roles: {}, user: null, authenticated: false };
 let clockOffsetMs = 0;
 
 export async function identify() {
@@ -14,4 +14,7 @@ export async function identify() {
 /** The ledger's time, which the browser's clock may differ from. */
 export const now = () => Date.now() + clockOffsetMs;
 export const isAdmin = () => session.role === "admin";
-export const mayBook = () => isAdmin() || session.role === "scheduler";
+export const mayBook = () => isAdmin() || Object.values(session.roles).includes("scheduler");
+export const mayBookFor = (tenant) => isAdmin() || session.roles[tenant] === "scheduler";
+export const mayChange = ({ tenant, user }) =>
+  mayBookFor(tenant) && (!session.own_only || user === session.user);

@@ -44,7 +44,7 @@ function view({ title, dag }, query) {
     heading(title, {
       above: link("dags", null, "DAGs"),
       beside: stateBadges(dag),
-      below: [tenantMark(dag.tenant), ` · ${[dag.pool, dag.reason].filter(Boolean).join(" · ")}`],
+      below: [tenantMark(dag.tenant), ` · ${[dag.user, dag.pool, dag.reason].filter(Boolean).join(" · ")}`],
       actions: cancelButton(dag),
     }),
     figures([

@@ -51,7 +51,7 @@ function dagTable(dags) {
   return table(dags, ({ id }) => id, {
     Name: (dag) => twoLines(link("dags", dag.id, nameOf(dag)), dag.pool),
     State: stateBadges,
-    Tenant: ({ tenant }) => tenantMark(tenant),
+    Tenant: ({ tenant, user }) => (user ? twoLines(tenantMark(tenant), user) : tenantMark(tenant)),
     Progress: (dag) => h("div.gauge", progress(dag.counts), h("small", done(dag))),
     Start: ({ start }) => whenInCell(start),
     End: ({ end }) => whenInCell(end),

@@ -3,7 +3,7 @@
 import { currentAddress, href, replaceQuery } from "../core/address.js";
 import { getAll, send } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { session } from "../core/session.js";
+import { mayBookFor, session } from "../core/session.js";
 import { stage } from "../core/stage.js";
 import { button, segments } from "../parts/controls.js";
 import { ask, toast } from "../parts/dialog.js";
@@ -34,7 +34,7 @@ export function fitPage() {
     mode: "",
     ...DEFAULTS,
     ...(query.pool && { duration: "" }),
-    tenant: session.tenant,
+    tenant: session.tenants.find(mayBookFor),
     ...query,
   };
   let file = null;

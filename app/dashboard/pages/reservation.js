@@ -66,6 +66,7 @@ function timing(reservation) {
 function request(reservation) {
   return facts([
     ["Tenant", tenantMark(reservation.tenant)],
+    ["User", reservation.user],
     ["Pool", reservation.pool],
     ["Slice bank", reservation.bank && link("banks", null, reservation.bank)],
     ["Priority", `${reservation.priority}${reservation.preemptible ? ", preemptible" : ""}`],

@@ -14,7 +14,7 @@ export function reservationTable(reservations) {
   return table(reservations, ({ id }) => id, {
     Name: (item) => twoLines(link("reservations", item.id, nameOf(item)), asked(item)),
     State: stateBadges,
-    Tenant: ({ tenant }) => tenantMark(tenant),
+    Tenant: ({ tenant, user }) => (user ? twoLines(tenantMark(tenant), user) : tenantMark(tenant)),
     Where: (item) =>
       twoLines(
         item.position ? `No. ${number(item.position)} in the queue` : nodeLinks(item.placements),

@@ -42,7 +42,7 @@ export const poolFilter = (pools, options) =>
 
 export function tenantFilter(tenants) {
   return (
-    session.role === "admin" &&
+    (session.role === "admin" || session.tenants.length > 1) &&
     choiceFilter("tenant", "Tenant", [["", "All tenants"], ...tenants.map(({ name }) => name)])
   );
 }

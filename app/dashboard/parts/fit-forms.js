@@ -2,7 +2,7 @@
 
 import { Problem } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { isAdmin } from "../core/session.js";
+import { isAdmin, mayBookFor, session } from "../core/session.js";
 import { iso, zone } from "../core/times.js";
 import { checkbox, field, select } from "./controls.js";
 import { icon } from "./icons.js";
@@ -52,7 +52,8 @@ function whose(values, { pools, tenants }) {
   return h(
     "div.fields",
     choice(values, "pool", "Pool", names(pools)),
-    isAdmin() && choice(values, "tenant", "Tenant", names(tenants)),
+    (isAdmin() || session.tenants.length > 1) &&
+      choice(values, "tenant", "Tenant", names(tenants).filter(mayBookFor)),
   );
 }
 

@@ -67,7 +67,10 @@ function footer(connection) {
     h("p.connection", { role: "status", style: tinted(hue) }, h("span.dot"), label),
     h(
       "p.muted",
-      session.role === "admin" ? "Admin" : `${session.tenant} · ${session.role}`,
+      session.user && [session.user, h("br")],
+      session.role === "admin"
+        ? "Admin"
+        : session.tenants.map((name) => `${name} · ${session.roles[name]}`).join(", "),
       h("br"),
       `Times in ${zone}`,
     ),

@@ -25,6 +25,7 @@ Labels = Mapping[str, str] | Sequence[str]
 class BookingFilter(TypedDict, total=False):
     pool: str | None
     tenant: str | None
+    user: str | None
     state: str | Sequence[str] | None
     node: str | None
     name: str | None

@@ -21,6 +21,7 @@ class DagOptions(TypedDict, total=False):
     name: str | None
     pool: str
     tenant: str | None
+    user: str | None
     start: Instant | None
     deadline: Instant | None
     effort: Literal["fast", "thorough"]
@@ -71,6 +72,7 @@ class DagSummary(Reply):
     state: str
     pool: str
     tenant: str
+    user: str | None
     labels: dict[str, str]
     fingerprint: str
     start: datetime

@@ -14,6 +14,7 @@ _FOLLOW_SECONDS = 0.5
 class EventFilter(TypedDict, total=False):
     type: str | None
     subject: str | None
+    user: str | None
 
 
 class UsageFilter(TypedDict, total=False):
@@ -29,6 +30,7 @@ class Event(Reply):
     type: str
     subject: str
     actor: str
+    user: str | None
     tenant: str | None
     data: dict[str, Any]
 

@@ -32,6 +32,7 @@ class ReservationRequest(GroupInput, total=False):
     groups: Sequence[GroupInput] | None
     pool: str
     tenant: str | None
+    user: str | None
     labels: Mapping[str, str] | None
     start: Instant | None
     duration: Duration | None
@@ -87,6 +88,7 @@ class Reservation(Reply):
     state: str
     pool: str
     tenant: str
+    user: str | None
     degraded: bool
     start: datetime | None
     end: datetime | None

@@ -14,6 +14,7 @@ class Tenant(Reply):
     max_priority: int | None
     may_borrow: bool
     quotas: dict[str, Figures]
+    oidc_groups: dict[str, str]
     in_use: dict[str, Figures]
 
 

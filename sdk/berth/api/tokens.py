@@ -6,6 +6,7 @@ from typing import Required, TypedDict, Unpack
 
 from berth.api.base import Mode, Noun, listing, operation
 from berth.replies import Reply
+from berth.times import Duration
 from berth.transport import route
 
 
@@ -13,6 +14,9 @@ class TokenRequest(TypedDict, total=False):
     role: Required[str]
     tenant: str
     name: str | None
+    user: str | None
+    own_only: bool | None
+    expires_in: Duration | None
 
 
 class Token(Reply):
@@ -20,7 +24,10 @@ class Token(Reply):
     name: str | None
     tenant: str
     role: str
+    user: str | None
+    own_only: bool
     created_at: datetime
+    expires_at: datetime | None
 
 
 class IssuedToken(Token):
@@ -30,6 +37,10 @@ class IssuedToken(Token):
 class Identity(Reply):
     role: str
     tenant: str
+    tenants: list[str]
+    roles: dict[str, str]
+    user: str | None
+    own_only: bool
     authenticated: bool
     now: datetime
 
@@ -49,5 +60,5 @@ class Tokens(Noun[Mode]):
         return Identity(await self._http.get("whoami"))
 
     @listing
-    def list(self, *, tenant: str | None = None) -> AsyncIterator[Token]:
-        return self._pages(Token, "tokens", tenant=tenant)
+    def list(self, *, tenant: str | None = None, user: str | None = None) -> AsyncIterator[Token]:
+        return self._pages(Token, "tokens", tenant=tenant, user=user)

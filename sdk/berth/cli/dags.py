@@ -37,6 +37,7 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
         ] = None,
         pool: options.Pool = None,
         tenant: options.Tenant = None,
+        user: options.User = None,
         name: options.BookingName = None,
         start: options.Start = None,
         deadline: options.Deadline = None,
@@ -58,6 +59,7 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
         given = stated(
             pool=pool,
             tenant=tenant,
+            user=user,
             name=name,
             start=start,
             deadline=deadline,
@@ -124,6 +126,7 @@ def list_dags(
     state: options.InStates = None,
     pool: options.InPool = None,
     tenant: options.OfTenant = None,
+    user: options.OfUser = None,
     node: options.OnNode = None,
     name: options.OfName = None,
     label: options.Labels = None,
@@ -132,7 +135,7 @@ def list_dags(
 ) -> None:
     """List the DAGs that are scheduled or running."""
     states = state or (None if everything else LIVE)
-    query = stated(state=states, pool=pool, tenant=tenant, node=node, name=name, label=label)
+    query = stated(state=states, pool=pool, tenant=tenant, user=user, node=node, name=name, label=label)
     terminal.show(
         list(client.dags.list(limit=limit, **query, order="newest"))[::-1], as_json, dag_views.tabulate
     )

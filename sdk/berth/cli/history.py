@@ -35,6 +35,7 @@ def events(
     follow: Annotated[bool, options.flag("Print events as they happen.", "--follow", "-f")] = False,
     kind: Annotated[str | None, option("TYPE", "Only this type, or noun, such as `node`.", "--type")] = None,
     subject: Annotated[str | None, option("ID", "Only about this id or name.", "--subject")] = None,
+    user: Annotated[str | None, option("NAME", "Only what this user did.", "--user")] = None,
     cursor: Annotated[
         str | None, option("CURSOR", "Start after it. By default 0, or `now` with --follow.", "--cursor")
     ] = None,
@@ -42,9 +43,9 @@ def events(
 ) -> None:
     """Print every change, in commit order."""
     if follow:
-        read = client.events.follow(type=kind, subject=subject, cursor=cursor or "now")
+        read = client.events.follow(type=kind, subject=subject, user=user, cursor=cursor or "now")
     else:
-        read = client.events.list(type=kind, subject=subject, cursor=cursor or "0")
+        read = client.events.list(type=kind, subject=subject, user=user, cursor=cursor or "0")
     while batch := list(islice(read, 1 if follow else _LINES_AT_ONCE)):
         if as_json:
             for event in batch:
@@ -76,5 +77,5 @@ def _line(event: Document) -> list[terminal.Piece]:
         (f"{event['cursor']:>5}  {units.instant(event['time'])}  ", "dim"),
         (f"{event['type']:<21}  ", style),
         event["subject"],
-        (f"  by {event['actor']}  {units.pairs(event['data'])}".rstrip(), "dim"),
+        (f"  by {event.get('user') or event['actor']}  {units.pairs(event['data'])}".rstrip(), "dim"),
     ]

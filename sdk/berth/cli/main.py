@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from berth import __version__
-from berth.cli import agent, dags, history, nodes, pools, reservations, run, tenants, tokens
+from berth.cli import agent, dags, history, login, nodes, pools, reservations, run, tenants, tokens
 from berth.cli.connection import Address, Token, Url
 
 _BOOK, _CLUSTER = "Book", "Look after the cluster"
@@ -31,6 +31,8 @@ cli.add_typer(nodes.commands, name="nodes", rich_help_panel=_CLUSTER)
 cli.add_typer(pools.commands, name="pools", rich_help_panel=_CLUSTER)
 cli.add_typer(tenants.commands, name="tenants", rich_help_panel=_CLUSTER)
 cli.add_typer(tokens.commands, name="tokens", rich_help_panel=_CLUSTER)
+for command in (login.login, login.logout, login.whoami):
+    cli.command(rich_help_panel="Sign in")(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -45,6 +45,7 @@ Tolerations = Annotated[
 
 Pool = Annotated[str | None, option("NAME", f"The pool, if not `{defaults.POOL}`.", "--pool")]
 Tenant = Annotated[str | None, option("NAME", "Whom it is for, if not the token's tenant.", "--tenant")]
+User = Annotated[str | None, option("NAME", "The person that it is for, if not the token's user.", "--user")]
 BookingName = Annotated[str | None, option("TEXT", "A name to find it by.", "--name")]
 Start = Annotated[str | None, option("TIME", "When to start: 2027-03-01T09:00Z, or +2h.", "--start")]
 End = Annotated[str | None, option("TIME", "When to end.", "--end")]
@@ -62,6 +63,7 @@ IdempotencyKey = Annotated[
 
 InPool = Annotated[str | None, option("NAME", "Only in this pool.", "--pool")]
 OfTenant = Annotated[str | None, option("NAME", "Only this tenant's.", "--tenant")]
+OfUser = Annotated[str | None, option("NAME", "Only this user's.", "--user")]
 OnNode = Annotated[str | None, option("NAME", "Only on this node.", "--node")]
 OfName = Annotated[str | None, option("TEXT", "Only of this name.", "--name")]
 InStates = Annotated[list[str] | None, option("STATE", "Only in this state. Repeatable.", "--state")]

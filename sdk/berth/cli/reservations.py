@@ -54,6 +54,7 @@ def reserve(
     label: options.Labels = None,
     pool: options.Pool = None,
     tenant: options.Tenant = None,
+    user: options.User = None,
     wait: Annotated[bool, options.flag("Queue if need be, and return once active.", "--wait")] = False,
     idempotency_key: options.IdempotencyKey = None,
     dry_run: DryRun = False,
@@ -83,6 +84,7 @@ def reserve(
         labels=options.pairs(label),
         pool=pool,
         tenant=tenant,
+        user=user,
     )
     if file is None and not flags.keys() & {"resources", "exclusive"}:
         raise bad_input("Say what to book, as in --cpu 2 --memory 4Gi, or give a request with --file.")
@@ -131,6 +133,7 @@ def list_reservations(
     state: options.InStates = None,
     pool: options.InPool = None,
     tenant: options.OfTenant = None,
+    user: options.OfUser = None,
     node: options.OnNode = None,
     name: options.OfName = None,
     label: options.Labels = None,
@@ -139,7 +142,7 @@ def list_reservations(
 ) -> None:
     """List the reservations that are queued, scheduled or active."""
     states = state or (None if everything else ["queued", "scheduled", "active"])
-    query = stated(state=states, pool=pool, tenant=tenant, node=node, name=name, label=label)
+    query = stated(state=states, pool=pool, tenant=tenant, user=user, node=node, name=name, label=label)
     with terminal.progress("Reading the reservations"):
         newest_first = list(client.reservations.list(limit=limit, **query, order="newest"))
     terminal.show(newest_first[::-1], as_json, _tabulate)
@@ -208,7 +211,7 @@ def _tabulate(reservations: Sequence[Document]) -> None:
                 units.instant(each["start"]),
                 units.duration(each["duration"]),
                 "; ".join(map(_describe_group, each["groups"])),
-                each["tenant"],
+                units.owner(each),
             ]
             for each in reservations
         ),
@@ -227,6 +230,7 @@ def _describe(reservation: Document) -> None:
             "Waiting": holding.describe_wait(reservation) if reservation["state"] == "queued" else None,
             "Pool": reservation["pool"],
             "Tenant": reservation["tenant"],
+            "User": reservation.get("user"),
             "Asks": None if placements else "; ".join(map(_describe_group, reservation["groups"])),
             "Start": units.instant(start),
             "End": f"{units.instant(end)} ({units.duration(reservation['duration'])})"

@@ -61,6 +61,7 @@ def run(
     name: options.BookingName = None,
     label: options.Labels = None,
     tenant: options.Tenant = None,
+    user: options.User = None,
 ) -> None:
     """Wait for room on this machine or another, run a command in it, and release it."""
     launcher = launching.launcher(client, node, chdir, grace, ttl)
@@ -87,6 +88,7 @@ def run(
         name=name or terminal.escaped(Path(command[0]).name),
         labels=options.pairs(label),
         tenant=tenant,
+        user=user,
     )
     with ExitStack() as on_exit:
         booking = holding.acquire(client, request, on_exit, on_lost=lambda _: None)  # `_supervise` says it

@@ -42,6 +42,10 @@ def set_tenant(
     weight: Annotated[float | None, option("N", "Its weight in the queue's fair share.", "--weight")] = None,
     max_priority: Annotated[int | None, option("N", "The highest priority.", "--max-priority")] = None,
     borrow: Annotated[bool | None, options.flag("Whether preemptible work is free of quotas.")] = None,
+    group: Annotated[
+        list[str] | None,
+        option("GROUP=ROLE", "A sign-on group's role: scheduler or viewer; GROUP= ends it.", "--group"),
+    ] = None,
     file: Annotated[str | None, option("FILE", "All its limits, in YAML or JSON.", "--file", "-f")] = None,
     as_json: Json = False,
 ) -> None:
@@ -49,6 +53,8 @@ def set_tenant(
     weight = options.finite("--weight", weight)
     tenant = files.read_mapping(file) if file else found(client.tenants.get, name) or {}
     changes = stated(weight=weight, max_priority=max_priority, quotas=quota and {pool: options.pairs(quota)})
+    if group:
+        changes["oidc_groups"] = options.pairs(group)
     if borrow is not None:
         changes["may_borrow"] = borrow
     limits = files.without_blanks(files.overlaid(tenant, changes))
@@ -82,6 +88,7 @@ def _describe(tenant: Document) -> None:
             "Max priority": "any" if tenant["max_priority"] is None else str(tenant["max_priority"]),
             "May borrow": "yes" if tenant["may_borrow"] else "no",
             "Quotas": _by_pool(tenant["quotas"]) or "none",
+            "Groups": units.pairs(tenant.get("oidc_groups", {})),
             "In use": _by_pool(tenant["in_use"]),
         }
     )

@@ -22,19 +22,29 @@ def create(
     role: Annotated[str, option("ROLE", "admin, scheduler, agent, extender or viewer.", "--role")],
     tenant: Annotated[str, option("NAME", "The tenant that it acts for.", "--tenant")] = defaults.TENANT,
     name: Annotated[str | None, option("TEXT", "A note of what it is for.", "--name")] = None,
+    user: Annotated[str | None, option("NAME", "The person that it acts for.", "--user")] = None,
+    own_only: Annotated[
+        bool | None, options.flag("Whether it changes only its user's bookings, as it does by default.")
+    ] = None,
+    expires_in: Annotated[str | None, option("DURATION", "How long it works.", "--expires-in")] = None,
     as_json: Json = False,
 ) -> None:
     """Issue a token. Standard output holds the secret alone, which is shown this once."""
-    token = client.tokens.create(role=role, tenant=tenant, name=name)
+    terms = options.stated(user=user, expires_in=expires_in)
+    if own_only is not None:
+        terms["own_only"] = own_only
+    token = client.tokens.create(role=role, tenant=tenant, name=name, **terms)
     terminal.note(f"Token {token['id']} is {role} for {tenant}. Keep it: it is not shown again.")
     terminal.show(token, as_json, lambda _: terminal.say(token["token"]))
 
 
 @commands.command("list")
 @connected
-def list_tokens(client: Client, tenant: options.OfTenant = None, as_json: Json = False) -> None:
+def list_tokens(
+    client: Client, tenant: options.OfTenant = None, user: options.OfUser = None, as_json: Json = False
+) -> None:
     """List the tokens, without their secrets."""
-    terminal.show(list(client.tokens.list(tenant=tenant)), as_json, _tabulate)
+    terminal.show(list(client.tokens.list(tenant=tenant, user=user)), as_json, _tabulate)
 
 
 @commands.command()
@@ -47,7 +57,13 @@ def revoke(client: Client, token_id: Id, as_json: Json = False) -> None:
 
 def _tabulate(listed: Sequence[Document]) -> None:
     terminal.table(
-        ("ID", "TENANT", "ROLE", "CREATED", "NAME"),
-        ([t["id"], t["tenant"], t["role"], units.instant(t["created_at"]), t["name"] or ""] for t in listed),
+        ("ID", "TENANT", "ROLE", "CREATED", "EXPIRES", "NAME"),
+        (_row(token) for token in listed),
         "No tokens. Issue one with `berth tokens create`.",
     )
+
+
+def _row(token: Document) -> list[str]:
+    expires = units.instant(token["expires_at"]) if token.get("expires_at") else "never"
+    created = units.instant(token["created_at"])
+    return [token["id"], units.owner(token), token["role"], created, expires, token["name"] or ""]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 _IN_LISTS = ("cpu", "memory", "gpu")
 _BUILT_IN = (*_IN_LISTS, "gpu_memory", "membw_read", "membw_write")
@@ -73,3 +74,7 @@ def some(names: list[str], most: int = 8) -> str:
 
 def _decimal(number: float, places: int) -> str:
     return f"{number:.{places}f}".rstrip("0").rstrip(".")
+
+
+def owner(booking: Mapping[str, Any]) -> str:
+    return f"{booking['tenant']} ({booking['user']})" if booking.get("user") else str(booking["tenant"])

@@ -1,0 +1,97 @@
+// Single sign-on by authorization code with PKCE (RFC 7636). What it keeps lasts as long as the tab.
+
+const ATTEMPT_KEY = "berth.attempt";
+const LOGIN_KEY = "berth.login";
+const EARLY_MS = 30_000;
+let renewal = null;
+
+const stored = (key) => JSON.parse(sessionStorage.getItem(key));
+const random = () => base64url(crypto.getRandomValues(new Uint8Array(32)));
+const redirectUri = () => location.origin + location.pathname;
+
+/** Go to the issuer. `signOn` is from Berth's 401. */
+export async function beginSignOn(signOn) {
+  const attempt = { signOn, state: random(), verifier: random(), hash: location.hash };
+  sessionStorage.setItem(ATTEMPT_KEY, JSON.stringify(attempt));
+  const challenge = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(attempt.verifier));
+  const address = new URL(signOn.authorization_endpoint);
+  const fields = parameters(signOn, {
+    response_type: "code",
+    redirect_uri: redirectUri(),
+    scope: signOn.scope.replace(/ ?\boffline_access\b/, ""),
+    state: attempt.state,
+    code_challenge: base64url(new Uint8Array(challenge)),
+    code_challenge_method: "S256",
+  });
+  for (const [name, value] of fields) address.searchParams.set(name, value);
+  location.assign(address);
+}
+
+/** If the issuer has just sent the browser back, get the token. */
+export async function completeSignOn() {
+  const answer = new URLSearchParams(location.search);
+  if (!answer.has("state")) return;
+  const attempt = stored(ATTEMPT_KEY);
+  sessionStorage.removeItem(ATTEMPT_KEY);
+  history.replaceState(null, "", location.pathname + (attempt?.hash ?? ""));
+  if (answer.get("state") !== attempt?.state) throw new Error("This sign-in was not begun in this tab.");
+  if (answer.has("error")) throw denial(Object.fromEntries(answer));
+  await exchange(attempt.signOn, {
+    grant_type: "authorization_code",
+    code: answer.get("code"),
+    redirect_uri: redirectUri(),
+    code_verifier: attempt.verifier,
+  });
+}
+
+/** The token of whoever has signed on, renewed if it is running out. */
+export async function signOnToken() {
+  const login = stored(LOGIN_KEY);
+  if (login?.refresh && login.expiresMs - EARLY_MS < Date.now()) {
+    // Once for all requests: an issuer ends the login if a refresh token is used twice.
+    renewal ??= exchange(login.signOn, { grant_type: "refresh_token", refresh_token: login.refresh })
+      .catch(() => null) // the old token is sent, and Berth's 401 leads back to signing in
+      .finally(() => (renewal = null));
+    await renewal;
+  }
+  return stored(LOGIN_KEY)?.token;
+}
+
+export const isSignedOn = () => Boolean(stored(LOGIN_KEY));
+export const forgetSignOn = () => sessionStorage.removeItem(LOGIN_KEY);
+
+async function exchange(signOn, grant) {
+  const response = await fetch(signOn.token_endpoint, { method: "POST", body: parameters(signOn, grant) });
+  const reply = await response.json();
+  if (!response.ok) throw denial(reply);
+  const isForBerth = (token) => [claims(token).aud].flat().includes(signOn.audience);
+  const token = [reply.access_token, reply.id_token].find(isForBerth);
+  if (!token) throw new Error(`The issuer gave no JWT for the audience ${signOn.audience}; tell an admin.`);
+  const refresh = reply.refresh_token ?? grant.refresh_token;
+  const login = { signOn, token, refresh, expiresMs: claims(token).exp * 1000 };
+  sessionStorage.setItem(LOGIN_KEY, JSON.stringify(login));
+}
+
+function parameters({ client_id, resource }, fields) {
+  return new URLSearchParams({ client_id, ...(resource && { resource }), ...fields });
+}
+
+function denial({ error, error_description }) {
+  return new Error(`The issuer did not sign you in: ${error_description ?? error}.`);
+}
+
+/** Unverified, which is enough to choose a token: Berth verifies it. */
+function claims(token) {
+  try {
+    return JSON.parse(atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/")));
+  } catch {
+    return {}; // an access token need not be a JWT
+  }
+}
+
+function base64url(bytes) {
+  return btoa(String.fromCharCode(...bytes))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_")
+    .replaceAll("=", "");
+}

@@ -1,0 +1,65 @@
+"""`berth login`, `berth logout` and `berth whoami`."""
+
+import os
+
+from berth.cli import terminal
+from berth.cli.connection import connected
+from berth.cli.exits import bad_input
+from berth.cli.options import Json
+from berth.client import Client
+from berth.errors import Refused
+from berth.replies import Document
+from berth.transport import login_file
+
+
+@connected
+def login(client: Client) -> None:
+    """Sign in through the organisation's single sign-on, with a browser on any device."""
+    from berth.login import sign_in
+
+    sign_on = _sign_on(client.url)
+    try:
+        sign_in(sign_on, login_file(client.url), _tell)
+    except OSError as error:
+        raise bad_input(f"Cannot keep the login in {error.filename}: {error.strerror}.") from None
+    if os.getenv("BERTH_TOKEN"):
+        terminal.note("BERTH_TOKEN is set, and is used in place of this login; unset it.")
+    with Client(client.url) as signed_in:
+        _describe(signed_in.tokens.whoami())
+
+
+@connected
+def logout(client: Client) -> None:
+    """Forget the login to this Berth."""
+    login_file(client.url).unlink(missing_ok=True)
+    terminal.say(f"Signed out of {client.url}.")
+
+
+@connected
+def whoami(client: Client, as_json: Json = False) -> None:
+    """Show whom Berth takes you for."""
+    terminal.show(client.tokens.whoami(), as_json, _describe)
+
+
+def _sign_on(url: str) -> Document:
+    """Berth tells a caller with no token where to get one."""
+    try:
+        with Client(url, token="") as stranger:
+            stranger.tokens.whoami()
+    except Refused as refusal:
+        if sign_on := refusal.problem.get("sign_on"):
+            return dict(sign_on)
+        raise bad_input(f"This Berth offers no single sign-on at present. {refusal.problem.detail}") from None
+    raise bad_input("This Berth needs no login.")
+
+
+def _tell(device: Document) -> None:
+    address = device.get("verification_uri_complete") or device["verification_uri"]
+    terminal.note(f"Open {address} and confirm the code {device['user_code']}.")
+
+
+def _describe(identity: Document) -> None:
+    roles = ", ".join(f"{role} of {tenant}" for tenant, role in identity["roles"].items())
+    terminal.details(
+        {"User": identity["user"] or "none", "Role": "admin" if identity["role"] == "admin" else roles}
+    )

@@ -1,0 +1,103 @@
+"""`berth login` and the dashboard, each through the provider's own pages."""
+
+import asyncio
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import berth as sdk
+from tests.cli.conftest import command_for
+from tests.sign_on.provider import API
+
+__all__ = ["command_for"]
+SHORTER_THAN_THE_MARGIN = 20
+"""Seconds. A client renews such a token before every request."""
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    return tmp_path / "berth"
+
+
+def log_in(cli, provider, user):
+    process = cli.spawn("login")
+    provider.approve(re.search(r"http\S+", process.stderr.readline())[0], user)
+    return process.wait(60), process.stdout.read() + process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"oidc_audience": API, "oidc_client_id": "berth"}], ids=["id", "access"]
+)
+def test_a_login_serves_the_command_and_the_package_and_renews_itself(
+    provider, institute, command_for, home, settings
+):
+    provider.start(seconds=SHORTER_THAN_THE_MARGIN)
+    berth = institute(**settings)
+    cli = command_for(berth)
+    assert "berth login" in cli("whoami", exits=77).stderr
+    status, said = log_in(cli, provider, "ada")
+    assert (status, "scheduler of vision" in said) == (0, True), said
+    (file,) = home.glob("*.json")
+    assert file.stat().st_mode & 0o077 == 0
+    first = json.loads(file.read_text())
+
+    assert cli.json("reserve", "--cpu", 1)["user"] == "ada"
+    assert "vision (ada)" in cli("reservations", "list", "--user", "ada").stdout
+    cli("reserve", "--cpu", 1, "--user", "bob", exits=77)
+
+    async def ask_together():
+        async with sdk.AsyncClient(berth.url) as client:
+            return await asyncio.gather(*(client.tokens.whoami() for _ in range(3)))
+
+    assert [identity.user for identity in asyncio.run(ask_together())] == ["ada"] * 3
+    assert json.loads(file.read_text())["refresh_token"] != first["refresh_token"]
+    provider.stop()
+    assert cli.json("whoami")["user"] == "ada"
+    cli("whoami", "--url", berth.url.replace("127.0.0.1", "localhost"), exits=77)
+    cli("logout")
+    cli("whoami", exits=77)
+
+
+def test_a_login_that_is_denied_or_not_on_offer_says_so(provider, institute, launch, command_for, home):
+    assert "needs no login" in command_for(launch())("login", exits=2).stderr
+    cli = command_for(institute())
+    assert "cannot be reached" in cli("login", exits=2).stderr
+    provider.start()
+    status, said = log_in(cli, provider, "mallory")
+    assert (status, "did not sign you in" in said) == (77, True), said
+    assert not list(home.glob("*.json"))
+
+
+def test_the_dashboard_signs_on_and_offers_only_what_the_person_may_do(provider, institute, page):
+    berth = institute()
+    provider.start(f"{berth.url}/", SHORTER_THAN_THE_MARGIN)
+    for user in ("ada", "bob"):
+        berth.reserve({"cpu": 1}, tenant="vision", user=user, name=f"job of {user}")
+
+    def sign_on(user):
+        page.context.clear_cookies()
+        page.get_by_role("button", name="Use single sign-on").click()
+        page.locator("input[name=login]").fill(user)
+        page.get_by_role("button", name="Log in").click()
+
+    page.goto(f"{berth.url}/?code=stolen&state=forged")
+    expect(page.get_by_role("alert")).to_contain_text("not begun in this tab")
+    page.get_by_role("button", name="Try again").click()
+    sign_on("guest")
+    expect(page.get_by_role("alert")).to_contain_text("No group of user 'guest'")
+
+    page.goto(f"{berth.url}/#/reservations")
+    sign_on("bob")
+    expect(page.locator("footer")).to_contain_text("finance · viewer, speech · scheduler")
+    assert page.url == f"{berth.url}/#/reservations"
+    releases = {
+        user: page.get_by_role("row").filter(has_text=f"job of {user}").get_by_role("button", name="Release")
+        for user in ("ada", "bob")
+    }
+    expect(releases["bob"]).to_have_count(1)
+    expect(releases["ada"]).to_have_count(0)
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("button", name="Use single sign-on")).to_be_visible()
