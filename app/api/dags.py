@@ -1,7 +1,7 @@
-"""Routes that admit a DAG, follow it, report on its tasks and cancel it."""
+"""Routes that admit a DAG, follow it, add to it and end it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Annotated, Literal, get_args
 
 from fastapi import Body, Path, Query, Response
@@ -23,19 +23,24 @@ from app.api.call import OUTCOMES, REPLAYED, Call, Json
 from app.api.guard import READERS, SCHEDULERS, file_body, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.problems import conflicts
-from app.api.schemas.dag_requests import DagFileQuery, DagRequest, TaskReport, read_dag, to_options
-from app.api.schemas.dags import Dag, DagPage, Task, TaskPage, show_dag, show_summary, show_task
+from app.api.schemas.dag_requests import DagChange, DagFileQuery, DagRequest, TasksRequest, read_addition, read_dag, to_options
+from app.api.schemas.dags import Dag, DagPage, DagSummary, TaskPage, show_dag, show_summary, show_task
 from app.errors import BerthError
 from app.formats import DAG_READERS
 from app.graph.model import Graph
 from app.records import dags as records
-from app.service.dags import drafting, reports, run
+from app.service.dags import control, run
 from app.service.dags.intake import Intake, Replay
 from app.store import journal, queries
 
 router = guarded_router("Dags")
 Id = Annotated[str, Path(description="The DAG's id.")]
-_ADMISSION = {200: {"model": Dag, "description": "What a dry run would book."}, **conflicts(*NO_ROOM)}
+_ADMISSION = {
+    200: {"model": Dag, "description": "What a dry run would book."},
+    202: {"model": Dag, "description": "Accepted, with some tasks waiting for room."},
+    **conflicts(*NO_ROOM),
+}
+_ADDITION = conflicts(*NO_ROOM, "invalid_state")
 
 
 @router.post("/dags", status_code=201, response_model=Dag, responses=_ADMISSION, openapi_extra=SCHEDULERS)
@@ -113,33 +118,68 @@ async def list_tasks(
     )
 
     def read(connection: Connection) -> Response:
-        found = queries.tasks(connection, id, states, int(cursor or -1), limit + 1)
-        tasks, following = cut(found, limit, lambda task: str(task.turn))
-        dag_state = journal.read(connection, records.Dag, [id]).get(id, dag).state
+        stored = journal.read(connection, records.Dag, [id]).get(id, dag)
+        found, size = queries.tasks(connection, id, states, int(cursor or -1), limit + 1), stored.size
+        tasks, following = cut([task for task in found if task.turn < size], limit, lambda task: str(task.turn))
+        dag_state = stored.state
         return Json(TaskPage(items=[show_task(task) for task in tasks], next=following, dag_state=dag_state))
 
     return await call.writer.query(read)
 
 
-@router.post(
-    "/dags/{id}/tasks/{task:path}/report",
-    response_model=Task,
-    responses=conflicts("invalid_state"),
-    openapi_extra=SCHEDULERS,
-)
-async def report_task(
-    call: Call, id: Id, task: Annotated[str, Path(description="The task's id.")], report: TaskReport
+@router.post("/dags/{id}/tasks", response_model=Dag, responses=_ADDITION, openapi_extra=SCHEDULERS)
+async def add_tasks(
+    call: Call,
+    id: Id,
+    request: Annotated[TasksRequest, SkipValidation(), Body(title="TasksRequest")],
+    show: Annotated[
+        Literal["all", "changed"],
+        Query(description="`changed` lists only the added tasks and those that gained needs, which is quicker."),
+    ] = "all",
+    dry_run: DryRun = False,
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """Say what became of a task, so that the plan follows the run. A repeat changes nothing."""
-    return Json(
-        show_task(await call.run(lambda tx: reports.report(tx, id, task, report.status, report.attempt)))
-    )
+    """Add tasks, and add needs to tasks that have not started: all of it, or nothing."""
+    intake: Intake = call.scope["state"]["intake"]
+    dag = await call.run(lambda tx: run.owned(tx, id))
+    async with intake.slot(id):
+        addition = await asyncio.to_thread(read_addition, request, dag.options, call.settings)
+        key = None if dry_run else await asyncio.to_thread(call.idempotency_key, idempotency_key)
+        outcome = await intake.add(dag, addition, key, call.caller, dry_run)
+    if isinstance(outcome, Replay):
+        only = {task.id for task in addition.tasks}.union(addition.needs) if show == "changed" else None
+        return await _as_it_stands(call, id, headers=REPLAYED, only=only)
+    if show == "all" and not dry_run:
+        return await _as_it_stands(call, id)
+    dag, changed, now_ms = outcome.dag, outcome.tasks, call.writer.engine.clock()
+
+    def read(connection: Connection) -> Response:
+        older = queries.tasks(connection, id) if show == "all" else []
+        tasks = {task.turn: task for task in [*older, *changed] if task.turn < dag.size}
+        return Json(show_dag(dag, list(tasks.values()), now_ms))
+
+    return await call.writer.query(read)
+
+
+@router.patch("/dags/{id}", response_model=Dag, responses=conflicts("invalid_state"), openapi_extra=SCHEDULERS)
+async def change_dag(call: Call, id: Id, change: DagChange) -> Response:
+    """Close an open DAG, so that it can succeed, or open one that has not ended."""
+    await call.run(lambda tx: control.set_open(tx, id, change.open))
+    return await _as_it_stands(call, id)
+
+
+@router.post(
+    "/dags/{id}/renew", response_model=DagSummary, responses=conflicts("invalid_state"), openapi_extra=SCHEDULERS
+)
+async def renew_dag(call: Call, id: Id) -> Response:
+    """Restart its ttl. `invalid_state` means that it has ended."""
+    return await call.reply(lambda tx: show_summary(control.renew(tx, id), tx.now_ms))
 
 
 @router.delete("/dags/{id}", response_model=Dag, openapi_extra=SCHEDULERS)
 async def cancel_dag(call: Call, id: Id) -> Response:
     """Free all that it holds, for running tasks too. A DAG that has ended stays as it ended."""
-    while (await call.run(lambda tx: reports.cancel(tx, id))).finished_ms is None:
+    while (await call.run(lambda tx: control.cancel(tx, id))).finished_ms is None:
         pass
     return await _as_it_stands(call, id)
 
@@ -148,41 +188,43 @@ async def _admit(
     call: Call, read: Callable[[], tuple[records.DagOptions, Graph]], dry_run: bool, key_header: str | None
 ) -> Response:
     intake: Intake = call.scope["state"]["intake"]
-    async with intake.turn():
+    async with intake.slot():
         options, graph = await asyncio.to_thread(read)
         key = None if dry_run else await asyncio.to_thread(call.idempotency_key, key_header)
         try:
-            outcome = await intake.plan(options, graph, key, call.caller)
-            if not isinstance(outcome, Replay) and dry_run:
-                end_ms = outcome.dag.window.end_ms
-                await call.run(lambda tx: drafting.check_end(tx, options, end_ms))
-            elif not isinstance(outcome, Replay):
-                outcome = await intake.book(outcome, key, call.caller)
+            outcome = await intake.admit(options, graph, key, call.caller, dry_run)
         except BerthError as refusal:
             call.count_decision("dag", refusal.code)
             raise
         if isinstance(outcome, Replay):
             call.count_decision("dag", "replayed")
-            return await _as_it_stands(call, outcome.dag_id, 201, REPLAYED, graph.warnings)
-        (dag, tasks), status = outcome, 200 if dry_run else 201
+            return await _as_it_stands(call, outcome.dag_id, _status_of, REPLAYED, graph.warnings)
+        dag, tasks, status = outcome.dag, outcome.tasks, 200 if dry_run else _status_of(outcome.dag)
         call.count_decision("dag", OUTCOMES[status])
         return await asyncio.to_thread(
             lambda: Json(show_dag(dag, tasks, dag.created_ms, graph.warnings), status)
         )
 
 
+def _status_of(dag: records.Dag) -> int:
+    return 202 if dag.queued else 201
+
+
 async def _as_it_stands(
     call: Call,
     dag_id: str,
-    status: int = 200,
+    status: Callable[[records.Dag], int] = lambda _: 200,
     headers: dict[str, str] | None = None,
     warnings: Sequence[str] = (),
+    only: Container[str] | None = None,
 ) -> Response:
     """Finished tasks are only in the database, so the whole is read there, from one snapshot."""
     seen, now_ms = await call.run(lambda tx: (run.get(tx, dag_id), tx.now_ms))
 
     def read(connection: Connection) -> Response:
         dag = journal.read(connection, records.Dag, [dag_id]).get(dag_id, seen)
-        return Json(show_dag(dag, queries.tasks(connection, dag_id), now_ms, warnings), status, headers)
+        found = queries.tasks(connection, dag_id, limit=dag.size)
+        tasks = found if only is None else [task for task in found if task.spec.id in only]
+        return Json(show_dag(dag, tasks, now_ms, warnings), status(dag), headers)
 
     return await call.writer.query(read)

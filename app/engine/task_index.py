@@ -1,10 +1,11 @@
 """A DAG's unfinished tasks, and arrays over them that answer the run's questions with no Python loop.
 
-A finished task has left memory, so a need is met exactly when it is not here: the descendants of a task
-that fails for good are cancelled with it.
+A finished task has left memory, so a need has ended exactly when it is not here.
 """
 
-from itertools import chain
+from array import array
+from collections import defaultdict
+from functools import partial
 
 import numpy as np
 
@@ -18,90 +19,85 @@ FINISHED, BLOCKED, UNPLACED, PLANNED, BEGUN, READY, RUNNING = range(7)
 """A task's stage. BLOCKED has looked for room in vain; BEGUN is in its window but may not start yet."""
 SILENCE_MS = 5 * MINUTE
 """How long an overdue task may go without a report."""
+_Turns = partial(array, "q")
 
 
 class TaskIndex:
     def __init__(self) -> None:
         self.tasks: dict[int, Task] = {}
         """By turn."""
-        self._table: TaskTable | None = None
-
-    @property
-    def table(self) -> "TaskTable":
-        """Drawn when it is first needed, since tasks arrive in any order; kept up to date from then on."""
-        if self._table is None:
-            self._table = TaskTable(self.tasks)
-        return self._table
+        self.table = TaskTable()
 
     def swap(self, turn: int, task: Task | None) -> None:
         if task is None:
             del self.tasks[turn]
         else:
             self.tasks[turn] = task
-        if self._table is not None and self._table.knows(turn):
-            self._table.set(turn, task)
-        else:
-            self._table = None
+        self.table.set(turn, task)
 
 
 class TaskTable:
-    """Every array has an entry for each turn."""
+    """Every array has an entry for each turn, and spare ones that read as finished.
 
-    def __init__(self, tasks: dict[int, Task]) -> None:
-        size = max(tasks, default=0) + 1
-        rows = np.array([_row(tasks.get(turn)) for turn in range(size)], np.int64).T.copy()
-        self.stage = rows[0].astype(np.int8)
-        self.start_ms: Ints = rows[1]
+    Tasks may come in any order. A change costs as much as the task has edges, however large the DAG is.
+    """
+
+    def __init__(self) -> None:
+        self.stage = np.zeros(0, np.int8)
+        self.start_ms: Ints = np.zeros(0, np.int64)
         """FOREVER without a window."""
-        self.end_ms: Ints = rows[2]
+        self.end_ms: Ints = np.zeros(0, np.int64)
         """When it is expected to end; 0 without a window."""
-        self.node: Ints = rows[3]
+        self.earliest_end_ms: Ints = np.zeros(0, np.int64)
+        """When it could end if the DAG's later tasks gave up their room."""
+        self.node: Ints = np.zeros(0, np.int64)
         """A hash of its first node's name."""
-        self.delayed: Mask = rows[4] > 0
-        self._known: Mask = self.stage != FINISHED
-        specs = [tasks[turn].spec if turn in tasks else None for turn in range(size)]
-        self.takes_time: Mask = np.array([bool(spec and spec.duration_ms) for spec in specs])
-        shapes: dict[object, int] = {}
-        self.shape: Ints = np.array(
-            [shapes.setdefault(spec and (spec.demand, spec.count), len(shapes)) for spec in specs]
-        )
-
-        turns = {task.spec.id: turn for turn, task in tasks.items()}
-        needs = [[turns[need] for need in spec.needs if need in turns] if spec else [] for spec in specs]
-        self.unmet = np.array([len(some) for some in needs], np.int32)
+        self.shape: Ints = np.zeros(0, np.int64)
+        """A hash of what it asks for."""
+        self.unmet = np.zeros(0, np.int32)
         """How many of its needs are unfinished."""
-        self._needs = np.fromiter(chain.from_iterable(needs), np.int64)
-        self._first_need = np.append(0, self.unmet.cumsum())
-        needing = np.repeat(np.arange(size), self.unmet)
-        self._dependants = needing[self._needs.argsort(kind="stable")]
-        self._first_dependant = np.append(0, np.bincount(self._needs, minlength=size).cumsum())
-        unplaced = np.isin(self.stage[self._needs], (BLOCKED, UNPLACED))
-        self.unplaced_needs = np.bincount(needing[unplaced], minlength=size).astype(np.int32)
-
-    def knows(self, turn: int) -> bool:
-        return turn < len(self._known) and self._known.item(turn)
+        self.unplaced_needs = np.zeros(0, np.int32)
+        self.delayed: Mask = np.zeros(0, bool)
+        self.takes_time: Mask = np.zeros(0, bool)
+        self.always_runs: Mask = np.zeros(0, bool)
+        self.queued: Mask = np.zeros(0, bool)
+        self.tails_ms: Ints | None = None
+        """The forecast's cache, which is dropped when the graph or a task's length changes."""
+        self.turns: dict[str, int] = {}
+        """By task id. A task that has finished may still be here."""
+        self._linked: dict[int, Task] = {}
+        self._needs: dict[int, array[int]] = {}
+        self._dependants: dict[str, array[int]] = defaultdict(_Turns)
 
     def set(self, turn: int, task: Task | None) -> None:
+        if task is not None:
+            self._describe(turn, task)
         before = self.stage.item(turn)
-        stage, self.start_ms[turn], self.end_ms[turn], self.node[turn], self.delayed[turn] = _row(task)
+        stage, self.start_ms[turn], self.end_ms[turn], self.earliest_end_ms[turn] = _timing(task)
         self.stage[turn] = stage
+        if stage == FINISHED and self.unmet.item(turn):  # a chain has lost a link from its middle
+            self.tails_ms = None
         if change := (stage != FINISHED) - (before != FINISHED):
             self.unmet[self.dependants(turn)] += change
         if change := (stage in (BLOCKED, UNPLACED)) - (before in (BLOCKED, UNPLACED)):
             self.unplaced_needs[self.dependants(turn)] += change
 
     def dependants(self, turn: int) -> Ints:
-        """In order of turn."""
-        return self._dependants[self._first_dependant.item(turn) : self._first_dependant.item(turn + 1)]
+        return self.dependants_of(self._linked[turn].spec.id)
+
+    def dependants_of(self, task_id: str) -> Ints:
+        """The turns of the tasks that need this one, whether or not it has finished."""
+        return np.array(self._dependants.get(task_id, ()), np.int64)
+
+    def needs(self, turn: int) -> "array[int]":
+        """The turns of its needs, among which some may have finished. Not to be written to."""
+        return self._needs[turn]
 
     def needs_end_ms(self, turn: int) -> int:
         """When the last of its needs is expected to end; FOREVER if one has no window."""
         if self.unplaced_needs.item(turn):
             return FOREVER
-        if not self.unmet.item(turn):
-            return 0
-        needs = self._needs[self._first_need.item(turn) : self._first_need.item(turn + 1)]
-        return int(self.end_ms[needs].max())
+        return int(self.end_ms.take(self._needs[turn]).max()) if self.unmet.item(turn) else 0
 
     def movable(self) -> Mask:
         """The tasks that have a window and have not started."""
@@ -118,10 +114,57 @@ class TaskTable:
         planned = starts_ms.searchsorted(times_ms, "right") - ends_ms.searchsorted(times_ms, "right")
         return spans_where(times_ms, planned >= max_parallel)
 
+    def _describe(self, turn: int, task: Task) -> None:
+        old, spec = self._linked.get(turn), task.spec
+        if turn >= len(self.stage):
+            self._grow(turn + turn // 4 + 8)
+        if old is None or old.spec is not spec or old.after != task.after:
+            if old is None or (old.spec.id, old.waits_for) != (spec.id, task.waits_for):
+                self._link(turn, task)
+            self.takes_time[turn], self.always_runs[turn] = spec.duration_ms > 0, spec.always_run
+            self.shape[turn] = hash((spec.demand, spec.count, spec.same, spec.apart))
+        if old is not None and old.duration_ms != task.duration_ms:
+            self.tails_ms = None
+        self._linked[turn] = task
+        self.node[turn] = hash(task.placements[0].node) if task.placements else 0
+        self.delayed[turn], self.queued[turn] = task.delayed, task.queued
+
+    def _link(self, turn: int, task: Task) -> None:
+        """After an addition was undone, its turns and its ids can come back in other pairs."""
+        task_id, self.tails_ms = task.spec.id, None
+        for stale in {turn, self.turns.get(task_id, turn)} & self._linked.keys():
+            self._unlink(stale)
+        self.turns[task_id] = turn
+        needs = self._needs[turn] = _Turns()
+        for need in task.waits_for:
+            self._dependants[need].append(turn)
+            if need in self.turns:
+                needs.append(self.turns[need])
+        for dependant in self._dependants.get(task_id, ()):
+            self._needs[dependant].append(turn)
+        stages = [self.stage.item(need) for need in needs]
+        self.unmet[turn] = len(stages) - stages.count(FINISHED)
+        self.unplaced_needs[turn] = stages.count(BLOCKED) + stages.count(UNPLACED)
+
+    def _unlink(self, turn: int) -> None:
+        task = self._linked.pop(turn)
+        del self.turns[task.spec.id], self._needs[turn]
+        for need in task.waits_for:
+            self._dependants[need].remove(turn)
+        for dependant in self._dependants.get(task.spec.id, ()):
+            self._needs[dependant].remove(turn)
+
+    def _grow(self, size: int) -> None:
+        self.tails_ms, before = None, len(self.stage)
+        for name, column in list(vars(self).items()):
+            if isinstance(column, np.ndarray):
+                setattr(self, name, np.append(column, np.zeros(size - before, column.dtype)))
+        self.start_ms[before:] = FOREVER
+
 
 def first(chosen: Mask, most: int) -> list[int]:
     """The earliest turns among those chosen."""
-    begin = int(chosen.argmax())
+    begin = int(chosen.argmax()) if len(chosen) else 0
     turns = chosen[begin : begin + 8 * most].nonzero()[0]
     if len(turns) < most:
         turns = chosen[begin:].nonzero()[0]
@@ -129,11 +172,12 @@ def first(chosen: Mask, most: int) -> list[int]:
     return earliest
 
 
-def _row(task: Task | None) -> tuple[int, int, int, int, bool]:
+def _timing(task: Task | None) -> tuple[int, int, int, int]:
     if task is None:
-        return FINISHED, FOREVER, 0, 0, False
+        return FINISHED, FOREVER, 0, 0
     if task.window is None:
-        return UNPLACED if task.waiting_for is None else BLOCKED, FOREVER, 0, 0, task.delayed
+        return UNPLACED if task.waiting_for is None else BLOCKED, FOREVER, 0, 0
     stage = RUNNING if task.state == "running" else READY if task.state == "ready" else PLANNED + task.begun
-    node = hash(task.placements[0].node) if task.placements else 0
-    return stage, task.window.start_ms, task.window.end_ms + SILENCE_MS * task.overdue, node, task.delayed
+    start_ms, end_ms = task.window.start_ms, task.window.end_ms + SILENCE_MS * task.overdue
+    could_gain_ms = max(start_ms - task.could_start_ms, 0) if task.could_start_ms and stage == PLANNED else 0
+    return stage, start_ms, end_ms, end_ms - could_gain_ms

@@ -18,7 +18,7 @@ def fingerprint(tasks: Sequence[Task], max_parallel: int | None = None) -> str:
 def _canonical(task: Task) -> tuple[object, ...]:
     """Spelled out, since a Task's own JSON omits a default only when it is the very same object."""
     # These count only when set, so that a graph that does not use them keeps its fingerprint.
-    optional = {"allow_failure": task.allow_failure, "always_run": task.always_run}
+    optional = {name: getattr(task, name) for name in ("allow_failure", "always_run", "same", "apart")}
     return (
         task.id,
         sorted(set(task.needs)),

@@ -1,6 +1,6 @@
 """A DAG as Berth plans it, whatever format it came in. Defaults and tags are already applied."""
 
-from app.ledger.model import Demand, Value
+from app.ledger.model import Demand, Group, Value
 
 
 class Retry(Value, frozen=True):
@@ -23,6 +23,13 @@ class Task(Value, frozen=True):
     """Its dependants run, and the DAG can succeed, although it failed for good."""
     always_run: bool = False
     """It runs once its needs have ended in whatever state, and a failing DAG waits for it."""
+    same: str | None = None
+    apart: str | None = None
+
+    @property
+    def group(self) -> Group:
+        """A task is booked as a gang of this one group."""
+        return Group(self.demand, self.count, same=self.same, apart=self.apart)
 
     @property
     def holds_capacity(self) -> bool:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from app.graph import measures
 from app.graph.model import Graph
 from app.graph.search.effort import Effort
-from app.graph.search.pool import PoolSteps
+from app.graph.search.pool import NO_PRIOR_TASKS, PoolSteps, PriorTasks
 from app.graph.search.problem import Problem
 from app.ledger.amounts import Amounts
 from app.ledger.ledger import Ledger
 from app.ledger.model import Placement, Window
 
-__all__ = ["Effort", "NoPlaceError", "Plan", "plan", "warm_up"]
+__all__ = ["Effort", "NoPlaceError", "Plan", "PriorTasks", "plan", "warm_up"]
 
 
 class Plan(NamedTuple):
@@ -45,13 +45,13 @@ class NoPlaceError(Exception):
 
 
 def plan(
-    snapshot: Ledger, graph: Graph, tenant: str, start_ms: int, effort: Effort = "fast", margin: float = 0
+    snapshot: Ledger, graph: Graph, tenant: str, start_ms: int, effort: Effort = "fast", margin: float = 0, prior: PriorTasks = NO_PRIOR_TASKS
 ) -> Plan:
     """The plan with the earliest end that the search finds. The same input gives the same plan."""
     from app.graph.search.search import Search
 
     chains = measures.Chains(graph.tasks, margin)
-    problem = Problem(chains, graph.max_parallel, PoolSteps(snapshot, tenant, start_ms))
+    problem = Problem(chains, graph.max_parallel, PoolSteps(snapshot, tenant, start_ms, prior))
     search = Search(problem, effort)
     if (stuck := search.run()) is not None:
         raise NoPlaceError(chains.tasks[stuck].id)

@@ -7,14 +7,16 @@ from msgspec import field
 from app.graph import model as graph
 from app.graph.search.effort import Effort
 from app.ledger.amounts import Amounts
-from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT, Gang, Group, Hold, Placement, Value, Window
+from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT, Gang, Hold, Placement, Value, Window
 from app.ledger.times import FOREVER, MINUTE
-from app.records.base import STARTS, Booking, Due, Uptime
+from app.records.base import STARTS, Booking, Due, Record, Uptime
 from app.scheduler.refusal import Reason
 
 DagState = Literal["scheduled", "running", "succeeded", "failed", "cancelled", "expired"]
 TaskState = Literal["waiting", "ready", "running", "succeeded", "skipped", "failed", "cancelled"]
 OnFailure = Literal["fail", "continue"]
+WhenFull = Literal["later", "queue"]
+Cause = Literal["late_start", "overrun", "retry", "not_started", "no_room", "learned", "added"]
 DEFAULT_IDLE_TIMEOUT_MS = 15 * MINUTE
 
 
@@ -33,6 +35,22 @@ class DagOptions(Value, frozen=True):
     idle_timeout_ms: int = DEFAULT_IDLE_TIMEOUT_MS
     priority: int | None = None
     """Admission fills it in. The first release stored none, and ran every DAG at 0."""
+    user: str | None = None
+    when_full: WhenFull = "later"
+    open: bool = False
+    """More tasks may come."""
+    ttl_ms: int | None = None
+    learn: bool = False
+    defaults: str | None = None
+    """The request's task defaults as JSON, for the tasks that are added later."""
+
+
+class Delay(Value, frozen=True):
+    """How much later one task has made its DAG's end."""
+
+    task: str
+    cause: Cause
+    ms: int
 
 
 class Dag(Booking, frozen=True):
@@ -64,6 +82,23 @@ class Dag(Booking, frozen=True):
     """Whether some task found no room."""
     finished_ms: int | None = None
     reason: str | None = None
+    lease_ms: int | None = None
+    """The uptime at which its ttl runs out."""
+    failure: str | None = None
+    """Why it will fail, once the tasks that always run have ended."""
+    allowed_failures: int = 0
+    cancelling_after: tuple[str, ...] = ()
+    """The failed tasks whose descendants have not all been cancelled yet."""
+    additions: int = 0
+    """How many requests to add tasks it has begun to book."""
+    adding_until_ms: int | None = None
+    """While added tasks are being booked, nobody sees them. At this uptime they count as abandoned."""
+    out_of_order: bool = False
+    """Whether some far-off window may begin before one of its task's needs ends."""
+    delays: tuple[Delay, ...] = ()
+    """The longest few, kept only if it has a deadline."""
+    queued: bool = False
+    """Whether some task waits with the queue."""
 
     @property
     def key(self) -> str:
@@ -78,6 +113,15 @@ class Dag(Booking, frozen=True):
         return self.options.priority or 0
 
     @property
+    def user(self) -> str | None:
+        return self.options.user
+
+    @property
+    def size(self) -> int:
+        """How many tasks it has. Those with a turn from this on are staged: booked, but not yet seen."""
+        return 0 if self.admitting_until_ms is not None else sum(self.counts.values())
+
+    @property
     def wants_room(self) -> bool:
         return self.blocked
 
@@ -89,7 +133,13 @@ class Dag(Booking, frozen=True):
     def is_late(self) -> bool:
         return self.options.deadline_ms is not None and self.window.end_ms > self.options.deadline_ms
 
-    def expires_ms(self, uptime: Uptime) -> int:
+    def lease_ends_ms(self, uptime: Uptime) -> int:
+        return FOREVER if self.lease_ms is None or self.has_ended else uptime.instant(self.lease_ms)
+
+    def addition_ends_ms(self, uptime: Uptime) -> int:
+        return FOREVER if self.adding_until_ms is None else uptime.instant(self.adding_until_ms)
+
+    def idle_ends_ms(self, uptime: Uptime) -> int:
         if self.idle_since_ms is None:
             return FOREVER
         return uptime.instant(self.idle_since_ms + self.options.idle_timeout_ms - self.idle_ms)
@@ -97,7 +147,8 @@ class Dag(Booking, frozen=True):
     def due(self, uptime: Uptime) -> Due | None:
         if self.admitting_until_ms is not None:
             return Due(uptime.instant(self.admitting_until_ms))
-        at_ms = min(self.expires_ms(uptime), self.resume_ms or FOREVER)
+        at_ms = min(self.idle_ends_ms(uptime), self.lease_ends_ms(uptime), self.addition_ends_ms(uptime))
+        at_ms = min(at_ms, self.resume_ms or FOREVER)
         return Due(at_ms) if at_ms < FOREVER else None
 
 
@@ -109,7 +160,7 @@ class Task(Booking, frozen=True):
     position: int
     """Where it was written."""
     turn: int
-    """Its place in the order of the admitted plan, in which every task follows all that it needs."""
+    """Its place in the order of the admitted plan, after which come the tasks that were added."""
     critical: bool = False
     state: TaskState = "waiting"
     attempt: int = 0
@@ -131,6 +182,17 @@ class Task(Booking, frozen=True):
     finished_ms: int | None = None
     reason: str | None = None
     dag_priority: int = 0
+    dag_user: str | None = None
+    learned_ms: int | None = None
+    """What it is booked for in place of its stated duration."""
+    keeps_duration: bool = False
+    """Its scheduler stated the duration for this retry, so nothing learned replaces it."""
+    after: tuple[str, ...] = ()
+    """For a task that always runs: unfinished tasks that it followed by way of some that were cancelled."""
+    could_start_ms: int | None = None
+    """When it could start, if only the DAG's own later tasks keep it from that."""
+    queued: bool = False
+    """It was accepted with no room, and has had none since."""
 
     @staticmethod
     def key_of(dag: str, task_id: str) -> str:
@@ -154,7 +216,23 @@ class Task(Booking, frozen=True):
 
     @property
     def gang(self) -> Gang:
-        return Gang((Group(self.spec.demand, self.spec.count),), self.tenant)
+        return Gang((self.spec.group,), self.tenant, user=self.dag_user)
+
+    @property
+    def user(self) -> str | None:
+        return self.dag_user
+
+    @property
+    def duration_ms(self) -> int:
+        """How long it is expected to run."""
+        return self.learned_ms or self.spec.duration_ms
+
+    @property
+    def waits_for(self) -> tuple[str, ...]:
+        return self.spec.needs + self.after
+
+    def holding(self, window: Window, placements: tuple[Placement, ...]) -> Hold:
+        return Hold(window, placements, self.tenant, user=self.dag_user)
 
     @property
     def priority(self) -> int:
@@ -168,7 +246,7 @@ class Task(Booking, frozen=True):
     def hold(self) -> Hold | None:
         if self.window is None or not self.placements or self.finished_ms is not None or self.overdue:
             return None
-        return Hold(self.window, self.placements, self.tenant)
+        return self.holding(self.window, self.placements)
 
     @property
     def in_use(self) -> Amounts:
@@ -183,3 +261,25 @@ class Task(Booking, frozen=True):
         if not self.begun:
             return Due(self.window.start_ms, STARTS)
         return Due(self.window.end_ms) if self.state == "running" or self.spec.duration_ms else None
+
+
+class TaskKind(Record, frozen=True):
+    """How long one tenant's tasks of one kind have run, over all its DAGs."""
+
+    KIND: ClassVar[str] = "task_kind"
+
+    tenant: str
+    name: str
+    runs: int = 0
+    recent_ms: tuple[int, ...] = ()
+    """The last few run times, oldest first."""
+    learned_ms: int | None = None
+    last_run_ms: int = 0
+
+    @staticmethod
+    def key_of(tenant: str, name: str) -> str:
+        return f"{tenant}/{name}"
+
+    @property
+    def key(self) -> str:
+        return self.key_of(self.tenant, self.name)

@@ -1,7 +1,9 @@
-"""Requests to admit a DAG and to report on its tasks."""
+"""Requests to admit a DAG and to add tasks to it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
+import msgspec
+from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
 
 from app.api.findings import findings_of
@@ -11,30 +13,39 @@ from app.api.schemas.fields import (
     Duration,
     Input,
     Instant,
+    LabelKey,
     Labels,
     Name,
     PositiveDuration,
+    Priority,
     RequestAmounts,
     Text,
+    User,
 )
 from app.api.schemas.groups import Selector, Tolerations, to_demand
 from app.engine.caller import Caller
 from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
-from app.graph import model
+from app.formats.documents import read_json
+from app.graph import identity, model
 from app.graph.planner import Effort
 from app.graph.tags import apply_tags
 from app.graph.validation import build_graph, check_size
 from app.ledger.model import DEFAULT_POOL, Demand
-from app.records.dags import DEFAULT_IDLE_TIMEOUT_MS, DagOptions, OnFailure
-from app.service.dags.reports import Status
+from app.records.dags import DEFAULT_IDLE_TIMEOUT_MS, DagOptions, OnFailure, WhenFull
+from app.service.dags.additions import Addition
 from app.settings import Limits
 
 Margin = Annotated[float, Field(ge=0, le=10, allow_inf_nan=False)]
+_Request = TypeVar("_Request", bound=BaseModel)
 _NO_RETRY = model.Retry()
 _EXAMPLE: dict[str, Any] = {
     "name": "nightly",
     "defaults": {"resources": {"cpu": 1, "memory": "1Gi"}, "duration": "5m"},
     "tasks": [{"id": "extract"}, {"id": "load", "needs": ["extract"], "duration": "20m"}],
+}
+_ADDITION: dict[str, Any] = {
+    "tasks": [{"id": "clean", "needs": ["extract"], "duration": "5m"}],
+    "needs": {"load": ["clean"]},
 }
 
 
@@ -58,6 +69,10 @@ class TaskDefaults(Input):
     """Labels that a node must have: a value, or a list of values."""
     tolerations: Tolerations | None = None
     """The taints that it accepts."""
+    same: LabelKey | None = None
+    """A label on which all members agree; `node` means the node itself."""
+    apart: LabelKey | None = None
+    """A label on which all members differ; `node` means the node itself."""
     duration: Duration | None = None
     """How long it is expected to run. Every task needs one; with zero it holds nothing."""
     timeout: PositiveDuration | None = None
@@ -88,16 +103,18 @@ class DagRequest(Input):
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    tasks: Annotated[list[TaskInput], IN_TURN]
-    """In any order."""
+    tasks: Annotated[list[TaskInput], IN_TURN] = []
+    """In any order. Only an open DAG may begin with none."""
     defaults: TaskDefaults | None = None
-    """For the fields that a task leaves out."""
+    """For the fields that a task leaves out, one that is added later too."""
     name: Text | None = None
     """A name to find it by. It need not be unique."""
     pool: Name = DEFAULT_POOL
     """The pool to book in."""
     tenant: Name | None = None
     """Whom it is for; the token's own tenant by default."""
+    user: User | None = None
+    """The person whom it is for; the token's own user by default."""
     labels: Labels | None = None
     """Labels to find it by."""
     start: Instant | None = None
@@ -114,11 +131,44 @@ class DagRequest(Input):
     """When a task has no retries left: `fail` ends the DAG, `continue` cancels only its descendants."""
     idle_timeout: PositiveDuration | None = None
     """It expires after this long with a task ready, none running and no report; 15 minutes by default."""
+    priority: Priority | None = None
+    """As for a reservation: the queue's claims bind it only from this priority up. 0 by default."""
+    when_full: WhenFull = "later"
+    """With `queue`, tasks that open-ended bookings or absent nodes block wait, and the answer is 202."""
+    open: StrictBool = False
+    """More tasks will come. It does not succeed until it is closed."""
+    ttl: PositiveDuration | None = None
+    """It expires unless a report or a renewal comes within this time."""
+    learn: StrictBool = False
+    """Book each task for as long as its `kind` has taken before."""
+
+
+class TasksRequest(Input):
+    """Tasks and needs to add to a DAG, all or none."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [_ADDITION]})
+
+    tasks: Annotated[list[TaskInput], IN_TURN] = []
+    """They may need each other, and tasks that the DAG has, finished ones too."""
+    needs: dict[str, Annotated[list[str], Field(fail_fast=True)]] = {}
+    """By the id of a task that has not started, the needs that it gains."""
+    defaults: TaskDefaults | None = None
+    """For the fields that these tasks leave out, ahead of the DAG's own defaults."""
+
+
+class DagChange(Input):
+    """What can be changed in a DAG as a whole."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"open": False}]})
+
+    open: StrictBool
+    """False says that no more tasks will come, so that it can succeed."""
 
 
 class DagFileQuery(BaseModel):
     pool: Name = Field(DEFAULT_POOL, description="The pool to book in.")
     tenant: Name | None = Field(None, description="Whom it is for; the token's own tenant by default.")
+    user: User | None = Field(None, description="The person whom it is for; the token's own user by default.")
     name: Text | None = Field(None, description="A name to find it by; the file's own by default.")
     start: Instant | None = Field(None, description="No task starts before this; now by default.")
     deadline: Instant | None = Field(None, description="It is refused unless its plan ends by then.")
@@ -131,18 +181,12 @@ class DagFileQuery(BaseModel):
     idle_timeout: PositiveDuration | None = Field(
         None, description="How long its ready tasks may be ignored; 15 minutes by default."
     )
+    priority: int | None = Field(None, ge=-(2**31), lt=2**31, description="As for a reservation; 0 by default.")
+    when_full: WhenFull = Field("later", description="With `queue`, tasks that are blocked wait for room.")
+    open: bool = Field(False, description="More tasks will come. It does not succeed until it is closed.")
+    ttl: PositiveDuration | None = Field(None, description="It expires unless a report or a renewal comes.")
+    learn: bool = Field(False, description="Book each task for as long as its kind has taken before.")
     dry_run: bool = Field(False, description="Answer 200 with what would be done, and change nothing.")
-
-
-class TaskReport(Input):
-    """What became of an attempt."""
-
-    model_config = ConfigDict(json_schema_extra={"examples": [{"status": "started", "attempt": 0}]})
-
-    status: Status
-    """`succeeded` and `failed` imply `started`. `skipped` frees the hold and satisfies the dependants."""
-    attempt: Annotated[StrictInt, Field(ge=0, lt=2**31)] = 0
-    """The task's `attempt`, so that a late report cannot be taken for one on a retry."""
 
 
 def to_options(
@@ -159,35 +203,66 @@ def to_options(
         margin=float(given.margin),
         on_failure=given.on_failure,
         idle_timeout_ms=given.idle_timeout or DEFAULT_IDLE_TIMEOUT_MS,
+        priority=given.priority,
+        user=caller.user_for(given.user),
+        when_full=given.when_full,
+        open=given.open,
+        ttl_ms=given.ttl,
+        learn=given.learn,
     )
 
 
-def read_dag(document: object, caller: Caller, limits: Limits) -> tuple[DagOptions, model.Graph]:
+def read_dag(document: Any, caller: Caller, limits: Limits) -> tuple[DagOptions, model.Graph]:
     """Validate a request's JSON. For a large DAG this takes seconds, so call it off the event loop."""
+    request = _validated(DagRequest, document, limits)
+    options, name, limit = to_options(request, caller, request.labels), request.name, request.max_parallel
+    if request.defaults is not None:
+        options = replace(options, defaults=msgspec.json.encode(document["defaults"]).decode())
+    if request.open and not request.tasks:
+        return options, model.Graph((), identity.fingerprint((), limit), name, limit)
+    if "tasks" not in request.model_fields_set:
+        raise InvalidRequestError.at("tasks", "this field is required, unless the DAG is `open`")
+    return options, build_graph(_tasks(request.tasks, request.defaults), limits, name=name, max_parallel=limit)
+
+
+def read_addition(document: object, options: DagOptions, limits: Limits) -> Addition:
+    """As `read_dag`, for tasks that join a DAG with these options."""
+    request = _validated(TasksRequest, document, limits)
+    if not (request.tasks or any(request.needs.values())):
+        raise InvalidRequestError.at("tasks", "give at least one task, or one need")
+    if len(request.needs) > limits.max_batch_items:
+        raise InvalidRequestError.at("needs", f"at most {limits.max_batch_items:,} tasks gain needs at a time")
+    check_size(limits, edges=sum(map(len, request.needs.values())))
+    stored = read_json(options.defaults.encode(), limits) if options.defaults else {}
+    return Addition(_tasks(request.tasks, TaskDefaults.model_validate(stored), request.defaults), request.needs)
+
+
+def _validated(schema: type[_Request], document: object, limits: Limits) -> _Request:
     if isinstance(document, dict) and isinstance(listed := document.get("tasks"), list):
         needs = (task.get("needs") for task in listed if isinstance(task, dict))
         check_size(limits, tasks=len(listed))
         check_size(limits, edges=sum(len(some) for some in needs if isinstance(some, list)))
     try:
-        request = DagRequest.model_validate(document)
+        return schema.model_validate(document)
     except ValidationError as error:
         faults = error.errors(include_url=False, include_input=False)
-        raise InvalidRequestError(findings_of(faults, DagRequest)) from None
-    options = to_options(request, caller, request.labels)
-    return options, build_graph(_tasks(request), limits, name=request.name, max_parallel=request.max_parallel)
+        raise InvalidRequestError(findings_of(faults, schema)) from None
 
 
-def _tasks(request: DagRequest) -> list[model.Task]:
-    defaults = {name: value for name, value in request.defaults or () if value is not None}
+def _tasks(given: list[TaskInput], *layers: TaskDefaults | None) -> list[model.Task]:
+    defaults = {name: value for layer in layers for name, value in layer or () if value is not None}
     demands: dict[Demand, Demand] = {}
     tasks, findings = [], []
-    for position, task in enumerate(request.tasks):
+    for position, task in enumerate(given):
         task.__dict__.update({name: value for name, value in defaults.items() if getattr(task, name) is None})
         demand, tags = to_demand(task.resources, task.selector, task.tolerations), tuple(task.tags or ())
         try:
             demand = apply_tags(demand, tags)
         except ValueError as error:
             findings.append(Finding(f"tasks.{position}.tags", f"task {quoted(task.id)}: {error}"))
+        if task.same is not None and task.same == task.apart and (task.count or 1) > 1:
+            message = f"the members of task {quoted(task.id)} cannot both agree and differ on one label"
+            findings.append(Finding(f"tasks.{position}.apart", message))
         if task.duration is None:
             message = f"task {quoted(task.id)} has no duration; give it one, or put one in `defaults`"
             findings.append(Finding(f"tasks.{position}.duration", message))
@@ -206,6 +281,8 @@ def _tasks(request: DagRequest) -> list[model.Task]:
                 kind=task.kind,
                 allow_failure=bool(task.allow_failure),
                 always_run=bool(task.always_run),
+                same=task.same,
+                apart=task.apart,
             )
         )
     if findings:

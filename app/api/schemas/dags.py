@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import get_args
 
+from msgspec.structs import replace
 from typing_extensions import TypedDict
 
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Figure, InstantText, Numbers
 from app.api.schemas.groups import Placement, show_placement
+from app.graph.measures import Chains
 from app.graph.planner import Effort
 from app.ledger.amounts import to_numbers
-from app.ledger.times import format_instant, instant_or_none, to_seconds
+from app.ledger.times import format_instant, instant_or_none, seconds_or_none, to_seconds
 from app.records import dags as records
-from app.records.dags import DagState, OnFailure, TaskState
+from app.records.dags import Cause, DagState, OnFailure, TaskState, WhenFull
 from app.scheduler.refusal import Reason
 from app.service.dags.overruns import timeout_ms
 
@@ -38,12 +40,18 @@ class Task(TypedDict):
     """One for each member; none if it holds nothing."""
     duration: Figure
     """How many seconds it is expected to run, without the margin."""
+    learned: bool
+    """Whether `duration` was learned from earlier runs of its kind."""
     timeout: Figure
     """How many seconds after its start its hold may be extended to."""
     resources: Numbers
     """What each member asked for, with what its tags add."""
     count: int
     """How many members it has."""
+    same: str | None
+    """The label on which all members agree."""
+    apart: str | None
+    """The label on which all members differ."""
     tags: list[str]
     """The tags that it was given."""
     max_retries: int
@@ -63,7 +71,19 @@ class Task(TypedDict):
     finished_at: InstantText | None
     """When it became final."""
     reason: str | None
-    """Why Berth, and not its scheduler, ended it or its last attempt."""
+    """Why Berth, and not its scheduler, ended it or its last attempt, or why its retry kept the old figures."""
+
+
+@documented
+class Delay(TypedDict):
+    """What one task added to its DAG's end."""
+
+    task: str
+    """The task's id."""
+    cause: Cause
+    """What befell it. `not_started` means that its window passed unused."""
+    seconds: Figure
+    """How much later that made the end; 0 if it still has no room."""
 
 
 @documented
@@ -80,6 +100,8 @@ class DagSummary(TypedDict):
     """The pool that it is in."""
     tenant: str
     """Whom it is for."""
+    user: str | None
+    """The person whom it is for."""
     labels: dict[str, str]
     """The labels that it was given."""
     fingerprint: str
@@ -87,7 +109,7 @@ class DagSummary(TypedDict):
     start: InstantText
     """The first task's start."""
     end: InstantText
-    """The last task's end, as now planned."""
+    """The last task's end, as now expected."""
     makespan: Figure
     """`end` less `start`, in seconds."""
     lower_bound: Figure
@@ -100,6 +122,8 @@ class DagSummary(TypedDict):
     """When it was to end by."""
     late: bool
     """Whether it ends, or ended, after its deadline."""
+    late_tasks: list[Delay]
+    """While it is late: the tasks that made it so, ten at most and the worst first."""
     degraded: bool
     """Whether a task has found no room since it lost its own."""
     effort: Effort
@@ -112,6 +136,16 @@ class DagSummary(TypedDict):
     """What follows a task's last failure."""
     idle_timeout: Figure
     """How many seconds its ready tasks may be ignored."""
+    priority: int
+    """The queue's claims bind it only from this priority up."""
+    when_full: WhenFull
+    """Whether tasks that find no room are refused or wait."""
+    open: bool
+    """Whether more tasks may come, so that it cannot succeed yet."""
+    ttl: Figure | None
+    """How many seconds it lasts with no report or renewal."""
+    learn: bool
+    """Whether its tasks are booked for as long as their kinds have taken before."""
     created_at: InstantText
     """When it was asked for."""
     finished_at: InstantText | None
@@ -157,12 +191,14 @@ class TaskPage(TypedDict):
 def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
     options, (start_ms, end_ms) = dag.options, dag.window
     past_deadline = options.deadline_ms is not None and not dag.has_ended and now_ms > options.deadline_ms
+    is_late = dag.is_late or past_deadline
     return {
         "id": dag.id or None,
         "name": options.name,
         "state": dag.state,
         "pool": dag.pool,
         "tenant": dag.tenant,
+        "user": dag.user,
         "labels": options.labels,
         "fingerprint": dag.fingerprint,
         "start": format_instant(start_ms),
@@ -172,13 +208,22 @@ def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
         "peak": to_numbers(dag.peak.items()),
         "counts": {state: dag.counts.get(state, 0) for state in get_args(TaskState)},
         "deadline": instant_or_none(options.deadline_ms),
-        "late": dag.is_late or past_deadline,
+        "late": is_late,
+        "late_tasks": [
+            Delay(task=delay.task, cause=delay.cause, seconds=to_seconds(delay.ms))
+            for delay in (dag.delays if is_late else ())
+        ],
         "degraded": dag.blocked,
         "effort": options.effort,
         "margin": options.margin,
         "max_parallel": dag.max_parallel,
         "on_failure": options.on_failure,
         "idle_timeout": to_seconds(options.idle_timeout_ms),
+        "priority": dag.priority,
+        "when_full": options.when_full,
+        "open": options.open,
+        "ttl": seconds_or_none(options.ttl_ms),
+        "learn": options.learn,
         "created_at": format_instant(dag.created_ms),
         "finished_at": instant_or_none(dag.finished_ms),
         "reason": dag.reason,
@@ -188,13 +233,19 @@ def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
 def show_dag(
     dag: records.Dag, tasks: Sequence[records.Task], now_ms: int, warnings: Sequence[str] = ()
 ) -> Dag:
-    critical = sorted((task for task in tasks if task.critical), key=attrgetter("turn"))
     return {
         **show_summary(dag, now_ms),
-        "critical_path": [task.spec.id for task in critical],
+        "critical_path": _critical_path(dag, tasks),
         "tasks": [show_task(task) for task in sorted(tasks, key=attrgetter("position"))],
         "warnings": list(warnings),
     }
+
+
+def _critical_path(dag: records.Dag, tasks: Sequence[records.Task]) -> list[str]:
+    """That of the admitted plan or, for a DAG that has grown or had to queue, of all its tasks."""
+    if (dag.additions or dag.options.when_full == "queue") and 0 < len(tasks) == sum(dag.counts.values()):
+        return list(Chains([replace(task.spec, duration_ms=task.duration_ms) for task in tasks]).critical_path())
+    return [task.spec.id for task in sorted((task for task in tasks if task.critical), key=attrgetter("turn"))]
 
 
 def show_task(task: records.Task) -> Task:
@@ -208,10 +259,13 @@ def show_task(task: records.Task) -> Task:
         "start": None if window is None else format_instant(window.start_ms),
         "end": None if window is None else format_instant(window.end_ms),
         "placements": [show_placement(placement) for placement in task.placements],
-        "duration": to_seconds(spec.duration_ms),
+        "duration": to_seconds(task.duration_ms),
+        "learned": task.learned_ms is not None,
         "timeout": to_seconds(timeout_ms(task)),
         "resources": to_numbers(spec.demand.resources),
         "count": spec.count,
+        "same": spec.same,
+        "apart": spec.apart,
         "tags": list(spec.tags),
         "max_retries": spec.retry.max_retries,
         "kind": spec.kind,

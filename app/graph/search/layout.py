@@ -26,11 +26,11 @@ def lay_out(
     most[nodes, : len(limits)] = limits
 
     on_nodes = pool.node_steps(columns, rows)
-    starts_ms, left = pool.account_steps(accounts)
+    starts_ms, left = pool.account_steps(accounts, max_parallel)
     lane_of = np.append(on_nodes.lanes, np.full(len(starts_ms), nodes))
     free = most[lane_of]
     free[: len(on_nodes.lanes), : len(rows)] = on_nodes.free
-    free[len(on_nodes.lanes) :, : len(accounts)] = left
+    free[len(on_nodes.lanes) :, : len(limits)] = left
     booked = _merged(LaneSteps(lane_of, np.append(on_nodes.starts_ms, starts_ms), free))
     steps, original = _both_ways(booked, most, int(jobs.records["members"].sum()) + len(jobs.records))
 

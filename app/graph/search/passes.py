@@ -64,7 +64,8 @@ def release_roots(jobs: Jobs, frontier: Frontier, direction: int, from_ms: int) 
     """Begin a pass. Returns how many tasks wait for nothing."""
     size = 0
     for task in range(len(jobs.records)):
-        frontier.ready_ms[task] = from_ms
+        release_ms = jobs.records[task].release_ms if direction == FORWARD else from_ms
+        frontier.ready_ms[task] = max(from_ms, release_ms)
         frontier.unmet[task] = (
             jobs.edge_offsets[1 - direction, task + 1] - jobs.edge_offsets[1 - direction, task]
         )

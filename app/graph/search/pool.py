@@ -1,5 +1,6 @@
 """A snapshot's timelines as one DAG sees them, from its start on."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +20,22 @@ class LaneSteps(NamedTuple):
     free: Ints
 
 
+class PriorTasks(NamedTuple):
+    """What the tasks that a DAG already has mean for those that are added to it."""
+
+    release_ms: Mapping[str, int]
+    """By task id, the instant before which it may not start."""
+    starts_ms: Ints
+    ends_ms: Ints
+    """Of the windows that count against `max_parallel`."""
+
+
+NO_PRIOR_TASKS = PriorTasks({}, np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
 class PoolSteps:
-    def __init__(self, snapshot: Ledger, tenant: str, start_ms: int) -> None:
+    def __init__(self, snapshot: Ledger, tenant: str, start_ms: int, prior: PriorTasks) -> None:
+        self.prior = prior
         self.start_ms, self.policy, self.fleet = start_ms, snapshot.policy, snapshot.fleet
         self.accounts = snapshot.accounts(tenant, False)
         timelines = snapshot.timelines
@@ -42,12 +57,17 @@ class PoolSteps:
             free[cards] *= self.free[self.fleet.first_card_row :].min(axis=0)[slots] >= 0
         return LaneSteps(lanes[slots], (self.starts_ms[slots] - self.start_ms).clip(min=0), free.T)
 
-    def account_steps(self, accounts: list[Account]) -> tuple[Ints, Ints]:
-        """The accounts as one step function with a row for each."""
+    def account_steps(self, accounts: list[Account], max_parallel: int | None) -> tuple[Ints, Ints]:
+        """The accounts as one step function with a row for each, and a last one for `max_parallel`."""
         steps = [account.steps() for account in accounts]
+        if max_parallel:
+            starts, ends = np.sort(self.prior.starts_ms), np.sort(self.prior.ends_ms)
+            times = np.unique(np.concatenate([[0], starts, ends]))
+            taken = starts.searchsorted(times, "right") - ends.searchsorted(times, "right")
+            steps.append((times, (max_parallel - taken).clip(min=0)))
         starts_ms = np.unique(np.concatenate([[self.start_ms], *(starts for starts, _ in steps)]))
         starts_ms = starts_ms[starts_ms >= self.start_ms]
-        left = np.zeros((len(starts_ms), len(accounts)), np.int64)
+        left = np.zeros((len(starts_ms), len(steps)), np.int64)
         for row, (starts, units) in enumerate(steps):
             left[:, row] = units[starts.searchsorted(starts_ms, side="right") - 1]
         return starts_ms - self.start_ms, left

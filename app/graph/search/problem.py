@@ -33,7 +33,8 @@ class Problem:
         self._footprints = [Footprint(demand, pool.policy) for demand, _ in shapes]
         self._counts = [count for _, count in shapes]
         self._eligibility = Eligibility(pool)
-        self.max_parallel = max_parallel if max_parallel and max_parallel < len(chains.tasks) else None
+        tasks = len(chains.tasks) + len(pool.prior.starts_ms)
+        self.max_parallel = max_parallel if max_parallel and max_parallel < tasks else None
 
         resources = {resource for footprint in self._footprints for resource in footprint.granted}
         if any(footprint.card_bytes for footprint in self._footprints):
@@ -131,6 +132,8 @@ class Problem:
             shapes["ring"] = np.array(rings)[list_numbers]
         jobs = shapes[self._shape_of]
         jobs["duration_ms"] = self.chains.durations_ms
+        if release_ms := self.pool.prior.release_ms:
+            jobs["release_ms"] = [release_ms.get(task.id, 0) - self.pool.start_ms for task in self.chains.tasks]
         cards = jobs["members"] * jobs["cards"]
         jobs["first_member"] = jobs["members"].cumsum() - jobs["members"]
         jobs["first_card"] = cards.cumsum() - cards
@@ -149,11 +152,11 @@ class Problem:
         return draws
 
 
-def _edges(footprints: list[tuple[int, ...]]) -> tuple[Ints, Ints]:
-    """Who waits for each task: its dependants going forward, and its footprints going backward."""
-    counts = np.fromiter(map(len, footprints), np.int64, len(footprints))
-    needed = np.fromiter(chain.from_iterable(footprints), np.int64, int(counts.sum()))
-    dependants = np.repeat(np.arange(len(footprints)), counts)[np.argsort(needed, kind="stable")]
-    offsets = np.zeros((2, len(footprints) + 1), np.int64)
-    offsets[:, 1:] = np.bincount(needed, minlength=len(footprints)).cumsum(), counts.cumsum()
+def _edges(needs: list[tuple[int, ...]]) -> tuple[Ints, Ints]:
+    """Who waits for each task: its dependants going forward, and its needs going backward."""
+    counts = np.fromiter(map(len, needs), np.int64, len(needs))
+    needed = np.fromiter(chain.from_iterable(needs), np.int64, int(counts.sum()))
+    dependants = np.repeat(np.arange(len(needs)), counts)[np.argsort(needed, kind="stable")]
+    offsets = np.zeros((2, len(needs) + 1), np.int64)
+    offsets[:, 1:] = np.bincount(needed, minlength=len(needs)).cumsum(), counts.cumsum()
     return offsets, np.stack((dependants, needed))

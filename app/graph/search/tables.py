@@ -27,6 +27,8 @@ class Job:
     """The layout of a task's record."""
 
     duration_ms: int
+    release_ms: int
+    """It may not start before this. A backward pass only suggests an order, and ignores it."""
     members: int
     """0 for a task that holds nothing."""
     draws: int

@@ -1,33 +1,30 @@
 """The second half of admission: check a draft against the ledger as it now is, repair it, and book it.
 
-A large DAG is booked over several commands, so that others are answered in between. Nobody sees it before
-the last, and it is withdrawn if that never comes.
+Many tasks are booked over several commands, so that others are answered in between. Until the last they are
+staged: nobody sees them, and they are withdrawn if it never comes. Added tasks take the same way.
 """
 
-import heapq
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from app.engine.task_index import PLANNED, UNPLACED, first
+from app.engine.task_index import BEGUN, FINISHED, PLANNED, UNPLACED, first
 from app.engine.transaction import Transaction
-from app.errors import RejectedHoldError, StoreUnavailableError
+from app.errors import StoreUnavailableError
 from app.graph.measures import peak
-from app.ledger import verifier
-from app.ledger.model import Hold, Window
-from app.ledger.times import MINUTE, SECOND
+from app.ledger.model import Window
+from app.ledger.times import FOREVER, MINUTE, SECOND
 from app.records.dags import Dag, Task
-from app.scheduler.earliest import place_earliest
-from app.scheduler.sliding import slide
 from app.service import tenants
-from app.service.dags import drafting, replanning
+from app.service.dags import additions, control, drafting, replanning
 from app.service.dags.drafting import Draft
-from app.service.dags.finder import searches_allowed
-from app.service.dags.run import TASKS_A_COMMAND, changing
+from app.service.dags.finder import Finder
+from app.service.dags.progress import changing
+from app.service.dags.run import TASKS_A_COMMAND, Run
 
 _ABANDONED_MS = MINUTE
 _FRESH_MS = SECOND
+_PEAK_RECOUNTED_TASKS = 2_000
 
 
 class Progress(NamedTuple):
@@ -39,125 +36,128 @@ class Progress(NamedTuple):
 
     @property
     def is_complete(self) -> bool:
-        return self.dag.admitting_until_ms is None
+        return self.dag.admitting_until_ms is None and self.dag.adding_until_ms is None
 
 
 def book(tx: Transaction, draft: Draft, progress: Progress | None = None) -> Progress:
     """Book the next tasks. Call it again, in a new command, until it is complete; else `withdraw`."""
     progress = progress or _open(tx, draft)
     dag = tx.state.all(Dag).get(progress.dag.id)
-    if dag is None or dag.has_ended:
-        raise StoreUnavailableError("Booking this DAG was held up for too long; send it again.")
-    booker = _Booker(tx, dag, progress)
-    tasks = draft.tasks[progress.booked : progress.booked + TASKS_A_COMMAND]
-    for task in tasks:
-        booker.book(task)
-    booked = progress.booked + len(tasks)
+    if draft.dag.id:
+        additions.check_may_grow(dag or tx.booking(Dag, draft.dag.id))
+    if dag is None or dag.has_ended or not _is_staging(dag, progress):
+        raise StoreUnavailableError("Booking these tasks was held up for too long; send them again.")
+    run = Run(tx, dag)
+    finder, booked, repaired = Finder(run), progress.booked, progress.repaired
+    for task in draft.tasks[booked : booked + TASKS_A_COMMAND]:
+        window = task.window and Window(*(instant_ms + progress.delay_ms for instant_ms in task.window))
+        begun = window is not None and window.start_ms <= tx.now_ms
+        task = replace(task, dag=dag.id, window=window, begun=begun)
+        if not (run.try_put(task) and (not (repaired or draft.dag.id) or finder.is_in_order(task))):
+            repaired = True
+            _repair(run, finder, task)
+        booked += 1
+        if finder.is_spent:
+            break
     if booked < len(draft.tasks):
-        dag = tx.put(replace(dag, admitting_until_ms=tx.uptime_ms + _ABANDONED_MS))
+        dag = tx.put(_staging_until(dag, tx.uptime_ms + _ABANDONED_MS))
     else:
-        dag = _complete(tx, dag, booker.repaired)
-    return Progress(dag, booked, progress.delay_ms, booker.repaired)
+        dag = _complete(tx, dag, draft, repaired)
+    return Progress(dag, booked, progress.delay_ms, repaired)
 
 
 def withdraw(tx: Transaction, dag_id: str) -> bool:
-    """Forget some of a DAG whose admission will not be completed. True once nothing is left to forget."""
+    """Forget some staged tasks that will not be completed. True once nothing is left to forget."""
     dag = tx.state.all(Dag).get(dag_id)
-    if dag is None or dag.admitting_until_ms is None:
+    if dag is None or (dag.admitting_until_ms is None and dag.adding_until_ms is None):
         return True
-    for task in list(islice(tx.state.task_indexes[dag_id].tasks.values(), TASKS_A_COMMAND)):
-        tx.delete(task)
-    if dag_id in tx.state.task_indexes:
-        next_ms = tx.state.uptime.reading(tx.now_ms) + 1
-        tx.put(replace(dag, state="cancelled", admitting_until_ms=next_ms))
+    run = Run(tx, dag)
+    staged = run.table.stage != FINISHED
+    staged[: dag.size] = False
+    turns = first(staged, TASKS_A_COMMAND + 1)
+    for turn in turns[:TASKS_A_COMMAND]:
+        tx.delete(run.tasks[turn])
+    if len(turns) > TASKS_A_COMMAND:
+        # The count changes too, so that whoever was booking these tasks cannot go on.
+        dag = replace(dag, additions=dag.additions + 1)
+        tx.put(_staging_until(dag, tx.state.uptime.reading(tx.now_ms) + 1))
         return False
-    tx.delete(dag)
+    if dag.admitting_until_ms is not None:
+        tx.delete(dag)
+        return True
+    with changing(tx, dag.id) as run:
+        run.dag = replace(dag, adding_until_ms=None)
     return True
+
+
+def abandon(tx: Transaction, progress: Progress) -> bool:
+    """As `withdraw`, unless its timer has done that and another addition may have begun."""
+    dag = tx.state.all(Dag).get(progress.dag.id)
+    if dag is None or (dag.admitting_until_ms is None and dag.additions != progress.dag.additions):
+        return True
+    return withdraw(tx, dag.id)
+
+
+def _is_staging(dag: Dag, progress: Progress) -> bool:
+    return dag.additions == progress.dag.additions and not progress._replace(dag=dag).is_complete
+
+
+def _staging_until(dag: Dag, uptime_ms: int) -> Dag:
+    if dag.admitting_until_ms is not None:
+        return replace(dag, admitting_until_ms=uptime_ms)
+    return replace(dag, adding_until_ms=uptime_ms)
 
 
 def _open(tx: Transaction, draft: Draft) -> Progress:
     """A plan that was to begin a moment ago stands as drafted. One that is older is put off whole."""
-    dag = draft.dag
+    dag, until_ms = draft.dag, tx.uptime_ms + _ABANDONED_MS
     tenants.get(tx, dag.tenant)
     tx.pool(dag.pool)
     age_ms = tx.now_ms - dag.window.start_ms
     ended = (task.hold and task.hold.window.end_ms <= tx.now_ms for task in draft.tasks[:TASKS_A_COMMAND])
     delay_ms = age_ms if age_ms > _FRESH_MS or any(ended) else 0
-    drafting.check_end(tx, dag.options, dag.window.end_ms + delay_ms)
-    dag = tx.put(replace(dag, id=tx.new_id(), admitting_until_ms=tx.uptime_ms + _ABANDONED_MS))
-    return Progress(dag, 0, delay_ms, False)
+    if dag.id:
+        dag = additions.begin(tx, draft, until_ms)
+    else:
+        drafting.check_end(tx, dag.options, dag.window.end_ms + delay_ms)
+        dag = replace(dag, id=tx.new_id(), admitting_until_ms=until_ms)
+    return Progress(tx.put(dag), 0, delay_ms, False)
 
 
-def _complete(tx: Transaction, dag: Dag, repaired: bool) -> Dag:
-    tx.emit("dag.scheduled", dag.id, dag.tenant, tasks=sum(dag.counts.values()))
+def _repair(run: Run, finder: Finder, drafted: Task) -> None:
+    """Place a task anew. It waits if one of its needs has no place, or if its DAG queues."""
+    if drafted.window is not None:
+        run.unscheduled[drafted.turn] = drafted.holding(drafted.window, drafted.placements)
+    task = run.put(replace(drafted, window=None, placements=(), begun=False))
+    if finder.not_before_ms(task) == FOREVER or ((hold := finder.anew(task)) and run.book(task, hold)):
+        return
+    if run.dag.options.when_full != "queue":
+        raise drafting.refuse(run.tx, run.dag.options, task.spec)
+    run.put(replace(task, queued=True))
+
+
+def _complete(tx: Transaction, dag: Dag, draft: Draft, repaired: bool) -> Dag:
+    """Show the staged tasks, and begin their run."""
+    is_new = dag.admitting_until_ms is not None
     with changing(tx, dag.id) as run:
-        run.dag = replace(dag, admitting_until_ms=None)
+        if is_new:
+            tx.emit("dag.scheduled", dag.id, dag.tenant, tasks=len(draft.tasks))
+            run.dag, run.size = replace(control.renewed(tx, dag), admitting_until_ms=None), len(draft.tasks)
+        else:
+            additions.complete(run, draft)
         table = run.table
-        for turn in first(table.stage == UNPLACED, replanning.FRONTIER):  # it lost its node meanwhile
-            replanning.unschedule(run, replanning.too_early_after(run, run.tasks[turn]))
+        for turn in first((table.stage == UNPLACED) & ~table.queued, replanning.FRONTIER):
+            replanning.unschedule(run, replanning.too_early_after(run, run.tasks[turn]))  # it lost its node
         replanning.reschedule(run)
-        drafting.check_end(tx, dag.options, int(table.end_ms.max()))
-        if repaired:
+        if (repaired or not is_new) and len(run.tasks) <= _PEAK_RECOUNTED_TASKS:
             holds = (task.hold for task in run.tasks.values())
-            run.dag = replace(run.dag, peak=peak((hold.window, hold.placements) for hold in holds if hold))
-        for turn in first((table.stage == PLANNED) & (table.start_ms <= tx.now_ms), len(run.tasks)):
+            now = peak((hold.window, hold.placements) for hold in holds if hold)
+            run.dag = replace(run.dag, peak=now if is_new else additions.greater(run.dag.peak, now))
+        # The timers of a new DAG's tasks were let go while it was staged.
+        missed = ((table.stage == PLANNED) & (table.start_ms <= tx.now_ms)) | (
+            (table.stage == BEGUN) & (table.end_ms <= tx.now_ms)
+        )
+        for turn in first(missed, len(run.tasks)) if is_new else ():
             run.put(replace(run.tasks[turn], begun=True))
+    drafting.check_end(tx, dag.options, run.dag.window.end_ms, 0 if is_new else dag.window.end_ms)
     return run.dag
-
-
-class _Booker:
-    """Books tasks in turn. After a first conflict, each also makes sure of its needs and `max_parallel`."""
-
-    def __init__(self, tx: Transaction, dag: Dag, progress: Progress) -> None:
-        self._tx, self._dag, self._delay_ms = tx, dag, progress.delay_ms
-        self._booked = tx.state.all(Task)
-        self._searches = searches_allowed(tx.ledger(dag.pool))
-        self._last_ends_ms: list[int] | None = None
-        self.repaired = progress.repaired
-
-    def book(self, task: Task) -> None:
-        start_ms, end_ms = task.window or self._dag.window
-        window = Window(start_ms + self._delay_ms, end_ms + self._delay_ms)
-        task = replace(task, dag=self._dag.id, window=window)
-        if (self.repaired and self._not_before_ms(task) > window.start_ms) or not self._put(task):
-            window, placements = (hold := self._repair(task, window)).window, hold.placements
-            self._tx.put(replace(task, window=window, placements=placements))
-        if self._last_ends_ms is not None and task.spec.duration_ms:
-            heapq.heappushpop(self._last_ends_ms, window.end_ms)
-
-    def _put(self, task: Task) -> bool:
-        try:
-            self._tx.put(task)
-        except RejectedHoldError:
-            return False
-        return True
-
-    def _repair(self, task: Task, window: Window) -> Hold:
-        """Later on the same nodes if that is no later than elsewhere, or if no more searches are allowed."""
-        tx, self.repaired = self._tx, True
-        ledger = tx.ledger(task.pool, tx.claims(task.pool, task.priority))
-        start_ms = max(self._not_before_ms(task), window.start_ms, tx.now_ms)
-        hold = Hold(window, task.placements, task.tenant)
-        may_stay = not (task.placements and verifier.misplaced(ledger, task.gang, task.placements))
-        slid = slide(ledger, hold, Window(start_ms)) if may_stay else None
-        if slid and (slid.window.start_ms == start_ms or self._searches <= 0):
-            return slid
-        self._searches -= 1
-        found = place_earliest(ledger, task.gang, start_ms, window.duration_ms) or slid
-        if found is None:
-            raise drafting.refuse(tx, self._dag.options, task.spec)
-        return found
-
-    def _not_before_ms(self, task: Task) -> int:
-        needs = (self._booked[Task.key_of(task.dag, need)].window for need in task.spec.needs)
-        needs_end_ms = max((window.end_ms for window in needs if window), default=0)
-        limit = self._dag.max_parallel
-        if limit is None or limit >= self._dag.counts["waiting"] or not task.spec.duration_ms:
-            return needs_end_ms
-        if self._last_ends_ms is None:
-            index = self._tx.state.task_indexes.get(task.dag)
-            booked = index.tasks.values() if index else ()
-            ends_ms = [other.window.end_ms for other in booked if other.window and other.spec.duration_ms]
-            self._last_ends_ms = sorted(ends_ms + [0] * limit)[-limit:]
-        # Once the first of the `limit` last tasks has ended, fewer than `limit` are left.
-        return max(needs_end_ms, self._last_ends_ms[0])

@@ -2,24 +2,19 @@
 
 from msgspec.structs import replace
 
-from app.graph.measures import booked_ms
 from app.ledger.model import Hold, Window
 from app.ledger.times import FOREVER, MINUTE, SECOND
 from app.ledger.verifier import misplaced
 from app.records.dags import Task
 from app.scheduler.earliest import place_earliest
-from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.sliding import Spans, first_clear, slide
+from app.scheduler.steps import ON_WRITER, StepBudget
 from app.service.dags.run import Run
 
 _HOLDS_SEARCHED = 60_000
 _SEARCHES_OVERDRAWN = 8
+_STEPS_A_SEARCH = 4 * ON_WRITER
 _TRIES_AROUND_THE_LIMIT = 8
-
-
-def searches_allowed(ledger: ScoredLedger) -> int:
-    """A search reads every timeline, so a command makes fewer of them in a fuller pool."""
-    return max(2, _HOLDS_SEARCHED // (len(ledger.holds) + 1))
 
 
 class Finder:
@@ -27,7 +22,8 @@ class Finder:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._searches = searches_allowed(run.ledger)
+        # A search reads every timeline, so a command makes fewer of them in a fuller pool.
+        self._searches = max(2, _HOLDS_SEARCHED // (len(run.tx.ledger(run.dag.pool).holds) + 1))
 
     @property
     def is_spent(self) -> bool:
@@ -40,13 +36,21 @@ class Finder:
         needs_end_ms = run.table.needs_end_ms(task.turn)
         return max(run.tx.now_ms, run.dag.options.start_ms or 0, task.not_before_ms, needs_end_ms)
 
+    def is_in_order(self, task: Task) -> bool:
+        """Whether its window, if it has one, follows those of its needs and keeps to `max_parallel`."""
+        if (window := task.window) is None:
+            return True
+        at_limit = self.at_limit(task, window) if task.spec.duration_ms else []
+        is_clear = first_clear(at_limit, window.start_ms, window.end_ms - window.start_ms) == window.start_ms
+        return is_clear and self._run.table.needs_end_ms(task.turn) <= window.start_ms
+
     def earlier(self, task: Task) -> Hold | None:
         """A hold that starts before the task's present one."""
         not_before_ms = self.not_before_ms(task)
         if task.window is None or not_before_ms >= task.window.start_ms:
             return None
-        present = Hold(task.window, task.placements, task.tenant)
-        with self._run.ledger.simulate({task.owner: None}):
+        present = task.holding(task.window, task.placements)
+        with self._run.ledger_for(task).simulate({task.owner: None}):
             hold = self._earliest(task, present, Window(not_before_ms, task.window.end_ms))
         return hold if hold and hold.window.start_ms < task.window.start_ms else None
 
@@ -54,15 +58,16 @@ class Finder:
         """A hold for a task that has none. The one that it has just lost comes first, if that still fits."""
         not_before_ms, duration_ms = self.not_before_ms(task), self._duration_ms(task)
         lost = self._run.unscheduled.get(task.turn)
-        if lost and lost.window.start_ms >= not_before_ms and self._slide(task, lost, lost.window):
+        is_as_long = lost and lost.window.duration_ms == self._run.booked_ms(task)
+        if lost and is_as_long and lost.window.start_ms >= not_before_ms and self._slide(task, lost, lost.window):
             return lost
-        wanted = Hold(Window.lasting(0, duration_ms), lost.placements if lost else (), task.tenant)
+        wanted = task.holding(Window.lasting(0, duration_ms), lost.placements if lost else ())
         hold = self._earliest(task, wanted, Window(not_before_ms))
         return hold if hold and hold.window.end_ms <= self._run.tx.horizon_ms else None
 
     def _duration_ms(self, task: Task) -> int:
         """A short task that nobody starts is offered for ever longer, or it would keep the writer busy."""
-        duration_ms = booked_ms(task.spec.duration_ms, self._run.dag.options.margin)
+        duration_ms = self._run.booked_ms(task)
         if not (duration_ms and task.lapses):
             return duration_ms
         return max(duration_ms, min(SECOND << min(task.lapses - 1, 6), MINUTE))
@@ -81,21 +86,22 @@ class Finder:
     def _slide(self, task: Task, hold: Hold, within: Window) -> Hold | None:
         if not task.spec.duration_ms:
             return replace(hold, window=Window(within.start_ms, within.start_ms))
-        ledger = self._run.ledger
+        ledger = self._run.ledger_for(task)
         if hold.placements and misplaced(ledger, task.gang, hold.placements):
             return None
-        return slide(ledger, hold, within, self._at_limit(task, within))
+        return slide(ledger, hold, within, self.at_limit(task, within))
 
     def _search(self, task: Task, duration_ms: int, to_beat: Hold | None, within: Window) -> Hold | None:
         if to_beat is not None:
             within = Window(within.start_ms, to_beat.window.end_ms)
-        at_limit, start_ms = self._at_limit(task, within), within.start_ms
+        at_limit, start_ms = self.at_limit(task, within), within.start_ms
+        ledger, steps = self._run.ledger_for(task), StepBudget(_STEPS_A_SEARCH)
         for tries in range(_TRIES_AROUND_THE_LIMIT + 1):
             last_try = tries == _TRIES_AROUND_THE_LIMIT
             start_ms = first_clear(at_limit, start_ms, FOREVER // 2 if last_try else duration_ms)
             if start_ms + duration_ms > within.end_ms:
                 break
-            hold = place_earliest(self._run.ledger, task.gang, start_ms, duration_ms)
+            hold = place_earliest(ledger, task.gang, start_ms, duration_ms, steps=steps)
             if hold is None or hold.window.end_ms > within.end_ms:
                 break
             start_ms = hold.window.start_ms
@@ -103,6 +109,6 @@ class Finder:
                 return hold
         return None
 
-    def _at_limit(self, task: Task, within: Window) -> list[Spans]:
+    def at_limit(self, task: Task, within: Window) -> list[Spans]:
         limit = self._run.dag.max_parallel
         return [self._run.table.at_limit(task.turn, within, limit)] if limit else []

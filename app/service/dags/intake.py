@@ -2,26 +2,32 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
 
 from app.engine.caller import Caller
 from app.engine.transaction import Transaction
 from app.engine.writer import Writer
 from app.errors import BerthError, OverloadedError
-from app.graph import planner
-from app.graph.model import Graph
-from app.records.dags import DagOptions
+from app.graph import model, planner
+from app.records.dags import Dag, DagOptions, Task
 from app.service import idempotency
-from app.service.dags import admission, drafting
+from app.service.dags import additions, admission, drafting, progress, run
+from app.service.dags.additions import Addition, OvertakenError
 from app.service.dags.admission import Progress
 from app.service.dags.drafting import Draft, PlanInput
 
+_TRIES_TO_ADD = 8
+_FIRST_PAUSE_SECONDS = 0.02
+
 
 class Replay(NamedTuple):
-    """The request's key has already booked this DAG."""
+    """The request's key has already booked this DAG, or added to it."""
 
     dag_id: str
 
@@ -36,61 +42,132 @@ class Intake:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._planning = asyncio.Semaphore(writer.engine.settings.max_parallel_plans)
+        self._adding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._present = 0
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """Reading and planning take a core and much memory, so only a few DAGs are at it at once."""
+    async def slot(self, dag_id: str | None = None) -> AsyncIterator[None]:
+        """Reading and planning take a core and much memory, so only a few requests are at it at once.
+
+        Additions to one DAG go one after another, since each is planned around the last.
+        """
         if self._present >= self._writer.engine.settings.max_pending_dags:
             raise OverloadedError("Too many DAGs are waiting to be planned; retry shortly.")
         self._present += 1
+        lock = asyncio.Lock()
         try:
-            async with self._planning:
+            async with self._adding.setdefault(dag_id, lock) if dag_id else lock, self._planning:
                 yield
         finally:
             self._present -= 1
 
-    async def plan(
-        self, options: DagOptions, graph: Graph, key: idempotency.Key | None, caller: Caller
+    async def admit(
+        self, options: DagOptions, graph: model.Graph, key: idempotency.Key | None, caller: Caller, dry_run: bool
     ) -> Draft | Replay:
-        """What would be booked, as the pool stands."""
+        """The DAG and its tasks as they were booked, or would be."""
 
         def look(tx: Transaction) -> PlanInput | Replay:
             return _recall(tx, key, options.tenant) or drafting.plan_input(tx, options, graph)
 
-        plan_input = await self._writer.run(look, caller)
-        if isinstance(plan_input, Replay):
-            return plan_input
+        given = await self._writer.run(look, caller)
+        if isinstance(given, Replay):
+            return given
+        draft = await self._draft(partial(drafting.draft, given), given.options, graph.tasks, caller)
+        if not dry_run:
+            return await self._book(draft, key, caller)
+        await self._writer.run(lambda tx: drafting.check_end(tx, options, draft.dag.window.end_ms), caller)
+        return draft
+
+    async def add(
+        self, dag: Dag, addition: Addition, key: idempotency.Key | None, caller: Caller, dry_run: bool
+    ) -> Draft | Replay:
+        """The DAG and the tasks that changed. Another replica's addition is waited for."""
+        for tries in range(_TRIES_TO_ADD - 1):
+            with suppress(OvertakenError):
+                return await self._add(dag, addition, key, caller, dry_run)
+            await asyncio.sleep(_FIRST_PAUSE_SECONDS * 2**tries)
+        return await self._add(dag, addition, key, caller, dry_run)
+
+    async def go_on(self, dag_id: str) -> None:
+        """See through what a command had no time for. The DAG's timer does it if this cannot."""
+        with suppress(BerthError):
+            while await self._writer.run(partial(progress.go_on, dag_id=dag_id)):
+                pass
+
+    async def _add(
+        self, dag: Dag, addition: Addition, key: idempotency.Key | None, caller: Caller, dry_run: bool
+    ) -> Draft | Replay:
+        given = await self._writer.run(
+            lambda tx: _recall(tx, key, dag.tenant) or additions.look(tx, dag.id, addition), caller
+        )
+        if isinstance(given, Replay):
+            return given
+        finished = await self._writer.query(partial(additions.read_finished, given=given, addition=addition))
+        plan = partial(additions.draft, given, addition, finished, self._writer.engine.settings)
+        draft = await self._draft(plan, dag.options, addition.tasks, caller)
+        if dry_run:
+            return await self._writer.run(partial(_rehearse, draft=draft), caller)
+        return await self._book(draft, key, caller)
+
+    async def _draft(
+        self, plan: Callable[[], Draft], options: DagOptions, tasks: Sequence[model.Task], caller: Caller
+    ) -> Draft:
         try:
-            return await asyncio.to_thread(drafting.draft, plan_input)
+            return await asyncio.to_thread(plan)
         except planner.NoPlaceError as error:
-            stuck = next(task for task in graph.tasks if task.id == error.task_id)
+            stuck = next(task for task in tasks if task.id == error.task_id)
         raise await self._writer.run(lambda tx: drafting.refuse(tx, options, stuck), caller)
 
-    async def book(self, draft: Draft, key: idempotency.Key | None, caller: Caller) -> Draft | Replay:
-        """The DAG and its tasks as they were booked."""
-
-        def step(progress: Progress | None, tx: Transaction) -> Progress | Draft | Replay:
+    async def _book(self, draft: Draft, key: idempotency.Key | None, caller: Caller) -> Draft | Replay:
+        def step(done: Progress | None, tx: Transaction) -> Progress | Replay:
             if replay := _recall(tx, key, draft.dag.tenant):
                 return replay
-            progress = admission.book(tx, draft, progress)
-            if not progress.is_complete:
-                return progress
-            idempotency.remember(tx, key, draft.dag.tenant, [progress.dag.id])
-            return Draft(progress.dag, list(tx.state.task_indexes[progress.dag.id].tasks.values()))
+            done = admission.book(tx, draft, done)
+            if done.is_complete:
+                idempotency.remember(tx, key, draft.dag.tenant, [done.dag.id])
+            return done
 
-        progress: Progress | None = None
+        done: Progress | None = None
         try:
-            while isinstance(outcome := await self._writer.run(partial(step, progress), caller), Progress):
-                progress = outcome
-            if isinstance(outcome, Draft):
-                progress = None
-            return outcome
+            while done is None or not done.is_complete:
+                outcome = await self._writer.run(partial(step, done), caller, run.TASKS_A_COMMAND)
+                if isinstance(outcome, Replay):
+                    return outcome
+                done = outcome
         finally:
-            if progress is not None:
+            if done is not None and not done.is_complete:
                 with suppress(BerthError):  # its timer withdraws it if this cannot
-                    while not await self._writer.run(partial(admission.withdraw, dag_id=progress.dag.id)):
+                    while not await self._writer.run(partial(admission.abandon, progress=done)):
                         pass
+        if done.dag.resume_ms is not None:
+            await self.go_on(done.dag.id)
+        return await self._writer.run(partial(_as_booked, dag_id=done.dag.id, draft=draft), caller)
+
+
+def _as_booked(tx: Transaction, dag_id: str, draft: Draft) -> Draft:
+    """The DAG, with the draft's tasks and those that gained needs."""
+    index = tx.state.task_indexes.get(dag_id)
+    live = index.tasks if index else {}
+    tasks = [live[task.turn] for task in draft.tasks if task.turn in live]
+    others = [*draft.needs, *(task.spec.id for task in draft.tasks if task.turn not in live)]
+    tasks += tx.find_all(Task, (Task.key_of(dag_id, task_id) for task_id in others)).values()
+    return Draft(tx.booking(Dag, dag_id), tasks)
+
+
+def _rehearse(tx: Transaction, draft: Draft) -> Draft:
+    """A dry run of an addition. One that would take several commands is answered from its draft."""
+    if len(draft.tasks) > run.TASKS_A_COMMAND:
+        dag = additions.begin(tx, draft, tx.uptime_ms)
+        counts = dag.counts | {"waiting": dag.counts.get("waiting", 0) + len(draft.tasks)}
+        window = dag.window._replace(end_ms=max(dag.window.end_ms, draft.dag.window.end_ms))
+        return Draft(replace(dag, counts=counts, window=window), draft.tasks)
+    with tx.trial():
+        savepoint, done = tx.savepoint(), admission.book(tx, draft)
+        while not done.is_complete:
+            done = admission.book(tx, draft, done)
+        changed = {at: new for at, _, new in tx.changes[savepoint[0] :] if isinstance(new, Task)}
+        rehearsed = Draft(done.dag, list(changed.values()))
+    return rehearsed
 
 
 def _recall(tx: Transaction, key: idempotency.Key | None, tenant: str) -> Replay | None:

@@ -1,12 +1,13 @@
-"""A running task that needs longer than it was booked for. Only its own DAG makes way for it."""
+"""A running task that needs longer than it was booked for. Its own DAG makes way, and for a time the queue."""
 
 from msgspec.structs import replace
 
 from app.engine.task_index import SILENCE_MS
-from app.ledger.model import Hold, Window
+from app.ledger.model import Window
 from app.ledger.times import MINUTE, SECOND
 from app.records.dags import Task
-from app.service.dags import replanning, yielding
+from app.scheduler.scored_ledger import NO_CLAIMS
+from app.service.dags import displacement, replanning
 from app.service.dags.run import Run
 
 _LEAST_TIMEOUT_MS = 10 * MINUTE
@@ -14,17 +15,23 @@ _LEAST_TIMEOUT_MS = 10 * MINUTE
 
 def timeout_ms(task: Task) -> int:
     given_ms = task.spec.timeout_ms
-    return max(3 * task.spec.duration_ms, _LEAST_TIMEOUT_MS) if given_ms is None else given_ms
+    return _default_timeout_ms(task.spec.duration_ms) if given_ms is None else given_ms
+
+
+def _default_timeout_ms(duration_ms: int) -> int:
+    return max(3 * duration_ms, _LEAST_TIMEOUT_MS)
 
 
 def overrun(run: Run, task: Task, window: Window, started_ms: int) -> None:
     """Its window has ended. Each extension is longer than the last, so a long overrun takes few."""
-    now_ms, duration_ms = run.tx.now_ms, task.spec.duration_ms
+    now_ms, duration_ms = run.tx.now_ms, task.duration_ms
+    run.blame(task, "overrun")
     step_ms = max(SECOND, duration_ms // 4, (now_ms - started_ms - duration_ms) // 2)
     if extend(run, task, window, min(now_ms + step_ms, started_ms + timeout_ms(task))):
         return
     task = run.put(replace(task, silent_ms=run.tx.uptime_ms + SILENCE_MS))
     run.emit("overdue", task)
+    run.mark_out_of_order()
     replanning.unschedule(run, replanning.too_early_after(run, task))
     replanning.reschedule(run)
 
@@ -33,14 +40,22 @@ def extend(run: Run, task: Task, window: Window, wanted_end_ms: int) -> bool:
     """Extend the hold as far towards an end as others' promises allow. False if that is not at all."""
     if wanted_end_ms <= window.end_ms:
         return False
-    hold = Hold(window, task.placements, task.tenant)
-    end_ms, displaced = yielding.displace(run, task, hold, wanted_end_ms, run.table.movable())
+    protected_until_ms = (task.started_ms or window.start_ms) + _default_timeout_ms(run.booked_ms(task))
+    is_protected = max(window.end_ms, run.tx.now_ms) < protected_until_ms
+    ledger = run.tx.ledger(task.pool) if is_protected else run.ledger_for(task)
+    wanted_end_ms = min(wanted_end_ms, protected_until_ms) if is_protected else wanted_end_ms
+    hold, movable = task.holding(window, task.placements), run.table.movable()
+    end_ms, displaced = displacement.displace(run, ledger, task, hold, wanted_end_ms, movable)
     if end_ms == window.end_ms:
         return False
     replanning.unschedule(run, displaced)
-    task = run.put(replace(task, window=Window(window.start_ms, end_ms)))
+    task = replace(task, window=Window(window.start_ms, end_ms))
+    if not run.try_put(task, NO_CLAIMS if is_protected else None):
+        replanning.reschedule(run)
+        return False
     run.emit("extended", task)
+    run.mark_out_of_order()
     replanning.unschedule(run, replanning.too_early_after(run, task))
     replanning.reschedule(run)
-    yielding.catch_up(run)
+    displacement.catch_up(run)
     return True

@@ -4,11 +4,12 @@ from typing import Literal
 
 from app.engine.transaction import Transaction
 from app.errors import quoted
-from app.ledger.verifier import infeasible_nodes
+from app.ledger.verifier import infeasible_nodes, misplaced
 from app.records.dags import Dag, Task
 from app.scheduler.moving import place_instead
 from app.service.dags import replanning
-from app.service.dags.run import Run, changing
+from app.service.dags.progress import changing
+from app.service.dags.run import Run
 from app.service.dags.timeouts import fail_attempt
 
 Fate = Literal["moved", "degraded"]
@@ -18,7 +19,9 @@ def react(tx: Transaction, task: Task, may_move: bool) -> Fate | None:
     if task.hold is None:  # it gave way to a task that answered before it
         return None
     if task.state != "running":
-        return _move(tx, task, may_move) if infeasible_nodes(tx.ledger(task.pool), task.owner) else None
+        ledger = tx.ledger(task.pool)
+        must_move = infeasible_nodes(ledger, task.owner) or misplaced(ledger, task.gang, task.placements)
+        return _move(tx, task, may_move) if must_move else None
     for placement in task.placements:
         if tx.state.nodes[placement.node].spec.state == "down":
             return _lose(tx, task, f"Its node {quoted(placement.node)} went down.")
@@ -29,6 +32,13 @@ def retry(tx: Transaction, dag: Dag) -> None:
     with changing(tx, dag.id) as run:
         if not dag.has_ended:
             replanning.reschedule(run)
+
+
+def serve_queued(tx: Transaction, dag: Dag) -> None:
+    """Try the tasks that wait with the queue."""
+    with changing(tx, dag.id) as run:
+        if not dag.has_ended:
+            replanning.reschedule(run, queued=True)
 
 
 def evict(tx: Transaction, task: Task, node: str) -> None:
@@ -50,7 +60,8 @@ def _move(tx: Transaction, task: Task, may_move: bool) -> Fate:
         Run(tx, dag).unschedule(task)  # the last step of admission places it
         return "degraded"
     with changing(tx, dag.id) as run:
-        is_large = len(run.tasks) > replanning.SMALL_DAG
+        is_large = run.is_large
+        run.blame(task, "no_room")
         if dag.has_ended:
             run.finish(task, "cancelled")
         elif not may_move or (is_large and dag.resume_ms is not None):
@@ -69,10 +80,8 @@ def _move_in_its_window(run: Run, task: Task) -> bool:
     """On other nodes at the same time, which disturbs no other task."""
     if task.window is None or task.window.start_ms < run.tx.now_ms:
         return False
-    hold = place_instead(run.ledger, task.owner, task.gang, task.window)
-    if hold is not None:
-        run.book(task, hold)
-    return hold is not None
+    hold = place_instead(run.ledger_for(task), task.owner, task.gang, task.window)
+    return hold is not None and run.book(task, hold)
 
 
 def _fate(run: Run, task: Task) -> Fate:

@@ -5,39 +5,52 @@ to end after such a hold begins: each is checked when its window begins, or move
 """
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from app.engine.task_index import BLOCKED, PLANNED, RUNNING, UNPLACED, first
-from app.ledger.model import Placement, Window
+from app.ledger.model import Hold, Placement, Window
 from app.ledger.times import FOREVER
 from app.records.dags import Task
-from app.scheduler import refusal
 from app.scheduler.refusal import Reason
+from app.service.dags import obstacles
 from app.service.dags.finder import Finder
-from app.service.dags.run import Run
+from app.service.dags.run import SMALL_DAG, Run
 
 FRONTIER = 16
 """How many tasks of a large DAG one step of replanning looks at."""
-SMALL_DAG = 64
-"""With no more unfinished tasks than this, the whole plan is kept in order."""
 _MISSES = 4
 _NEXT_ON_A_NODE = 4
+_LOOKS_EARNED = 4
 
 
-def pull_forward(run: Run, freed: tuple[Placement, ...] = ()) -> None:
-    """Start tasks sooner where there is room. No task is made later."""
+def pull_forward(run: Run, freed: tuple[Placement, ...] = (), turns: Sequence[int] = ()) -> None:
+    """Start the front tasks, and some given ones, sooner where there is room. No task is made later."""
     table, finder = run.table, Finder(run)
     pull_startable(run, finder)
     later = (table.stage == PLANNED) & (table.start_ms > run.tx.now_ms)
-    turns = first(later, _reach(run))
+    chosen = {*first(later, _reach(run)), *(turn for turn in turns[: _reach(run)] if later[turn])}
     if freed:
-        turns += first(later & (table.node == hash(freed[0].node)), _NEXT_ON_A_NODE)
-    for turn in sorted(set(turns)):
-        if hold := finder.earlier(run.tasks[turn]):
-            run.book(run.tasks[turn], hold)
+        chosen.update(first(later & (table.node == hash(freed[0].node)), _NEXT_ON_A_NODE))
+    # A need that was added later has a higher turn than its dependant, but an earlier start.
+    in_order = sorted(chosen, key=lambda turn: (table.start_ms[turn], turn) if run.dag.additions else turn)
+    moved = [_pull(run, finder, turn) for turn in in_order]
+    if run.is_large:
+        review = run.tx.state.plan_reviews.get(run.dag)
+        review.credit += _LOOKS_EARNED
+        review.ran_ahead |= any(moved)
+
+
+def pull_one(run: Run, turn: int) -> None:
+    if run.table.stage[turn] == PLANNED and not run.dag.has_ended:
+        _pull(run, Finder(run), turn)
+
+
+def _pull(run: Run, finder: Finder, turn: int) -> bool:
+    hold = finder.earlier(run.tasks[turn])
+    return hold is not None and run.book(run.tasks[turn], hold)
 
 
 def pull_startable(run: Run, finder: Finder) -> None:
@@ -46,9 +59,7 @@ def pull_startable(run: Run, finder: Finder) -> None:
     misses = 0
     turns = first((table.stage == PLANNED) & (table.unmet == 0) & (table.start_ms > now_ms), SMALL_DAG)
     for turn in turns:
-        if hold := finder.earlier(run.tasks[turn]):
-            run.book(run.tasks[turn], hold)
-        misses = 0 if hold and hold.window.start_ms == now_ms else misses + 1
+        misses = 0 if _pull(run, finder, turn) and table.start_ms[turn] == now_ms else misses + 1
         if misses == _MISSES:
             return
     if len(turns) == SMALL_DAG:
@@ -56,7 +67,7 @@ def pull_startable(run: Run, finder: Finder) -> None:
 
 
 def unschedule(run: Run, turns: Iterable[int]) -> None:
-    """Take their windows from some tasks and their nearest descendants, so that `mend` keeps their order."""
+    """Take their windows from some tasks and their nearest descendants, to be placed anew in order."""
     table, roots = run.table, set(turns)
     pending, left = sorted(roots), _reach(run)
     while pending:
@@ -65,7 +76,7 @@ def unschedule(run: Run, turns: Iterable[int]) -> None:
             continue
         run.unschedule(run.tasks[turn])
         left -= turn not in roots
-        for dependant in table.dependants(turn)[:left].tolist():
+        for dependant in np.sort(table.dependants(turn))[:left].tolist():
             heapq.heappush(pending, dependant)
 
 
@@ -75,28 +86,31 @@ def too_early_after(run: Run, task: Task) -> list[int]:
     dependants = table.dependants(task.turn)
     end_ms = table.end_ms[task.turn] if task.window else FOREVER
     early = dependants[(table.start_ms[dependants] < end_ms) & (table.stage[dependants] >= PLANNED)]
-    turns: list[int] = early[: _reach(run)].tolist()
+    turns: list[int] = np.sort(early)[: _reach(run)].tolist()
     return turns
 
 
-def reschedule(run: Run) -> None:
-    """Place the tasks that have no window, in turn. Once one finds no room, those like it are not tried."""
+def reschedule(run: Run, *, queued: bool = False) -> None:
+    """Place the tasks that have no window, by turn. Once one finds no room, those like it are not tried.
+
+    Those that wait with the queue are tried only if `queued` says that their time has come.
+    """
     table, finder = run.table, Finder(run)
     hopeless: dict[int, tuple[Reason, ...]] = {}
     progressed = False
     for _ in range(3 * _reach(run)):
-        turn = _next_to_place(run, hopeless)
+        turn = _next_to_place(run, hopeless, queued)
         if turn is None:
             return
         task, shape = run.tasks[turn], table.shape.item(turn)
-        if shape not in hopeless and (hold := finder.anew(task)):
-            run.book(task, hold)
+        if shape not in hopeless and (hold := finder.anew(task)) and _book(run, finder, task, hold):
             progressed = True
         elif task.waiting_for is not None:
             hopeless[shape] = task.waiting_for
         else:
             if shape not in hopeless:
                 hopeless[shape] = _why_not(run, task, finder.not_before_ms(task))
+            run.blame(task, "no_room")
             run.emit("blocked", run.put(replace(task, waiting_for=hopeless[shape])))
             progressed = True
         if progressed and finder.is_spent:
@@ -105,27 +119,39 @@ def reschedule(run: Run) -> None:
         run.resume_later()
 
 
+def _book(run: Run, finder: Finder, task: Task, hold: Hold) -> bool:
+    """Note for the forecast when it could start, if the DAG's own later tasks hold the room before it."""
+    table, could_start_ms = run.table, None
+    if run.dag.out_of_order:
+        needs_ms = table.earliest_end_ms.take(table.needs(task.turn)).max(initial=0)
+        from_ms = max(int(needs_ms), run.tx.now_ms, run.dag.options.start_ms or 0, task.not_before_ms)
+        competes = table.shape == table.shape[task.turn]
+        competes |= table.node == (hash(hold.placements[0].node) if hold.placements else 0)
+        competes &= (table.stage == PLANNED) & (table.end_ms > from_ms) & ~table.delayed
+        earliest_ms = max(from_ms, int(table.start_ms.min(where=competes, initial=hold.window.start_ms)))
+        follows_at_once = hold.window.start_ms == finder.not_before_ms(task)
+        could_start_ms = from_ms if follows_at_once else earliest_ms
+    return run.book(replace(task, could_start_ms=could_start_ms), hold)
+
+
 def _reach(run: Run) -> int:
-    return SMALL_DAG if len(run.tasks) <= SMALL_DAG else FRONTIER
+    return FRONTIER if run.is_large else SMALL_DAG
 
 
-def _next_to_place(run: Run, hopeless: Iterable[int]) -> int | None:
+def _next_to_place(run: Run, hopeless: Iterable[int], queued: bool) -> int | None:
     table = run.table
     for stage in (UNPLACED, BLOCKED):
         waiting = table.stage == stage
         if waiting.any():
             waiting &= table.unplaced_needs == 0
             if stage == BLOCKED:
-                waiting &= ~np.isin(table.shape, list(hopeless))
+                waiting &= ~np.isin(table.shape, list(hopeless)) & (queued | ~table.queued)
             if waiting.item(turn := int(waiting.argmax())):
                 return turn
     return None
 
 
 def _why_not(run: Run, task: Task, not_before_ms: int) -> tuple[Reason, ...]:
-    window = Window.lasting(not_before_ms, task.spec.duration_ms)
-    reasons = (
-        task.spec.holds_capacity
-        and refusal.insufficient(run.ledger, task.gang, window, None).facts["reasons"]
-    )
-    return tuple(reasons) if isinstance(reasons, list) and reasons else (Reason(reason="capacity", nodes=0),)
+    if not task.spec.holds_capacity:
+        return (Reason(reason="capacity", nodes=0),)
+    return obstacles.reasons(run.ledger_for(task), task.gang, Window.lasting(not_before_ms, task.duration_ms))

@@ -1,93 +1,105 @@
-"""What a scheduler tells Berth: a task started, succeeded, failed or was skipped, or the DAG is cancelled."""
+"""What a scheduler tells Berth of a task: that it started, succeeded, failed or was skipped."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from app.engine.task_index import FINISHED, RUNNING, first
 from app.engine.transaction import Transaction
-from app.errors import InvalidStateError, NotFoundError, quoted
+from app.errors import BerthError, InvalidStateError, NotFoundError, quoted
 from app.ledger.times import SECOND, format_instant
 from app.records.dags import Dag, Task
-from app.service.dags import overruns, replanning, yielding
-from app.service.dags.run import Run, changing, get
+from app.service.dags import cancellation, control, displacement, failures, learning, overruns, replanning
+from app.service.dags.failures import RetryWith
+from app.service.dags.progress import changing
+from app.service.dags.run import Run, owned
 
 Status = Literal["started", "succeeded", "failed", "skipped"]
 _PUNCTUAL_MS = SECOND
 """A start that is no later than this does not move the plan."""
 
 
-def report(tx: Transaction, dag_id: str, task_id: str, status: Status, attempt: int) -> Task:
-    dag, key = get(tx, dag_id), Task.key_of(dag_id, task_id)
-    task = tx.find(Task, key)
-    if task is None:
+class Report(NamedTuple):
+    task: str
+    status: Status
+    attempt: int = 0
+    retry_with: RetryWith | None = None
+
+
+def report(
+    tx: Transaction, dag_id: str, task_id: str, status: Status, attempt: int, retry_with: RetryWith | None = None
+) -> Task:
+    return _apply(tx, dag_id, Report(task_id, status, attempt, retry_with), replans=True)
+
+
+def report_all(tx: Transaction, dag_id: str, reports: Sequence[Report]) -> list[Task | BerthError]:
+    """Take each report in order. The plan moves once at the end, and before a report that depends on it."""
+    owned(tx, dag_id)
+    outcomes: list[Task | BerthError] = []
+    is_behind = False
+    for one in reports:
+        task = tx.state.all(Task).get(Task.key_of(dag_id, one.task))
+        if is_behind and task is not None and task.state == "waiting" and one.status != "skipped":
+            with changing(tx, dag_id) as run:
+                replanning.reschedule(run)
+                replanning.pull_one(run, task.turn)
+        savepoint = tx.savepoint()
+        try:
+            outcomes.append(_apply(tx, dag_id, one, replans=False))
+            is_behind = True
+        except BerthError as refusal:
+            tx.undo(savepoint)
+            outcomes.append(refusal)
+    if is_behind and dag_id in tx.state.all(Dag):
+        with changing(tx, dag_id) as run:
+            if not run.dag.has_ended:
+                replanning.pull_forward(run)
+                displacement.catch_up(run)
+    live = tx.state.all(Task)
+    return [live.get(o.key, o) if isinstance(o, Task) and o.window is None else o for o in outcomes]
+
+
+def _apply(tx: Transaction, dag_id: str, given: Report, *, replans: bool) -> Task:
+    (task_id, status, attempt, retry_with), dag = given, owned(tx, dag_id)
+    task = tx.find(Task, Task.key_of(dag_id, task_id))
+    if task is None or task.turn >= dag.size:
         raise NotFoundError(f"The DAG has no task {quoted(task_id)}; GET /v1/dags/{{id}}/tasks lists them.")
     if _is_repeat(task, status, attempt):
+        if not dag.has_ended:
+            control.renew(tx, dag_id)
         return task
     _check(tx, dag, task, status, attempt)
     with changing(tx, dag.id) as run:
-        unfinished_work = dag.resume_ms is not None
-        run.dag = replace(dag, idle_ms=0, idle_since_ms=None, resume_ms=None)
-        if dag.state == "scheduled":
-            run.enter("running")
-        if status != "skipped" and task.state != "running":
-            task = _start(run, task)
-        if status == "started":
-            _allow_for_lateness(run, task)
-        elif status == "failed":
-            task = fail(run, task, None)
-        else:
-            task = run.finish(task, status)
-            run.emit(status, task)
-        if not run.dag.has_ended and (status != "started" or unfinished_work):
+        # What a timer was to go on with is done below, or else left to that timer.
+        resume_ms = None if replans else dag.resume_ms
+        run.dag = replace(control.renewed(tx, dag), idle_ms=0, idle_since_ms=None, resume_ms=resume_ms)
+        task = _record(run, task, status, retry_with)
+        if cancellation.is_pending(run) or run.dag.has_ended:
+            return task
+        if replans and (status != "started" or dag.resume_ms is not None):
             replanning.pull_forward(run, task.placements)
+        if replans or status == "failed":
             replanning.reschedule(run)
-        if not run.dag.has_ended and status == "started":
-            yielding.catch_up(run)
-    return tx.state.all(Task).get(key, task)
+        if replans and status == "started":
+            displacement.catch_up(run)
+    return tx.state.all(Task).get(task.key, task)
 
 
-def cancel(tx: Transaction, dag_id: str) -> Dag:
-    """Free what the DAG holds, running tasks too. Repeat it until the DAG has finished."""
-    dag = get(tx, dag_id)
-    if dag.finished_ms is not None:
-        return dag
-    with changing(tx, dag.id) as run:
-        if not dag.has_ended:
-            run.enter("cancelled")
-        for turn in first(run.table.stage == RUNNING, len(run.tasks)):
-            run.emit("cancelled", run.finish(run.tasks[turn], "cancelled"))
-    return run.dag
-
-
-def fail(run: Run, task: Task, reason: str | None) -> Task:
-    """End a running attempt: with a retry, which is left to `mend`, or for good."""
-    retry, why = task.spec.retry, {"reason": reason} if reason else {}
-    if task.attempt < retry.max_retries and not run.dag.has_ended:
-        run.emit("retried", task, **why)
-        not_before_ms = run.tx.at_ms + retry.backoff_ms
-        task = replace(task, attempt=task.attempt + 1, not_before_ms=not_before_ms, reason=reason)
-        run.unschedule(replace(task, started_ms=None, silent_ms=None))
-        task = run.tasks[task.turn]
-        replanning.unschedule(run, replanning.too_early_after(run, task))
-        return task
-    task = run.finish(task, "failed", reason)
-    run.emit("failed", task, **why)
-    if run.dag.options.on_failure == "continue" and not run.dag.has_ended:
-        _cancel_descendants(run, task)
-    elif not run.dag.has_ended:
-        run.enter("failed", f"Task {quoted(task.spec.id)} failed.")
+def _record(run: Run, task: Task, status: Status, retry_with: RetryWith | None) -> Task:
+    if run.dag.state == "scheduled":
+        run.enter("running")
+    if status == "succeeded":
+        learning.record(run.tx, task)
+    if status != "skipped" and task.state != "running":
+        task = _start(run, task)
+    if status == "started":
+        _allow_for_lateness(run, task)
+        return run.tasks[task.turn]
+    if status == "failed":
+        return failures.fail(run, task, None, retry_with)
+    task = run.finish(task, status)
+    run.emit(status, task)
     return task
-
-
-def _cancel_descendants(run: Run, failed: Task) -> None:
-    reason = f"It depends on {quoted(failed.spec.id)}, which failed."
-    pending = run.table.dependants(failed.turn).tolist()
-    while pending:
-        turn = pending.pop()
-        if run.table.stage[turn] != FINISHED:
-            run.finish(run.tasks[turn], "cancelled", reason)
-            pending += run.table.dependants(turn).tolist()
 
 
 def _start(run: Run, task: Task) -> Task:
@@ -100,8 +112,9 @@ def _start(run: Run, task: Task) -> Task:
 
 def _allow_for_lateness(run: Run, task: Task) -> None:
     """What is left of its window must last its duration. A margin absorbs some lateness."""
-    end_ms = run.tx.now_ms + min(task.spec.duration_ms, overruns.timeout_ms(task))
+    end_ms = run.tx.now_ms + min(task.duration_ms, overruns.timeout_ms(task))
     if task.window is not None and end_ms > task.window.end_ms + _PUNCTUAL_MS:
+        run.blame(task, "late_start")
         overruns.extend(run, task, task.window, end_ms)
 
 
@@ -122,6 +135,8 @@ def _check(tx: Transaction, dag: Dag, task: Task, status: Status, attempt: int) 
         return
     elif dag.has_ended:
         problem = f"cannot start, since its DAG is {dag.state}"
+    elif dag.failure is not None and not task.spec.always_run:
+        problem = "cannot start, since its DAG is failing"
     elif task.state == "ready" or status == "skipped":
         return
     elif tx.state.task_indexes[dag.id].table.unmet[task.turn]:

@@ -5,22 +5,28 @@ from msgspec.structs import replace
 from app.engine.task_index import PLANNED, first
 from app.engine.transaction import Transaction
 from app.records.dags import Dag, Task
-from app.service.dags import admission, overruns, replanning, reports, yielding
+from app.service.dags import admission, cancellation, displacement, failures, overruns, replanning
 from app.service.dags.finder import Finder
-from app.service.dags.run import Run, changing
+from app.service.dags.progress import changing
+from app.service.dags.run import Run
 
 _BEGUN_AT_ONCE = 256
 
 
 def advance_dag(tx: Transaction, dag: Dag) -> None:
-    if dag.admitting_until_ms is not None:
+    uptime = tx.state.uptime
+    if dag.admitting_until_ms is not None or dag.addition_ends_ms(uptime) <= tx.at_ms:
         admission.withdraw(tx, dag.id)
         return
     with changing(tx, dag.id) as run:
         run.dag = replace(dag, resume_ms=None)
-        if dag.expires_ms(tx.state.uptime) <= tx.at_ms:
+        if dag.lease_ends_ms(uptime) <= tx.at_ms:
+            run.enter("expired", "Nobody reported or renewed it within its ttl.")
+        elif dag.idle_ends_ms(uptime) <= tx.at_ms and run.tasks:
             run.enter("expired", "Its tasks were ready, and nobody reported within its idle_timeout.")
-        elif not dag.has_ended:
+        elif dag.idle_ends_ms(uptime) <= tx.at_ms:
+            run.enter("expired", "It had nothing left to run, and was not closed within its idle_timeout.")
+        elif not (dag.has_ended or cancellation.is_pending(run)):
             replanning.pull_startable(run, Finder(run))
             replanning.reschedule(run)
             if tx.at_ms == tx.now_ms:
@@ -45,7 +51,7 @@ def advance_task(tx: Transaction, task: Task) -> None:
 
 
 def fail_attempt(run: Run, task: Task, reason: str) -> None:
-    reports.fail(run, task, reason)
+    failures.fail(run, task, reason)
     if not run.dag.has_ended:
         replanning.reschedule(run)
 
@@ -63,7 +69,7 @@ def begin_all(run: Run, *also: int) -> None:
     if behind:
         replanning.unschedule(run, behind + _missed(run, behind[0]))
         replanning.pull_startable(run, Finder(run))
-        yielding.catch_up(run)
+        displacement.catch_up(run)
 
 
 def _is_behind(run: Run, turn: int) -> bool:
@@ -73,12 +79,13 @@ def _is_behind(run: Run, turn: int) -> bool:
         return True
     if limit is None or not table.takes_time[turn]:
         return False
-    # Those that have begun, so that of two which are due together the first in turn goes ahead.
+    # Those that have begun, so that of two which are due together the one with the lower turn goes ahead.
     return int((table.takes_time & (table.stage > PLANNED) & (table.end_ms > start_ms)).sum()) >= limit
 
 
 def _lapse(run: Run, task: Task) -> None:
     """Its window has ended and nobody started it."""
+    run.blame(task, "not_started")
     lapsed = {task.turn, *_missed(run, task.turn)}
     for turn in sorted(lapsed):
         if (ready := run.tasks[turn]).state == "ready":

@@ -1,0 +1,83 @@
+"""Routes that take reports on a DAG's tasks, and list what has been learned from them."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Annotated, TypeVar
+
+from fastapi import Path, Query, Response
+
+from app.api.call import Call, Json
+from app.api.dags import Id
+from app.api.guard import READERS, SCHEDULERS, guarded_router
+from app.api.paging import DEFAULT_LIMIT, Limit, cut
+from app.api.problems import conflicts, problem_of
+from app.api.schemas.dags import Task, show_task
+from app.api.schemas.fields import Name
+from app.api.schemas.tasks import (
+    ReportResult,
+    ReportResults,
+    ReportsRequest,
+    TaskKindPage,
+    TaskReport,
+    show_kind,
+)
+from app.engine.transaction import Transaction
+from app.errors import BerthError, InvalidRequestError
+from app.service.dags import learning, progress, reports
+
+T = TypeVar("T")
+router = guarded_router("Dags")
+
+
+@router.post(
+    "/dags/{id}/tasks/{task:path}/report",
+    response_model=Task,
+    responses=conflicts("invalid_state"),
+    openapi_extra=SCHEDULERS,
+)
+async def report_task(
+    call: Call, id: Id, task: Annotated[str, Path(description="The task's id.")], report: TaskReport
+) -> Response:
+    """Say what became of a task, so that the plan follows the run. A repeat changes nothing."""
+    return Json(show_task(await _report(call, id, lambda tx: reports.report(tx, id, *report.to_report(task)))))
+
+
+@router.post("/dags/{id}/reports", response_model=ReportResults, openapi_extra=SCHEDULERS)
+async def report_tasks(call: Call, id: Id, batch: ReportsRequest) -> Response:
+    """Take each report in order, as if it were sent alone, and commit them together."""
+    if len(batch.reports) > (most := call.settings.max_batch_items):
+        raise InvalidRequestError.at("reports", f"send at most {most:,} reports at a time")
+    given = [report.to_report(report.task) for report in batch.reports]
+    results: list[ReportResult] = []
+    for outcome in await _report(call, id, lambda tx: reports.report_all(tx, id, given), len(given)):
+        if isinstance(outcome, BerthError):
+            problem = problem_of(outcome)
+            results.append({"status": problem["status"], "problem": problem})
+        else:
+            results.append({"status": 200, "task": show_task(outcome)})
+    return Json(ReportResults(results=results))
+
+
+@router.get("/task-kinds", response_model=TaskKindPage, openapi_extra=READERS)
+async def list_task_kinds(
+    call: Call,
+    tenant: Annotated[Name | None, Query(description="Only this tenant's.")] = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Annotated[str | None, Query(max_length=8_192, description="The `next` of the page before.")] = None,
+) -> Response:
+    """List how long each kind of task has run, and what a DAG that learns books it for."""
+    scope = call.caller.scope
+    known = await call.run(lambda tx: learning.kinds_of(tx, scope or tenant))
+    wanted = (kind for kind in known if kind.key > (cursor or "") and tenant in (None, kind.tenant))
+    kinds, following = cut(sorted(wanted, key=attrgetter("key"))[: limit + 1], limit, attrgetter("key"))
+    return Json(TaskKindPage(items=[show_kind(kind) for kind in kinds], next=following))
+
+
+async def _report(call: Call, dag_id: str, decide: Callable[[Transaction], T], decisions: int = 1) -> T:
+    """The answer waits until all the tasks that the report cancels or makes ready have been seen to."""
+    outcome, has_backlog = await call.writer.run(
+        lambda tx: (decide(tx), progress.has_backlog(tx, dag_id)), call.caller, decisions
+    )
+    if has_backlog:
+        await call.scope["state"]["intake"].go_on(dag_id)
+    return outcome

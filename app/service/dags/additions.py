@@ -1,0 +1,228 @@
+"""Adding tasks and needs to a DAG. The new tasks are planned by themselves, around those that it has."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from app.engine.task_index import BLOCKED
+from app.engine.transaction import Transaction
+from app.errors import (
+    MOST_FINDINGS,
+    Finding,
+    InvalidGraphError,
+    InvalidStateError,
+    OverloadedError,
+    quoted,
+)
+from app.graph import model, planner
+from app.graph.validation import build_graph, check_size, describe_cycle, find_cycles
+from app.ledger.amounts import Amounts
+from app.records.dags import Dag, Task
+from app.service.dags import drafting, replanning
+from app.service.dags.drafting import Draft, PlanInput
+from app.service.dags.run import Run, check_unended, owned
+from app.settings import Limits
+from app.store import journal
+
+
+class Addition(NamedTuple):
+    tasks: Sequence[model.Task]
+    needs: Mapping[str, Sequence[str]] = {}
+    """By the id of a task that has not started, the needs that it gains."""
+
+
+class AdditionInput(NamedTuple):
+    """The DAG and its pool at one instant, for any thread to read."""
+
+    dag: Dag
+    unfinished: Mapping[int, Task]
+    turns: Mapping[str, int]
+    plan_input: PlanInput
+
+    def get(self, task_id: str) -> Task | None:
+        return self.unfinished.get(self.turns.get(task_id, -1))
+
+
+class OvertakenError(OverloadedError):
+    """Another addition came first, so this one must be planned again."""
+
+    def __init__(self) -> None:
+        super().__init__("Other tasks are being added to this DAG; retry shortly.")
+
+
+def look(tx: Transaction, dag_id: str, addition: Addition) -> AdditionInput:
+    dag = owned(tx, dag_id)
+    check_may_grow(dag)
+    if dag.adding_until_ms is not None:
+        raise OvertakenError
+    check_size(tx.limits, tasks=dag.size + len(addition.tasks))
+    run, graph = Run(tx, dag), model.Graph(tuple(addition.tasks), dag.fingerprint, None, dag.max_parallel)
+    table, given = run.table, drafting.look(tx, dag.options, graph, max(tx.now_ms, dag.options.start_ms or 0))
+    if dag.max_parallel:
+        counted = table.takes_time & (table.end_ms > 0)
+        given = given._replace(prior=planner.PriorTasks({}, table.start_ms[counted], table.end_ms[counted]))
+    return AdditionInput(dag, run.tasks.copy(), table.turns.copy(), given)
+
+
+def check_may_grow(dag: Dag) -> None:
+    check_unended(dag)
+    if dag.failure is not None:
+        raise InvalidStateError(f"{dag.failure} The DAG is failing; submit a new one.", state=dag.state)
+
+
+def read_finished(connection: Connection, given: AdditionInput, addition: Addition) -> dict[str, Task]:
+    """By id, the finished tasks that the addition names. Only the database has them."""
+    ids = {task.id for task in addition.tasks}.union(
+        addition.needs, *addition.needs.values(), *(task.needs for task in addition.tasks)
+    )
+    keys = (Task.key_of(given.dag.id, task_id) for task_id in ids if given.get(task_id) is None)
+    found = journal.read(connection, Task, keys).values()
+    return {task.spec.id: task for task in found if task.turn < given.dag.size}
+
+
+def draft(given: AdditionInput, addition: Addition, finished: Mapping[str, Task], limits: Limits) -> Draft:
+    """Slow, and safe on any thread. It raises the planner's NoPlaceError, as `drafting.draft` does."""
+    dag, new_ids = given.dag, {task.id for task in addition.tasks}
+    specs = [_with_needs(task, addition.needs.get(task.id, ())) for task in addition.tasks]
+    gained = {task_id: needs for task_id, needs in addition.needs.items() if needs and task_id not in new_ids}
+    if findings := list(islice(_faults(given, specs, gained, finished), MOST_FINDINGS)):
+        raise InvalidGraphError(findings)
+    for task_id in gained:
+        _check_unstarted(given.get(task_id) or finished[task_id])
+
+    def is_outside(need: str) -> bool:
+        return need not in new_ids and (need in finished or given.get(need) is not None)
+
+    alone = [replace(spec, needs=tuple(need for need in spec.needs if not is_outside(need))) for spec in specs]
+    graph = given.plan_input.graph
+    if alone:
+        graph = build_graph(alone, limits, max_parallel=dag.max_parallel, fingerprint=dag.fingerprint)
+    _check_acyclic(given, specs, gained)
+    release_ms = {
+        spec.id: max((t.window.end_ms for need in spec.needs if (t := given.get(need)) and t.window), default=0)
+        for spec in specs
+    }
+    prior = given.plan_input.prior._replace(release_ms=release_ms)
+    drafted = drafting.draft(given.plan_input._replace(graph=graph, prior=prior))
+    tasks = [
+        replace(
+            task,
+            dag=dag.id,
+            spec=specs[task.position],
+            position=dag.size + task.position,
+            turn=dag.size + task.turn,
+            critical=False,
+        )
+        for task in drafted.tasks
+    ]
+    return Draft(replace(drafted.dag, id=dag.id, additions=dag.additions), tasks, gained)
+
+
+def begin(tx: Transaction, draft: Draft, until_ms: int) -> Dag:
+    """The DAG as it is while the draft's tasks are staged."""
+    dag = owned(tx, draft.dag.id)
+    check_may_grow(dag)
+    if dag.additions != draft.dag.additions or dag.adding_until_ms is not None:
+        raise OvertakenError
+    drafting.check_end(tx, dag.options, draft.dag.window.end_ms, dag.window.end_ms)
+    return replace(dag, additions=dag.additions + 1, adding_until_ms=until_ms)
+
+
+def complete(run: Run, draft: Draft) -> None:
+    """Count the staged tasks in, and give the older ones their new needs."""
+    tx, dag, first_turn = run.tx, run.dag, run.size
+    run.size += len(draft.tasks)
+    run.counts["waiting"] = run.counts.get("waiting", 0) + len(draft.tasks)
+    run.dag = replace(
+        dag,
+        adding_until_ms=None,
+        idle_ms=0,
+        idle_since_ms=None,
+        lower_bound_ms=max(dag.lower_bound_ms, draft.dag.lower_bound_ms),
+        peak=greater(dag.peak, draft.dag.peak),
+    )
+    run.table.tails_ms = None
+    tx.emit("dag.grown", dag.id, dag.tenant, tasks=len(draft.tasks))
+    if draft.tasks:
+        run.blame(max(draft.tasks, key=lambda task: task.window.end_ms if task.window else 0), "added")
+    targets = [tx.booking(Task, Task.key_of(dag.id, task_id)) for task_id in draft.needs]
+    for task in targets:
+        _check_unstarted(task)
+        run.blame(task, "added")
+        run.put(replace(task, spec=_with_needs(task.spec, draft.needs[task.spec.id]), state="waiting"))
+    _cancel_after_failures(run, draft)
+    table = run.table
+    late = [task for task in targets if task.window and table.needs_end_ms(task.turn) > task.window.start_ms]
+    if late:
+        replanning.unschedule(run, [task.turn for task in late])
+        replanning.pull_forward(run, turns=range(first_turn, run.size))
+        replanning.reschedule(run)
+    for task in late if dag.options.when_full != "queue" else ():
+        if table.stage[task.turn] == BLOCKED:
+            raise drafting.refuse(tx, dag.options, task.spec)
+
+
+def greater(one: Amounts, other: Amounts) -> Amounts:
+    return {name: max(one.get(name, 0), other.get(name, 0)) for name in sorted(one | other)}
+
+
+def _cancel_after_failures(run: Run, draft: Draft) -> None:
+    """A task that needs a failed or cancelled one is cancelled, as it would be had it come sooner."""
+    if run.counts.get("failed", 0) == run.dag.allowed_failures:
+        return
+    ids = set[str]().union(*draft.needs.values(), *(task.spec.needs for task in draft.tasks))
+    needs = run.tx.find_all(Task, (Task.key_of(run.dag.id, task_id) for task_id in ids)).values()
+    failed = [
+        need.spec.id
+        for need in needs
+        if need.state == "cancelled" or (need.state == "failed" and not need.spec.allow_failure)
+    ]
+    run.dag = replace(run.dag, cancelling_after=(*run.dag.cancelling_after, *sorted(failed)))
+
+
+def _with_needs(task: model.Task, needs: Sequence[str]) -> model.Task:
+    return replace(task, needs=tuple(dict.fromkeys((*task.needs, *needs))))
+
+
+def _check_unstarted(task: Task) -> None:
+    if task.state not in ("waiting", "ready"):
+        detail = f"Task {quoted(task.spec.id)} is {task.state}; only one that has not started gains needs."
+        raise InvalidStateError(detail, state=task.state, task=task.spec.id)
+
+
+def _faults(
+    given: AdditionInput,
+    specs: Sequence[model.Task],
+    gained: Mapping[str, Sequence[str]],
+    finished: Mapping[str, Task],
+) -> Iterator[Finding]:
+    """What is wrong with how they name the DAG's tasks. `build_graph` judges the new ones among themselves."""
+    new_ids = {spec.id for spec in specs}
+    for position, spec in enumerate(specs):
+        if spec.id in finished or given.get(spec.id):
+            yield Finding(f"tasks.{position}.id", f"the DAG already has a task {quoted(spec.id)}; rename this one")
+    for task_id, needs in gained.items():
+        for named in (task_id, *needs):
+            if not (named in new_ids or named in finished or given.get(named)):
+                yield Finding(f"needs.{task_id[:100]}", f"{quoted(named)} is no task")
+
+
+def _check_acyclic(
+    given: AdditionInput, specs: Sequence[model.Task], gained: Mapping[str, Sequence[str]]
+) -> None:
+    """A new cycle passes through a need that an older task gains, so only its ancestors are walked."""
+    new = {spec.id: spec for spec in specs}
+    ids = list(gained)
+    numbers, needs = {task_id: number for number, task_id in enumerate(ids)}, []
+    for task_id in ids:  # it grows as ancestors are found
+        spec = new.get(task_id) or ((task := given.get(task_id)) and task.spec)
+        named = (*spec.needs, *gained.get(task_id, ())) if spec else ()
+        for need in named:
+            if numbers.setdefault(need, len(ids)) == len(ids):
+                ids.append(need)
+        needs.append([numbers[need] for need in named])
+    for cycle in find_cycles(needs):
+        raise InvalidGraphError.at("needs", describe_cycle([ids[number] for number in cycle]))

@@ -1,0 +1,99 @@
+"""When a DAG will end, and which tasks made that later.
+
+In a large DAG a delay moves only the nearest descendants, so the last window can end too early. The end is
+then reckoned from each task's end and the least time that its descendants need.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from app.engine.task_index import PLANNED
+from app.ledger.arrays import Ints
+from app.ledger.model import Window
+from app.ledger.readings import pool_capacity
+from app.ledger.times import FOREVER
+from app.records.dags import Delay, Task
+from app.service.dags import cancellation
+from app.service.dags.run import Run
+
+_DELAYS_KEPT = 10
+
+
+def window(run: Run) -> Window:
+    """From the first start to the last end. Where no task has a window, the last plan stands."""
+    dag, table, at_ms, seen = run.dag, run.table, run.tx.at_ms, slice(run.size)
+    start_ms = min(dag.first_start_ms or FOREVER, int(table.start_ms[seen].min(initial=FOREVER)))
+    if start_ms == FOREVER:
+        return Window(at_ms, at_ms) if dag.state == "succeeded" else dag.window
+    last_stage = table.stage[seen].max(initial=0)
+    end_ms = max(int(table.end_ms[seen].max(initial=0)), at_ms)
+    if 0 < last_stage < PLANNED:
+        end_ms = max(end_ms, dag.window.end_ms)
+    elif dag.out_of_order and not run.is_stopping:
+        end_ms = max(end_ms, _least_end_ms(run))
+    return Window(start_ms, end_ms)
+
+
+def delays(run: Run, later_ms: int) -> tuple[Delay, ...]:
+    """The DAG's longest delays, now that this command has made its end so much later."""
+    dag = run.dag
+    if run.cause is None or dag.options.deadline_ms is None or (later_ms <= 0 and run.cause[1] != "no_room"):
+        return dag.delays
+    totals = Counter({(delay.task, delay.cause): delay.ms for delay in dag.delays})
+    totals[run.cause] += max(later_ms, 0)
+    return tuple(Delay(task, cause, ms) for (task, cause), ms in totals.most_common(_DELAYS_KEPT))
+
+
+def _least_end_ms(run: Run) -> int:
+    table = run.table
+    if table.tails_ms is None:
+        if cancellation.is_pending(run) or run.tx.state.plan_reviews.get(run.dag).relearning:
+            return run.dag.window.end_ms  # the next command would change the tails again
+        table.tails_ms = _tails_ms(run)
+    return int((table.earliest_end_ms + table.tails_ms)[: run.size].max(initial=0))
+
+
+def _tails_ms(run: Run) -> Ints:
+    """For each task, the least time from its end to the DAG's: by its longest chain, or by the work after it.
+
+    A task's work is divided among its needs, so that none is counted twice.
+    """
+    table, size = run.table, len(run.table.stage)
+    tasks = {turn: task for turn, task in run.tasks.items() if turn < run.size}
+    shares, needs = _shares(run, tasks), {turn: table.needs(turn) for turn in tasks}
+    unseen_dependants = Counter(need for some in needs.values() for need in some)
+    tails_ms, work_ms = [0] * size, [0.0] * size
+    pending = [turn for turn in tasks if turn not in unseen_dependants]
+    while pending:
+        turn = pending.pop()
+        length_ms = run.booked_ms(tasks[turn])
+        tails_ms[turn] = max(tails_ms[turn], int(work_ms[turn]))
+        chain_ms = length_ms + tails_ms[turn]
+        part_ms = (work_ms[turn] + length_ms * shares[table.shape.item(turn)]) / (len(needs[turn]) or 1)
+        for need in needs[turn]:
+            if need in tasks:
+                work_ms[need] += part_ms
+                if tails_ms[need] < chain_ms:
+                    tails_ms[need] = chain_ms
+                unseen_dependants[need] -= 1
+                if not unseen_dependants[need]:
+                    pending.append(need)
+    return np.array(tails_ms, np.int64).clip(max=FOREVER // 2)
+
+
+def _shares(run: Run, tasks: dict[int, Task]) -> dict[int, float]:
+    """By shape, the part that a task takes of the one resource, or `max_parallel`, that binds the most."""
+    turns = np.fromiter(tasks, np.int64, len(tasks))
+    shapes, examples, counts = np.unique(run.table.shape[turns], return_index=True, return_counts=True)
+    capacity = pool_capacity(run.tx.ledger(run.dag.pool))
+    limit = run.dag.max_parallel
+    shares: dict[str | None, list[float]] = {None: [1 / limit if limit else 0.0] * len(shapes)}
+    for number, turn in enumerate(turns[examples].tolist()):
+        spec = tasks[turn].spec
+        for resource, units in spec.demand.resources:
+            if capacity.get(resource):
+                share = min(units * spec.count / capacity[resource], 1)
+                shares.setdefault(resource, [0.0] * len(shapes))[number] = share
+    binding = max(shares.values(), key=lambda some: float(counts @ some))
+    return dict(zip(shapes.tolist(), binding, strict=True))
