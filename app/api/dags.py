@@ -7,7 +7,6 @@ from typing import Annotated, Literal, get_args
 from fastapi import Body, Path, Query, Response
 from msgspec.structs import replace
 from pydantic import SkipValidation
-from sqlalchemy import Connection
 
 from app.api.bookings import (
     NO_ROOM,
@@ -23,15 +22,22 @@ from app.api.call import OUTCOMES, REPLAYED, Call, Json
 from app.api.guard import READERS, SCHEDULERS, file_body, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.problems import conflicts
-from app.api.schemas.dag_requests import DagChange, DagFileQuery, DagRequest, TasksRequest, read_addition, read_dag, to_options
+from app.api.schemas.dag_requests import (
+    DagChange,
+    DagFileQuery,
+    DagRequest,
+    TasksRequest,
+    read_addition,
+    read_dag,
+    to_options,
+)
 from app.api.schemas.dags import Dag, DagPage, DagSummary, TaskPage, show_dag, show_summary, show_task
 from app.errors import BerthError
 from app.formats import DAG_READERS
 from app.graph.model import Graph
 from app.records import dags as records
-from app.service.dags import control, run
+from app.service.dags import control, run, views
 from app.service.dags.intake import Intake, Replay
-from app.store import journal, queries
 
 router = guarded_router("Dags")
 Id = Annotated[str, Path(description="The DAG's id.")]
@@ -117,14 +123,13 @@ async def list_tasks(
         call.caller,
     )
 
-    def read(connection: Connection) -> Response:
-        stored = journal.read(connection, records.Dag, [id]).get(id, dag)
-        found, size = queries.tasks(connection, id, states, int(cursor or -1), limit + 1), stored.size
-        tasks, following = cut([task for task in found if task.turn < size], limit, lambda task: str(task.turn))
-        dag_state = stored.state
-        return Json(TaskPage(items=[show_task(task) for task in tasks], next=following, dag_state=dag_state))
+    def show(stored: records.Dag, found: list[records.Task]) -> Response:
+        tasks, following = cut(found, limit, lambda task: str(task.turn))
+        return Json(
+            TaskPage(items=[show_task(task) for task in tasks], next=following, dag_state=stored.state)
+        )
 
-    return await call.writer.query(read)
+    return await views.read(call.writer, dag, show, states, int(cursor or -1), limit + 1)
 
 
 @router.post("/dags/{id}/tasks", response_model=Dag, responses=_ADDITION, openapi_extra=SCHEDULERS)
@@ -134,7 +139,9 @@ async def add_tasks(
     request: Annotated[TasksRequest, SkipValidation(), Body(title="TasksRequest")],
     show: Annotated[
         Literal["all", "changed"],
-        Query(description="`changed` lists only the added tasks and those that gained needs, which is quicker."),
+        Query(
+            description="`changed` lists only the added tasks and those that gained needs, which is quicker."
+        ),
     ] = "all",
     dry_run: DryRun = False,
     idempotency_key: IdempotencyKey = None,
@@ -153,15 +160,18 @@ async def add_tasks(
         return await _as_it_stands(call, id)
     dag, changed, now_ms = outcome.dag, outcome.tasks, call.writer.engine.clock()
 
-    def read(connection: Connection) -> Response:
-        older = queries.tasks(connection, id) if show == "all" else []
-        tasks = {task.turn: task for task in [*older, *changed] if task.turn < dag.size}
+    def show_merged(_: records.Dag, older: list[records.Task]) -> Response:
+        tasks = {task.turn: task for task in [*older, *changed]}
         return Json(show_dag(dag, list(tasks.values()), now_ms))
 
-    return await call.writer.query(read)
+    if show == "all":
+        return await views.read(call.writer, dag, show_merged)
+    return await asyncio.to_thread(show_merged, dag, [])
 
 
-@router.patch("/dags/{id}", response_model=Dag, responses=conflicts("invalid_state"), openapi_extra=SCHEDULERS)
+@router.patch(
+    "/dags/{id}", response_model=Dag, responses=conflicts("invalid_state"), openapi_extra=SCHEDULERS
+)
 async def change_dag(call: Call, id: Id, change: DagChange) -> Response:
     """Close an open DAG, so that it can succeed, or open one that has not ended."""
     await call.run(lambda tx: control.set_open(tx, id, change.open))
@@ -169,7 +179,10 @@ async def change_dag(call: Call, id: Id, change: DagChange) -> Response:
 
 
 @router.post(
-    "/dags/{id}/renew", response_model=DagSummary, responses=conflicts("invalid_state"), openapi_extra=SCHEDULERS
+    "/dags/{id}/renew",
+    response_model=DagSummary,
+    responses=conflicts("invalid_state"),
+    openapi_extra=SCHEDULERS,
 )
 async def renew_dag(call: Call, id: Id) -> Response:
     """Restart its ttl. `invalid_state` means that it has ended."""
@@ -218,13 +231,10 @@ async def _as_it_stands(
     warnings: Sequence[str] = (),
     only: Container[str] | None = None,
 ) -> Response:
-    """Finished tasks are only in the database, so the whole is read there, from one snapshot."""
     seen, now_ms = await call.run(lambda tx: (run.get(tx, dag_id), tx.now_ms))
 
-    def read(connection: Connection) -> Response:
-        dag = journal.read(connection, records.Dag, [dag_id]).get(dag_id, seen)
-        found = queries.tasks(connection, dag_id, limit=dag.size)
+    def show(dag: records.Dag, found: list[records.Task]) -> Response:
         tasks = found if only is None else [task for task in found if task.spec.id in only]
         return Json(show_dag(dag, tasks, now_ms, warnings), status(dag), headers)
 
-    return await call.writer.query(read)
+    return await views.read(call.writer, seen, show)

@@ -39,7 +39,9 @@ async def report_task(
     call: Call, id: Id, task: Annotated[str, Path(description="The task's id.")], report: TaskReport
 ) -> Response:
     """Say what became of a task, so that the plan follows the run. A repeat changes nothing."""
-    return Json(show_task(await _report(call, id, lambda tx: reports.report(tx, id, *report.to_report(task)))))
+    return Json(
+        show_task(await _report(call, id, lambda tx: reports.report(tx, id, *report.to_report(task))))
+    )
 
 
 @router.post("/dags/{id}/reports", response_model=ReportResults, openapi_extra=SCHEDULERS)
@@ -63,12 +65,13 @@ async def list_task_kinds(
     call: Call,
     tenant: Annotated[Name | None, Query(description="Only this tenant's.")] = None,
     limit: Limit = DEFAULT_LIMIT,
-    cursor: Annotated[str | None, Query(max_length=8_192, description="The `next` of the page before.")] = None,
+    cursor: Annotated[
+        str | None, Query(max_length=8_192, description="The `next` of the page before.")
+    ] = None,
 ) -> Response:
     """List how long each kind of task has run, and what a DAG that learns books it for."""
-    scope = call.caller.scope
-    known = await call.run(lambda tx: learning.kinds_of(tx, scope or tenant))
-    wanted = (kind for kind in known if kind.key > (cursor or "") and tenant in (None, kind.tenant))
+    known = await call.run(lambda tx: learning.kinds_of(tx, tenant))
+    wanted = (kind for kind in known if kind.key > (cursor or "") and call.caller.sees(kind.tenant))
     kinds, following = cut(sorted(wanted, key=attrgetter("key"))[: limit + 1], limit, attrgetter("key"))
     return Json(TaskKindPage(items=[show_kind(kind) for kind in kinds], next=following))
 

@@ -14,7 +14,7 @@ from app.graph.search.pool import NO_PRIOR_TASKS, PoolSteps, PriorTasks
 from app.graph.search.problem import Problem
 from app.ledger.amounts import Amounts
 from app.ledger.ledger import Ledger
-from app.ledger.model import Placement, Window
+from app.ledger.model import Gang, Placement, Window
 
 __all__ = ["Effort", "NoPlaceError", "Plan", "PriorTasks", "plan", "warm_up"]
 
@@ -45,13 +45,22 @@ class NoPlaceError(Exception):
 
 
 def plan(
-    snapshot: Ledger, graph: Graph, tenant: str, start_ms: int, effort: Effort = "fast", margin: float = 0, prior: PriorTasks = NO_PRIOR_TASKS
+    snapshot: Ledger,
+    graph: Graph,
+    tenant: str,
+    start_ms: int,
+    effort: Effort = "fast",
+    margin: float = 0,
+    prior: PriorTasks = NO_PRIOR_TASKS,
+    user: str | None = None,
 ) -> Plan:
     """The plan with the earliest end that the search finds. The same input gives the same plan."""
     from app.graph.search.search import Search
 
     chains = measures.Chains(graph.tasks, margin)
-    problem = Problem(chains, graph.max_parallel, PoolSteps(snapshot, tenant, start_ms, prior))
+    problem = Problem(
+        chains, graph.max_parallel, PoolSteps(snapshot, Gang((), tenant, user=user), start_ms, prior)
+    )
     search = Search(problem, effort)
     if (stuck := search.run()) is not None:
         raise NoPlaceError(chains.tasks[stuck].id)

@@ -11,7 +11,7 @@ from app.records.access import Tenant, Token
 from app.records.banks import Bank, Slice
 from app.records.base import Record
 from app.records.cluster import Node, Pool, PoolWorkload
-from app.records.dags import Dag, Task
+from app.records.dags import Dag, Task, TaskKind
 from app.records.idempotency import IdempotencyRecord
 from app.records.reservations import Reservation
 from app.records.usage import Meter, MeterReading
@@ -94,6 +94,7 @@ _IN_LOADING_ORDER: tuple[TableMapping[Any], ...] = (
     TableMapping(Reservation, tables.reservations, _reservation_filters),
     TableMapping(Dag, tables.dags, _dag_filters),
     TableMapping(Task, tables.tasks, _task_filters),
+    TableMapping(TaskKind, tables.task_kinds),
     TableMapping(Bank, tables.banks),
     TableMapping(Slice, tables.slices),
     TableMapping(Meter, tables.meters),

@@ -83,6 +83,7 @@ tasks = _records(
     Index("tasks_dag", "dag", "turn"),
     Index("tasks_state", "dag", "state", "turn"),
 )
+task_kinds = _records("task_kinds")
 banks = _records("banks")
 slices = _records("slices")
 receipts = _records("receipts")

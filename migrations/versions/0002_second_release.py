@@ -6,7 +6,7 @@ from sqlalchemy import BigInteger, Column, Text, column
 revision = "0002"
 down_revision = "0001"
 
-_RECORD_TABLES: tuple[str, ...] = ()
+_RECORD_TABLES: tuple[str, ...] = ("task_kinds",)
 _SPARSE_FILTERS = {"reservations": ("user", "within", "series"), "dags": ("user", "within")}
 
 

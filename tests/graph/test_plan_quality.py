@@ -7,7 +7,7 @@ import pytest
 from app.graph import planner
 from app.graph.measures import booked_ms
 from app.graph.model import Graph, Task
-from app.graph.search import kinds, search
+from app.graph.search import memos, search
 from app.graph.search.effort import Allowance
 from app.ledger.amounts import CARD
 from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, Window
@@ -172,6 +172,6 @@ def test_a_fast_plan_is_never_longer_than_hefts(seed, monkeypatch):
 
 @pytest.mark.parametrize("nodes", [2, 30])
 def test_shared_memos_keep_a_large_plan_valid_and_close_to_hefts(nodes, monkeypatch):
-    monkeypatch.setattr(kinds, "EXACT_TASKS", 100)
+    monkeypatch.setattr(memos, "EXACT_TASKS", 100)
     ours, hefts = makespans(random.Random(nodes), 1_000, nodes)
     assert ours <= hefts * 1.05

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from app.graph import planner
 from app.graph.measures import booked_ms
 from app.graph.model import Graph, Task
-from app.graph.search import kinds
+from app.graph.search import memos
 from app.ledger import verifier
 from app.ledger.model import Demand, Gang, Group, Hold, Policy, Quota, Taint, Toleration, Window
 from app.scheduler.earliest import place_earliest
@@ -78,8 +78,8 @@ def audit(ledger, graph, plan, margin=0):
 def test_the_verifier_accepts_every_plan_on_a_busy_pool(seed, monkeypatch):
     rng = random.Random(seed)
     if seed % 3 == 0:  # as in a graph so large that tasks which are only alike share a memo
-        monkeypatch.setattr(kinds, "EXACT_TASKS", 0)
-        monkeypatch.setattr(kinds, "_MOST_KINDS", 0)
+        monkeypatch.setattr(memos, "EXACT_TASKS", 0)
+        monkeypatch.setattr(memos, "_MOST_KINDS", 0)
     ledger = random_ledger(rng, rng.choice([1, 3, 6, 20]), rng.choice([0, 10, 60]))
     graph, margin = random_graph(rng, ledger, rng.choice([1, 5, 20, 60])), rng.choice([0, 0.25])
     audit(ledger, graph, plan_of(ledger, graph, margin=margin), margin)

@@ -26,7 +26,7 @@ KEYED_REQUEST = {
     "json": {"requests": [{"resources": {"cpu": 1}}, {"resources": {"cpu": 1000}}]},
     "headers": {"Idempotency-Key": "once"},
 }
-_LISTS = ("pools", "nodes", "tenants", "tokens", "reservations", "dags", "slice-banks")
+_LISTS = ("pools", "nodes", "tenants", "tokens", "reservations", "dags", "task-kinds", "slice-banks")
 
 
 def _add_nodes(berth):
@@ -81,6 +81,9 @@ def _add_dags(berth):
     Driven(berth, cpu_task("a", 60)).report("a", "succeeded")
     Driven(berth, cpu_task("a", 60), cpu_task("b", 60, "a")).report("a", "failed")
     expect(berth.delete(f"/v1/dags/{Driven(berth, cpu_task('a', 60)).id}"), 200)
+    grows = Driven(berth, cpu_task("a", 60, kind="align"), open=True, learn=True, ttl="1h")
+    for status in ("started", "succeeded"):
+        grows.report("a", status)
     running = Driven(
         berth,
         *(cpu_task(name, 60) for name in ("runs", "skipped", "ready")),

@@ -181,7 +181,9 @@ class DagFileQuery(BaseModel):
     idle_timeout: PositiveDuration | None = Field(
         None, description="How long its ready tasks may be ignored; 15 minutes by default."
     )
-    priority: int | None = Field(None, ge=-(2**31), lt=2**31, description="As for a reservation; 0 by default.")
+    priority: int | None = Field(
+        None, ge=-(2**31), lt=2**31, description="As for a reservation; 0 by default."
+    )
     when_full: WhenFull = Field("later", description="With `queue`, tasks that are blocked wait for room.")
     open: bool = Field(False, description="More tasks will come. It does not succeed until it is closed.")
     ttl: PositiveDuration | None = Field(None, description="It expires unless a report or a renewal comes.")
@@ -222,7 +224,9 @@ def read_dag(document: Any, caller: Caller, limits: Limits) -> tuple[DagOptions,
         return options, model.Graph((), identity.fingerprint((), limit), name, limit)
     if "tasks" not in request.model_fields_set:
         raise InvalidRequestError.at("tasks", "this field is required, unless the DAG is `open`")
-    return options, build_graph(_tasks(request.tasks, request.defaults), limits, name=name, max_parallel=limit)
+    return options, build_graph(
+        _tasks(request.tasks, request.defaults), limits, name=name, max_parallel=limit
+    )
 
 
 def read_addition(document: object, options: DagOptions, limits: Limits) -> Addition:
@@ -231,10 +235,14 @@ def read_addition(document: object, options: DagOptions, limits: Limits) -> Addi
     if not (request.tasks or any(request.needs.values())):
         raise InvalidRequestError.at("tasks", "give at least one task, or one need")
     if len(request.needs) > limits.max_batch_items:
-        raise InvalidRequestError.at("needs", f"at most {limits.max_batch_items:,} tasks gain needs at a time")
+        raise InvalidRequestError.at(
+            "needs", f"at most {limits.max_batch_items:,} tasks gain needs at a time"
+        )
     check_size(limits, edges=sum(map(len, request.needs.values())))
     stored = read_json(options.defaults.encode(), limits) if options.defaults else {}
-    return Addition(_tasks(request.tasks, TaskDefaults.model_validate(stored), request.defaults), request.needs)
+    return Addition(
+        _tasks(request.tasks, TaskDefaults.model_validate(stored), request.defaults), request.needs
+    )
 
 
 def _validated(schema: type[_Request], document: object, limits: Limits) -> _Request:

@@ -71,7 +71,7 @@ class Task(TypedDict):
     finished_at: InstantText | None
     """When it became final."""
     reason: str | None
-    """Why Berth, and not its scheduler, ended it or its last attempt, or why its retry kept the old figures."""
+    """Why Berth ended it or its last attempt, or why its retry kept the old figures."""
 
 
 @documented
@@ -244,8 +244,12 @@ def show_dag(
 def _critical_path(dag: records.Dag, tasks: Sequence[records.Task]) -> list[str]:
     """That of the admitted plan or, for a DAG that has grown or had to queue, of all its tasks."""
     if (dag.additions or dag.options.when_full == "queue") and 0 < len(tasks) == sum(dag.counts.values()):
-        return list(Chains([replace(task.spec, duration_ms=task.duration_ms) for task in tasks]).critical_path())
-    return [task.spec.id for task in sorted((task for task in tasks if task.critical), key=attrgetter("turn"))]
+        return list(
+            Chains([replace(task.spec, duration_ms=task.duration_ms) for task in tasks]).critical_path()
+        )
+    return [
+        task.spec.id for task in sorted((task for task in tasks if task.critical), key=attrgetter("turn"))
+    ]
 
 
 def show_task(task: records.Task) -> Task:

@@ -46,7 +46,8 @@ class TaskReport(Input):
         return self
 
     def to_report(self, task: str) -> Report:
-        wanted = self.retry_with and failures.RetryWith(self.retry_with.resources, self.retry_with.duration)
+        given = self.retry_with
+        wanted = None if given is None else failures.RetryWith(given.resources, given.duration)
         return Report(task, self.status, self.attempt, wanted)
 
 

@@ -65,8 +65,12 @@ def _shares(problem: Problem) -> Iterator[Floats]:
             problem.least_draws(account), np.ones(len(job), np.int64), np.array([account.limit])
         )
     uses_bandwidth = bool(job["read"].any() or job["write"].any())
-    for confined, lanes in _node_sets(problem):
-        members, most, nodes = job["members"] * confined, workspace.most[lanes], workspace.lanes[lanes]
+    for confined, timelines in _node_sets(problem):
+        members, most, nodes = (
+            job["members"] * confined,
+            workspace.most[timelines],
+            workspace.timelines[timelines],
+        )
         for row in range(uses_bandwidth, rows):
             yield from _shares_of(jobs.wants[:, row], members, most[:, row])
         if uses_bandwidth and (buses := np.count_nonzero(most[:, 0])):
@@ -78,7 +82,7 @@ def _shares(problem: Problem) -> Iterator[Floats]:
 
 
 def _shares_of(wants: Ints, members: Ints, capacities: Ints) -> Iterator[Floats]:
-    """Of the total; then of the seats for members of some size or more, as leftovers seat nobody."""
+    """Of the total; then of how many members of some size or more fit, as leftovers take none."""
     if not capacities.any():
         return
     yield wants / capacities.sum(dtype=np.float64) * members
@@ -86,8 +90,8 @@ def _shares_of(wants: Ints, members: Ints, capacities: Ints) -> Iterator[Floats]
     per_node = capacities.max() // sizes
     smallest_of_each_count = sizes[np.unique(per_node, return_index=True)[1]]
     for size in smallest_of_each_count[:_MOST_SIZES]:
-        if seats := (capacities // size).sum(dtype=np.float64):
-            yield wants // size / seats * members
+        if fitting := (capacities // size).sum(dtype=np.float64):
+            yield wants // size / fitting * members
 
 
 def _node_sets(problem: Problem) -> Iterator[tuple[Mask, Ints]]:

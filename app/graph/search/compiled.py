@@ -12,8 +12,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from app.graph.search import jit, lanes, passes, seating, tables
-from app.graph.search.tables import Frontier, Job, Jobs, Lane, Schedule, Steps, Workspace, records
+from app.graph.search import assignment, jit, passes, tables, timelines
+from app.graph.search.tables import Frontier, Job, Jobs, Schedule, Steps, Timeline, Workspace, records
 
 _loading = threading.Lock()
 
@@ -46,7 +46,7 @@ def _load() -> Callable[..., int]:
 
 def _declare(*, cached: bool) -> Any:
     # Numba's cache notices changes only to the entry's own file, so its name stands for all the others.
-    sources = "".join(inspect.getsource(module) for module in (jit, lanes, passes, seating, tables))
+    sources = "".join(inspect.getsource(module) for module in (jit, timelines, passes, assignment, tables))
     passes.try_orders.__qualname__ = f"try_orders_{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
     return jit.entry(passes.try_orders, cache=cached)
 
@@ -55,7 +55,7 @@ def _no_orders() -> tuple[object, ...]:
     """Arguments of the right types that ask for nothing."""
     row, table, keys = np.zeros(0, np.int64), np.zeros((0, 0), np.int64), np.zeros(0)
     jobs = Jobs(records(Job, 0), table, table, row, table, table)
-    workspace = Workspace(Steps(row, table, row), records(Lane, 0), table, table, keys, table, table)
+    workspace = Workspace(Steps(row, table, row), records(Timeline, 0), table, table, keys, table, table)
     schedule, frontier = Schedule(row, row, row), Frontier(row, row, row, keys)
     return jobs, workspace, frontier, schedule, schedule, np.zeros((0, 0)), row, 0, 0, True, 0, 0, 0
 

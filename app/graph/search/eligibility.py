@@ -43,7 +43,7 @@ class Eligibility:
             return self._affordable(self._sets[number], footprint, count, accounts)
         return number, footprint.granted
 
-    def lanes(self) -> tuple[Ints, list[Ints]]:
+    def timelines(self) -> tuple[Ints, list[Ints]]:
         """The columns of all sets, and each set as positions among them.
 
         Nodes without cards come first, then smaller ones, so that the first that fits is a frugal choice.
@@ -58,9 +58,9 @@ class Eligibility:
             offered = fleet.offered[row, columns]
             size += offered / offered.max(initial=1)
         columns = columns[np.lexsort((size, self.has_cards[columns]))]
-        lane_of = np.zeros(len(used), np.int64)
-        lane_of[columns] = np.arange(len(columns))
-        return columns, [np.sort(lane_of[members]) for members in self._sets]
+        timeline_of = np.zeros(len(used), np.int64)
+        timeline_of[columns] = np.arange(len(columns))
+        return columns, [np.sort(timeline_of[members]) for members in self._sets]
 
     def _affordable(
         self, columns: Ints, footprint: Footprint, count: int, accounts: list[Account]

@@ -1,7 +1,7 @@
 """Compiled: serial schedule generation. Tasks are taken by priority, each at its earliest start."""
 
+from app.graph.search.assignment import assign, first_start
 from app.graph.search.jit import kernel, spliced
-from app.graph.search.seating import first_start, seat
 from app.graph.search.tables import (
     BACKWARD,
     FORWARD,
@@ -11,8 +11,8 @@ from app.graph.search.tables import (
     Frontier,
     Job,
     Jobs,
-    Lane,
     Schedule,
+    Timeline,
     Workspace,
 )
 from app.ledger.arrays import Floats, Ints
@@ -49,14 +49,14 @@ def pop(heap: Ints, size: int, keys: Floats) -> int:
 
 @kernel
 def wipe(workspace: Workspace, direction: int) -> None:
-    for number in range(len(workspace.lanes)):
-        lane: Lane = workspace.lanes[number]
-        lane.first = lane.low = lane.high = workspace.original[direction, number]
-        lane.length = workspace.original[direction, number + 1] - lane.first - 1
+    for number in range(len(workspace.timelines)):
+        timeline: Timeline = workspace.timelines[number]
+        timeline.first = timeline.low = timeline.high = workspace.original[direction, number]
+        timeline.length = workspace.original[direction, number + 1] - timeline.first - 1
     for entry in range(len(workspace.blocked)):
         workspace.blocked[entry, 0] = workspace.blocked[entry, 1] = -FOREVER
-    workspace.steps.counters[USED] = workspace.original[BACKWARD, len(workspace.lanes)]
-    workspace.steps.counters[WORK] += len(workspace.lanes) + (len(workspace.blocked) >> 2)
+    workspace.steps.counters[USED] = workspace.original[BACKWARD, len(workspace.timelines)]
+    workspace.steps.counters[WORK] += len(workspace.timelines) + (len(workspace.blocked) >> 2)
 
 
 @kernel
@@ -89,14 +89,16 @@ def draw(
     """Draw one schedule, lowest key first. Returns its end, or FOREVER and the task that has no place."""
     wipe(workspace, direction)
     workspace.steps.counters[WORK] += _WORK_FOR_A_TASK * len(jobs.records) + jobs.edges.shape[1]
-    size, last_end_ms, turn = release_roots(jobs, frontier, direction, from_ms), from_ms, 0
+    size, last_end_ms, placed = release_roots(jobs, frontier, direction, from_ms), from_ms, 0
     while size:
         size -= 1
         task = pop(frontier.heap, size, frontier.keys)
         job: Job = jobs.records[task]
         memo = job.memo
         while True:
-            start_ms, lane = first_start(jobs, workspace, task, memo, frontier.ready_ms[task], choice, turn)
+            start_ms, timeline = first_start(
+                jobs, workspace, task, memo, frontier.ready_ms[task], choice, placed
+            )
             if start_ms < FOREVER:
                 break
             if memo == NO_MEMO:
@@ -104,8 +106,8 @@ def draw(
             memo = NO_MEMO  # a memo may be too wary, and must not be the reason for a refusal
         schedule.starts_ms[task], end_ms = start_ms, start_ms + job.duration_ms
         if books:
-            seat(jobs, workspace, schedule, task, lane, choice, turn)
-        last_end_ms, turn = max(last_end_ms, end_ms), turn + job.members
+            assign(jobs, workspace, schedule, task, timeline, choice, placed)
+        last_end_ms, placed = max(last_end_ms, end_ms), placed + job.members
         for edge in range(jobs.edge_offsets[direction, task], jobs.edge_offsets[direction, task + 1]):
             waiting = jobs.edges[direction, edge]
             frontier.ready_ms[waiting] = max(frontier.ready_ms[waiting], end_ms)
@@ -137,7 +139,7 @@ def try_orders(
     enough_ms: int,
     most_work: int,
 ) -> int:
-    """Draw each row of `orders` in `passes` passes, backward and forward in turn, while work is left.
+    """Draw each row of `orders` in `passes` passes, backward and forward alternately, while work is left.
 
     The last pass goes forward. Each takes first what ended last in the one before, which closes gaps.
     A row becomes the starts of its best forward pass, `ends_ms` gets that pass's end, and `best` any
@@ -165,7 +167,7 @@ def try_orders(
             if direction == FORWARD and end_ms < to_beat_ms:
                 to_beat_ms = end_ms
                 copy(draft.starts_ms, best.starts_ms)
-                copy(draft.lanes, best.lanes)
+                copy(draft.timelines, best.timelines)
                 copy(draft.cards, best.cards)
             if to_beat_ms <= enough_ms or (
                 direction == FORWARD and workspace.steps.counters[WORK] > most_work

@@ -9,13 +9,14 @@ from app.ledger.accounts import Account
 from app.ledger.arrays import Ints
 from app.ledger.fleet import MEMBERS_ROW
 from app.ledger.ledger import Ledger
+from app.ledger.model import Gang
 from app.ledger.times import FOREVER
 
 
-class LaneSteps(NamedTuple):
-    """Step functions from time 0, in the order of their lanes and then of time."""
+class TimelineSteps(NamedTuple):
+    """Step functions from time 0, in the order of their timelines and then of time."""
 
-    lanes: Ints
+    timelines: Ints
     starts_ms: Ints
     free: Ints
 
@@ -34,28 +35,28 @@ NO_PRIOR_TASKS = PriorTasks({}, np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
 class PoolSteps:
-    def __init__(self, snapshot: Ledger, tenant: str, start_ms: int, prior: PriorTasks) -> None:
+    def __init__(self, snapshot: Ledger, payer: Gang, start_ms: int, prior: PriorTasks) -> None:
         self.prior = prior
         self.start_ms, self.policy, self.fleet = start_ms, snapshot.policy, snapshot.fleet
-        self.accounts = snapshot.accounts(tenant, False)
+        self.accounts = [account for account in snapshot.accounts(payer) if not account.is_budget]
         timelines = snapshot.timelines
         tables = timelines.column_of, timelines.starts, timelines.free
         self.columns, self.starts_ms, self.free = (table[..., : timelines.slots] for table in tables)
 
-    def node_steps(self, columns: Ints, rows: list[int]) -> LaneSteps:
+    def node_steps(self, columns: Ints, rows: list[int]) -> TimelineSteps:
         """What these nodes have free in these rows; never less than nothing."""
-        lane_of = np.full(self.fleet.offered.shape[1], -1)
-        lane_of[columns] = np.arange(len(columns))
-        lanes = lane_of[self.columns]
-        ends_later = np.append(self.starts_ms[1:], FOREVER)[: len(lanes)] > self.start_ms
-        slots = np.flatnonzero((lanes >= 0) & (self.starts_ms < FOREVER) & ends_later)
-        slots = slots[np.argsort(lanes[slots], kind="stable")]
+        timeline_of = np.full(self.fleet.offered.shape[1], -1)
+        timeline_of[columns] = np.arange(len(columns))
+        timelines = timeline_of[self.columns]
+        ends_later = np.append(self.starts_ms[1:], FOREVER)[: len(timelines)] > self.start_ms
+        slots = np.flatnonzero((timelines >= 0) & (self.starts_ms < FOREVER) & ends_later)
+        slots = slots[np.argsort(timelines[slots], kind="stable")]
         free = self.free[np.ix_(np.array(rows, np.int64), slots)].clip(min=0)
         free *= self.free[MEMBERS_ROW, slots] > 0
         if (cards := np.array(rows) >= self.fleet.first_card_row).any():
             # As in the ledger's fit, a node that holds more GPU than it has offers none.
             free[cards] *= self.free[self.fleet.first_card_row :].min(axis=0)[slots] >= 0
-        return LaneSteps(lanes[slots], (self.starts_ms[slots] - self.start_ms).clip(min=0), free.T)
+        return TimelineSteps(timelines[slots], (self.starts_ms[slots] - self.start_ms).clip(min=0), free.T)
 
     def account_steps(self, accounts: list[Account], max_parallel: int | None) -> tuple[Ints, Ints]:
         """The accounts as one step function with a row for each, and a last one for `max_parallel`."""

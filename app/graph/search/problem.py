@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from app.graph.measures import Chains
-from app.graph.search import kinds
+from app.graph.search import memos
 from app.graph.search.eligibility import GROUP, Eligibility
 from app.graph.search.layout import lay_out
 from app.graph.search.pool import PoolSteps
@@ -41,21 +41,21 @@ class Problem:
             resources.add(GPU)
         exclusive = any(footprint.demand.exclusive for footprint in self._footprints)
         self.accounts = [account for account in pool.accounts if exclusive or account.resource in resources]
-        seatings = [
+        eligibilities = [
             self._eligibility.of(footprint, count, self.accounts)
             for footprint, count in zip(self._footprints, self._counts, strict=True)
         ]
-        self.columns, lists = self._eligibility.lanes()
-        """The fleet's column of each node's lane."""
+        self.columns, lists = self._eligibility.timelines()
+        """The fleet's column of each node's timeline."""
         rows, wants = self._wants(exclusive)
         fleet = pool.fleet
         takes_cards = any(footprint.takes_cards for footprint in self._footprints)
         card_rows = list(range(fleet.first_card_row, len(fleet.offered))) if takes_cards else []
 
-        jobs = self._records([number for number, _ in seatings], lists, len(card_rows))
-        draws = self._draws([granted for _, granted in seatings], jobs)
+        jobs = self._records([number for number, _ in eligibilities], lists, len(card_rows))
+        draws = self._draws([granted for _, granted in eligibilities], jobs)
         jobs["draws"] = draws.any(axis=1)
-        entries = kinds.assign_memos(jobs, wants, draws)
+        entries = memos.assign_memos(jobs, wants, draws)
         eligible = np.concatenate(lists)
         self.jobs = Jobs(jobs, wants, draws, eligible, *_edges(chains.needs))
         self.workspace: Workspace = lay_out(
@@ -73,7 +73,7 @@ class Problem:
         jobs = self.jobs.records[written]
         starts_ms = schedule.starts_ms[written] + self.pool.start_ms
         windows = list(map(Window, starts_ms.tolist(), (starts_ms + jobs["duration_ms"]).tolist()))
-        columns, cards = self.columns[schedule.lanes].tolist(), schedule.cards.tolist()
+        columns, cards = self.columns[schedule.timelines].tolist(), schedule.cards.tolist()
         fields = (jobs[field].tolist() for field in ("members", "cards", "first_member", "first_card"))
         placements = []
         for number, members, each, first_member, first_card in zip(written.tolist(), *fields, strict=True):
@@ -112,7 +112,7 @@ class Problem:
         return list(asked), np.ascontiguousarray(wants.T[self._shape_of])
 
     def _records(self, list_numbers: list[int], lists: list[Ints], card_rows: int) -> Records:
-        footprints, lengths = self._footprints, np.array([len(lanes) for lanes in lists])
+        footprints, lengths = self._footprints, np.array([len(timelines) for timelines in lists])
         shapes = records(Job, len(footprints))
         shapes["members"] = self._counts
         shapes["read"] = [footprint.read for footprint in footprints]
@@ -126,14 +126,18 @@ class Problem:
         shapes["card_bytes"] = [footprint.card_bytes for footprint in footprints]
         shapes["first_eligible"] = (lengths.cumsum() - lengths)[list_numbers]
         shapes["eligible"] = lengths[list_numbers]
-        if len(self._shape_of) > kinds.EXACT_TASKS:
+        if len(self._shape_of) > memos.EXACT_TASKS:
             has_cards = self._eligibility.has_cards[self.columns]
-            rings = [np.count_nonzero(has_cards[lanes] == has_cards[lanes[:1]]) for lanes in lists]
+            rings = [
+                np.count_nonzero(has_cards[timelines] == has_cards[timelines[:1]]) for timelines in lists
+            ]
             shapes["ring"] = np.array(rings)[list_numbers]
         jobs = shapes[self._shape_of]
         jobs["duration_ms"] = self.chains.durations_ms
         if release_ms := self.pool.prior.release_ms:
-            jobs["release_ms"] = [release_ms.get(task.id, 0) - self.pool.start_ms for task in self.chains.tasks]
+            jobs["release_ms"] = [
+                release_ms.get(task.id, 0) - self.pool.start_ms for task in self.chains.tasks
+            ]
         cards = jobs["members"] * jobs["cards"]
         jobs["first_member"] = jobs["members"].cumsum() - jobs["members"]
         jobs["first_card"] = cards.cumsum() - cards

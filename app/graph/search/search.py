@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from app.graph.search import compiled, kinds
+from app.graph.search import compiled, memos
 from app.graph.search.bounds import lower_bound_ms
 from app.graph.search.effort import Effort, allowances
 from app.graph.search.genetic import Population, founders
@@ -63,7 +63,7 @@ class Search:
 
     def _follow_heft(self) -> None:
         """Its order and its choice of nodes, so that no plan is longer. A large graph does it if it can."""
-        if self._goes_on() or (self._end_ms > self._enough_ms and self._tasks <= kinds.EXACT_TASKS):
+        if self._goes_on() or (self._end_ms > self._enough_ms and self._tasks <= memos.EXACT_TASKS):
             self._draw(self._longest_chain_first[None], 1, FIRST)
 
     def _spread(self) -> None:

@@ -1,6 +1,6 @@
 """The arrays that the compiled search works on. Times are relative to the plan's start.
 
-A lane is one timeline: there is one for each node, and a last one for the pool's accounts and `max_parallel`.
+There is a timeline for each node, and a last one for the pool's accounts and `max_parallel`.
 A backward pass is a forward pass over the mirror image, in which time t is -t and every edge is reversed.
 """
 
@@ -17,8 +17,8 @@ FORWARD, BACKWARD = 0, 1
 FIRST, TIGHTEST, EMPTIEST = 0, 1, 2
 """Which node a task takes, among those on which it starts equally early."""
 NO_MEMO = -1
-POOL_ENTRY, GANG_ENTRY, BOOKMARK_ENTRY, LANE_ENTRIES = range(4)
-"""A memo's entries: spans for the pool's lane and for a whole gang, the last lane taken, a span per lane."""
+POOL_ENTRY, GANG_ENTRY, BOOKMARK_ENTRY, TIMELINE_ENTRIES = range(4)
+"""A memo's entries: spans for the pool and for a whole gang, the last node taken, a span for each node."""
 LEAST_SLACK = 16
 
 
@@ -32,7 +32,7 @@ class Job:
     members: int
     """0 for a task that holds nothing."""
     draws: int
-    """Whether it takes anything from the pool's lane."""
+    """Whether it takes anything from the pool's timeline."""
     read: int
     write: int
     cards: int
@@ -40,18 +40,18 @@ class Job:
     card_bytes: int
     first_eligible: int
     eligible: int
-    """How many lanes it may sit on."""
+    """How many timelines it may sit on."""
     memo: int
     """Where its entries in `Workspace.blocked` begin."""
     ring: int
-    """In a large graph, how many of its lanes are alike enough for a scan to begin at any of them."""
+    """In a large graph, how many of its timelines are alike enough for a scan to begin at any of them."""
     first_member: int
     first_card: int
 
 
 @dataclass
-class Lane:
-    """The layout of a lane's record. Its steps are followed by a slot that starts at FOREVER."""
+class Timeline:
+    """The layout of a timeline's record. Its steps are followed by a slot that starts at FOREVER."""
 
     first: int
     length: int
@@ -64,7 +64,7 @@ class Lane:
     has_cards: int
 
 
-def records(layout: type[Job | Lane], count: int) -> Records:
+def records(layout: type[Job | Timeline], count: int) -> Records:
     """`np.record` lets plain Python read a field as an attribute, as compiled code does."""
     columns = np.dtype([(field.name, np.int64) for field in fields(layout)], align=True)
     return np.zeros(count, np.dtype((np.record, columns)))
@@ -75,9 +75,9 @@ class Jobs(NamedTuple):
     wants: Ints
     """[task, row]: what a member takes from a node, cards aside. Bandwidth, if any is asked, is row 0."""
     draws: Ints
-    """[task, row]: what the whole task takes from the pool's lane."""
+    """[task, row]: what the whole task takes from the pool's timeline."""
     eligible: Ints
-    """Lists of lanes, laid end to end, each with the most preferred first."""
+    """Lists of timelines, laid end to end, each with the most preferred first."""
     edge_offsets: Ints
     edges: Ints
     """[direction, edge]: the tasks that wait for each task, in the ranges that `edge_offsets` gives."""
@@ -99,22 +99,22 @@ class Workspace(NamedTuple):
     """The pool, as one schedule is drawn on it."""
 
     steps: Steps
-    lanes: Records
+    timelines: Records
     original: Ints
-    """[direction, lane]: where its steps begin before anything is drawn; then where the last lane's end."""
+    """[direction, timeline]: where its steps begin before anything is drawn; last, where they all end."""
     most: Ints
-    """[lane, row]: what it offers when idle."""
+    """[timeline, row]: what it offers when idle."""
     weights: Floats
     """What makes rows comparable when nodes are ranked."""
     blocked: Ints
-    """[entry]: a span [from, until) in which tasks of one kind were found not to start."""
-    seats: Ints
-    """Scratch for gangs: how many members each lane takes, and when it first takes more."""
+    """[entry]: a span [from, until) in which tasks of one class were found not to start."""
+    fitting: Ints
+    """Scratch for gangs: how many members each timeline takes, and when it first takes more."""
 
 
 class Schedule(NamedTuple):
     starts_ms: Ints
-    lanes: Ints
+    timelines: Ints
     """For each member of each task."""
     cards: Ints
 

@@ -96,13 +96,17 @@ def draft(given: AdditionInput, addition: Addition, finished: Mapping[str, Task]
     def is_outside(need: str) -> bool:
         return need not in new_ids and (need in finished or given.get(need) is not None)
 
-    alone = [replace(spec, needs=tuple(need for need in spec.needs if not is_outside(need))) for spec in specs]
+    alone = [
+        replace(spec, needs=tuple(need for need in spec.needs if not is_outside(need))) for spec in specs
+    ]
     graph = given.plan_input.graph
     if alone:
         graph = build_graph(alone, limits, max_parallel=dag.max_parallel, fingerprint=dag.fingerprint)
     _check_acyclic(given, specs, gained)
     release_ms = {
-        spec.id: max((t.window.end_ms for need in spec.needs if (t := given.get(need)) and t.window), default=0)
+        spec.id: max(
+            (t.window.end_ms for need in spec.needs if (t := given.get(need)) and t.window), default=0
+        )
         for spec in specs
     }
     prior = given.plan_input.prior._replace(release_ms=release_ms)
@@ -199,11 +203,13 @@ def _faults(
     gained: Mapping[str, Sequence[str]],
     finished: Mapping[str, Task],
 ) -> Iterator[Finding]:
-    """What is wrong with how they name the DAG's tasks. `build_graph` judges the new ones among themselves."""
+    """Faults in how they name the DAG's tasks. `build_graph` judges the new ones among themselves."""
     new_ids = {spec.id for spec in specs}
     for position, spec in enumerate(specs):
         if spec.id in finished or given.get(spec.id):
-            yield Finding(f"tasks.{position}.id", f"the DAG already has a task {quoted(spec.id)}; rename this one")
+            yield Finding(
+                f"tasks.{position}.id", f"the DAG already has a task {quoted(spec.id)}; rename this one"
+            )
     for task_id, needs in gained.items():
         for named in (task_id, *needs):
             if not (named in new_ids or named in finished or given.get(named)):

@@ -8,7 +8,7 @@ from app.ledger.model import Hold, Window
 from app.records.dags import Task
 from app.scheduler.placement import place
 from app.scheduler.scored_ledger import ScoredLedger
-from app.scheduler.sliding import reach
+from app.scheduler.sliding import affordable_end, reach
 from app.scheduler.steps import ON_WRITER, StepBudget
 from app.service.dags import replanning
 from app.service.dags.finder import Finder
@@ -18,8 +18,11 @@ _MOST_ELSEWHERE = 256
 _CATCHING_UP = 4
 
 
-def displace(run: Run, ledger: ScoredLedger, task: Task, hold: Hold, wanted_end_ms: int, movable: Mask) -> tuple[int, list[int]]:
+def displace(
+    run: Run, ledger: ScoredLedger, task: Task, hold: Hold, wanted_end_ms: int, movable: Mask
+) -> tuple[int, list[int]]:
     """How far the task's hold reaches if the `movable` tasks give way, and the turns of those that must."""
+    wanted_end_ms = affordable_end(ledger, hold, wanted_end_ms)
     if reach(ledger, hold, wanted_end_ms) == wanted_end_ms:
         return wanted_end_ms, []
     others = _competitors(run, hold, wanted_end_ms, movable)
@@ -72,7 +75,9 @@ def _competitors(run: Run, hold: Hold, end_ms: int, movable: Mask) -> list[tuple
     before_ms = max(end_ms, run.tx.now_ms + 1)
     meeting = movable & (table.start_ms < before_ms) & (table.end_ms > hold.window.end_ms)
     nodes = {placement.node for placement in hold.placements}
-    limited = {account.resource for account in run.tx.ledger(run.dag.pool).accounts(hold.tenant, False)} & hold.total().keys()
+    limited = {
+        account.resource for account in run.tx.ledger(run.dag.pool).accounts(hold)
+    } & hold.total().keys()
     beside, elsewhere = [], []
     for turn in first(meeting, len(meeting)):
         other = run.tasks[turn]

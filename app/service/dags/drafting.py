@@ -112,7 +112,14 @@ def _plan(given: PlanInput, tasks: list[Task]) -> tuple[list[Task], int]:
         graph = replace(given.graph, tasks=tuple(specs))
         try:
             plan = planner.plan(
-                given.snapshot, graph, options.tenant, given.start_ms, options.effort, options.margin, given.prior
+                given.snapshot,
+                graph,
+                options.tenant,
+                given.start_ms,
+                options.effort,
+                options.margin,
+                given.prior,
+                options.user,
             )
         except planner.NoPlaceError as error:
             if options.when_full != "queue":

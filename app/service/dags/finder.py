@@ -59,7 +59,12 @@ class Finder:
         not_before_ms, duration_ms = self.not_before_ms(task), self._duration_ms(task)
         lost = self._run.unscheduled.get(task.turn)
         is_as_long = lost and lost.window.duration_ms == self._run.booked_ms(task)
-        if lost and is_as_long and lost.window.start_ms >= not_before_ms and self._slide(task, lost, lost.window):
+        if (
+            lost
+            and is_as_long
+            and lost.window.start_ms >= not_before_ms
+            and self._slide(task, lost, lost.window)
+        ):
             return lost
         wanted = task.holding(Window.lasting(0, duration_ms), lost.placements if lost else ())
         hold = self._earliest(task, wanted, Window(not_before_ms))

@@ -62,7 +62,12 @@ class Intake:
             self._present -= 1
 
     async def admit(
-        self, options: DagOptions, graph: model.Graph, key: idempotency.Key | None, caller: Caller, dry_run: bool
+        self,
+        options: DagOptions,
+        graph: model.Graph,
+        key: idempotency.Key | None,
+        caller: Caller,
+        dry_run: bool,
     ) -> Draft | Replay:
         """The DAG and its tasks as they were booked, or would be."""
 
@@ -166,8 +171,7 @@ def _rehearse(tx: Transaction, draft: Draft) -> Draft:
         while not done.is_complete:
             done = admission.book(tx, draft, done)
         changed = {at: new for at, _, new in tx.changes[savepoint[0] :] if isinstance(new, Task)}
-        rehearsed = Draft(done.dag, list(changed.values()))
-    return rehearsed
+        return Draft(done.dag, list(changed.values()))
 
 
 def _recall(tx: Transaction, key: idempotency.Key | None, tenant: str) -> Replay | None:

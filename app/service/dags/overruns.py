@@ -1,4 +1,4 @@
-"""A running task that needs longer than it was booked for. Its own DAG makes way, and for a time the queue."""
+"""A running task that needs longer than it was booked for. Its DAG makes way, and for a time the queue."""
 
 from msgspec.structs import replace
 

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from app.engine.task_index import BEGUN, BLOCKED, READY, first
 from app.engine.transaction import Transaction
-from app.records.dags import Dag
+from app.records.dags import Dag, TaskState
 from app.service.dags import cancellation, forecast, replanning, run
 from app.service.dags.run import Run
 
-_UNFINISHED = ("waiting", "ready", "running")
+_UNFINISHED: tuple[TaskState, ...] = ("waiting", "ready", "running")
 
 
 @contextmanager

@@ -27,7 +27,12 @@ class Report(NamedTuple):
 
 
 def report(
-    tx: Transaction, dag_id: str, task_id: str, status: Status, attempt: int, retry_with: RetryWith | None = None
+    tx: Transaction,
+    dag_id: str,
+    task_id: str,
+    status: Status,
+    attempt: int,
+    retry_with: RetryWith | None = None,
 ) -> Task:
     return _apply(tx, dag_id, Report(task_id, status, attempt, retry_with), replans=True)
 

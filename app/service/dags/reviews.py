@@ -114,8 +114,8 @@ def _resize(run: Run, task: Task) -> None:
         run.blame(task, "learned")
         run.mark_out_of_order()
     is_limited = run.dag.max_parallel is not None and window.end_ms > task.window.end_ms
-    if run.tx.now_ms < window.end_ms <= run.tx.horizon_ms and not is_limited:
-        if run.try_put(replace(task, window=window)):
-            run.moved = True
-            return
-    run.unschedule(task)
+    may_stay = run.tx.now_ms < window.end_ms <= run.tx.horizon_ms and not is_limited
+    if may_stay and run.try_put(replace(task, window=window)):
+        run.moved = True
+    else:
+        run.unschedule(task)

@@ -7,7 +7,7 @@ from app.graph.model import Retry, Task
 from app.graph.validation import build_graph
 from app.ledger.model import Demand
 from app.records.dags import DagOptions
-from app.service.dags import admission, drafting, reports
+from app.service.dags import admission, control, drafting, reports
 from app.settings import Limits
 from tests.simulation.commands.world import Step
 
@@ -53,7 +53,7 @@ def report(world):
 
 def cancel_dag(world):
     dag = world.any_live("dag")
-    return dag and Step(lambda tx: reports.cancel(tx, dag.id))
+    return dag and Step(lambda tx: control.cancel(tx, dag.id))
 
 
 def _book(world, draft, progress):

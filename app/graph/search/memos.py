@@ -1,18 +1,18 @@
-"""Sorts tasks into kinds that share a memo of where they cannot start.
+"""Sorts tasks into classes that share a memo of where they cannot start.
 
-Room only shrinks while a schedule is drawn, so what blocked one task blocks the next of its kind, and a
-kind reads each stretch of a timeline about once. That keeps a pass close to linear. Up to `EXACT_TASKS`
-tasks, a kind's tasks are identical and the memo changes no result. Past it they are only alike, and a task
+Room only shrinks while a schedule is drawn, so what blocked one task blocks the next of its class, and a
+class reads each stretch of a timeline about once. That keeps a pass close to linear. Up to `EXACT_TASKS`
+tasks, a class's tasks are identical and the memo changes no result. Past it they are only alike, and a task
 may miss a gap that it would just have fitted.
 """
 
 import numpy as np
 
-from app.graph.search.tables import LANE_ENTRIES, NO_MEMO, Records
+from app.graph.search.tables import NO_MEMO, TIMELINE_ENTRIES, Records
 from app.ledger.arrays import Ints
 
 EXACT_TASKS = 5_000
-_MOST_KINDS = 256
+_MOST_CLASSES = 256
 _MOST_ENTRIES = 4_000_000
 _EXACT = 0.0
 _COARSENESS = ((_EXACT, _EXACT), (0.25, _EXACT), (1, _EXACT), (1, 0.5), (1, 1), (2, 2), (4, 4), (64, 64))
@@ -26,16 +26,16 @@ def assign_memos(jobs: Records, wants: Ints, draws: Ints) -> int:
         column for column in (*wants.T, *draws.T, *(jobs[name] for name in _AMOUNTS)) if np.ptp(column)
     ]
     places = _distinct([jobs["first_eligible"], jobs["eligible"]])
-    most_kinds = len(jobs) if len(jobs) <= EXACT_TASKS else _MOST_KINDS + 2 * places.max()
+    most_classes = len(jobs) if len(jobs) <= EXACT_TASKS else _MOST_CLASSES + 2 * places.max()
     for of_durations, of_amounts in _COARSENESS:
         traits = [_bucket(jobs["duration_ms"], of_durations), *(_bucket(a, of_amounts) for a in amounts)]
-        kinds = _distinct([places, *traits])
-        entries = np.zeros(kinds.max() + 1, np.int64)
-        entries[kinds] = LANE_ENTRIES + jobs["eligible"]
-        entries *= np.bincount(kinds, np.maximum(jobs["members"], jobs["draws"])) > 1
-        if len(entries) <= most_kinds and entries.sum() <= _MOST_ENTRIES:
+        classes = _distinct([places, *traits])
+        entries = np.zeros(classes.max() + 1, np.int64)
+        entries[classes] = TIMELINE_ENTRIES + jobs["eligible"]
+        entries *= np.bincount(classes, np.maximum(jobs["members"], jobs["draws"])) > 1
+        if len(entries) <= most_classes and entries.sum() <= _MOST_ENTRIES:
             break
-    jobs["memo"] = np.where(entries, entries.cumsum() - entries, NO_MEMO)[kinds]
+    jobs["memo"] = np.where(entries, entries.cumsum() - entries, NO_MEMO)[classes]
     return int(entries.sum())
 
 
