@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from app.engine.bank_index import BankIndexes
 from app.engine.pending import PendingQueue, Sweep
+from app.engine.plan_reviews import PlanReviews
 from app.engine.searches import BackgroundSearches
 from app.engine.task_index import TaskIndex
 from app.engine.timers import Timers
@@ -65,6 +66,7 @@ class State:
         """The hold of each Kubernetes pod, by its UID."""
         self.task_indexes: dict[str, TaskIndex] = {}
         """The unfinished tasks of each DAG that has any."""
+        self.plan_reviews = PlanReviews()
         self.usage = UsageIndex(self.nodes, self.all(Dag))
         self.budgets_reviewed_ms = 0
         self.timers = Timers()
@@ -130,6 +132,7 @@ class State:
             return None
         self.timers.set(address, new.due(self.uptime) if new else None)
         self._index(old, new)
+        self.plan_reviews.note(old, new, self.now_ms)
         return old
 
     def _index(self, old: Any, new: Any) -> None:

@@ -17,7 +17,7 @@ from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
 from app.service import budgets, nodes, queue, relocation
 from app.service.banks import slices
-from app.service.dags import timeouts
+from app.service.dags import reviews, timeouts
 from app.service.reservations import states
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def run_due(tx: Transaction) -> None:
 
 
 def run_scheduling_pass(tx: Transaction) -> None:
-    """Offer what has changed in each pool to the bookings that lost their room, and then to the queue."""
+    """Offer what has changed in each pool to the bookings that lost their room, the queue, then DAGs."""
     if not tx.state.dirty_pools:
         return
     with tx.acting_as(BERTH):
@@ -66,6 +66,8 @@ def run_scheduling_pass(tx: Transaction) -> None:
             tx.state.dirty_pools.discard(pool)
             if index.wanting_room or index.pending.length:
                 _isolated(tx, partial(_schedule_pool, tx, pool))
+            if pool not in tx.state.dirty_pools and tx.state.plan_reviews.pending(pool):
+                _isolated(tx, partial(_review_plans, tx, pool))
 
 
 def _schedule_pool(tx: Transaction, pool: str) -> None:
@@ -75,6 +77,11 @@ def _schedule_pool(tx: Transaction, pool: str) -> None:
         tx.state.dirty_pools.discard(pool)
     else:
         tx.state.dirty_pools.add(pool)  # the writer comes back to it after the commands that wait
+
+
+def _review_plans(tx: Transaction, pool: str) -> None:
+    if not reviews.review_plans(tx, pool):
+        tx.state.dirty_pools.add(pool)
 
 
 def _isolated(tx: Transaction, step: Callable[[], None]) -> bool:

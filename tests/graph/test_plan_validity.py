@@ -79,7 +79,7 @@ def test_the_verifier_accepts_every_plan_on_a_busy_pool(seed, monkeypatch):
     rng = random.Random(seed)
     if seed % 3 == 0:  # as in a graph so large that tasks which are only alike share a memo
         monkeypatch.setattr(memos, "EXACT_TASKS", 0)
-        monkeypatch.setattr(memos, "_MOST_KINDS", 0)
+        monkeypatch.setattr(memos, "_MOST_CLASSES", 0)
     ledger = random_ledger(rng, rng.choice([1, 3, 6, 20]), rng.choice([0, 10, 60]))
     graph, margin = random_graph(rng, ledger, rng.choice([1, 5, 20, 60])), rng.choice([0, 0.25])
     audit(ledger, graph, plan_of(ledger, graph, margin=margin), margin)
