@@ -1,6 +1,7 @@
 """A pool's policy, and the durations that it allows."""
 
-from tests.harness import expect
+from tests.banks import Bank
+from tests.harness import at, expect
 
 POLICY = {
     "default_duration": 3600,
@@ -23,3 +24,22 @@ def test_a_put_keeps_the_newer_fields_that_it_leaves_out_and_null_clears_them(be
     assert pool(berth, strategy="spread") == reply | {"strategy": "spread"}
     assert "max_duration" in pool(berth, 422, default_duration="3h")["detail"]
     assert pool(berth, **dict.fromkeys(POLICY)) == plain
+
+
+def test_durations_bind_everyone_but_admins_and_banks(secured):
+    secured.node("n1", cpu=8, memory="8Gi")
+    team = secured.member("team")
+    earlier = team.reserve({"cpu": 1}, duration="5h")
+    pool(secured, max_duration="2h")
+    assert team.reserve({"cpu": 1})["end"] == at(7200)
+    pool(secured, default_duration="1h")
+    booking = team.reserve({"cpu": 1})
+    assert (booking["end"], booking["duration"]) == (at(3600), 3600)
+    expect(team.ask({"cpu": 1}, end=at(7201)), 422, "invalid_request")
+    for change in ({"duration": 7201}, {"end": None}):
+        expect(team.patch(f"/v1/reservations/{booking['id']}", json=change), 422, "invalid_request")
+    expect(team.patch(f"/v1/reservations/{booking['id']}", json={"duration": 7200}), 200)
+    expect(team.patch(f"/v1/reservations/{earlier['id']}", json={"duration": "4h"}), 200)
+    assert secured.reserve({"cpu": 1}, tenant="team")["end"] is None
+    (block,) = Bank(team).create(spare=1)["blocks"]
+    assert team.read(f"reservations/{block['reservation']}")["end"] is None
