@@ -113,11 +113,11 @@ class Transaction:
     def claims_on(self, request: Request, window: Window) -> Claims:
         preemptible, evicts = request.gang.preemptible, request.when_full == "preempt"
         return self.claims(
-            request.pool, request.priority, window.duration_ms, preemptible=preemptible, evicts=evicts
+            request.scope, request.priority, window.duration_ms, preemptible=preemptible, evicts=evicts
         )
 
     def claim_of(self, reservation: Reservation) -> Hold | None:
-        found = self.pool(reservation.pool).searches.last((reservation.id, "claim"))
+        found = self.pool(reservation.scope).searches.last((reservation.id, "claim"))
         return reservation.claim or (found.hold if found else None)
 
     def search(
@@ -199,16 +199,16 @@ class Transaction:
         if broken := self.violation(record, claims):
             raise RejectedHoldError(broken)
         if isinstance(record, Booking) and self._may_take_claimed_room(record, claims):
-            self.state.dirty_pools.add(record.pool)
+            self.state.dirty_pools.add(record.scope)
         return self.put_observed(record)
 
     def _may_take_claimed_room(self, booking: Booking, claims: Claims | None) -> bool:
         """Whether it gains a hold that some head's claim does not bind, so that the head must claim anew."""
-        heads = self.state.indexes[booking.pool].pending.heads
+        heads = self.state.indexes[booking.scope].pending.heads
         if (
             not heads
             or not (hold := booking.hold)
-            or hold == self.ledger(booking.pool).holds.get(booking.owner)
+            or hold == self.ledger(booking.scope).holds.get(booking.owner)
         ):
             return False
         claims = self._claims_on_hold(booking, hold) if claims is None else claims
@@ -216,7 +216,7 @@ class Transaction:
 
     def _claims_on_hold(self, booking: Booking, hold: Hold) -> Claims:
         return self.claims(
-            booking.pool,
+            booking.scope,
             booking.priority,
             hold.window.duration_ms,
             preemptible=hold.preemptible,
@@ -228,7 +228,7 @@ class Transaction:
         if isinstance(record, Slice) and record.key not in self.state.all(Slice):
             block = self.state.bank_indexes.by_bank[record.bank].blocks[record.block]
             reservation = self.state.reservations[block.id]
-            if reservation.hold and verifier.spent_budget(self.ledger(reservation.pool), reservation.hold):
+            if reservation.hold and verifier.spent_budget(self.ledger(reservation.scope), reservation.hold):
                 return "a budget is spent"
             granted = reservation.placements[0].granted
             size, is_taken = self.state.all(Bank)[record.bank].slice, bool(block.taken >> record.index & 1)
@@ -237,10 +237,10 @@ class Transaction:
         if (
             not isinstance(record, Booking)
             or not hold
-            or hold == self.ledger(record.pool).holds.get(record.owner)
+            or hold == self.ledger(record.scope).holds.get(record.owner)
         ):
             return None
-        ledger = self.ledger(record.pool, self._claims_on_hold(record, hold) if claims is None else claims)
+        ledger = self.ledger(record.scope, self._claims_on_hold(record, hold) if claims is None else claims)
         overruns = record.may_overrun or (
             isinstance(old := self.state.get(record.owner), Booking) and old.may_overrun
         )

@@ -4,6 +4,7 @@ from typing import ClassVar, NamedTuple
 
 from app.ledger.amounts import Amounts
 from app.ledger.model import Gang, Hold, Value
+from app.records.parents import Within
 
 ENDS, STARTS = range(2)
 """Of two things due at one instant, an end runs before a start."""
@@ -84,6 +85,15 @@ class Booking(Record, frozen=True):
     @property
     def owner(self) -> tuple[str, str]:
         return self.KIND, self.key
+
+    @property
+    def within(self) -> Within | None:
+        return None
+
+    @property
+    def scope(self) -> str:
+        """The name of the ledger that it is in: its pool's, or the one inside its parent."""
+        return self.pool if (within := self.within) is None else within.scope
 
     @property
     def user(self) -> str | None:

@@ -8,6 +8,7 @@ from app.ledger.amounts import Amounts
 from app.ledger.model import DEFAULT_POOL, Gang, Hold, Placement, Policy, Value, Window
 from app.ledger.times import FOREVER
 from app.records.base import STARTS, Booking, Due, Uptime
+from app.records.parents import Site, Within
 from app.scheduler.claims import Rank
 from app.scheduler.proposal import Postponement
 
@@ -33,6 +34,14 @@ class Request(Value, frozen=True):
     priority: int = 0
     on_node_loss: OnNodeLoss = "keep"
     grace_ms: int = 0
+    open_to: tuple[str, ...] = ()
+    """The tenants that may book inside it."""
+    within: Within | None = None
+    series: str | None = None
+
+    @property
+    def scope(self) -> str:
+        return self.pool if self.within is None else self.within.scope
 
     def rank(self, policy: Policy) -> Rank:
         evicts = self.when_full == "preempt" or (policy.auto_preempt and not self.gang.preemptible)
@@ -78,6 +87,8 @@ class Reservation(Booking, frozen=True):
     """When its room is needed by a booking that evicts it. It holds nothing from then on."""
     evicts: tuple[Obstacle, ...] = ()
     postponed: Postponement | None = None
+    site: Site | None = None
+    """Of a parent, once something has been booked inside it."""
 
     @property
     def key(self) -> str:
@@ -86,6 +97,14 @@ class Reservation(Booking, frozen=True):
     @property
     def retired_ms(self) -> int | None:
         return self.finished_ms
+
+    @property
+    def within(self) -> Within | None:
+        return self.request.within
+
+    @property
+    def scope(self) -> str:
+        return self.request.scope
 
     @property
     def user(self) -> str | None:

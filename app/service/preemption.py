@@ -122,7 +122,7 @@ def reprieve(tx: Transaction, victim: Reservation) -> None:
     """Give a victim back as much of its window as fits."""
     if victim.window is None or victim.preempt_at_ms is None or not victim.placements:
         return
-    ledger, (start_ms, end_ms) = tx.ledger(victim.pool), victim.window
+    ledger, (start_ms, end_ms) = tx.ledger(victim.scope), victim.window
     if victim.hold is None and verifier.misplaced(ledger, victim.gang, victim.placements):
         return
     kept = victim.gang.holding(Window(start_ms, max(start_ms, victim.preempt_at_ms)), victim.placements)

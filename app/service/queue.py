@@ -27,7 +27,7 @@ _TRIES_A_PASS = 64
 
 def join(tx: Transaction, reservation: Reservation, claim: Proposal | None = None) -> Reservation:
     """Queue a request, or put back one that has changed. `claim` is the room that was found for it."""
-    pool, pending = reservation.pool, tx.pool(reservation.pool).pending
+    pool, pending = reservation.scope, tx.pool(reservation.scope).pending
     tx.put(reservation)
     heads = pending.heads.copy()
     _serve_heads(tx, pool, {reservation.id: claim} if claim else None)
@@ -74,15 +74,15 @@ def _start(tx: Transaction, plan: QueuePlan, position: int, claim: Claim | None 
     claims = plan.binding(rank, position)
     found = Proposal(claim.hold) if claim else None
     if found is None or (
-        rank.evicts and not _is_sound(tx.ledger(reservation.pool, claims), reservation, found)
+        rank.evicts and not _is_sound(tx.ledger(reservation.scope, claims), reservation, found)
     ):
-        evictable = preemption.candidates(tx, reservation.pool) if rank.evicts else []
+        evictable = preemption.candidates(tx, reservation.scope) if rank.evicts else []
         search = partial(_find_start, reservation, window, evictable)
-        found = tx.pool(reservation.pool).searches.result(
+        found = tx.pool(reservation.scope).searches.result(
             (reservation.id, "start"), gang, window, claims, search
         )
         found = found and found.retimed(window)
-    if not (found and found.hold and _is_sound(tx.ledger(reservation.pool, claims), reservation, found)):
+    if not (found and found.hold and _is_sound(tx.ledger(reservation.scope, claims), reservation, found)):
         return False
     if (
         reservation.request.deadline_ms is not None
@@ -147,13 +147,15 @@ def _free_room(index: PoolIndex) -> object:
 def _rule_out_larger(tx: Transaction, plan: QueuePlan, position: int, sweep: Sweep, at: int) -> None:
     """A request did not fit, so neither do those that ask for more and are bound by the same claims."""
     reservation = plan.request(position)
-    gang, ledger, lineup = reservation.gang, tx.ledger(reservation.pool), sweep.lineup
+    gang, ledger, lineup = reservation.gang, tx.ledger(reservation.scope), sweep.lineup
     is_limited = any(account.tenant is not None for account in ledger.accounts(gang))
     claims = plan.binding(plan.rank(reservation), position)
     footprints = (ledger.footprint(group.demand) for group in gang.groups)
     # What a whole node or a share by bytes costs depends on the node, so a limit may be the cause unseen.
     if is_limited and not any(footprint.card_bytes or footprint.demand.exclusive for footprint in footprints):
-        is_limited = waits_for_own_limits(tx.ledger(reservation.pool, claims), gang, plan.window(reservation))
+        is_limited = waits_for_own_limits(
+            tx.ledger(reservation.scope, claims), gang, plan.window(reservation)
+        )
     larger = lineup.at_least(at, same_payer=is_limited) & (lineup.priorities <= reservation.priority)
     larger[: lineup.last_position(owner[1] for owner in claims) + 1] = False
     sweep.untried &= ~larger

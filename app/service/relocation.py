@@ -109,7 +109,7 @@ def _may_gain(tx: Transaction, booking: Booking, freed: set[int] | None) -> bool
     """A victim can only get back the room that it had, so most changes are nothing to it."""
     if freed is None or not isinstance(booking, Reservation) or booking.lacks_room or booking.postponed:
         return True
-    ledger = tx.ledger(booking.pool)
+    ledger = tx.ledger(booking.scope)
     columns = (ledger.fleet.columns.get(placement.node) for placement in booking.placements)
     return bool(freed) and (bool(ledger.accounts(booking.gang)) or not freed.isdisjoint(columns))
 

@@ -29,9 +29,9 @@ class QueueReport:
         self._obstacles: dict[object, list[Reason]] = {}
 
     def of(self, reservation: Reservation) -> Standing:
-        plan = self._tx.queue_plan(reservation.pool)
+        plan = self._tx.queue_plan(reservation.scope)
         position, window = plan.lineup.position(reservation.id), plan.window(reservation)
-        key = (reservation.pool, reservation.gang, window)
+        key = (reservation.scope, reservation.gang, window)
         if key not in self._obstacles:
             self._obstacles[key] = self._waiting_for(reservation, window)
         return Standing(position + 1, self._obstacles[key], self._estimate_ms(plan, position))
@@ -44,7 +44,7 @@ class QueueReport:
 
     def _waiting_for(self, reservation: Reservation, window: Window) -> list[Reason]:
         """What the pool lacks for it or, if it would fit but for claims, `queue`."""
-        ledger, gang = self._tx.ledger(reservation.pool), reservation.gang
+        ledger, gang = self._tx.ledger(reservation.scope), reservation.gang
         if place(ledger, gang, window, steps=StepBudget(ON_WRITER // 2)):
             return [Reason(reason="queue", nodes=len(ledger.fleet.columns))]
         reasons = refusal.insufficient(ledger, gang, window, None, steps=StepBudget(ON_WRITER)).facts[
@@ -62,7 +62,7 @@ class QueueReport:
         if plan.is_too_far_back(position) or plan.lineup.of_same_tenant(position)[:position].sum() > own:
             return None
         claims = binding((claim._replace(is_head=True) for claim in ahead), plan.rank(reservation))
-        window, ledger = plan.window(reservation), self._tx.ledger(reservation.pool, claims)
+        window, ledger = plan.window(reservation), self._tx.ledger(reservation.scope, claims)
         hold = place_earliest(
             ledger, reservation.gang, window.start_ms, window.duration_ms, steps=StepBudget(ON_WRITER)
         )

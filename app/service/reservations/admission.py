@@ -27,8 +27,8 @@ def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reserva
     request = durations.with_default(tx, request)
     window = requested_window(tx, request)
     claims = tx.claims_on(request, window)
-    ledger = tx.ledger(request.pool, claims)
-    evictable = preemption.candidates(tx, request.pool) if request.rank(ledger.policy).evicts else []
+    ledger = tx.ledger(request.scope, claims)
+    evictable = preemption.candidates(tx, request.scope) if request.rank(ledger.policy).evicts else []
     found = tx.search(
         request.gang, ledger, partial(search.propose, request, window, tx.horizon_ms, evictable)
     )
@@ -69,7 +69,7 @@ def requested_window(tx: Transaction, request: Request) -> Window:
     loc = "duration" if request.end_ms is None else "end"
     check_end(tx, window, loc)
     if not request.gang.may_overdraw:
-        durations.check(tx, request.pool, window, loc)
+        durations.check(tx, request.scope, window, loc)
     return window
 
 
@@ -93,7 +93,7 @@ def _named(tx: Transaction, found: Proposal) -> NoRoomError:
 
 def _check_entitled(tx: Transaction, request: Request) -> None:
     tenants.priority_for(tx, request.gang.tenant, request.priority)
-    if request.grace_ms and request.grace_ms > (longest_ms := tx.ledger(request.pool).policy.max_grace_ms):
+    if request.grace_ms and request.grace_ms > (longest_ms := tx.ledger(request.scope).policy.max_grace_ms):
         raise InvalidRequestError.at("grace", f"the pool's max_grace is {longest_ms / SECOND:g} seconds")
     if request.gang.members > tx.limits.max_reservation_members:
         limit = tx.limits.max_reservation_members

@@ -94,7 +94,7 @@ def _new_window(tx: Transaction, reservation: Reservation, change: Amendment) ->
         window = Window(window.start_ms, FOREVER if end_ms is None else end_ms)
     loc = "end" if "end_ms" in change else "duration"
     admission.check_end(tx, window, loc)
-    durations.check(tx, reservation.pool, window, loc, before)
+    durations.check(tx, reservation.scope, window, loc, before)
     return window
 
 
@@ -114,17 +114,17 @@ def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservati
     gang = amended.gang
     found = tx.search(
         gang,
-        tx.ledger(amended.pool),
+        tx.ledger(amended.scope),
         lambda ledger, steps: Proposal(refusal=refusal.unsatisfiable(ledger, gang, steps=steps)),
     )
     if hopeless := found.refusal:
         raise hopeless
-    if spent := refusal.over_budget(tx.ledger(amended.pool), amended.gang, window):
+    if spent := refusal.over_budget(tx.ledger(amended.scope), amended.gang, window):
         raise spent
     if amended.request.deadline_ms is not None:
         admission.check_deadline(amended.request.deadline_ms, window)
     not_before_ms = window.start_ms if window.start_ms > tx.now_ms else None
-    tx.state.dirty_pools.add(amended.pool)
+    tx.state.dirty_pools.add(amended.scope)
     return queue.join(tx, replace(amended, not_before_ms=not_before_ms, claim=None, reason=None))
 
 
@@ -141,9 +141,9 @@ def _is_reduction(reservation: Reservation, request: Request, window: Window) ->
 def _reduce(tx: Transaction, before: Reservation, amended: Reservation, window: Window) -> Reservation:
     """Asking for less always works, even for a victim, or if what is left still lacks room."""
     held = window._replace(end_ms=amended.preempt_at_ms or window.end_ms)
-    kept = _in_place(tx.ledger(before.pool), before, amended.gang, held) if before.hold else None
+    kept = _in_place(tx.ledger(before.scope), before, amended.gang, held) if before.hold else None
     if kept is None and before.state == "active":
-        raise _refuse_in_place(tx, tx.ledger(before.pool), before, amended.gang, held)
+        raise _refuse_in_place(tx, tx.ledger(before.scope), before, amended.gang, held)
     degraded = before.degraded or kept is None
     recovery.retry(
         tx,
@@ -155,7 +155,7 @@ def _reduce(tx: Transaction, before: Reservation, amended: Reservation, window: 
 
 
 def _new_hold(tx: Transaction, reservation: Reservation, request: Request, window: Window) -> Hold:
-    ledger, gang = tx.ledger(request.pool, tx.claims_on(request, window)), request.gang
+    ledger, gang = tx.ledger(request.scope, tx.claims_on(request, window)), request.gang
     is_active = reservation.state == "active"
     if (
         reservation.hold
@@ -202,7 +202,7 @@ def _latest_end(tx: Transaction, reservation: Reservation, gang: Gang, window: W
         # Fewer claims bind work of a day or less, so that may get further.
         for end_ms in {min(window.end_ms, limit_ms) for limit_ms in (window.start_ms + DAY, tx.horizon_ms)}:
             claims = tx.claims_on(reservation.request, Window(window.start_ms, end_ms))
-            ends_ms.append(reach(tx.ledger(reservation.pool, claims), hold, max(end_ms, hold.window.end_ms)))
+            ends_ms.append(reach(tx.ledger(reservation.scope, claims), hold, max(end_ms, hold.window.end_ms)))
     return {"latest_end": format_instant(max(ends_ms))}
 
 
@@ -219,9 +219,9 @@ def _refuse_in_place(
         reservation.window.end_ms if latest_end and reservation.window else tx.now_ms, window.end_ms
     )
     is_claimed = (
-        bool(ledger.claims) and _in_place(tx.ledger(reservation.pool), reservation, gang, window) is not None
+        bool(ledger.claims) and _in_place(tx.ledger(reservation.scope), reservation, gang, window) is not None
     )
-    ledger = ledger if is_claimed else tx.ledger(reservation.pool)
+    ledger = ledger if is_claimed else tx.ledger(reservation.scope)
     steps = StepBudget(ON_WRITER)
     with ledger.simulate({} if latest_end else {reservation.owner: None}):
         error = refusal.unsatisfiable(ledger, gang, steps=steps) or refusal.insufficient(

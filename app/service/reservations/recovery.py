@@ -27,7 +27,7 @@ def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal[
         return _mark_lost(tx, reservation, may_move)
     if reservation.hold is None:  # it gave its room to one that answered before it
         return None
-    nodes = verifier.infeasible_nodes(tx.ledger(reservation.pool), reservation.owner, reservation.gang)
+    nodes = verifier.infeasible_nodes(tx.ledger(reservation.scope), reservation.owner, reservation.gang)
     if not nodes:
         return None
     if may_move and _move_whole(tx, reservation):
@@ -88,8 +88,8 @@ def _remaining(tx: Transaction, reservation: Reservation) -> Window | None:
 
 def _donors(tx: Transaction, reservation: Reservation) -> list[Owner]:
     """The others that have not started and hold only part of their room, which is of no use to them so."""
-    ledger, window = tx.ledger(reservation.pool), _remaining(tx, reservation)
-    partial_holds = tx.pool(reservation.pool).held_in_part - {reservation.owner}
+    ledger, window = tx.ledger(reservation.scope), _remaining(tx, reservation)
+    partial_holds = tx.pool(reservation.scope).held_in_part - {reservation.owner}
     meeting = (owner for owner in partial_holds if window and ledger.holds[owner].window.overlaps(window))
     return sorted(meeting)[-_MOST_DONORS:]
 
@@ -102,7 +102,7 @@ def _move_whole(tx: Transaction, reservation: Reservation, donors: Sequence[Owne
     if hold is None:
         return False
     for owner in donors:  # each gives up its members on the nodes that are short, or all for a limit
-        ledger, donor = tx.ledger(reservation.pool), tx.state.reservations[owner[1]]
+        ledger, donor = tx.ledger(reservation.scope), tx.state.reservations[owner[1]]
         short = set(verifier.nodes_over_capacity(ledger, reservation.owner, hold))
         is_limited = verifier.overdrawn(ledger, reservation.owner, hold, reservation.gang)
         kept = () if is_limited else tuple(member for member in donor.placements if member.node not in short)
@@ -145,10 +145,10 @@ def _seek(
 ) -> Hold | None:
     """New room for it. A hard search runs in the background, and a later retry finds its result."""
     search = partial(_search, reservation, window, donors)
-    found = tx.pool(reservation.pool).searches.result(
+    found = tx.pool(reservation.scope).searches.result(
         (reservation.id, purpose), reservation.gang, window, claims, search
     )
-    return _sound(tx.ledger(reservation.pool, claims), reservation, window, donors, found)
+    return _sound(tx.ledger(reservation.scope, claims), reservation, window, donors, found)
 
 
 def _search(

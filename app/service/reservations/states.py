@@ -93,7 +93,7 @@ def advance(tx: Transaction, reservation: Reservation) -> None:
     window, hold = reservation.window, reservation.hold
     if window is None and reservation.gives_up_ms > tx.at_ms:
         tx.put(replace(reservation, not_before_ms=None))
-        tx.state.dirty_pools.add(reservation.pool)
+        tx.state.dirty_pools.add(reservation.scope)
     elif window is None:
         finish(
             tx,

@@ -1,0 +1,40 @@
+"""What a parent reservation offers to the work inside it, and how that work refers to it."""
+
+from app.ledger.model import Placement, Value, Window
+
+
+class Within(Value, frozen=True):
+    """The parent that a booking is inside, and the site of that parent at which it was placed."""
+
+    parent: str
+    site: int = 0
+
+    @property
+    def scope(self) -> str:
+        """No pool's name has a slash."""
+        return f"{self.parent}/{self.site}"
+
+
+class Move(Value, frozen=True):
+    """How a booking gets from a former site of its parent to the present one."""
+
+    shift_ms: int
+    nodes: dict[str, str]
+    """A node that is left out has no counterpart."""
+    cards: dict[str, dict[int, int]]
+    """By the former node."""
+
+
+class Site(Value, frozen=True):
+    """When and where a parent lets work in. Each site has a ledger of its own.
+
+    A parent that moves begins a new site, to which its bookings are carried a few at a time.
+    """
+
+    number: int
+    window: Window
+    placements: tuple[Placement, ...]
+    is_open: bool = True
+    """False while the parent lacks room, and so cannot begin. The placements are then its last whole ones."""
+    moves: dict[int, Move] = {}
+    """By number, for each former site at which bookings may be left."""
