@@ -170,7 +170,7 @@ async def get_node(
 
 @router.patch("/nodes/{name}", response_model=PatchedNode)
 async def update_node(call: Call, name: NodeName, patch: NodePatch, dry_run: DryRun = False) -> Response:
-    """Set a node's state, labels, taints or capacity. Bookings that have not started move if they must."""
+    """Set a node's state, labels, taints, capacity or cards. Bookings yet to start move if they must."""
 
     def decide(tx: Transaction) -> PatchedNode:
         with tx.trial(dry_run):

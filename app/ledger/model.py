@@ -5,13 +5,14 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from app.ledger.amounts import Amounts, add_to
+from app.ledger.amounts import GPU, Amounts, add_to
 from app.ledger.times import FOREVER
 
 NodeState = Literal["ready", "draining", "down"]
 StrategyName = Literal["pack", "best_fit", "spread", "balanced"]
 QueueOrder = Literal["arrival", "smallest"]
 Period = Literal["week", "month", "quarter", "year"]
+CardDomain = Literal["island", "numa"]
 DEFAULT_POOL = DEFAULT_TENANT = "default"
 NODE_ITSELF = "node"
 """As the label of `same` or `apart`: the node, not a label on it."""
@@ -34,6 +35,25 @@ class Toleration(Value, frozen=True):
         return self.key == taint.key and (self.value is None or self.value == (taint.value or ""))
 
 
+class Instance(Value, frozen=True):
+    """A MIG instance: a part of a card that is a device of its own."""
+
+    profile: str
+    uuid: str | None = None
+
+
+class Card(Value, frozen=True):
+    memory: int | None = None
+    model: str | None = None
+    uuid: str | None = None
+    island: str | None = None
+    numa: int | None = None
+    usable: bool = True
+    reason: str | None = None
+    instances: tuple[Instance, ...] = ()
+    slices: int = 7
+
+
 class NodeSpec(Value, frozen=True):
     """A node as its owner, an inventory or an agent describes it."""
 
@@ -46,6 +66,8 @@ class NodeSpec(Value, frozen=True):
     address: str | None = None
     machine_id: str | None = None
     heartbeat_timeout_ms: int | None = None
+    cards: tuple[Card, ...] | None = None
+    """By index. In a declaration, None says nothing of them and an empty list clears them."""
 
 
 class Policy(Value, frozen=True):
@@ -73,6 +95,9 @@ class Demand(Value, frozen=True, cache_hash=True):
     exclusive: bool = False
     on_gpu_node: bool = False
     """It needs a node that has cards, even if it takes none."""
+    gpus_same: CardDomain | None = None
+    gpu_models: tuple[str, ...] = ()
+    min_gpu_memory: int = 0
 
     @classmethod
     def of(
@@ -95,6 +120,10 @@ class Demand(Value, frozen=True, cache_hash=True):
             on_gpu_node,
         )
 
+    @property
+    def card_rules(self) -> tuple[CardDomain | None, tuple[str, ...], int]:
+        return self.gpus_same, self.gpu_models, self.min_gpu_memory
+
 
 class Group(Value, frozen=True):
     """Members of a gang that ask for the same thing."""
@@ -104,6 +133,18 @@ class Group(Value, frozen=True):
     name: str = "main"
     same: str | None = None
     apart: str | None = None
+
+
+class HeldInstance(Value, frozen=True):
+    """A MIG instance, as a member is granted it."""
+
+    card: int
+    resource: str
+    number: int
+    """Among its card's instances of that profile."""
+    share: int
+    """What it counts as of a `gpu`."""
+    uuid: str | None = None
 
 
 class Placement(Value, frozen=True):
@@ -117,6 +158,16 @@ class Placement(Value, frozen=True):
     quanta: Amounts = {}
     exclusive: bool = False
     lost: bool = False
+    instances: tuple[HeldInstance, ...] = ()
+    uuids: tuple[str, ...] = ()
+    """Of its cards and then its instances, where all are known."""
+
+    @property
+    def charged(self) -> Amounts:
+        """What it counts as in quotas, budgets and usage: its grant, and the GPU in its instances."""
+        if not self.instances:
+            return self.granted
+        return self.granted | {GPU: self.granted.get(GPU, 0) + sum(held.share for held in self.instances)}
 
 
 class Window(NamedTuple):
@@ -166,10 +217,10 @@ class Hold(Value, frozen=True):
 
     def total(self) -> Amounts:
         if len(self.placements) == 1:
-            return self.placements[0].granted
+            return self.placements[0].charged
         total: Amounts = {}
         for placement in self.placements:
-            add_to(total, placement.granted)
+            add_to(total, placement.charged)
         return total
 
 

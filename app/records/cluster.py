@@ -4,8 +4,9 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from app.ledger.amounts import Amounts
-from app.ledger.model import NodeSpec, NodeState, Policy, Taint, Value
+from app.ledger.amounts import CARD, GPU, Amounts
+from app.ledger.cards import with_cards
+from app.ledger.model import Card, NodeSpec, NodeState, Policy, Taint, Value
 from app.records.base import Due, Record, Uptime
 from app.scheduler.scoring.workload import Workload
 
@@ -32,6 +33,17 @@ class PoolWorkload(Record, frozen=True):
         return self.pool
 
 
+class CardOverride(Value, frozen=True):
+    """The fields of one card that an operator has set, and a card that has their values."""
+
+    fields: tuple[str, ...]
+    values: Card
+
+    def applied_to(self, card: Card) -> Card:
+        card = replace(card, **{name: getattr(self.values, name) for name in self.fields})
+        return replace(card, reason=None) if card.usable and "usable" in self.fields else card
+
+
 class Overrides(Value, frozen=True):
     """What an operator has set on a node. It outlasts whatever an import or an agent declares."""
 
@@ -39,6 +51,7 @@ class Overrides(Value, frozen=True):
     labels: dict[str, str | None] = {}
     capacity: Amounts = {}
     taints: tuple[Taint, ...] | None = None
+    cards: tuple[CardOverride, ...] = ()
 
 
 class Node(Record, frozen=True):
@@ -70,7 +83,7 @@ class Node(Record, frozen=True):
         state = overrides.state or declared.state
         if self.silent and overrides.state != "draining":
             state = "down"
-        return replace(
+        spec = replace(
             declared,
             state=state,
             labels={
@@ -79,6 +92,14 @@ class Node(Record, frozen=True):
             capacity={k: units for k, units in (declared.capacity | overrides.capacity).items() if units},
             taints=declared.taints if overrides.taints is None else overrides.taints,
         )
+        if not (declared.cards or overrides.cards):
+            return spec
+        # The number of cards may be overridden too, which cuts the list short or adds plain cards.
+        count, former = spec.capacity.get(GPU, 0) // CARD, declared.cards or ()
+        cards = [*former, *[Card()] * (count - len(former))][:count]
+        for index, override in enumerate(overrides.cards[:count]):
+            cards[index] = override.applied_to(cards[index])
+        return with_cards(spec, cards, former)
 
     @property
     def is_lost(self) -> bool:

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.errors import IdentityConflictError, InUseError, InvalidRequestError, NotFoundError, quoted
-from app.ledger.amounts import Amounts, check_capacity
+from app.ledger.amounts import GPU, Amounts, check_capacity
+from app.ledger.cards import check_cards
 from app.ledger.model import NodeSpec, NodeState, Taint
 from app.records.base import Booking
-from app.records.cluster import Node, Overrides
+from app.records.cluster import CardOverride, Node, Overrides
 from app.records.reservations import Reservation
-from app.service import pools, relocation
+from app.service import cards, pools, relocation
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Patch(TypedDict, total=False):
     capacity: Amounts | None
     """Zero removes a resource."""
     taints: tuple[Taint, ...] | None
+    cards: Sequence[CardOverride] | None
 
 
 def get(tx: Transaction, name: str) -> Node:
@@ -72,7 +74,7 @@ def take_inventory(
             if old.pool != spec.pool:
                 detail = f"Node {quoted(spec.name)} is in pool {quoted(old.pool)}; import with a `prefix`."
                 raise IdentityConflictError(detail, node=spec.name)
-            spec = replace(spec, heartbeat_timeout_ms=old.declared.heartbeat_timeout_ms)
+            spec = replace(cards.imported(spec, old), heartbeat_timeout_ms=old.declared.heartbeat_timeout_ms)
         try:
             listed[spec.name] = _declared(tx, spec)
         except IdentityConflictError:
@@ -126,6 +128,7 @@ def delete(tx: Transaction, node: Node, *, force: bool) -> None:
 def _declared(tx: Transaction, spec: NodeSpec) -> Node:
     tx.pool(spec.pool)
     old = tx.state.nodes.get(spec.name)
+    spec = cards.declared(spec, old)
     if old is None:
         return Node(tx.new_id(), spec, tx.uptime_ms)
     spec = replace(spec, machine_id=spec.machine_id or old.declared.machine_id)
@@ -167,6 +170,10 @@ def _patched(tx: Transaction, node: Node, change: Patch) -> Node:
         amounts = {} if change["capacity"] is None else overrides.capacity | change["capacity"]
         capacity = {name: units for name, units in amounts.items() if units or name in declared.capacity}
         overrides = replace(overrides, capacity=capacity)
+        if GPU in capacity:  # before a list is padded to this length
+            _check_capacity(tx, node.key, {GPU: capacity[GPU]})
+    if "cards" in change:
+        overrides = cards.patched(node, overrides, change["cards"])
     return replace(node, overrides=overrides)
 
 
@@ -192,6 +199,7 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
                 None,
                 pool=node.pool,
             )
+            cards.announce(tx, old.spec, node.spec)
     fates = relocation.react(tx, report.updated)
     report.moved, report.degraded = fates["moved"], fates["degraded"]
     return report
@@ -199,10 +207,18 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
 
 def _check(tx: Transaction, specs: Sequence[NodeSpec]) -> None:
     for spec in specs:
+        _check_capacity(tx, spec.name, spec.capacity)
         try:
-            check_capacity(spec.capacity, tx.limits.max_node_gpus)
+            check_cards(spec.cards or ())
         except ValueError as error:
-            raise InvalidRequestError.at("capacity", f"node {quoted(spec.name)}: {error}") from None
+            raise InvalidRequestError.at("gpus", f"node {quoted(spec.name)}: {error}") from None
     for pool in {spec.pool for spec in specs}:
         changed = [spec for spec in specs if spec.pool == pool]
         pools.check_resource_names(tx, pool, changed, tx.state.pools[pool].policy, "capacity")
+
+
+def _check_capacity(tx: Transaction, name: str, capacity: Amounts) -> None:
+    try:
+        check_capacity(capacity, tx.limits.max_node_gpus)
+    except ValueError as error:
+        raise InvalidRequestError.at("capacity", f"node {quoted(name)}: {error}") from None

@@ -13,12 +13,15 @@ strings:
   degraded: &id 9f1c07d2a4b85e36
   Error: ""
   fingerprint: 7c1e4b0a9d2f63585be0c4a17f92d3e6b8a05c71f4e2d9b3a6c80f15e7d24a9b
+  gpu_model: H100
+  gpu_uuids: &uuid GPU-5f1c8e52-7b0d-4a6e-9c31-d2f4a80b6e17
   group: main
   holder: notebook-42
   Host: gpu-01
   id: *id
   Idempotency-Key: train-7-first-try
   ids: *id
+  island: nv0
   key: team
   kind: train
   label: run=7
@@ -36,6 +39,7 @@ strings:
   parent: physics
   pool: default
   prefix: east-
+  profile: 3g.20gb
   project: protein-folding
   reason: memory
   reservation: *id
@@ -55,6 +59,7 @@ strings:
   unchanged: gpu-03
   updated: gpu-02
   user: ada
+  uuid: *uuid
   value: vision
   warnings: "`affinity` is left out of the plan (template 'train')."
 
@@ -79,7 +84,10 @@ numbers:
   max_parallel: 50
   max_priority: 10
   max_retries: 2
+  memory: 85899345920
+  min_gpu_memory: 42949672960
   nodes: 12
+  numa: 0
   omitted: 0
   patience: 86400
   peaks: 0.75
@@ -89,6 +97,7 @@ numbers:
   queued: 0
   Score: 10
   share: 0.25
+  slices: 7
   status: 201
   timeout: 64800
   total: 12
@@ -148,6 +157,8 @@ schemas:
     counts: {waiting: 1}
     finished_at: null
     reason: null
+  Card: {usable: true, reason: null, instances: []}
+  CardInput: {memory: 80Gi, model: H100, island: nv0}
   Dag: *dag
   ExtenderApprovedVictims: &victims {Pods: [{UID: 9d2e}], NumPDBViolations: 0}
   ExtenderFilterResult:
@@ -156,7 +167,7 @@ schemas:
     FailedAndUnresolvableNodes: {cpu-01: It has no GPU.}
   ExtenderPreemptionResult: {NodeNameToMetaVictims: {gpu-01: *victims}}
   FieldError: &fault {loc: resources.memory, message: "there is no unit 'Gigs'"}
-  Group: {name: main, nodes: null, same: null, apart: null}
+  Group: {name: main, nodes: null, same: null, apart: null, gpus_same: null, gpu_model: null, min_gpu_memory: null}
   GroupInput: {name: worker, count: 4, resources: {cpu: 16, gpu: 8}}
   SignOn:
     issuer: https://id.example.org
@@ -171,9 +182,10 @@ schemas:
     capacity: {cpu: 64, memory: 549755813888, gpu: 2}
     free: {cpu: 48, memory: 412316860416, gpu: 1.5}
     share: {cpu: 0.25, memory: 0.25, gpu: 0.25}
+    gpus: null
     gpu_free: [0.5, 1]
   PatchedNode: {<<: *node, degraded: []}
-  Placement: {gpu_indexes: []}
+  Placement: {gpu_indexes: [], gpu_uuids: []}
   Pool:
     name: default
     quantum: {memory: 1073741824}

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from app.api.openapi.walk import Object, nested, outermost, parameters, reference
 from app.api.schemas import fields, groups
 from app.graph.planner import Effort
-from app.ledger.model import NodeState, StrategyName
+from app.ledger.model import CardDomain, NodeState, StrategyName
 from app.records.access import Role
 from app.records.dags import DagState, OnFailure, TaskState
 from app.records.reservations import OnNodeLoss, ReservationState, WhenFull
@@ -20,6 +20,7 @@ _SHARED_TYPES: dict[str, tuple[Any, str]] = {
     "LabelsInput": (fields.Labels, "A value for each label."),
     "Selector": (dict[str, list[str]], "The values that each label may have."),
     "SelectorInput": (groups.Selector, "A value, or a list of values, for each label that a node must have."),
+    "CardDomain": (CardDomain, "A set of cards that fast links join, or that share a NUMA node."),
     "DagState": (DagState, "`scheduled` until the first report. All but that and `running` are final."),
     "Effort": (Effort, "How hard to search for a plan."),
     "OnFailure": (OnFailure, "What follows a task's last failure."),

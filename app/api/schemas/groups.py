@@ -1,14 +1,24 @@
 """What members ask for and what they are granted, for reservations and for tasks alike."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, StrictBool, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from msgspec.structs import replace
+from pydantic import (
+    Field,
+    StrictBool,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
+from app.api.schemas.cards import CardSize
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import Count, Input, LabelKey, Name, Numbers, RequestAmounts, Text
+from app.api.schemas.fields import Count, Input, LabelKey, Name, Numbers, RequestAmounts, Text, fault, reject
 from app.ledger import model
-from app.ledger.amounts import Amounts, to_numbers
+from app.ledger.amounts import GPU, GPU_MEMORY, Amounts, to_numbers
+from app.ledger.cards import MIG, cards_under
 
 
 class TolerationInput(Input):
@@ -52,7 +62,45 @@ def to_demand(
     )
 
 
-class GroupFields(Input):
+class CardFields(Input):
+    gpus_same: model.CardDomain | None = None
+    """What each member's cards agree on: `island` for fast links between them, or `numa`."""
+    gpu_model: Annotated[_LabelValues, WrapValidator(_as_one_fault)] | None = None
+    """The model that its cards must be of, or a list of models."""
+    min_gpu_memory: CardSize | None = None
+    """The least size of each of its cards."""
+
+    def with_card_rules(self, demand: model.Demand) -> model.Demand:
+        """The demand with these fields, if it takes cards."""
+        if self.gpu_model is None and not (self.gpus_same or self.min_gpu_memory):
+            return demand
+        models = [self.gpu_model] if isinstance(self.gpu_model, str) else self.gpu_model or ()
+        ruled = replace(
+            demand,
+            gpus_same=self.gpus_same,
+            gpu_models=tuple(sorted(set(models))),
+            min_gpu_memory=self.min_gpu_memory or 0,
+        )
+        return ruled if demand.exclusive or demand.on_gpu_node or _kinds_of_card(demand) else demand
+
+    def card_faults(self, demand: model.Demand) -> list[tuple[str, str]]:
+        """Each of these fields that has no meaning for the demand, and what to change."""
+        kinds = _kinds_of_card(demand)
+        if self.gpus_same and kinds > 1:
+            return [("gpus_same", "ask for whole cards or for one MIG profile, or leave this out")]
+        if kinds or demand.exclusive or demand.on_gpu_node:
+            return []
+        given = (name for name in CardFields.model_fields if getattr(self, name) is not None)
+        return [
+            (name, "ask for `gpu`, `gpu_memory` or a MIG instance too, or leave this out") for name in given
+        ]
+
+
+def _kinds_of_card(demand: model.Demand) -> int:
+    return sum(name in (GPU, GPU_MEMORY) or name.startswith(MIG) for name, _ in demand.resources)
+
+
+class GroupFields(CardFields):
     resources: RequestAmounts | None = None
     """What each member takes on its node."""
     count: Count | None = None
@@ -70,6 +118,14 @@ class GroupFields(Input):
     apart: LabelKey | None = None
     """A label on which all members differ; `node` means the node itself."""
 
+    @model_validator(mode="after")
+    def _check_card_rules(self) -> Self:
+        is_gang = getattr(self, "groups", None) or getattr(self, "alternatives", None)
+        if not is_gang and (self.gpus_same or self.min_gpu_memory or self.gpu_model is not None):
+            demand = to_demand(self.resources, None, None, exclusive=self.exclusive)
+            reject([fault(message, name) for name, message in self.card_faults(demand)])
+        return self
+
     @property
     def asks_nothing(self) -> bool:
         return not (self.exclusive or (self.resources and any(self.resources.values())))
@@ -77,7 +133,7 @@ class GroupFields(Input):
     def to_group(self, name: str) -> model.Group:
         demand = to_demand(self.resources, self.selector, self.tolerations, self.nodes, self.exclusive)
         count = self.count or (len(demand.nodes) if demand.exclusive and demand.nodes else 1)
-        return model.Group(demand, count, name, self.same, self.apart)
+        return model.Group(self.with_card_rules(demand), count, name, self.same, self.apart)
 
 
 class GroupInput(GroupFields):
@@ -119,6 +175,12 @@ class Group(TypedDict):
     """The label on which its members agree."""
     apart: str | None
     """The label on which its members differ."""
+    gpus_same: model.CardDomain | None
+    """What each member's cards agree on."""
+    gpu_model: list[str] | None
+    """The models that its cards may be of."""
+    min_gpu_memory: int | None
+    """The least size of each of its cards, in bytes."""
 
 
 @documented
@@ -134,7 +196,9 @@ class Placement(TypedDict):
     quanta: dict[str, int]
     """How many slices it takes of each resource that has a quantum."""
     gpu_indexes: list[int]
-    """Its cards on the node, from 0."""
+    """Its cards on the node, from 0. For a MIG instance, the card that it is part of."""
+    gpu_uuids: list[str]
+    """The uuids of its cards and MIG instances; empty unless the node lists them all."""
     lost: bool
     """Whether its node is down."""
 
@@ -153,6 +217,9 @@ def show_group(group: model.Group) -> Group:
         "exclusive": demand.exclusive,
         "same": group.same,
         "apart": group.apart,
+        "gpus_same": demand.gpus_same,
+        "gpu_model": list(demand.gpu_models) or None,
+        "min_gpu_memory": demand.min_gpu_memory or None,
     }
 
 
@@ -162,6 +229,7 @@ def show_placement(placement: model.Placement) -> Placement:
         "node": placement.node,
         "granted": to_numbers(placement.granted.items()),
         "quanta": placement.quanta,
-        "gpu_indexes": list(placement.cards),
+        "gpu_indexes": cards_under(placement) if placement.instances else list(placement.cards),
+        "gpu_uuids": list(placement.uuids),
         "lost": placement.lost,
     }

@@ -1,12 +1,13 @@
 """Nodes, and changes to them."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
 from app.api.schemas.bounds import IN_TURN
+from app.api.schemas.cards import Card, Cards, show_card
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import (
     CapacityAmounts,
@@ -21,10 +22,12 @@ from app.api.schemas.fields import (
     PositiveDuration,
     Replacement,
     Text,
+    fault,
+    reject,
 )
 from app.engine.transaction import Transaction
 from app.ledger import model
-from app.ledger.amounts import to_numbers
+from app.ledger.amounts import CARD, GPU, Amounts, to_numbers
 from app.ledger.model import DEFAULT_POOL, NodeSpec, NodeState
 from app.ledger.readings import read_node
 from app.ledger.times import format_instant, seconds_or_none
@@ -63,7 +66,9 @@ class Node(TypedDict):
     last_heartbeat: InstantText | None
     """When it was last heard from, if it has a timeout, moved on by any downtime of Berth since."""
     capacity: Numbers
-    """What it has. `gpu_memory` is the size of each card."""
+    """What it has. `gpu_memory` is the size of each card, or of the largest."""
+    gpus: list[Card] | None
+    """Its cards, by index; null where it lists none, and is one island of equal cards."""
     labels: dict[str, str]
     """What selectors match."""
     taints: list[Taint]
@@ -73,7 +78,7 @@ class Node(TypedDict):
     share: dict[str, float]
     """What is held over what it has, with bandwidth as one `membw`."""
     gpu_free: list[Figure]
-    """Each card's free share."""
+    """Each card's free share; 0 for one that is not usable or that has MIG instances."""
     silent: bool
     """Whether it has missed its heartbeats. Running work there is then lost, even while it drains."""
     overcommitted: bool
@@ -165,7 +170,9 @@ class NodeInput(Replacement):
     )
 
     capacity: CapacityAmounts
-    """What it has. `gpu_memory` is the size of each card."""
+    """What it has. `gpu_memory` is the size of each card that states none."""
+    gpus: Cards | None = None
+    """Its cards, by index. If left out, the list stays while `capacity.gpu` agrees; null clears it."""
     pool: Name = DEFAULT_POOL
     """The pool that it joins."""
     address: Text | None = None
@@ -179,7 +186,13 @@ class NodeInput(Replacement):
     taints: Taints | None = None
     """What work must tolerate."""
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _check_card_count(self.capacity, self.gpus)
+        return self
+
     def to_spec(self, name: str) -> NodeSpec:
+        says_nothing = "gpus" not in self.model_fields_set
         return NodeSpec(
             name,
             {resource: units for resource, units in self.capacity.items() if units},
@@ -189,6 +202,7 @@ class NodeInput(Replacement):
             address=self.address,
             machine_id=self.machine_id,
             heartbeat_timeout_ms=self.heartbeat_timeout,
+            cards=None if says_nothing else tuple(card.to_card() for card in self.gpus or ()),
         )
 
 
@@ -224,6 +238,13 @@ class NodePatch(Input):
     """Replaces the taints."""
     capacity: CapacityChanges | None = None
     """Merged into the capacity; a null amount removes one. Null goes back to what was declared."""
+    gpus: Cards | None = None
+    """An entry for each card, whose fields are merged into that card. Null goes back to what was declared."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _check_card_count(self.capacity or {}, self.gpus)
+        return self
 
     def to_patch(self) -> nodes.Patch:
         given, patch = self.model_fields_set, nodes.Patch()
@@ -235,7 +256,16 @@ class NodePatch(Input):
             patch["taints"] = _to_taints(self.taints)
         if "capacity" in given:
             patch["capacity"] = self.capacity
+        if "gpus" in given:
+            patch["cards"] = None if self.gpus is None else [card.to_override() for card in self.gpus]
         return patch
+
+
+def _check_card_count(capacity: Amounts, gpus: Cards | None) -> None:
+    if gpus is not None and capacity.get(GPU, len(gpus) * CARD) != len(gpus) * CARD:
+        reject(
+            [fault(f"`gpus` lists {len(gpus)} cards; give that number, or leave this out", "capacity", GPU)]
+        )
 
 
 def _to_taints(taints: list[TaintInput] | None) -> tuple[model.Taint, ...]:
@@ -256,6 +286,7 @@ def show_node(tx: Transaction, node: cluster.Node, at_ms: int | None = None) -> 
         "heartbeat_timeout": seconds_or_none(spec.heartbeat_timeout_ms),
         "last_heartbeat": heard if spec.heartbeat_timeout_ms else None,
         "capacity": to_numbers(spec.capacity.items()),
+        "gpus": [show_card(card) for card in spec.cards] if spec.cards else None,
         "labels": spec.labels,
         "taints": [{"key": taint.key, "value": taint.value} for taint in spec.taints],
         "free": reading.free,
