@@ -4,26 +4,30 @@ import logging
 import random
 from collections import Counter
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from app.engine.engine import Command
+from app.engine import transaction
+from app.engine.engine import Command, Deferred
 from app.errors import BerthError, StoreUnavailableError
 from app.service.dags import admission
 from app.store import journal
 from tests.simulation.auditor import consistency
 from tests.simulation.auditor.books import Books
 from tests.simulation.auditor.capacity import Capacity
+from tests.simulation.auditor.fairness import Fairness
 from tests.simulation.auditor.memory import check_memory
 from tests.simulation.auditor.promises import Promises
-from tests.simulation.commands import clearance, cluster
+from tests.simulation.commands import clearance, cluster, reservations
 from tests.simulation.commands.mix import EVERYDAY, NEW_LIMITS
 from tests.simulation.commands.world import NODES, Step, World
 from tests.simulation.faults import STORE_FAULTS, PlannedCrashError, Replica
 
 EPISODE_STEPS = 10_000
+_MOST_PASSES = 50
 _RAM = Path("/dev/shm")
 
 
@@ -37,6 +41,8 @@ def run_episode(seed, steps):
         folder = stack.enter_context(TemporaryDirectory(dir=_RAM if _RAM.is_dir() else None))
         # So that small DAGs, too, are booked over several commands.
         stack.enter_context(patch.object(admission, "TASKS_A_COMMAND", 4))
+        if seed % 2:  # so that easy searches, too, leave the writer
+            stack.enter_context(patch.object(transaction, "ON_WRITER", 600))
         stack.enter_context(patch.object(journal, "_TRIAL_BYTES", 16))  # no disk fills up here
         log = BufferingHandler(capacity=10**6)
         stack.enter_context(patch.multiple(logging.getLogger("app"), handlers=[log], propagate=False))
@@ -61,6 +67,7 @@ class Episode:
         self._replica = self._replicas[0]
         self._replica.database.migrate()
         self._capacity, self._promises = Capacity(self._books), Promises(self._books)
+        self._fairness = Fairness(self._books, self._capacity, self.tally)
 
     def close(self):
         self._books.connection.close()
@@ -102,6 +109,10 @@ class Episode:
         fault = world.pick(*STORE_FAULTS) if world.chance(0.12) else None
         if world.chance(0.04):
             self._send_alone(world.pick(EVERYDAY, EVERYDAY, NEW_LIMITS).draw(world))
+        if world.chance(0.3):
+            self._come_to_rest()
+            for step in filter(None, [reservations.reserve(world) for _ in range(3)]):
+                self._send_alone(step)
         batch = [EVERYDAY.draw(world) for _ in range(world.pick(0, 2, 16, 48, 64, 96))]
         while world.follow_ups:
             batch.insert(world.dice.randint(0, len(batch)), world.follow_ups.popleft())
@@ -117,8 +128,13 @@ class Episode:
 
     def _send_alone(self, step):
         """With nothing else due, a refusal or a dry run must leave every record and the events alone."""
-        self._send([])
-        ((_, error),) = self._send([step])
+        now_ms = self._come_to_rest()
+        expected = self._fairness.expect(step.request, now_ms) if step.request else None
+        ((value, error),) = self._send([step])
+        while isinstance(error, Deferred):
+            ((value, error),) = self._send([self._world.follow_ups.pop()])
+        if expected:
+            self._fairness.check_answer(expected, value, error)
         if error or step.dry_run:
             assert not (self._books.changes or self._books.events), (
                 f"a refused or dry {step.kind} left a trace"
@@ -126,10 +142,20 @@ class Episode:
             self.tally["audit", "no trace"] += 1
             self._audit_in_full()
 
+    def _come_to_rest(self):
+        """Let the replica do all that it would before it sleeps. Returns its time."""
+        engine = self._replica.engine
+        for _ in range(_MOST_PASSES):
+            self._send([])
+            if engine.wait_ms():
+                self._fairness.check_at_rest(engine.state.now_ms)
+                return engine.state.now_ms
+        raise AssertionError("the scheduling pass never comes to rest")
+
     def _send(self, batch, fault=None):
         database = self._replica.database
         database.arm(fault, after_statements=self._world.dice.randrange(14))
-        outcomes = self._replica.engine.execute([Command(step.decide) for step in batch])
+        outcomes = self._replica.engine.execute([step.resumed or Command(step.decide) for step in batch])
         struck = fault is not None and database.armed is None
         database.arm(None)
         self.tally.update({"steps": len(batch), "batches": 1} | ({("fault", fault): 1} if struck else {}))
@@ -150,6 +176,9 @@ class Episode:
         assert not struck or isinstance(error, StoreUnavailableError), "acknowledged despite a store fault"
         if struck and step.resent:
             self._world.follow_ups.append(step)
+        elif isinstance(error, Deferred):
+            self.tally["search", "off the writer"] += 1
+            self._world.follow_ups.append(replace(step, resumed=error.resume()))
         elif isinstance(error, BerthError):
             self.tally["refusal", error.code] += 1
         elif error is None:
@@ -161,7 +190,9 @@ class Episode:
         for record in self._logged:
             if record.exc_info and not isinstance(record.exc_info[1], PlannedCrashError):
                 raise AssertionError(f"logged: {record.getMessage()}") from record.exc_info[1]
-            assert struck or record.exc_info, f"logged: {record.getMessage()}"
+            assert struck or record.exc_info or record.levelno < logging.ERROR, (
+                f"logged: {record.getMessage()}"
+            )
         self._logged.clear()
 
     def _audit_in_full(self):

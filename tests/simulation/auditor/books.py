@@ -20,6 +20,9 @@ class Machine(NamedTuple):
     pool: str
     state: str
     capacity: dict
+    labels: dict
+    taints: tuple
+    lost: bool
 
 
 class Change(NamedTuple):
@@ -57,13 +60,21 @@ class Books:
 
     def stored(self, kind, key):
         """A record, live or retired."""
-        shelf = MAPPINGS[kind]
-        row = self.connection.execute(f"SELECT document FROM {shelf.table.name} WHERE key = ?", (key,))
-        return next((shelf.decode(text) for (text,) in row.fetchall()), None)
+        mapping = MAPPINGS[kind]
+        row = self.connection.execute(f"SELECT document FROM {mapping.table.name} WHERE key = ?", (key,))
+        return next((mapping.decode(text) for (text,) in row.fetchall()), None)
 
 
 def _machine(node):
     state = node.overrides.state or node.declared.state
     if node.silent and node.overrides.state != "draining":
         state = "down"
-    return Machine(node.declared.pool, state, node.declared.capacity | node.overrides.capacity)
+    declared, overrides = node.declared, node.overrides
+    return Machine(
+        declared.pool,
+        state,
+        declared.capacity | overrides.capacity,
+        declared.labels | overrides.labels,
+        declared.taints if overrides.taints is None else overrides.taints,
+        node.silent or state == "down",
+    )

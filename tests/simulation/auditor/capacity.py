@@ -4,9 +4,8 @@ So a shrink or a lowered limit excuses what was already held, and nothing else.
 """
 
 from collections import defaultdict
+from contextlib import contextmanager
 from fractions import Fraction
-
-from msgspec.structs import replace
 
 MILLIONTHS = 1_000_000
 _NOT_SUMMED = ("gpu", "gpu_memory", "membw_read", "membw_write")
@@ -17,7 +16,12 @@ _NO_SUCH_THING = 2
 def holds(booking):
     if booking is None or booking.finished_ms is not None or getattr(booking, "silent_ms", None) is not None:
         return False
-    return bool(booking.window and booking.placements)
+    return bool(booking.window and booking.placements) and held_window(booking)[0] < held_window(booking)[1]
+
+
+def held_window(booking):
+    """A victim holds nothing from its eviction on."""
+    return booking.window[0], getattr(booking, "preempt_at_ms", None) or booking.window[1]
 
 
 def has_started(booking):
@@ -45,15 +49,39 @@ class Capacity:
             self._enter(at, change.new)
         for at, (_, old, new) in changed.items():
             if holds(new) and not (
-                holds(old) and (old.window, old.placements) == (new.window, new.placements)
+                holds(old) and (held_window(old), old.placements) == (held_window(new), new.placements)
             ):
                 self._check_growth(at, old, new)
         for name, before in books.previous_nodes.items():
             if name in books.nodes and books.nodes[name].capacity != before.capacity:
                 self._check_resized(name)
-        for reservation in books.live["reservation"].values():
-            if reservation.claim:
-                self._check_claim(reservation)
+
+    @contextmanager
+    def supposing(self, bookings):
+        """Count these bookings, by their kinds and keys, in place of what is stored. None counts nothing."""
+        for at, booking in bookings.items():
+            self._enter(at, booking)
+        try:
+            yield
+        finally:
+            for kind, key in bookings:
+                self._enter((kind, key), self._books.live.get(kind, {}).get(key))
+
+    def excess(self, at, now_ms, only_with=None):
+        """How a limit of this booking is exceeded in its window, or None. `only_with` must count there too."""
+        for limit in self._limits_of.get(at, ()):
+            (start_ms, end_ms), _ = self._takers[limit][at]
+            if only_with is not None:
+                (first_ms, last_ms), _ = self._takers[limit].get(only_with, ((0, 0), 0))
+                start_ms, end_ms = max(start_ms, first_ms), min(end_ms, last_ms)
+            size = self._size(limit, whole_slices=True)
+            if found := self._excess(limit, max(start_ms, now_ms), end_ms, size):
+                return found
+        return None
+
+    def holds_absent_cards(self, node):
+        cards = [limit for limit, takers in self._takers.items() if takers and limit[:2] == ("card", node)]
+        return not all(self._size(card, whole_slices=True) for card in cards)
 
     def _check_growth(self, at, old, new):
         took = self._takes(old) if holds(old) else {}
@@ -61,7 +89,7 @@ class Capacity:
             (start_ms, end_ms), amount = self._takers[limit][at]
             spans = [(start_ms, end_ms)]
             if amount <= took.get(limit, 0):
-                spans = [(start_ms, min(end_ms, old.window[0])), (max(start_ms, old.window[1]), end_ms)]
+                spans = [(start_ms, min(end_ms, old.window[0])), (max(start_ms, held_window(old)[1]), end_ms)]
             for span in spans:
                 self._check_span(at, limit, *span, self._size(limit, whole_slices=True))
 
@@ -72,29 +100,21 @@ class Capacity:
                 if not has_started(self._books.live[at[0]][at[1]]):
                     self._check_span(at, limit, *window, self._size(limit, whole_slices=False))
 
-    def _check_claim(self, head):
-        """Where the head of a queue has been given a start, nobody has taken its room."""
-        window, duration_ms = head.claim.window, head.request.duration_ms
-        # A DAG or a bank of higher priority may take the room of a head that has less than 0.
-        if duration_ms == window[1] - window[0] and head.request.priority >= 0:
-            at = ("the claim of", head.id)
-            self._enter(at, replace(head, window=window, placements=head.claim.placements))
-            for limit in self._limits_of[at]:
-                self._check_span(at, limit, *window, self._size(limit, whole_slices=True))
-            self._enter(at, None)
-
     def _check_span(self, at, limit, start_ms, end_ms, size):
-        start_ms = max(start_ms, self._books.head.time_ms)
-        if start_ms >= end_ms:
-            return
+        excess = self._excess(limit, max(start_ms, self._books.head.time_ms), end_ms, size)
+        assert not excess, f"overbooked: {at} makes {excess}"
+
+    def _excess(self, limit, start_ms, end_ms, size):
         meeting = [
             (window, amount)
             for window, amount in self._takers[limit].values()
-            if window[0] < end_ms and start_ms < window[1]
+            if max(window[0], start_ms) < min(window[1], end_ms)
         ]
         for instant_ms in {max(window[0], start_ms) for window, _ in meeting}:
             total = sum(amount for window, amount in meeting if window[0] <= instant_ms < window[1])
-            assert total <= size, f"overbooked: {at} makes {total} of {size} in {limit} at {instant_ms}"
+            if total > size:
+                return f"{total} of {size} in {limit} at {instant_ms}"
+        return None
 
     def _enter(self, at, booking):
         for limit in self._limits_of.pop(at, ()):
@@ -102,7 +122,7 @@ class Capacity:
         if holds(booking):
             self._limits_of[at] = takes = self._takes(booking)
             for limit, amount in takes.items():
-                self._takers[limit][at] = (booking.window, amount)
+                self._takers[limit][at] = (held_window(booking), amount)
 
     def _takes(self, booking):
         """What it takes of each limit. A card, a bus and a node's seats each count as one whole."""

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from tests.simulation.auditor.capacity import MILLIONTHS, has_started, holds
+from tests.simulation.auditor.capacity import MILLIONTHS, has_started, held_window, holds
+from tests.simulation.auditor.fitting import belongs
 
 
 def check_commit(books):
@@ -30,8 +31,6 @@ def check_totals(books):
     _check_meters(books)
     _check_banks(books)
     _check_dags(books)
-    claims = Counter(queued.pool for queued in books.live["reservation"].values() if queued.claim)
-    assert max(claims.values(), default=0) <= 1, "a queue has two heads"
 
 
 def check_empty(books):
@@ -55,11 +54,15 @@ def _check_standing(books, booking):
         node = books.nodes.get(placement.node)
         assert node and node.pool == booking.pool, f"on a node that its pool lacks: {booking}"
         if has_started(booking):
-            assert placement.lost == (node.state == "down"), f"wrong about a {node.state} node: {booking}"
+            assert placement.lost == node.lost, f"wrong about a {node.state} node: {booking}"
         else:
             assert node.state == "ready", f"due to start on a node that is {node.state}: {booking}"
+    if booking.KIND == "reservation" and not has_started(booking):
+        demands = {group.name: group.demand for group in booking.request.gang.groups}
+        for member in booking.placements:
+            assert belongs(demands[member.group], member.node, books), f"where it does not belong: {booking}"
     if booking.KIND == "reservation":
-        now_ms, (start_ms, end_ms) = books.head.time_ms, booking.window
+        now_ms, (start_ms, end_ms) = books.head.time_ms, held_window(booking)
         assert now_ms < end_ms, f"outlived its window: {booking}"
         assert booking.degraded or has_started(booking) == (start_ms <= now_ms), f"mistimed: {booking}"
 

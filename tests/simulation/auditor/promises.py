@@ -1,6 +1,7 @@
 """A yes stays true: no promise moves without a cause, and nothing acknowledged is lost or doubled."""
 
 from app.errors import StoreUnavailableError
+from app.ledger.times import FOREVER
 from app.records.banks import Slice
 from app.records.dags import Task
 from app.records.reservations import Reservation
@@ -22,7 +23,12 @@ class Promises:
             if not step.dry_run and (error is None or isinstance(error, StoreUnavailableError))
         ]
         self._by_owner = {step.changes for step in effective}
-        self._preempting = any(step.preempts for step in effective)
+        self._evicted = {
+            victim.id
+            for kind, old, new in books.changes.values()
+            if kind == "reservation" and new and new.evicts != (old.evicts if old else ())
+            for victim in new.evicts
+        }
         self._troubled = {event.subject for event in books.events if event.type.startswith("node.")}
         self._removed = {event.subject for event in books.events if event.type == "node.deleted"}
         requested = {step.books for step in effective}
@@ -64,6 +70,7 @@ class Promises:
         assert old.finished_ms is None, f"changed after its end: {old} became {new}"
         if new.finished_ms is not None:
             assert self._may_end(old, new), f"ended without a cause: {old} became {new}"
+        self._check_notice(old, new)
         if old.window is None:
             return
         moved = f"promise moved: {old} became {new}"
@@ -77,28 +84,48 @@ class Promises:
                 assert before.node == after.node or may_move, moved
         if old.id in self._by_owner:
             return
+        if old.postponed and new.window[0] < old.window[0]:  # its victims left before their grace was over
+            assert new.window[0] >= old.postponed.asked_start_ms, moved
+            return
         assert new.request == old.request, moved
         let_down = old.degraded or any(placement.node in self._troubled for placement in old.placements)
+        let_down |= old.state == "scheduled" and ("pool", old.pool) in self._books.changes
         assert new.placements == old.placements or let_down, moved
         # One that waited for room past its start begins when it finds some.
         begins_late = let_down and old.window[0] < new.window[0] <= self._books.head.time_ms
         assert new.window[1] == old.window[1] and (new.window[0] == old.window[0] or begins_late), moved
 
+    def _check_notice(self, old, new):
+        """A victim is preemptible, is named by the booking that evicts it, and has its grace."""
+        if new.preempt_at_ms is None or new.preempt_at_ms >= (old.preempt_at_ms or FOREVER):
+            return
+        books = self._books
+        by_dag = books.live["pool"][old.pool].policy.auto_preempt and any(
+            k == "task" for k, _ in books.changes
+        )
+        assert old.request.gang.preemptible and (old.id in self._evicted or by_dag), f"evicted unasked: {new}"
+        notice_ms = new.preempt_at_ms - books.previous_head.time_ms
+        assert old.state != "active" or notice_ms >= old.request.grace_ms, f"evicted without grace: {new}"
+
     def _may_end(self, old, new):
         if new.state == "preempted":
-            return old.request.gang.preemptible and self._preempting
+            return new.finished_ms == new.preempt_at_ms
         if new.state == "released":
             on_removed_node = any(placement.node in self._removed for placement in new.placements)
             return old.id in self._by_owner or old.bank is not None or on_removed_node
-        ask, at_ms = new.request, new.finished_ms
+        request, at_ms = new.request, new.finished_ms
         if new.window is None:
-            timed_out = ask.queue_timeout_ms is not None and at_ms >= new.created_ms + ask.queue_timeout_ms
+            timed_out = (
+                request.queue_timeout_ms is not None and at_ms >= new.created_ms + request.queue_timeout_ms
+            )
             return timed_out or (
-                ask.deadline_ms is not None and at_ms + (ask.duration_ms or 0) > ask.deadline_ms
+                request.deadline_ms is not None and at_ms + (request.duration_ms or 0) > request.deadline_ms
             )
         if old.lease_ms is not None:
             return at_ms >= min(new.window[1], old.lease_ms + self._books.head.paused_ms)
-        return at_ms >= new.window[1] or (ask.ttl_ms is not None and at_ms >= new.window[0] + ask.ttl_ms)
+        return at_ms >= new.window[1] or (
+            request.ttl_ms is not None and at_ms >= new.window[0] + request.ttl_ms
+        )
 
     def _check_running_task(self, old, new):
         assert new is not None, f"lost: {old}"

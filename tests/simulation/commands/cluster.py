@@ -60,6 +60,10 @@ def put_pool(world, name=None):
         world.pick({}, {}, {"memory": GIB}, {"cpu": 1_500, "gpu": CARD // 2}),
         world.pick("pack", "best_fit", "spread", "balanced"),
         world.pick({}, {"licence": 1}, {"licence": 4}, {"licence": 4}),
+        auto_preempt=world.chance(0.25),
+        max_grace_ms=world.pick(5_000, 20_000, 20_000),
+        queue_order=world.pick("arrival", "smallest"),
+        patience_ms=world.pick(None, 30_000),
     )
     return Step(lambda tx: pools.put(tx, name, policy))
 

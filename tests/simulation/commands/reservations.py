@@ -14,33 +14,32 @@ _CROWD = 30
 def reserve(world):
     if world.dice.random() * _CROWD < len(world.books.live["reservation"]) - _CROWD / 2:
         return None
-    ask = _ask(world)
-    step = Step(lambda tx: admission.admit(tx, ask), books=ask.name, preempts=ask.when_full == "preempt")
-    step.kind = f"reserve ({ask.when_full})"
-    return step
+    request = _request(world)
+    kind = f"reserve ({request.when_full})"
+    return Step(lambda tx: admission.admit(tx, request), kind, books=request.name, request=request)
 
 
 def reserve_with_key(world):
-    ask = _ask(world)
-    key = idempotency.Key(ask.name, "digest")
+    request = _request(world)
+    key = idempotency.Key(request.name, "digest")
 
     def decide(tx):
-        return book_once(tx, key, ask.gang.tenant, Reservation, lambda: admission.admit(tx, ask))[0]
+        return book_once(tx, key, request.gang.tenant, Reservation, lambda: admission.admit(tx, request))[0]
 
     def send_again(_):
-        return Step(decide, "replay", books=ask.name) if world.chance(0.3) else None
+        return Step(decide, "replay", books=request.name) if world.chance(0.3) else None
 
-    return Step(decide, then=send_again, books=ask.name, preempts=ask.when_full == "preempt", resent=True)
+    return Step(decide, then=send_again, books=request.name, resent=True)
 
 
 def reserve_dry_run(world):
-    ask = _ask(world)
+    request = _request(world)
 
     def decide(tx):
         with tx.trial():
-            admission.admit(tx, ask)
+            admission.admit(tx, request)
 
-    return Step(decide, books=ask.name, dry_run=True)
+    return Step(decide, books=request.name, dry_run=True)
 
 
 def amend(world):
@@ -75,13 +74,14 @@ def _on_one(world, act, changes=False):
     )
 
 
-def _ask(world):
+def _request(world):
     when_full = world.pick("reject", "reject", "reject", "later", "later", "queue", "preempt")
     duration_ms = None if world.chance(0.1) else world.span_ms()
     may_be_late = when_full in ("later", "queue") and duration_ms and world.chance(0.2)
     groups = tuple(_group(world, name) for name in world.pick(*[["main"]] * 9, ["driver", "worker"]))
+    preemptible = world.chance(0.3)
     return Request(
-        Gang(groups, world.tenant(), world.chance(0.3)),
+        Gang(groups, world.tenant(), preemptible),
         world.pool(),
         world.new_name(),
         start_ms=world.now_ms + world.span_ms() if world.chance(0.25) else None,
@@ -92,6 +92,7 @@ def _ask(world):
         ttl_ms=world.span_ms() if world.chance(0.3) else None,
         priority=world.pick(0, 0, 0, 1, -1),
         on_node_loss=world.pick("keep", "move"),
+        grace_ms=world.pick(0, 0, 5_000, 20_000) if preemptible else 0,
     )
 
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
+from app.engine.engine import Command
 from app.ledger.model import Demand, Toleration
+from app.records.reservations import Request
 
 GIB = 2**30
 CARD = 1_000_000
@@ -25,7 +27,10 @@ class Step:
     """The name, unique to the request, of what it books."""
     changes: str | None = None
     """The reservation that its owner changes or releases."""
-    preempts: bool = False
+    request: Request | None = None
+    """The reservation that it asks for."""
+    resumed: Command | None = None
+    """Its command, once a search off the writer has been run for it."""
     dry_run: bool = False
     resent: bool = False
     """Whether it has an idempotency key, and so is sent again if its outcome is unknown."""

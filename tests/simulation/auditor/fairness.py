@@ -1,0 +1,160 @@
+"""No no is needless: what fits is booked, no claim is overtaken, and no victim loses room that nobody needs.
+
+The claims behind a head are not stored, so a request that one of them may bind is not judged.
+"""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from app.ledger.times import DAY, FOREVER
+from app.records.reservations import Request
+from tests.simulation.auditor.capacity import holds
+from tests.simulation.auditor.fitting import as_booked, surely_fits
+
+_FOR_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded")
+_WAITING_JUDGED = 12
+
+
+class Expectation(NamedTuple):
+    request: Request
+    window: tuple
+    now_ms: int
+    fits: bool
+    claims: dict
+    """Those that bind it and have a start, as bookings."""
+
+
+class Fairness:
+    def __init__(self, books, capacity, tally):
+        self._books, self._capacity, self._tally = books, capacity, tally
+
+    def check_at_rest(self, now_ms):
+        for queued in self._queue()[-_WAITING_JUDGED:]:
+            self._check_waiting(queued, now_ms)
+        for reservation in self._books.live["reservation"].values():
+            if reservation.claim and not reservation.start_unknown:
+                self._check_claim(reservation, now_ms)
+            if reservation.preempt_at_ms and holds(reservation) and not reservation.degraded:
+                self._check_needed(reservation, now_ms)
+
+    def expect(self, request, now_ms):
+        """What must be true of the answer, if the request is the next command."""
+        start_ms = max(request.start_ms or 0, now_ms)
+        window = (start_ms, start_ms + request.duration_ms if request.duration_ms else FOREVER)
+        heads = [head for head in self._binding(request) if not head.start_unknown]
+        claims = {at: claim for at, claim in _as_claims(heads).items() if self._is_clear(at, claim, now_ms)}
+        return Expectation(request, window, now_ms, self._fits(request, window, now_ms), claims)
+
+    def check_answer(self, expected, booked, error):
+        request, now_ms = expected.request, expected.now_ms
+        if expected.fits:
+            self._tally["audit", "what fits is booked"] += 1
+            assert getattr(error, "code", None) not in _FOR_ROOM, (
+                f"refused though it fits: {request}: {error}"
+            )
+        if error:
+            return
+        if expected.fits:
+            assert booked.window == expected.window, f"put off though it fits: {booked}"
+            assert not booked.evicts, f"evicted needlessly for {booked}"
+        at = ("reservation", booked.id)
+        own = {booked.id, *(victim.id for victim in booked.evicts)}
+        # The scheduling pass that followed the command may have changed other bookings.
+        before_the_pass = {
+            key: old
+            for key, (kind, old, _) in self._books.changes.items()
+            if kind in ("reservation", "task") and key[1] not in own
+        }
+        with self._capacity.supposing(before_the_pass):
+            for key, claim in expected.claims.items() if booked.window else ():
+                self._tally["audit", "claim binds"] += 1
+                with self._capacity.supposing({key: claim}):
+                    excess = self._capacity.excess(key, now_ms, only_with=at)
+                assert not excess, f"overtaken: {key} by {booked}: {excess}"
+            for victim in booked.evicts:
+                self._check_evicted(self._books.changes["reservation", victim.id].old, at, expected)
+
+    def _check_waiting(self, queued, now_ms):
+        request, start_ms = queued.request, max(queued.not_before_ms or 0, now_ms)
+        window = (start_ms, start_ms + request.duration_ms if request.duration_ms else FOREVER)
+        self._tally["audit", "waits for a reason"] += 1
+        in_time = window[1] <= (request.deadline_ms or FOREVER)
+        assert not (in_time and self._fits(request, window, now_ms, queued.id)), f"left waiting: {queued}"
+
+    def _check_claim(self, head, now_ms):
+        ((at, claim),) = _as_claims([head]).items()
+        if not self._evicts(head.request):
+            self._tally["audit", "claim is free"] += 1
+            assert self._is_clear(at, claim, now_ms), f"overtaken: {head}"
+
+    def _check_needed(self, victim, now_ms):
+        at = ("reservation", victim.id)
+        self._tally["audit", "victim is needed"] += 1
+        with self._capacity.supposing({at: replace(victim, preempt_at_ms=victim.preempt_at_ms + 1)}):
+            is_needed = self._capacity.excess(at, victim.preempt_at_ms)
+        nodes = [member.node for member in victim.placements]
+        is_sound = all(
+            self._books.nodes[n].state == "ready" and not self._capacity.holds_absent_cards(n) for n in nodes
+        )
+        assert is_needed or not is_sound, f"evicted early or needlessly: {victim}"
+
+    def _check_evicted(self, victim, evictor, expected):
+        """With the victim back, the evicting booking would lack room, or would lie in a claim."""
+        at = ("reservation", victim.id)
+        self._tally["audit", "victim is needed"] += 1
+        with self._capacity.supposing({at: victim}):
+            is_needed = self._capacity.excess(evictor, expected.now_ms)
+        nodes = [member.node for member in victim.placements]
+        is_claimed = any(queued.pool == victim.pool for queued in self._queue()) or any(
+            old and old.state == "queued"
+            for kind, old, _ in self._books.changes.values()
+            if kind == "reservation"
+        )
+        is_excused = is_claimed or any(map(self._capacity.holds_absent_cards, nodes))
+        assert is_needed or is_excused, f"evicted early or needlessly: {victim}"
+
+    def _is_clear(self, at, claim, now_ms):
+        with self._capacity.supposing({at: claim}):
+            return not self._capacity.excess(at, now_ms)
+
+    def _fits(self, request, window, now_ms, own_id=None):
+        ahead = [one for one in self._queue() if one.pool == request.pool and one.id != own_id]
+        if any(one.claim is None and one.request.priority > request.priority for one in ahead):
+            return False
+        with self._capacity.supposing(_as_claims(h for h in self._binding(request) if h.id != own_id)):
+            return surely_fits(self._books, self._capacity, request, window, now_ms)
+
+    def _binding(self, request):
+        """The heads whose claims bind the request."""
+        is_long = request.duration_ms is None or request.duration_ms > DAY
+        outranks = self._evicts(request) and not request.gang.preemptible
+        return [
+            head
+            for head in self._queue()
+            if head.claim
+            and head.pool == request.pool
+            and head.request.priority >= request.priority
+            and (is_long or not head.start_unknown)
+            and not (outranks and head.request.gang.preemptible)
+        ]
+
+    def _evicts(self, request):
+        policy = (
+            self._books.live["pool"][request.pool].policy
+            if request.pool in self._books.live["pool"]
+            else None
+        )
+        return request.when_full == "preempt" or (
+            policy and policy.auto_preempt and not request.gang.preemptible
+        )
+
+    def _queue(self):
+        return [one for one in self._books.live["reservation"].values() if one.state == "queued"]
+
+
+def _as_claims(heads):
+    return {
+        ("claim", head.id): as_booked(head.request, head.claim.window, head.claim.placements)
+        for head in heads
+    }
