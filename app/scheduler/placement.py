@@ -170,8 +170,10 @@ def _best_of_all(ledger: ScoredLedger, footprint: Footprint, window: Window) -> 
     index = ledger.fleet.index
     if not len(index.order):
         return None
-    if window.start_ms <= ledger.now_ms and window.end_ms == FOREVER:
-        return ledger.best(footprint)
+    # The minimum may still count a hold that has passed, so only a yes is final here.
+    is_all_future = window.start_ms <= ledger.now_ms and window.end_ms == FOREVER
+    if is_all_future and (best := ledger.best(footprint)) is not None:
+        return best
     scores = ledger.ranking(footprint)
     best = ledger.first_ranked(scores)
     understated = ledger.minimum_free.understates(window) & index.allowed(footprint.demand)
