@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from app.engine.transaction import Transaction
 from app.ledger.fit import Constraint
 from app.ledger.model import Window
-from app.service import idempotency
-from app.service.reservations import states
+from app.service import idempotency, preemption, queue
+from app.service.reservations import search, states
 from app.store import journal
 from tests.simulation.driver import EPISODE_STEPS, SimulationError, run_episode
 from tests.simulation.faults import FAULTS
@@ -17,7 +17,9 @@ from tests.simulation.faults import FAULTS
 SEEDS = range(1, 8)
 EXPECTED = {
     "fault": ", ".join(FAULTS),
-    "audit": "memory, no trace",
+    "audit": """memory, no trace, what fits is booked, waits for a reason, claim is free, claim binds,
+        victim is needed""",
+    "search": "off the writer",
     "command": """reserve (reject), reserve (later), reserve (queue), reserve (preempt), reserve with key,
         replay, reserve dry run, amend, release, renew, read, plan dag, book dag, refuse dag, withdraw dag,
         report, cancel dag, put bank, delete bank, take slice, release slice, register nodes, take inventory,
@@ -26,7 +28,8 @@ EXPECTED = {
     "refusal": """insufficient_capacity, unsatisfiable, quota_exceeded, deadline_unreachable, forbidden,
         in_use, invalid_state, store_unavailable""",
     "event": """reservation.queued, reservation.scheduled, reservation.activated, reservation.expired,
-        reservation.preempted, reservation.moved, reservation.degraded, reservation.recovered, node.down,
+        reservation.preempted, reservation.preempting, reservation.reprieved, reservation.impossible,
+        reservation.moved, reservation.degraded, reservation.recovered, node.down,
         node.ready, dag.succeeded, dag.failed, dag.expired, task.retried, task.extended, task.overdue,
         task.lapsed, slice.expired, slice.lost, bank.stalled, bank.recovered""",
 }
@@ -79,6 +82,45 @@ def the_heads_claim_is_ignored(monkeypatch):
     monkeypatch.setattr(Transaction, "claims", lambda *_, **__: {})
 
 
+def the_first_node_is_never_offered(monkeypatch):
+    place = search.place
+
+    def choosy(*arguments, **options):
+        hold = place(*arguments, **options)
+        return None if hold and hold.placements[0].node == "n0" else hold
+
+    monkeypatch.setattr(search, "place", choosy)
+
+
+def nothing_is_backfilled(monkeypatch):
+    monkeypatch.setattr(queue, "_backfill", lambda *_: True)
+
+
+def victims_go_a_second_early(monkeypatch):
+    give_notice = preemption.give_notice
+
+    def early(tx, hold, victims):
+        return give_notice(tx, replace(hold, window=Window(hold.window.start_ms - 1_000)), victims)
+
+    monkeypatch.setattr(preemption, "give_notice", early)
+    monkeypatch.setattr(preemption, "_may_lose", lambda *_: True)
+    monkeypatch.setattr(preemption, "reprieve", lambda *_: None)
+
+
+def every_candidate_is_evicted(monkeypatch):
+    evict = preemption.evict
+
+    def greedy(ledger, gang, window, owners, **options):
+        found = evict(ledger, gang, window, owners, **options)
+        return found and (found[0], owners)
+
+    monkeypatch.setattr(preemption, "evict", greedy)
+
+
+def grace_is_ignored(monkeypatch):
+    monkeypatch.setattr(preemption, "_may_lose", lambda *_: True)
+
+
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
@@ -87,7 +129,12 @@ def the_heads_claim_is_ignored(monkeypatch):
         (workloads_are_not_logged_for_replicas, "memory differs"),
         (a_renewal_shortens_the_window, "promise moved"),
         (keys_are_not_remembered, "doubled"),
-        (the_heads_claim_is_ignored, "overbooked.*the claim of"),
+        (the_heads_claim_is_ignored, "overtaken"),
+        (the_first_node_is_never_offered, "though it fits"),
+        (nothing_is_backfilled, "left waiting"),
+        (victims_go_a_second_early, "evicted (early|without grace)"),
+        (every_candidate_is_evicted, "needlessly"),
+        (grace_is_ignored, "without grace"),
     ],
 )
 def test_a_planted_bug_is_caught_with_its_seed_and_step(monkeypatch, plant, finding):

@@ -68,7 +68,7 @@ class Capacity:
                 self._enter((kind, key), self._books.live.get(kind, {}).get(key))
 
     def excess(self, at, now_ms, only_with=None):
-        """How a limit of this booking is exceeded in its window, or None. `only_with` must count there too."""
+        """How a limit of this booking is exceeded in its window, or None. `only_with` must count there."""
         for limit in self._limits_of.get(at, ()):
             (start_ms, end_ms), _ = self._takers[limit][at]
             if only_with is not None:

@@ -40,6 +40,11 @@ class Fairness:
 
     def expect(self, request, now_ms):
         """What must be true of the answer, if the request is the next command."""
+        if (
+            request.pool not in self._books.live["pool"]
+            or request.gang.tenant not in self._books.live["tenant"]
+        ):
+            return None
         start_ms = max(request.start_ms or 0, now_ms)
         window = (start_ms, start_ms + request.duration_ms if request.duration_ms else FOREVER)
         heads = [head for head in self._binding(request) if not head.start_unknown]
@@ -140,14 +145,8 @@ class Fairness:
         ]
 
     def _evicts(self, request):
-        policy = (
-            self._books.live["pool"][request.pool].policy
-            if request.pool in self._books.live["pool"]
-            else None
-        )
-        return request.when_full == "preempt" or (
-            policy and policy.auto_preempt and not request.gang.preemptible
-        )
+        policy = self._books.live["pool"][request.pool].policy
+        return request.when_full == "preempt" or (policy.auto_preempt and not request.gang.preemptible)
 
     def _queue(self):
         return [one for one in self._books.live["reservation"].values() if one.state == "queued"]
