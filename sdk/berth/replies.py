@@ -92,6 +92,8 @@ class Problem(Reply):
     step: str | None
     short: dict[str, int] | None
     resource: str | None
+    tenant: str | None
+    user: str | None
     above_limit: bool | None
     node: str | None
     state: str | None

@@ -11,7 +11,7 @@ import random
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from copy import copy
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -114,11 +114,16 @@ class Transport(ABC):
     async def send(
         self, method: str, path: str, body: Body = None, headers: Mapping[str, str] = {}, /, **query: Any
     ) -> Document:
+        return await self._ask(self._build(method, path, body, headers, query), _document)
+
+    async def get_csv(self, path: str, /, **query: Any) -> str:
+        return await self._ask(self._build("GET", path, None, {}, query), _csv)
+
+    async def _ask(self, request: "httpx.Request", read: Callable[["httpx.Response"], T | None]) -> T:
         """The answer. While the service is away or busy, it is tried again until the retry time is up."""
         import httpx
 
-        request = self._build(method, path, body, headers, query)
-        retry_seconds = self.read_retry_seconds if method == "GET" else self.retry_seconds
+        retry_seconds = self.read_retry_seconds if request.method == "GET" else self.retry_seconds
         pauses, give_up_at = _pauses(), None
         while True:
             pause_seconds = next(pauses)
@@ -127,7 +132,7 @@ class Transport(ABC):
             except httpx.RequestError as error:
                 failure = self._unreachable(str(error) or type(error).__name__)
             else:
-                if response.is_success and (reply := _document(response)) is not None:
+                if response.is_success and (reply := read(response)) is not None:
                     return reply
                 failure = self._failure(response)
                 if response.status_code not in _BUSY:
@@ -254,6 +259,10 @@ def _document(response: "httpx.Response") -> Document | None:
     except ValueError:
         return None
     return document if isinstance(document, dict) else None
+
+
+def _csv(response: "httpx.Response") -> str | None:
+    return response.text if response.headers.get("content-type", "").startswith("text/csv") else None
 
 
 def _pauses() -> Iterator[float]:

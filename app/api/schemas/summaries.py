@@ -82,6 +82,8 @@ class Span(TypedDict):
     """The name of the reservation, of its slice bank, or of the DAG."""
     tenant: str
     """Whom it is for."""
+    user: str | None
+    """The person that it is for."""
     state: str
     """The state of the reservation or task."""
     start: InstantText
@@ -90,6 +92,10 @@ class Span(TypedDict):
     """When it ends; null if open-ended."""
     granted: Numbers
     """What its members on this node hold in all."""
+    gpu_indexes: list[int]
+    """The cards of this node that it holds, whole or in part."""
+    preemptible: bool
+    """Whether it may be evicted."""
     share: float
     """The largest share that this is of any of the node's resources."""
     exclusive: bool
@@ -167,10 +173,13 @@ def show_span(booking: Reservation | Task, name: str | None, hold: Hold, spec: N
         "task": booking.spec.id if isinstance(booking, Task) else None,
         "name": name,
         "tenant": booking.tenant,
+        "user": booking.user,
         "state": booking.state,
         "start": format_instant(hold.window.start_ms),
         "end": instant_or_none(hold.window.end_ms),
         "granted": to_numbers(granted.items()),
+        "gpu_indexes": sorted({card for placement in here for card in placement.cards}),
+        "preemptible": hold.preemptible,
         "share": max((granted.get(resource, 0) / units for resource, units in capacity.items()), default=0),
         "exclusive": any(placement.exclusive for placement in here),
         "degraded": isinstance(booking, Reservation) and booking.degraded,

@@ -1,8 +1,8 @@
 """What happened: events, and usage."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from berth.api.base import PAGE_SIZE, Mode, Noun, listing, operation
 from berth.replies import Figures, Reply
@@ -22,6 +22,8 @@ class UsageFilter(TypedDict, total=False):
     end: Instant | None
     tenant: str | None
     pool: str | None
+    by: Sequence[Literal["user", "project", "model"]] | None
+    interval: Literal["day", "month"] | None
 
 
 class Event(Reply):
@@ -38,7 +40,13 @@ class Event(Reply):
 class UsageEntry(Reply):
     tenant: str
     pool: str
+    user: str | None
+    project: str | None
+    model: str | None
+    start: datetime | None
+    end: datetime | None
     resource_seconds: Figures
+    resource_hours: Figures
 
 
 class Usage(Reply):
@@ -78,3 +86,8 @@ class UsageReports(Noun[Mode]):
     @operation
     async def get(self, **filters: Unpack[UsageFilter]) -> Usage:
         return Usage(await self._http.get("usage", **filters))
+
+    @operation
+    async def csv(self, **filters: Unpack[UsageFilter]) -> str:
+        """A row for each resource. No cell can be taken for a formula."""
+        return await self._http.get_csv("usage", **filters, format="csv")

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
+from itertools import count
 from typing import Any
 
 from berth import defaults
@@ -10,12 +11,24 @@ from berth.replies import Figures, Reply
 from berth.times import Instant
 from berth.transport import route
 
+_TIMELINE_ROWS = 200
+
+
+class QueuePolicy(Reply):
+    order: str
+    patience: float | None
+
 
 class Pool(Reply):
     name: str
     quantum: Figures
     strategy: str
     shared: Figures
+    default_duration: float | None
+    max_duration: float | None
+    auto_preempt: bool
+    max_grace: float
+    queue: QueuePolicy
     nodes: int
     capacity: Figures
     free: Figures
@@ -26,6 +39,41 @@ class AvailabilityStep(Reply):
     start: datetime
     end: datetime | None
     free: Figures
+
+
+class NodeSummary(Reply):
+    name: str
+    state: str
+    overcommitted: bool
+    labels: dict[str, str]
+    capacity: Figures
+    held: dict[str, float]
+    cards: list[float]
+
+
+class Span(Reply):
+    id: str
+    task: str | None
+    name: str | None
+    tenant: str
+    user: str | None
+    state: str
+    start: datetime
+    end: datetime | None
+    granted: Figures
+    gpu_indexes: list[int]
+    preemptible: bool
+    share: float
+    exclusive: bool
+    degraded: bool
+
+
+class TimelineRow(Reply):
+    node: str
+    state: str
+    spans: list[Span]
+    omitted: int
+    peaks: list[float]
 
 
 class Pools(Noun[Mode]):
@@ -47,6 +95,31 @@ class Pools(Noun[Mode]):
     ) -> AsyncIterator[AvailabilityStep]:
         """What it has free over time, summed over its ready nodes."""
         return self._pages(AvailabilityStep, route("pools", name, "availability"), start=start, end=end)
+
+    @listing
+    def nodes(self, name: str = defaults.POOL) -> AsyncIterator[NodeSummary]:
+        """How full each of its nodes and cards is now."""
+        return self._pages(NodeSummary, route("summaries", "pools", name, "nodes"))
+
+    @listing
+    async def timeline(
+        self,
+        name: str = defaults.POOL,
+        *,
+        start: Instant | None = None,
+        end: Instant | None = None,
+        search: str | None = None,
+    ) -> AsyncIterator[TimelineRow]:
+        """Each node, with the holds on it that the caller may see. By default, for the coming day."""
+        path = route("summaries", "pools", name, "timeline")
+        for offset in count(0, _TIMELINE_ROWS):
+            page = await self._http.get(
+                path, start=start, end=end, search=search, offset=offset, limit=_TIMELINE_ROWS
+            )
+            for row in page["items"]:
+                yield TimelineRow(row)
+            if offset + _TIMELINE_ROWS >= page["total"]:
+                return
 
     @listing
     def list(self) -> AsyncIterator[Pool]:

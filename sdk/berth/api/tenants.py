@@ -10,12 +10,19 @@ from berth.transport import route
 
 class Tenant(Reply):
     name: str
+    parent: str | None
     weight: float
     max_priority: int | None
     may_borrow: bool
     quotas: dict[str, Figures]
+    user_quotas: dict[str, Figures]
+    budgets: dict[str, Figures]
+    budget_period: str
     oidc_groups: dict[str, str]
     in_use: dict[str, Figures]
+    borrowed: dict[str, Figures]
+    budget_left: dict[str, Figures]
+    warnings: list[str]
 
 
 class Tenants(Noun[Mode]):

@@ -5,12 +5,15 @@ from typing import Annotated
 
 from berth.cli import options, terminal, units
 from berth.cli.connection import connected
+from berth.cli.exits import bad_input
 from berth.cli.options import Json, option
 from berth.client import Client
 from berth.replies import Document
 
 _LINES_AT_ONCE = 1000
 _HOUR_SECONDS = 3600
+_DATE_LENGTHS = {"day": len("2027-03-01"), "month": len("2027-03")}
+_USAGE_FIELDS = ("tenant", "pool", "user", "project", "model", *_DATE_LENGTHS)
 
 
 @connected
@@ -20,13 +23,23 @@ def usage(
     end: Annotated[str | None, option("TIME", "Until then; now by default.", "--end")] = None,
     tenant: options.OfTenant = None,
     pool: options.InPool = None,
+    by: Annotated[
+        list[str] | None, option("FIELD", "Split by user, project or model. Repeatable.", "--by")
+    ] = None,
+    interval: Annotated[str | None, option("UNIT", "Split by day or month, in UTC.", "--interval")] = None,
+    as_csv: Annotated[bool, options.flag("Print CSV that is safe in a spreadsheet.", "--csv")] = False,
     as_json: Json = False,
 ) -> None:
     """Report the resource-hours that each tenant was granted."""
-    report = client.usage.get(
-        start=options.instant(start), end=options.instant(end), tenant=tenant, pool=pool
-    )
-    terminal.show(report, as_json, _tabulate_usage)
+    if as_csv and as_json:
+        raise bad_input("Give --csv or --json, not both.")
+    fields = [field.strip() for some in by or () for field in some.split(",")]
+    span = {"start": options.instant(start), "end": options.instant(end)}
+    query = options.stated(**span, tenant=tenant, pool=pool, by=fields, interval=interval)
+    if as_csv:
+        terminal.write_csv(client.usage.csv(**query))
+    else:
+        terminal.show(client.usage.get(**query), as_json, lambda report: _tabulate_usage(report, interval))
 
 
 @connected
@@ -54,14 +67,18 @@ def events(
             terminal.write(map(_line, batch))
 
 
-def _tabulate_usage(report: Document) -> None:
-    used = [entry["resource_seconds"] for entry in report["items"]]
-    names = sorted({name for seconds in used for name in seconds}, key=units.resource_order)
+def _tabulate_usage(report: Document, interval: str | None) -> None:
+    entries = report["items"]
+    if interval:
+        entries = [entry | {interval: entry["start"][: _DATE_LENGTHS[interval]]} for entry in entries]
+    fields = [field for field in _USAGE_FIELDS if entries and field in entries[0]]
+    names = sorted({name for one in entries for name in one["resource_seconds"]}, key=units.resource_order)
     terminal.table(
-        ("TENANT", "POOL", *(f"{name.upper()}-HOURS" for name in names)),
+        (*map(str.upper, fields), *(f"{name.upper()}-HOURS" for name in names)),
         (
-            [entry["tenant"], entry["pool"], *(_hours(name, seconds.get(name)) for name in names)]
-            for entry, seconds in zip(report["items"], used, strict=True)
+            [entry[field] or "" for field in fields]
+            + [_hours(name, entry["resource_seconds"].get(name)) for name in names]
+            for entry in entries
         ),
         "Nothing was used.",
     )

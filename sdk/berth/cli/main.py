@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from berth import __version__
-from berth.cli import agent, dags, history, login, nodes, pools, reservations, run, tenants, tokens
+from berth.cli import agent, dags, history, login, nodes, pools, reservations, run, status, tenants, tokens
 from berth.cli.connection import Address, Token, Url
 
 _BOOK, _CLUSTER = "Book", "Look after the cluster"
@@ -19,6 +19,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,  # they can print local variables, and so a token
     context_settings={"help_option_names": ["--help", "-h"]},
 )
+cli.command(rich_help_panel=_BOOK)(status.status)
 cli.command(rich_help_panel=_BOOK)(reservations.reserve)
 cli.command(rich_help_panel=_BOOK)(reservations.release)
 cli.command(rich_help_panel=_BOOK, context_settings={"allow_interspersed_args": False})(run.run)

@@ -76,6 +76,11 @@ def stated(**fields: object) -> Document:
     return {name: v for name, v in fields.items() if v is not None and v is not False and v not in ([], {})}
 
 
+def clearable(**options: str | None) -> Document:
+    """The options that were given, where an empty one clears its field."""
+    return {name: text or None for name, text in options.items() if text is not None}
+
+
 def pair(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):

@@ -45,12 +45,34 @@ def set_pool(
     shared: Annotated[
         list[str] | None, option("NAME=AMOUNT", "A resource of the whole pool; NAME= removes it.", "--shared")
     ] = None,
+    default_duration: Annotated[
+        str | None, option("DURATION", "What a request with no end gets; '' for none.", "--default-duration")
+    ] = None,
+    max_duration: Annotated[
+        str | None, option("DURATION", "The longest hold; '' for no limit.", "--max-duration")
+    ] = None,
+    auto_preempt: Annotated[
+        bool | None, options.flag("Whether firm work evicts preemptible work unasked.")
+    ] = None,
+    max_grace: Annotated[
+        str | None, option("DURATION", "The longest notice of eviction to be had.", "--max-grace")
+    ] = None,
+    queue_order: Annotated[str | None, option("ORDER", "arrival or smallest.", "--queue-order")] = None,
+    patience: Annotated[
+        str | None, option("DURATION", "The wait after which size no longer counts.", "--patience")
+    ] = None,
     file: Annotated[str | None, option("FILE", "The whole policy, in YAML or JSON.", "--file", "-f")] = None,
     as_json: Json = False,
 ) -> None:
     """Create a pool, or change its policy. Without --file, what is not given stays."""
     pool = files.read_mapping(file) if file else found(client.pools.get, name) or {}
     changes = stated(strategy=strategy, quantum=options.pairs(quantum), shared=options.pairs(shared))
+    changes |= options.clearable(
+        default_duration=default_duration, max_duration=max_duration, max_grace=max_grace
+    )
+    changes |= stated(queue=stated(order=queue_order) | options.clearable(patience=patience))
+    if auto_preempt is not None:
+        changes["auto_preempt"] = auto_preempt
     policy = files.without_blanks(files.overlaid(pool, changes))
     terminal.show(client.pools.put(name, policy), as_json, _describe)
 
@@ -94,12 +116,19 @@ def _tabulate(pools: Sequence[Document]) -> None:
 
 
 def _describe(pool: Document) -> None:
+    queue = pool.get("queue", {})
     terminal.details(
         {
             "Pool": pool["name"],
             "Strategy": pool["strategy"],
             "Quantum": units.amounts(pool["quantum"]),
             "Shared": units.amounts(pool["shared"]),
+            "Default duration": units.duration(pool.get("default_duration")),
+            "Max duration": units.duration(pool.get("max_duration")),
+            "Auto preempt": "yes" if pool.get("auto_preempt") else None,
+            "Max grace": units.duration(pool.get("max_grace") or None),
+            "Queue order": queue.get("order"),
+            "Patience": units.duration(queue.get("patience")),
             "Nodes": str(pool["nodes"]),
             "Capacity": units.amounts(pool["capacity"]),
             "Free": units.amounts(pool["free"]),

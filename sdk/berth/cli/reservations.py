@@ -195,11 +195,6 @@ def _longer(reservation: Reservation, seconds: float) -> Document:
     raise bad_input("The reservation is open-ended; give it an end with --end or --duration.")
 
 
-def _describe_group(group: Document) -> str:
-    each = units.amounts(group["resources"]) or "whole node"
-    return each if group["count"] == 1 else f"{group['count']} x {each}"
-
-
 def _tabulate(reservations: Sequence[Document]) -> None:
     terminal.table(
         ("ID", "NAME", "STATE", "START", "LASTS", "ASKS", "TENANT"),
@@ -210,7 +205,7 @@ def _tabulate(reservations: Sequence[Document]) -> None:
                 terminal.state(each["state"], degraded=each["degraded"]),
                 units.instant(each["start"]),
                 units.duration(each["duration"]),
-                "; ".join(map(_describe_group, each["groups"])),
+                units.asks(each),
                 units.owner(each),
             ]
             for each in reservations
@@ -231,7 +226,7 @@ def _describe(reservation: Document) -> None:
             "Pool": reservation["pool"],
             "Tenant": reservation["tenant"],
             "User": reservation.get("user"),
-            "Asks": None if placements else "; ".join(map(_describe_group, reservation["groups"])),
+            "Asks": None if placements else units.asks(reservation),
             "Start": units.instant(start),
             "End": f"{units.instant(end)} ({units.duration(reservation['duration'])})"
             if end

@@ -13,13 +13,13 @@ from berth.cli.options import Json, Name, option, stated
 from berth.client import Client
 from berth.replies import Document
 
-commands = typer.Typer(help="Set the weights and quotas of the teams that share Berth.", no_args_is_help=True)
+commands = typer.Typer(help="Set the limits of the departments and teams.", no_args_is_help=True)
 
 
 @commands.command("list")
 @connected
 def list_tenants(client: Client, as_json: Json = False) -> None:
-    """List the tenants, with their quotas and what they hold now."""
+    """List the tenants as a tree, with their limits and what they hold now."""
     terminal.show(list(client.tenants.list()), as_json, _tabulate)
 
 
@@ -38,7 +38,17 @@ def set_tenant(
     quota: Annotated[
         list[str] | None, option("NAME=AMOUNT", "A resource's limit; NAME= lifts it. Repeatable.", "--quota")
     ] = None,
-    pool: Annotated[str, option("NAME", "The pool that the quotas are in.", "--pool")] = defaults.POOL,
+    user_quota: Annotated[
+        list[str] | None, option("NAME=AMOUNT", "The same, for each of its users.", "--user-quota")
+    ] = None,
+    budget: Annotated[
+        list[str] | None, option("NAME=HOURS", "The same, in resource-hours a period.", "--budget")
+    ] = None,
+    budget_period: Annotated[
+        str | None, option("PERIOD", "week, month, quarter or year.", "--budget-period")
+    ] = None,
+    pool: Annotated[str, option("NAME", "The pool that those limits are in.", "--pool")] = defaults.POOL,
+    parent: Annotated[str | None, option("NAME", "The tenant above it; '' for none.", "--parent")] = None,
     weight: Annotated[float | None, option("N", "Its weight in the queue's fair share.", "--weight")] = None,
     max_priority: Annotated[int | None, option("N", "The highest priority.", "--max-priority")] = None,
     borrow: Annotated[bool | None, options.flag("Whether preemptible work is free of quotas.")] = None,
@@ -52,9 +62,10 @@ def set_tenant(
     """Create a tenant, or change its limits. Without --file, what is not given stays."""
     weight = options.finite("--weight", weight)
     tenant = files.read_mapping(file) if file else found(client.tenants.get, name) or {}
-    changes = stated(weight=weight, max_priority=max_priority, quotas=quota and {pool: options.pairs(quota)})
-    if group:
-        changes["oidc_groups"] = options.pairs(group)
+    changes = stated(weight=weight, max_priority=max_priority, oidc_groups=options.pairs(group))
+    changes |= options.clearable(parent=parent, budget_period=budget_period)
+    for field, given in stated(quotas=quota, user_quotas=user_quota, budgets=budget).items():
+        changes[field] = {pool: options.pairs(given)}
     if borrow is not None:
         changes["may_borrow"] = borrow
     limits = files.without_blanks(files.overlaid(tenant, changes))
@@ -64,7 +75,7 @@ def set_tenant(
 @commands.command()
 @connected
 def delete(client: Client, name: Name, as_json: Json = False) -> None:
-    """Delete a tenant that has no live bookings, and revoke its tokens."""
+    """Delete a tenant that has no children and no live bookings, and revoke its tokens."""
     tenant = client.tenants.delete(name)
     terminal.show(tenant, as_json, lambda _: terminal.say(f"Deleted tenant {name}."))
 
@@ -74,21 +85,39 @@ def _by_pool(amounts: Document) -> str:
 
 
 def _tabulate(listed: Sequence[Document]) -> None:
+    parents = {tenant["name"]: tenant.get("parent") for tenant in listed}
+
+    def path(name: str) -> list[str]:
+        return [*path(parent), name] if (parent := parents[name]) in parents else [name]
+
     terminal.table(
-        ("NAME", "WEIGHT", "QUOTAS", "IN USE"),
-        ([t["name"], f"{t['weight']:g}", _by_pool(t["quotas"]), _by_pool(t["in_use"])] for t in listed),
+        ("NAME", "WEIGHT", "QUOTAS", "IN USE", "HOURS LEFT"),
+        (
+            [
+                "  " * (len(path(tenant["name"])) - 1) + tenant["name"],
+                f"{tenant['weight']:g}",
+                *(_by_pool(tenant.get(field, {})) for field in ("quotas", "in_use", "budget_left")),
+            ]
+            for tenant in sorted(listed, key=lambda tenant: path(tenant["name"]))
+        ),
     )
 
 
 def _describe(tenant: Document) -> None:
+    budgets = _by_pool(tenant.get("budgets", {}))
     terminal.details(
         {
             "Tenant": tenant["name"],
+            "Parent": tenant.get("parent"),
             "Weight": f"{tenant['weight']:g}",
             "Max priority": "any" if tenant["max_priority"] is None else str(tenant["max_priority"]),
             "May borrow": "yes" if tenant["may_borrow"] else "no",
             "Quotas": _by_pool(tenant["quotas"]) or "none",
+            "User quotas": _by_pool(tenant.get("user_quotas", {})),
+            "Budgets": budgets and f"{budgets} (hours a {tenant['budget_period']})",
+            "Hours left": _by_pool(tenant.get("budget_left", {})),
             "Groups": units.pairs(tenant.get("oidc_groups", {})),
             "In use": _by_pool(tenant["in_use"]),
+            "Borrowed": _by_pool(tenant.get("borrowed", {})),
         }
     )

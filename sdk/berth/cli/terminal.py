@@ -99,6 +99,14 @@ def write_json(reply: object, indent: int | None = 2) -> None:
     print(json.dumps(reply, indent=indent), flush=True)
 
 
+def write_csv(text: str) -> None:
+    """Exactly as it is, and in UTF-8, unless a terminal would obey its control characters."""
+    if sys.stdout.isatty():
+        write([line] for line in text.splitlines())
+    else:
+        sys.stdout.buffer.write(text.encode())
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[Piece]], empty: str = "") -> None:
     """A line a row, so that it can be piped. As `ps` does, it cuts lines at a terminal's edge.
 

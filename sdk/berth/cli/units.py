@@ -76,5 +76,12 @@ def _decimal(number: float, places: int) -> str:
     return f"{number:.{places}f}".rstrip("0").rstrip(".")
 
 
+def asks(reservation: Mapping[str, Any]) -> str:
+    members = (
+        (group["count"], amounts(group["resources"]) or "whole node") for group in reservation["groups"]
+    )
+    return "; ".join(each if number == 1 else f"{number} x {each}" for number, each in members)
+
+
 def owner(booking: Mapping[str, Any]) -> str:
     return f"{booking['tenant']} ({booking['user']})" if booking.get("user") else str(booking["tenant"])
