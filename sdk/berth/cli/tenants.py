@@ -85,7 +85,7 @@ def _by_pool(amounts: Document) -> str:
 
 
 def _tabulate(listed: Sequence[Document]) -> None:
-    parents = {tenant["name"]: tenant.get("parent") for tenant in listed}
+    parents = {tenant["name"]: tenant.get("parent") or "" for tenant in listed}
 
     def path(name: str) -> list[str]:
         return [*path(parent), name] if (parent := parents[name]) in parents else [name]
