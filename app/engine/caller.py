@@ -62,6 +62,8 @@ class Caller(NamedTuple):
 
     def check_owns(self, booking: Booking) -> None:
         """Before a booking that the caller sees is changed, renewed, reported on or ended."""
+        if not self.sees(booking.tenant):
+            raise ForbiddenError(f"This {booking.KIND} is open to you, but only its owner may change it.")
         self._check_schedules(booking.tenant)
         if self.own_only and booking.user != self.user:
             raise ForbiddenError(

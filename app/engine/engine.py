@@ -133,7 +133,7 @@ class Engine:
         now_ms = max(self.clock(), self.state.now_ms)
         next_ms = min(self.state.timers.next_ms() or self._sweep_ms, self._sweep_ms)
         has_work = self.state.dirty_pools or any(
-            index.searches.has_finished for index in self.state.indexes.values()
+            index.searches.has_finished for _, index in self.state.indexes_in_hand()
         )
         return 0 if has_work else min(max(next_ms - now_ms, 0), PULSE_MS)
 
@@ -191,15 +191,16 @@ class Engine:
             # If the commit did land, the next batch finds it in the log, as it would another replica's.
             tx.undo()
             state.set_uptime(uptime)
-            state.dirty_pools.update(state.indexes)
+            state.dirty_pools.update(scope for scope, _ in state.indexes_in_hand())
             raise
-        for index in state.indexes.values():
+        for _, index in state.indexes_in_hand():
             index.searches.forget_all_but(state.reservations)
             index.searches.launch(self.submit)
+        state.insides.put_down()
         return outcomes
 
     def _collect_searches(self, state: State) -> None:
-        for pool, index in state.indexes.items():
+        for pool, index in state.indexes_in_hand():
             if index.searches.has_finished:
                 state.dirty_pools.add(pool)
                 index.searches.collect()

@@ -52,7 +52,7 @@ class PlanReviews:
         """The transactions that have had their share of reviewing."""
 
     def get(self, dag: Dag) -> Review:
-        return self._by_pool[dag.pool][dag.id]
+        return self._by_pool[dag.scope][dag.id]
 
     def pending(self, pool: str) -> dict[str, Review]:
         reviews = self._by_pool.get(pool, {})
@@ -82,6 +82,9 @@ class PlanReviews:
         """A record has been swapped."""
         record = new or old
         if isinstance(record, Dag):
+            if isinstance(old, Dag) and old.within != record.within:  # it has followed its parent
+                self._note_dag(old, False, True)
+                old = None
             self._note_dag(record, old is None, new is None)
         elif not self._by_pool:
             return
@@ -97,22 +100,22 @@ class PlanReviews:
 
     def _note_dag(self, dag: Dag, is_new: bool, is_gone: bool) -> None:
         if is_new:
-            review = self._by_pool.setdefault(dag.pool, {})[dag.id] = Review(dag.tenant, dag.options.learn)
+            review = self._by_pool.setdefault(dag.scope, {})[dag.id] = Review(dag.tenant, dag.options.learn)
             if dag.admitting_until_ms is None:  # it was read from the store, with its hints lost
                 review.freed_from_ms, review.relearn = 0, dag.options.learn
         elif is_gone:
-            del self._by_pool[dag.pool][dag.id]
-            if not self._by_pool[dag.pool]:
-                del self._by_pool[dag.pool]
+            del self._by_pool[dag.scope][dag.id]
+            if not self._by_pool[dag.scope]:
+                del self._by_pool[dag.scope]
 
     def _note_booking(self, old: Booking, new: Booking | None, now_ms: int) -> None:
         before, after = old.hold, new.hold if new else None
         if before is None:
             if getattr(old, "state", None) == "queued":  # it may have had a claim
-                self.free(old.pool)
+                self.free(old.scope)
             return
         start_ms, end_ms = before.window
         if after and after.placements == before.placements and after.window.start_ms <= start_ms:
             start_ms = max(start_ms, after.window.end_ms)
         if max(start_ms, now_ms) < end_ms:
-            self.free(old.pool, start_ms, old.dag if isinstance(old, Task) else None)
+            self.free(old.scope, start_ms, old.dag if isinstance(old, Task) else None)

@@ -111,6 +111,10 @@ class BackgroundSearches:
                 self._running = key, entry, self._ledger.mark, submit(job)
 
     @property
+    def is_running(self) -> bool:
+        return self._running is not None
+
+    @property
     def has_finished(self) -> bool:
         return self._running is not None and self._running[3].done()
 

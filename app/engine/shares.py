@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING
 
+from app.engine.insides import Inside
 from app.ledger.amounts import Amounts, add_to
 from app.ledger.readings import pool_capacity
 
@@ -20,16 +22,16 @@ def shares(state: "State", pool: str, waiting: Collection[str]) -> dict[str, flo
     """
     if len(waiting) < 2:
         return dict.fromkeys(waiting, 0.0)
-    ledger = state.indexes[pool].ledger
-    tree, spending, capacity = ledger.book.tree, ledger.book.spending, pool_capacity(ledger)
+    tree, capacity = state.tenant_tree, pool_capacity(state.indexes[pool].ledger)
+    level_of = partial(_level, state, pool)
 
     def part(level: Amounts) -> float:
         return max([units / capacity[name] for name, units in level.items() if capacity.get(name)], default=0)
 
     def own_part(tenant: str) -> float:
-        level = spending.level(tenant, state.now_ms).copy()
+        level = level_of(tenant).copy()
         for child in tree.children(tenant):
-            add_to(level, spending.level(child, state.now_ms), -1)
+            add_to(level, level_of(child), -1)
         return part(level)
 
     siblings: dict[str | None, dict[str, float]] = defaultdict(dict)
@@ -37,7 +39,7 @@ def shares(state: "State", pool: str, waiting: Collection[str]) -> dict[str, flo
         parent = None
         for name in tree.path(tenant):
             if name not in siblings[parent]:
-                siblings[parent][name] = part(spending.level(name, state.now_ms)) / state.tenants[name].weight
+                siblings[parent][name] = part(level_of(name)) / state.tenants[name].weight
             parent = name
     for tenant in waiting:
         if tenant in siblings:
@@ -54,6 +56,17 @@ def shares(state: "State", pool: str, waiting: Collection[str]) -> dict[str, flo
     keys = {tenant: key(tenant) for tenant in waiting}
     order = {its_key: float(rank) for rank, its_key in enumerate(sorted(set(keys.values())))}
     return {tenant: order[its_key] for tenant, its_key in keys.items()}
+
+
+def _level(state: "State", scope: str, tenant: str) -> Amounts:
+    """What a tenant and all beneath it use. No meter counts what is inside a parent."""
+    index = state.indexes[scope]
+    if not isinstance(index, Inside):
+        return index.ledger.book.spending.level(tenant, state.now_ms)
+    level: Amounts = {}
+    for name in state.tenant_tree.subtree(tenant):
+        add_to(level, index.in_use.get(name, {}))
+    return level
 
 
 def _ranks(shares: dict[str, float]) -> dict[str, int]:

@@ -4,48 +4,42 @@ Loading at start-up, deciding, undoing a decision and catching up with another r
 index cannot differ from what a rebuild would give.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, cast
 
 from app.engine.bank_index import BankIndexes
-from app.engine.pending import PendingQueue, Sweep
+from app.engine.insides import Inside, Insides
 from app.engine.plan_reviews import PlanReviews
-from app.engine.searches import BackgroundSearches
+from app.engine.pool_index import PoolIndex
 from app.engine.task_index import TaskIndex
 from app.engine.timers import Timers
 from app.engine.usage_index import UsageIndex, models_of
+from app.ledger.model import DEFAULT_POOL
+from app.ledger.tree import TenantTree
 from app.records.access import Tenant, Token
 from app.records.banks import Bank, Slice
 from app.records.base import Booking, Head, Record, Uptime
 from app.records.cluster import Node, Pool, PoolWorkload
 from app.records.dags import Dag, Task
+from app.records.parents import InnerScope, Within
 from app.records.reservations import Reservation
 from app.records.usage import Meter
-from app.scheduler.scored_ledger import Mark, ScoredLedger
 from app.scheduler.scoring.workload import Workload
 from app.store.journal import Address
 from app.store.mappings import MAPPINGS, R
 
 
-class PoolIndex:
-    """What is derived from the records of one pool."""
+class _Indexes(dict[str, PoolIndex]):
+    """It lists only the pools, but also looks up the scope inside a parent."""
 
-    def __init__(self, pool: Pool, now_ms: int) -> None:
-        self.ledger = ScoredLedger(pool.policy)
-        self.ledger.now_ms = now_ms
-        self.pending = PendingQueue()
-        self.searches = BackgroundSearches(self.ledger)
-        self.sweeps: dict[str, Sweep] = {}
-        """Walks through the queue that have paused, by their purpose."""
-        self.wanting_room: set[Address] = set()
-        self.retried_up_to: tuple[int, str] | None = None
-        """The place in their order at which a run over `wanting_room` paused."""
-        self.retried_since: Mark | None = None
-        """The state of the ledger when the last whole run began."""
-        self.held_in_part: set[Address] = set()
-        """Degraded reservations that have not started, and keep some of their members' room."""
-        self.preemptible: dict[str, Reservation] = {}
+    def __init__(self, inside: Callable[[Within], PoolIndex]) -> None:
+        self._inside = inside
+
+    def __missing__(self, scope: str) -> PoolIndex:
+        if not isinstance(scope, InnerScope):
+            raise KeyError(scope)
+        return self._inside(scope.within)
 
 
 class State:
@@ -59,7 +53,11 @@ class State:
         self.tenants = self.all(Tenant)
         self.reservations = self.all(Reservation)
         self.meters = self.all(Meter)
-        self.indexes: dict[str, PoolIndex] = {}
+        self.insides = Insides(self.pools, self.nodes, self.reservations)
+        self.indexes: dict[str, PoolIndex] = _Indexes(self.inside)
+        self.parents: dict[str, Reservation] = {}
+        self.occurrences: dict[str, dict[str, Reservation]] = {}
+        """The live reservations of each series that has any."""
         self.tokens_by_digest: dict[str, Token] = {}
         self.bank_indexes = BankIndexes(self.nodes)
         self.pods: dict[str, Reservation] = {}
@@ -71,7 +69,7 @@ class State:
         self.budgets_reviewed_ms = 0
         self.timers = Timers()
         self.dirty_pools: set[str] = set()
-        """Pools in which capacity or policy changed since what waits there was last tried."""
+        """The scopes in which capacity or policy changed since what waits there was last tried."""
         with ExitStack() as timelines:
             for record in records:
                 self.swap((record.KIND, record.key), record)
@@ -84,6 +82,18 @@ class State:
 
     def get(self, address: Address) -> Record | None:
         return self._records[address[0]].get(address[1])
+
+    @property
+    def tenant_tree(self) -> TenantTree:
+        """Every pool's ledger has the same."""
+        return self.indexes[DEFAULT_POOL].ledger.book.tree
+
+    def inside(self, within: Within) -> Inside:
+        return self.insides.get(within, self.now_ms)
+
+    def indexes_in_hand(self) -> Iterable[tuple[str, PoolIndex]]:
+        """By scope, all that may have a search under way."""
+        return [*self.indexes.items(), *self.insides.in_hand.items()]
 
     def bookings(self) -> Iterator[Booking]:
         for kind, records in self._records.items():
@@ -116,7 +126,9 @@ class State:
                 self.swap(address, record)
         for address in gone_pools:
             self.swap(address, None)
-        self.dirty_pools = dirty_pools & self.indexes.keys()  # the replica that made a change also settles it
+        # The replica that made a change also settles it, but may stop before all has followed a parent.
+        inner = {scope for scope in self.dirty_pools if isinstance(scope, InnerScope)}
+        self.dirty_pools = dirty_pools & self.indexes.keys() | inner
 
     def swap(self, address: Address, record: Record | None) -> Record | None:
         """Put a record in place of the one at its address, and return that one."""
@@ -140,6 +152,7 @@ class State:
             case Reservation(id=key, bank=bank):
                 self._index_booking(old, new)
                 self._index_reservation(old, new)
+                self._index_kin(new or old, old, new)
                 if bank is not None:
                     self.bank_indexes.swap_block(bank, key, new)
             case Bank(name=name):
@@ -180,24 +193,28 @@ class State:
         self.usage.unchecked |= dict.fromkeys(meter.metered for meter in (old, new) if meter)
 
     def _index_booking(self, old: Booking | None, new: Booking | None) -> None:
-        if booking := new or old:
+        if (booking := new or old) and booking.within is None:
             self.usage.swap(booking.owner, new)
+        else:  # its parent has paid for it
+            for one, sign in ((old, -1), (new, 1)):
+                if one and one.within:
+                    self.inside(one.within).count(one, sign)
         if old is not None:
-            index = self.indexes[old.pool]
+            index = self.indexes[old.scope]
             index.wanting_room.discard(old.owner)
-            if new is None or new.pool != old.pool:
+            if new is None or new.scope != old.scope:
                 index.ledger.put(old.owner, None)
             if old.hold is not None and (new is None or new.hold != old.hold):
-                self.dirty_pools.add(old.pool)
+                self.dirty_pools.add(old.scope)
         if new is not None:
-            index = self.indexes[new.pool]
+            index = self.indexes[new.scope]
             index.ledger.put(new.owner, new.hold)
             if new.wants_room:
                 index.wanting_room.add(new.owner)
 
     def _index_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
         if old is not None:
-            index = self.indexes[old.pool]
+            index = self.indexes[old.scope]
             index.preemptible.pop(old.id, None)
             index.held_in_part.discard(old.owner)
             # Catching up may bring a pod's new hold before the end of its old one.
@@ -206,16 +223,36 @@ class State:
             if old.state == "queued":
                 index.pending.remove(old)
             if old.state == "queued" and new is None:
-                self.dirty_pools.add(old.pool)
+                self.dirty_pools.add(old.scope)
         if new is not None:
             if new.pod is not None:
                 self.pods[new.pod] = new
             if new.degraded and new.state == "scheduled" and new.hold:
-                self.indexes[new.pool].held_in_part.add(new.owner)
+                self.indexes[new.scope].held_in_part.add(new.owner)
             if new.state == "queued":
-                self.indexes[new.pool].pending.add(new)
+                self.indexes[new.scope].pending.add(new)
             elif new.gang.preemptible:
-                self.indexes[new.pool].preemptible[new.id] = new
+                self.indexes[new.scope].preemptible[new.id] = new
+
+    def _index_kin(self, either: Reservation, old: Reservation | None, new: Reservation | None) -> None:
+        """As a parent, and as an occurrence of a series."""
+        key, request = either.id, either.request
+        if request.open_to:
+            self.parents.pop(key, None)
+            self.parents |= {key: new} if new else {}
+            if not (old and new and (old.hold, old.degraded, old.site) == (new.hold, new.degraded, new.site)):
+                self._stir(self.insides.parent_changed(key))
+        if request.series:
+            occurrences = self.occurrences.setdefault(request.series, {})
+            occurrences.pop(key, None)
+            occurrences |= {key: new} if new else {}
+            if not occurrences:
+                del self.occurrences[request.series]
+
+    def _stir(self, scopes: Iterable[str]) -> None:
+        for scope in scopes:
+            self.dirty_pools.add(scope)
+            self.plan_reviews.free(scope)
 
     def _index_task(self, dag: str, turn: int, new: Task | None) -> None:
         index = self.task_indexes.get(dag) or self.task_indexes.setdefault(dag, TaskIndex())
@@ -234,6 +271,8 @@ class State:
             self.indexes[new.pool].ledger.put_node(new.spec)
             self.bank_indexes.node_changed(new.key)
             self.dirty_pools.add(new.pool)
+        if node and self.insides.by_parent and not (old and new and old.spec == new.spec):
+            self._stir(self.insides.node_changed(node.key))
 
     def _index_pool(self, name: str, new: Pool | None) -> None:
         if new is None:
@@ -242,8 +281,9 @@ class State:
             return
         if name in self.indexes:
             self.indexes[name].ledger.set_policy(new.policy)
+            self._stir(self.insides.pool_changed(name))
         else:
-            self.indexes[name] = PoolIndex(new, self.now_ms)
+            self.indexes[name] = PoolIndex(new.policy, self.now_ms)
             for tenant in self.tenants.values():
                 self.indexes[name].ledger.set_quota(tenant.name, tenant.quota(name))
             for meter in self.meters.values():

@@ -1,6 +1,6 @@
 """What a command works with: the state at one time, and a journal of changes that can be undone."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar, cast
@@ -11,15 +11,24 @@ from sqlalchemy import Connection
 from app.engine import metering
 from app.engine.caller import BERTH, Caller
 from app.engine.claims import QueuePlan, stored_claims
+from app.engine.pool_index import PoolIndex
 from app.engine.searches import DeferredSearchError
-from app.engine.state import PoolIndex, State
-from app.errors import InvalidRequestError, NotFoundError, RejectedHoldError, quoted, suggestion
+from app.engine.state import State
+from app.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    OverloadedError,
+    RejectedHoldError,
+    quoted,
+    suggestion,
+)
 from app.ledger import verifier
 from app.ledger.account_book import CLAIM
 from app.ledger.model import Gang, Hold, Window
 from app.ledger.times import DAY, MINUTE, format_instant
 from app.records.banks import Bank, Slice
 from app.records.base import Booking, Event, Record
+from app.records.parents import InnerScope
 from app.records.reservations import Request, Reservation
 from app.records.usage import Meter, MeterReading
 from app.scheduler.claims import Rank, binding
@@ -64,6 +73,8 @@ class Transaction:
         """What searches off the writer have found for the present command; None outside a command."""
         self._searched: list[Gang] = []
         self._plans: dict[str, QueuePlan] = {}
+        self.carried = 0
+        """How many bookings have followed their parents in this batch."""
 
     def begin(self, caller: Caller, proposals: Mapping[Hashable, Proposal] | None = None) -> None:
         """Turn to the next command or, with no proposals, to what the engine does by itself."""
@@ -80,7 +91,8 @@ class Transaction:
         return self.state.uptime.reading(self.at_ms)
 
     def pool(self, name: str) -> PoolIndex:
-        if name not in self.state.indexes:
+        """A pool or, by a booking's `scope`, the small pool inside a parent."""
+        if name not in self.state.indexes and not isinstance(name, InnerScope):
             hint = suggestion(name, self.state.indexes) or "; create it with PUT /v1/pools/{name}."
             raise NotFoundError(f"There is no pool {quoted(name)}{hint}")
         return self.state.indexes[name]
@@ -158,9 +170,22 @@ class Transaction:
     def booking(self, record_type: type[B], key: str) -> B:
         """A booking that the caller may see. Another tenant's is as absent as one that never was."""
         booking = self.find(record_type, key)
-        if booking is None or not self.caller.sees(booking.tenant):
+        if booking is None or not self.may_read(booking.tenant, booking.open_to):
             raise NotFoundError(f"There is no {record_type.KIND} {quoted(key)}; check the id.")
         return booking
+
+    def may_read(self, tenant: str, open_to: Collection[str] = ()) -> bool:
+        """Whether the caller may see a booking of this tenant."""
+        return self.caller.sees(tenant) or self.lets_in(open_to, self.caller.tenants)
+
+    def lets_in(self, open_to: Collection[str], tenants: Iterable[str]) -> bool:
+        """Whether one of the tenants is named, or is beneath one that is."""
+        return any(name in open_to for tenant in tenants for name in self.state.tenant_tree.path(tenant))
+
+    def check_in_place(self, booking: Booking) -> None:
+        """Before a booking's hold is changed."""
+        if booking.retired_ms is None and self.state.insides.is_left_behind(booking):
+            raise OverloadedError("Its parent has just moved or ended, and it is following; retry shortly.")
 
     def check_horizon(self, loc: str, instant_ms: int) -> None:
         if instant_ms > self.horizon_ms:

@@ -14,10 +14,12 @@ from app.ledger.fleet import Fleet
 from app.ledger.minimum_free import MinimumFree
 from app.ledger.model import Demand, Gang, Hold, NodeSpec, Placement, Policy, Quota, Window
 from app.ledger.timelines import Timelines
+from app.ledger.times import FOREVER
 
 __all__ = ["Ledger", "Owner", "by_node"]
 
 _CACHED_FOOTPRINTS = 4_096
+_ALWAYS = Window(0)
 
 
 class Ledger:
@@ -25,6 +27,8 @@ class Ledger:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        self.span = _ALWAYS
+        """Inside a parent reservation: its window."""
         self.fleet = Fleet()
         self.timelines = Timelines(len(self.fleet.offered))
         self.holds: dict[Owner, Hold] = {}
@@ -64,6 +68,10 @@ class Ledger:
         if before.quantum != policy.quantum or before.shared.keys() != policy.shared.keys():
             for spec in list(self.fleet.specs.values()):
                 self.put_node(spec)
+
+    def set_span(self, span: Window) -> None:
+        self.span = span
+        self._forget()
 
     def set_quota(self, tenant: str, quota: Quota | None) -> None:
         if self.book.set_quota(tenant, quota):
@@ -117,6 +125,11 @@ class Ledger:
         if self._minimum_free.shape != self.fleet.offered.shape:
             self._minimum_free = MinimumFree(self.fleet, self.timelines)
         return self._minimum_free
+
+    def spans(self, window: Window) -> bool:
+        """Whether a hold may have this window. One with no end ends with the span."""
+        first_ms, last_ms = self.span
+        return first_ms <= window.start_ms < last_ms and not last_ms < window.end_ms < FOREVER
 
     def footprint(self, demand: Demand) -> Footprint:
         footprint = self._footprints.get(demand)

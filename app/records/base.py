@@ -91,6 +91,11 @@ class Booking(Record, frozen=True):
         return None
 
     @property
+    def open_to(self) -> tuple[str, ...]:
+        """The tenants that may read it and book inside it, with all beneath them."""
+        return ()
+
+    @property
     def scope(self) -> str:
         """The name of the ledger that it is in: its pool's, or the one inside its parent."""
         return self.pool if (within := self.within) is None else within.scope

@@ -10,6 +10,7 @@ from app.ledger.amounts import Amounts
 from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT, Gang, Hold, Placement, Value, Window
 from app.ledger.times import FOREVER, MINUTE
 from app.records.base import STARTS, Booking, Due, Record, Uptime
+from app.records.parents import Within
 from app.scheduler.refusal import Reason
 
 DagState = Literal["scheduled", "running", "succeeded", "failed", "cancelled", "expired"]
@@ -43,6 +44,11 @@ class DagOptions(Value, frozen=True):
     learn: bool = False
     defaults: str | None = None
     """The request's task defaults as JSON, for the tasks that are added later."""
+    within: Within | None = None
+
+    @property
+    def scope(self) -> str:
+        return self.pool if self.within is None else self.within.scope
 
 
 class Delay(Value, frozen=True):
@@ -115,6 +121,10 @@ class Dag(Booking, frozen=True):
     @property
     def user(self) -> str | None:
         return self.options.user
+
+    @property
+    def within(self) -> Within | None:
+        return self.options.within
 
     @property
     def size(self) -> int:
@@ -193,6 +203,7 @@ class Task(Booking, frozen=True):
     """When it could start, if only the DAG's own later tasks keep it from that."""
     queued: bool = False
     """It was accepted with no room, and has had none since."""
+    dag_within: Within | None = None
 
     @staticmethod
     def key_of(dag: str, task_id: str) -> str:
@@ -221,6 +232,10 @@ class Task(Booking, frozen=True):
     @property
     def user(self) -> str | None:
         return self.dag_user
+
+    @property
+    def within(self) -> Within | None:
+        return self.dag_within
 
     @property
     def duration_ms(self) -> int:

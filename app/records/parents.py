@@ -10,9 +10,17 @@ class Within(Value, frozen=True):
     site: int = 0
 
     @property
-    def scope(self) -> str:
-        """No pool's name has a slash."""
-        return f"{self.parent}/{self.site}"
+    def scope(self) -> "InnerScope":
+        scope = InnerScope(f"{self.parent}/{self.site}")
+        scope.within = self
+        return scope
+
+
+class InnerScope(str):
+    """The name of a ledger inside a parent. It is a type, so that no text from a request can pass for one."""
+
+    __slots__ = ("within",)
+    within: Within
 
 
 class Move(Value, frozen=True):

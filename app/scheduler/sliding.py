@@ -17,7 +17,7 @@ Spans = tuple[Ints, Ints]
 
 def reach(ledger: Ledger, hold: Hold, wanted_end_ms: int) -> int:
     """The latest end, up to the wanted one, to which the hold can be extended."""
-    wanted_end_ms = affordable_end(ledger, hold, wanted_end_ms)
+    wanted_end_ms = affordable_end(ledger, hold, min(wanted_end_ms, ledger.span.end_ms))
     added = Window(hold.window.end_ms, wanted_end_ms)
     blocked_ms = [starts_ms.item(0) for starts_ms, _ in _blocked(ledger, hold, added) if len(starts_ms)]
     return max(min(blocked_ms, default=wanted_end_ms), added.start_ms)

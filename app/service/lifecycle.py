@@ -9,22 +9,31 @@ from sqlalchemy.exc import DBAPIError
 
 from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
-from app.ledger.times import MINUTE
+from app.ledger.times import MINUTE, SECOND
 from app.records.banks import Slice
-from app.records.base import Due
+from app.records.base import Booking, Due
 from app.records.cluster import Node
 from app.records.dags import Dag, Task
+from app.records.parents import InnerScope
 from app.records.reservations import Reservation
 from app.service import budgets, nodes, queue, relocation
 from app.service.banks import slices
 from app.service.dags import reviews, timeouts
+from app.service.parents import carrying, sites
 from app.service.reservations import states
 
 logger = logging.getLogger(__name__)
 
+
+def _advance_reservation(tx: Transaction, reservation: Reservation) -> None:
+    states.advance(tx, reservation)
+    if reservation.site is not None:
+        carrying.follow(tx, reservation.id)
+
+
 _WHEN_DUE: dict[str, Callable[[Transaction, Any], None]] = {
     Node.KIND: nodes.time_out_heartbeat,
-    Reservation.KIND: states.advance,
+    Reservation.KIND: _advance_reservation,
     Dag.KIND: timeouts.advance_dag,
     Task.KIND: timeouts.advance_task,
     Slice.KIND: slices.expire,
@@ -41,6 +50,9 @@ def run_due(tx: Transaction) -> None:
         due = record.due(state.uptime) if record else None
         if record is None or due is None or due > armed:
             state.timers.set(address, due)
+            continue
+        if isinstance(record, Booking) and state.insides.is_left_behind(record):
+            state.timers.set(address, Due(tx.now_ms + SECOND))  # following its parent sets it anew
             continue
         tx.at_ms = max(due.at_ms, state.head.time_ms, tx.events[-1].time_ms if tx.events else 0)
         try:
@@ -61,13 +73,33 @@ def run_scheduling_pass(tx: Transaction) -> None:
     if not tx.state.dirty_pools:
         return
     with tx.acting_as(BERTH):
-        for pool in sorted(tx.state.dirty_pools):
-            index = tx.state.indexes[pool]
-            tx.state.dirty_pools.discard(pool)
-            if index.wanting_room or index.pending.length:
-                _isolated(tx, partial(_schedule_pool, tx, pool))
-            if pool not in tx.state.dirty_pools and tx.state.plan_reviews.pending(pool):
-                _isolated(tx, partial(_review_plans, tx, pool))
+        for pool in sorted(tx.state.dirty_pools & tx.state.indexes.keys()):
+            _offer(tx, pool)
+        # After the pools, since parents may have moved there.
+        inner = [scope for scope in tx.state.dirty_pools if isinstance(scope, InnerScope)]
+        tx.state.dirty_pools.difference_update(inner)
+        for parent in sorted({scope.within.parent for scope in inner}):
+            _offer_inside(tx, parent)
+
+
+def _offer(tx: Transaction, scope: str) -> None:
+    index = tx.state.indexes[scope]
+    tx.state.dirty_pools.discard(scope)
+    if index.wanting_room or index.pending.length:
+        _isolated(tx, partial(_schedule_pool, tx, scope))
+    if scope not in tx.state.dirty_pools and tx.state.plan_reviews.pending(scope):
+        _isolated(tx, partial(_review_plans, tx, scope))
+
+
+def _offer_inside(tx: Transaction, parent: str) -> None:
+    """Nothing is offered until every booking has followed the parent."""
+    succeeded, left = _isolated(tx, partial(carrying.follow, tx, parent)), sites.left_behind(tx, parent)
+    for inside in list(tx.state.insides.by_parent.get(parent, {}).values()):
+        tx.state.dirty_pools.discard(inside.scope)
+        if succeeded and inside in left:
+            tx.state.dirty_pools.add(inside.scope)
+        elif not left and inside.site and inside.site.is_open:
+            _offer(tx, inside.scope)
 
 
 def _schedule_pool(tx: Transaction, pool: str) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from app.engine.claims import QueuePlan
 from app.engine.pending import Sweep
-from app.engine.state import PoolIndex
+from app.engine.pool_index import PoolIndex
 from app.engine.transaction import Transaction
 from app.ledger.model import Window
 from app.records.reservations import Reservation

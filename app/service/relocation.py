@@ -1,6 +1,6 @@
 """What becomes of bookings when their nodes drain, fail, shrink, return or are removed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, cast
 
 from app.engine.caller import BERTH
@@ -14,6 +14,7 @@ from app.records.reservations import Reservation
 from app.service.banks import blocks
 from app.service.banks import recovery as block_recovery
 from app.service.dags import recovery as task_recovery
+from app.service.parents import sites
 from app.service.reservations import recovery
 
 Fate = Literal["moved", "degraded"]
@@ -41,16 +42,29 @@ _RECOVERIES = {
 }
 
 
-def react(tx: Transaction, nodes: Iterable[str]) -> dict[Fate, list[Booking]]:
+def react(tx: Transaction, nodes: Collection[str]) -> dict[Fate, list[Booking]]:
     """Let every booking on these changed nodes answer.
 
     Where all must leave, the oldest looks for room first. Where a node only shrank, the newest gives way.
     """
+    fates = _react(tx, _in_turn(tx, {node: owners_on(tx, node) for node in nodes}))
+    # Parents have answered first, and what is inside one that moved will follow it.
+    insides = {inside.within: inside for node in nodes for inside in tx.state.insides.on_node(node)}
+    for within in sorted(insides, key=lambda within: within.parent):
+        sites.follow(tx, tx.state.reservations[within.parent])
+        if insides[within].site is not None:
+            ledger = tx.ledger(within.scope)
+            inner = _react(tx, _in_turn(tx, {node: ledger.owners_on(node) for node in nodes}))
+            fates = {fate: bookings + inner[fate] for fate, bookings in fates.items()}
+    return fates
+
+
+def _in_turn(tx: Transaction, by_node: Mapping[str, Iterable[Owner]]) -> list[Owner]:
     leaving: set[Owner] = set()
     squeezed: set[Owner] = set()
-    for node in nodes:
-        (squeezed if tx.state.nodes[node].spec.state == "ready" else leaving).update(owners_on(tx, node))
-    return _react(tx, sorted(leaving) + sorted(squeezed - leaving, reverse=True))
+    for node, owners in by_node.items():
+        (squeezed if tx.state.nodes[node].spec.state == "ready" else leaving).update(owners)
+    return sorted(leaving) + sorted(squeezed - leaving, reverse=True)
 
 
 def react_to_shared(tx: Transaction, pool: str) -> None:

@@ -14,6 +14,7 @@ from app.records.cluster import Node, Pool, PoolWorkload
 from app.records.dags import Dag, Task, TaskKind
 from app.records.idempotency import IdempotencyRecord
 from app.records.reservations import Reservation
+from app.records.series import Series
 from app.records.usage import Meter, MeterReading
 from app.store import tables
 
@@ -62,6 +63,19 @@ def _reservation_filters(record: Reservation) -> Filters:
         "name": record.request.name,
         "labels": label_words(record.request.labels),
         "nodes": words({placement.node for placement in record.placements}),
+        "within": record.within and record.within.parent,
+        "series": record.request.series,
+    }
+
+
+def _series_filters(record: Series) -> Filters:
+    return {
+        "pool": record.pool,
+        "tenant": record.tenant,
+        "user": record.user,
+        "state": record.state if record.admitting_until_ms is None else None,
+        "name": record.request.name,
+        "labels": label_words(record.request.labels),
     }
 
 
@@ -73,6 +87,7 @@ def _dag_filters(record: Dag) -> Filters:
         "state": record.state if record.admitting_until_ms is None else None,
         "name": record.options.name,
         "labels": label_words(record.options.labels),
+        "within": record.within and record.within.parent,
     }
 
 
@@ -92,6 +107,7 @@ _IN_LOADING_ORDER: tuple[TableMapping[Any], ...] = (
     TableMapping(Tenant, tables.tenants),
     TableMapping(Token, tables.tokens),
     TableMapping(Reservation, tables.reservations, _reservation_filters),
+    TableMapping(Series, tables.series, _series_filters),
     TableMapping(Dag, tables.dags, _dag_filters),
     TableMapping(Task, tables.tasks, _task_filters),
     TableMapping(TaskKind, tables.task_kinds),

@@ -10,7 +10,7 @@ from app.records.dags import Task
 from app.store import tables
 from app.store.mappings import MAPPINGS, R, label_words, words
 
-FINAL_STATES = frozenset(("released", "expired", "preempted", "succeeded", "failed", "cancelled"))
+FINAL_STATES = frozenset(("released", "expired", "preempted", "succeeded", "failed", "cancelled", "ended"))
 
 
 class BookingFilter(NamedTuple):
@@ -22,7 +22,9 @@ class BookingFilter(NamedTuple):
     labels: Mapping[str, str] = {}
     user: str | None = None
     within: str | None = None
+    """A parent, or a series of them."""
     series: str | None = None
+    ids: Collection[str] | None = None
 
 
 def bookings(
@@ -33,7 +35,7 @@ def bookings(
     limit: int,
     newest_first: bool,
 ) -> list[R]:
-    """Reservations or DAGs in order of arrival, from after the id `cursor`."""
+    """Reservations, series or DAGs in order of arrival, from after the id `cursor`."""
     mapping = MAPPINGS[record_type.KIND]
     key = mapping.table.c.key
     query = select(mapping.table.c.document).where(*_conditions(mapping.table, wanted))
@@ -45,8 +47,14 @@ def bookings(
 
 def _conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]]:
     columns = table.c
-    exact = {name: getattr(wanted, name) for name in ("pool", "name", "user", "within", "series")}
+    exact = {name: getattr(wanted, name) for name in ("pool", "name", "user", "series")}
     conditions = [columns[name] == value for name, value in exact.items() if value is not None]
+    if wanted.within is not None:
+        parents = tables.reservations.alias().c
+        named = select(parents.key).where(or_(parents.key == wanted.within, parents.series == wanted.within))
+        conditions.append(columns["within"].in_(named))
+    if wanted.ids is not None:
+        conditions.append(columns.key.in_(list(wanted.ids)))
     if wanted.tenants is not None:
         conditions.append(columns.tenant.in_(list(wanted.tenants)))
     for key, value in wanted.labels.items():
@@ -55,7 +63,11 @@ def _conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]
         conditions.append(columns.state.in_(wanted.states))
         if FINAL_STATES.isdisjoint(wanted.states):
             conditions.append(columns.retired_ms.is_(None))  # indexed, so history is not scanned
-    if table is tables.dags:
+    if table is tables.reservations:
+        series = tables.series.c
+        staged = select(series.key).where(series.retired_ms.is_(None), series.state.is_(None))
+        conditions.append(or_(columns.series.is_(None), columns.series.not_in(staged)))
+    else:
         conditions.append(columns.state.is_not(None))  # one that is still being admitted has none
     if wanted.node is not None and table is tables.dags:
         on_node = tables.tasks.c.nodes.contains(words([wanted.node]), autoescape=True)

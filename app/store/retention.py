@@ -25,6 +25,7 @@ def sweep(connection: Connection, head: Head, before_ms: int) -> bool:
     if deleted[1] < _ROWS_A_SWEEP:  # a key never outlives the booking that it would replay
         deleted += [
             _delete(connection, tables.reservations, tables.reservations.c.retired_ms < before_ms),
+            _delete(connection, tables.series, tables.series.c.retired_ms < before_ms),
             _delete(connection, tables.tasks, tables.tasks.c.dag.in_(expired_dags)),
             _delete(connection, tables.dags, (tables.dags.c.retired_ms < before_ms) & ~has_tasks),
         ]

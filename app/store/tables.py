@@ -74,6 +74,7 @@ tenants = _records("tenants")
 tokens = _records("tokens")
 reservations = _bookings("reservations", "user", "within", "series")
 dags = _bookings("dags", "user", "within")
+series = _bookings("series", "user")
 tasks = _records(
     "tasks",
     Column("dag", Text),

@@ -22,6 +22,9 @@ def upgrade() -> None:
             _add_sparse_filter(table, name)
     for table in _RECORD_TABLES:
         _create_records(table)
+    _create_records("series", "pool", "tenant", "state", "name", "labels", "nodes")
+    op.create_index("series_tenant", "series", ["tenant", "key"])
+    _add_sparse_filter("series", "user")
 
 
 def _add_sparse_filter(table: str, name: str) -> None:
@@ -30,11 +33,12 @@ def _add_sparse_filter(table: str, name: str) -> None:
     op.create_index(f"{table}_{name}", table, [name, "key"], sqlite_where=is_set, postgresql_where=is_set)
 
 
-def _create_records(name: str) -> None:
+def _create_records(name: str, *filters: str) -> None:
     op.create_table(
         name,
         Column("key", Text, primary_key=True),
         Column("document", Text, nullable=False),
         Column("retired_ms", BigInteger),
+        *(Column(text, Text) for text in filters),
     )
     op.create_index(f"{name}_retired", name, ["retired_ms"])

@@ -32,6 +32,7 @@ from app.graph.tags import apply_tags
 from app.graph.validation import build_graph, check_size
 from app.ledger.model import DEFAULT_POOL, Demand
 from app.records.dags import DEFAULT_IDLE_TIMEOUT_MS, DagOptions, OnFailure, WhenFull
+from app.records.parents import Within
 from app.service.dags.additions import Addition
 from app.settings import Limits
 
@@ -111,6 +112,8 @@ class DagRequest(Input):
     """A name to find it by. It need not be unique."""
     pool: Name = DEFAULT_POOL
     """The pool to book in."""
+    within: Name | None = None
+    """The id of a parent reservation to book inside, or of a series of them."""
     tenant: Name | None = None
     """Whom it is for; the token's own tenant by default."""
     user: User | None = None
@@ -167,6 +170,7 @@ class DagChange(Input):
 
 class DagFileQuery(BaseModel):
     pool: Name = Field(DEFAULT_POOL, description="The pool to book in.")
+    within: Name | None = Field(None, description="A parent reservation, or a series, to book inside.")
     tenant: Name | None = Field(None, description="Whom it is for; the token's own tenant by default.")
     user: User | None = Field(None, description="The person whom it is for; the token's own user by default.")
     name: Text | None = Field(None, description="A name to find it by; the file's own by default.")
@@ -211,6 +215,7 @@ def to_options(
         open=given.open,
         ttl_ms=given.ttl,
         learn=given.learn,
+        within=Within(given.within) if given.within else None,
     )
 
 

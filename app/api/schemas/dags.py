@@ -98,6 +98,8 @@ class DagSummary(TypedDict):
     """`scheduled` until the first report. All but that and `running` are final."""
     pool: str
     """The pool that it is in."""
+    within: str | None
+    """The parent reservation that it is inside."""
     tenant: str
     """Whom it is for."""
     user: str | None
@@ -197,6 +199,7 @@ def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
         "name": options.name,
         "state": dag.state,
         "pool": dag.pool,
+        "within": dag.within.parent if dag.within else None,
         "tenant": dag.tenant,
         "user": dag.user,
         "labels": options.labels,

@@ -47,6 +47,7 @@ def book(tx: Transaction, draft: Draft, progress: Progress | None = None) -> Pro
         additions.check_may_grow(dag or tx.booking(Dag, draft.dag.id))
     if dag is None or dag.has_ended or not _is_staging(dag, progress):
         raise StoreUnavailableError("Booking these tasks was held up for too long; send them again.")
+    tx.check_in_place(draft.dag)
     run = Run(tx, dag)
     finder, booked, repaired = Finder(run), progress.booked, progress.repaired
     for task in draft.tasks[booked : booked + TASKS_A_COMMAND]:
@@ -113,6 +114,7 @@ def _open(tx: Transaction, draft: Draft) -> Progress:
     dag, until_ms = draft.dag, tx.uptime_ms + _ABANDONED_MS
     tenants.get(tx, dag.tenant)
     tx.pool(dag.pool)
+    tx.check_in_place(dag)
     age_ms = tx.now_ms - dag.window.start_ms
     ended = (task.hold and task.hold.window.end_ms <= tx.now_ms for task in draft.tasks[:TASKS_A_COMMAND])
     delay_ms = age_ms if age_ms > _FRESH_MS or any(ended) else 0

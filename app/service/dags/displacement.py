@@ -76,7 +76,7 @@ def _competitors(run: Run, hold: Hold, end_ms: int, movable: Mask) -> list[tuple
     meeting = movable & (table.start_ms < before_ms) & (table.end_ms > hold.window.end_ms)
     nodes = {placement.node for placement in hold.placements}
     limited = {
-        account.resource for account in run.tx.ledger(run.dag.pool).accounts(hold)
+        account.resource for account in run.tx.ledger(run.dag.scope).accounts(hold)
     } & hold.total().keys()
     beside, elsewhere = [], []
     for turn in first(meeting, len(meeting)):

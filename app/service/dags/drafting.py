@@ -22,6 +22,7 @@ from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import ON_WRITER, StepBudget
 from app.service import tenants
 from app.service.dags import learning, obstacles
+from app.service.parents import entry
 
 _PLANS_WITH_BLOCKED_TASKS = 8
 
@@ -48,17 +49,19 @@ class Draft(NamedTuple):
 
 def plan_input(tx: Transaction, options: DagOptions, graph: model.Graph) -> PlanInput:
     options = replace(options, priority=tenants.priority_for(tx, options.tenant, options.priority))
+    options = entry.enter(tx, options, options.tenant)
     return look(tx, options, graph, tx.start_time(options.start_ms))
 
 
 def look(tx: Transaction, options: DagOptions, graph: model.Graph, start_ms: int) -> PlanInput:
     kinds = (task.kind for task in graph.tasks) if options.learn else ()
     learned_ms = learning.figures_ms(tx, options.tenant, kinds)
-    return PlanInput(options, graph, _ledger(tx, options).snapshot(), start_ms, learned_ms)
+    snapshot = _ledger(tx, options).snapshot()
+    return PlanInput(options, graph, snapshot, max(start_ms, snapshot.span.start_ms), learned_ms)
 
 
 def _ledger(tx: Transaction, options: DagOptions) -> ScoredLedger:
-    return tx.ledger(options.pool, tx.claims(options.pool, options.priority or 0))
+    return tx.ledger(options.scope, tx.claims(options.scope, options.priority or 0))
 
 
 def draft(given: PlanInput) -> Draft:
@@ -74,6 +77,7 @@ def draft(given: PlanInput) -> Draft:
             0,
             dag_priority=options.priority or 0,
             dag_user=options.user,
+            dag_within=options.within,
             learned_ms=given.learned_ms.get(spec.kind) if spec.duration_ms else None,
         )
         for position, spec in enumerate(graph.tasks)
@@ -200,6 +204,8 @@ def _keep_same_and_apart(given: PlanInput, tasks: list[Task]) -> list[Task]:
 def check_end(tx: Transaction, options: DagOptions, end_ms: int, promised_ms: int = 0) -> None:
     """A DAG that is late already may take tasks that do not make it end after `promised_ms`."""
     tx.check_horizon("tasks", end_ms)
+    if end_ms > (span := tx.ledger(options.scope).span).end_ms:
+        raise entry.plan_too_long(span, end_ms)
     if options.deadline_ms is not None and end_ms > max(options.deadline_ms, promised_ms):
         earliest_end = format_instant(end_ms)
         detail = f"The earliest end that Berth finds is {earliest_end}; move the deadline, or ask for less."

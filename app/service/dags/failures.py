@@ -71,5 +71,5 @@ def _never_admitted(run: Run, task: Task) -> str | None:
         return error.detail
     if not task.spec.holds_capacity:
         return None
-    refused = refusal.unsatisfiable(run.tx.ledger(task.pool), task.gang, steps=StepBudget(ON_WRITER))
+    refused = refusal.unsatisfiable(run.tx.ledger(task.scope), task.gang, steps=StepBudget(ON_WRITER))
     return refused.detail if refused else None

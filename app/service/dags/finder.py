@@ -22,8 +22,10 @@ class Finder:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        ledger = run.tx.ledger(run.dag.scope)
+        self._span = ledger.span
         # A search reads every timeline, so a command makes fewer of them in a fuller pool.
-        self._searches = max(2, _HOLDS_SEARCHED // (len(run.tx.ledger(run.dag.pool).holds) + 1))
+        self._searches = max(2, _HOLDS_SEARCHED // (len(ledger.holds) + 1))
 
     @property
     def is_spent(self) -> bool:
@@ -34,7 +36,8 @@ class Finder:
         """FOREVER while one of its needs has no window."""
         run = self._run
         needs_end_ms = run.table.needs_end_ms(task.turn)
-        return max(run.tx.now_ms, run.dag.options.start_ms or 0, task.not_before_ms, needs_end_ms)
+        first_ms = max(run.tx.now_ms, run.dag.options.start_ms or 0, self._span.start_ms)
+        return max(first_ms, task.not_before_ms, needs_end_ms)
 
     def is_in_order(self, task: Task) -> bool:
         """Whether its window, if it has one, follows those of its needs and keeps to `max_parallel`."""
@@ -68,7 +71,9 @@ class Finder:
             return lost
         wanted = task.holding(Window.lasting(0, duration_ms), lost.placements if lost else ())
         hold = self._earliest(task, wanted, Window(not_before_ms))
-        return hold if hold and hold.window.end_ms <= self._run.tx.horizon_ms else None
+        return (
+            hold if hold and hold.window.end_ms <= min(self._run.tx.horizon_ms, self._span.end_ms) else None
+        )
 
     def _duration_ms(self, task: Task) -> int:
         """A short task that nobody starts is offered for ever longer, or it would keep the writer busy."""

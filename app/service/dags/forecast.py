@@ -86,7 +86,7 @@ def _shares(run: Run, tasks: dict[int, Task]) -> dict[int, float]:
     """By shape, the part that a task takes of the one resource, or `max_parallel`, that binds the most."""
     turns = np.fromiter(tasks, np.int64, len(tasks))
     shapes, examples, counts = np.unique(run.table.shape[turns], return_index=True, return_counts=True)
-    capacity = pool_capacity(run.tx.ledger(run.dag.pool))
+    capacity = pool_capacity(run.tx.ledger(run.dag.scope))
     limit = run.dag.max_parallel
     shares: dict[str | None, list[float]] = {None: [1 / limit if limit else 0.0] * len(shapes)}
     for number, turn in enumerate(turns[examples].tolist()):

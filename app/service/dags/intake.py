@@ -80,7 +80,9 @@ class Intake:
         draft = await self._draft(partial(drafting.draft, given), given.options, graph.tasks, caller)
         if not dry_run:
             return await self._book(draft, key, caller)
-        await self._writer.run(lambda tx: drafting.check_end(tx, options, draft.dag.window.end_ms), caller)
+        await self._writer.run(
+            lambda tx: drafting.check_end(tx, given.options, draft.dag.window.end_ms), caller
+        )
         return draft
 
     async def add(

@@ -42,7 +42,7 @@ def extend(run: Run, task: Task, window: Window, wanted_end_ms: int) -> bool:
         return False
     protected_until_ms = (task.started_ms or window.start_ms) + _default_timeout_ms(run.booked_ms(task))
     is_protected = max(window.end_ms, run.tx.now_ms) < protected_until_ms
-    ledger = run.tx.ledger(task.pool) if is_protected else run.ledger_for(task)
+    ledger = run.tx.ledger(task.scope) if is_protected else run.ledger_for(task)
     wanted_end_ms = min(wanted_end_ms, protected_until_ms) if is_protected else wanted_end_ms
     hold, movable = task.holding(window, task.placements), run.table.movable()
     end_ms, displaced = displacement.displace(run, ledger, task, hold, wanted_end_ms, movable)

@@ -19,7 +19,7 @@ def react(tx: Transaction, task: Task, may_move: bool) -> Fate | None:
     if task.hold is None:  # it gave way to a task that answered before it
         return None
     if task.state != "running":
-        ledger = tx.ledger(task.pool)
+        ledger = tx.ledger(task.scope)
         must_move = infeasible_nodes(ledger, task.owner) or misplaced(ledger, task.gang, task.placements)
         return _move(tx, task, may_move) if must_move else None
     for placement in task.placements:

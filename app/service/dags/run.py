@@ -28,6 +28,7 @@ def owned(tx: Transaction, dag_id: str) -> Dag:
     """A DAG that the caller may change."""
     dag = get(tx, dag_id)
     tx.caller.check_owns(dag)
+    tx.check_in_place(dag)
     return dag
 
 
@@ -69,7 +70,7 @@ class Run:
 
     def ledger_for(self, task: Task) -> ScoredLedger:
         """The pool as it now stands, with the claims that bind the task."""
-        return self.tx.ledger(self.dag.pool, self.tx.claims(self.dag.pool, self.dag.priority))
+        return self.tx.ledger(self.dag.scope, self.tx.claims(self.dag.scope, self.dag.priority))
 
     def booked_ms(self, task: Task) -> int:
         return booked_ms(task.duration_ms, self.dag.options.margin)

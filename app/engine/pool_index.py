@@ -1,0 +1,26 @@
+"""A pool's ledger, its queue, and what else is derived from its records."""
+
+from app.engine.pending import PendingQueue, Sweep
+from app.engine.searches import BackgroundSearches
+from app.ledger.model import Policy
+from app.records.reservations import Reservation
+from app.scheduler.scored_ledger import Mark, ScoredLedger
+from app.store.journal import Address
+
+
+class PoolIndex:
+    def __init__(self, policy: Policy, now_ms: int) -> None:
+        self.ledger = ScoredLedger(policy)
+        self.ledger.now_ms = now_ms
+        self.pending = PendingQueue()
+        self.searches = BackgroundSearches(self.ledger)
+        self.sweeps: dict[str, Sweep] = {}
+        """Walks through the queue that have paused, by their purpose."""
+        self.wanting_room: set[Address] = set()
+        self.retried_up_to: tuple[int, str] | None = None
+        """The place in their order at which a run over `wanting_room` paused."""
+        self.retried_since: Mark | None = None
+        """The state of the ledger when the last whole run began."""
+        self.held_in_part: set[Address] = set()
+        """Degraded reservations that have not started, and keep some of their members' room."""
+        self.preemptible: dict[str, Reservation] = {}

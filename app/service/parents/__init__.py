@@ -1,0 +1,1 @@
+"""Parent reservations: booking inside one, and keeping what is inside with it."""

@@ -1,0 +1,156 @@
+"""Bookings that their parent has left behind end with it, or move with it, a bounded number in each batch."""
+
+import heapq
+from typing import TypeVar, cast
+
+from msgspec.structs import replace
+
+from app.engine.insides import Inside
+from app.engine.transaction import Transaction
+from app.errors import RejectedHoldError, quoted
+from app.ledger.cards import uuids_of
+from app.ledger.model import Placement, Window
+from app.ledger.times import FOREVER
+from app.records.dags import Dag, Task
+from app.records.parents import Move, Site, Within
+from app.records.reservations import Reservation
+from app.scheduler.scored_ledger import NO_CLAIMS
+from app.service.dags import admission, cancellation, timeouts
+from app.service.dags import recovery as task_recovery
+from app.service.dags.progress import changing
+from app.service.dags.run import TASKS_A_COMMAND, Run
+from app.service.parents import sites
+from app.service.reservations import recovery, states
+
+CARRIED_A_BATCH = 64
+Held = TypeVar("Held", Reservation, Task)
+
+
+def follow(tx: Transaction, parent_id: str) -> None:
+    """Let what is inside a parent follow it, as far as this batch has time."""
+    parent = tx.state.reservations.get(parent_id)
+    site = sites.follow(tx, parent) if parent else None
+    while (left := sites.left_behind(tx, parent_id)) and tx.carried < CARRIED_A_BATCH:
+        parent = parent or tx.find(Reservation, parent_id)
+        _carry_some(tx, left[0], site, is_expired=parent is not None and parent.state == "expired")
+
+
+def is_settled(tx: Transaction, parents: list[str]) -> bool:
+    return not any(sites.left_behind(tx, parent) for parent in parents)
+
+
+def _carry_some(tx: Transaction, former: Inside, site: Site | None, *, is_expired: bool) -> None:
+    reason = f"Its parent reservation {'expired' if is_expired else 'was released'}."
+    for owner in heapq.nsmallest(CARRIED_A_BATCH - tx.carried, former.bookings):
+        booking = cast(Reservation | Dag, tx.state.get(owner))
+        tx.carried += TASKS_A_COMMAND if isinstance(booking, Dag) else 1
+        if isinstance(booking, Dag) and (booking.admitting_until_ms or booking.adding_until_ms):
+            admission.withdraw(tx, booking.id)
+        elif site is not None:
+            mover = _Mover(tx, former.within, site)
+            mover.move_dag(booking) if isinstance(booking, Dag) else mover.move_reservation(booking)
+        elif isinstance(booking, Dag):
+            _end_dag(tx, booking, reason, is_expired=is_expired)
+        else:
+            states.finish(tx, booking, "expired" if is_expired else "released", reason)
+        if tx.carried >= CARRIED_A_BATCH:
+            return
+
+
+def _end_dag(tx: Transaction, dag: Dag, reason: str, *, is_expired: bool) -> None:
+    with changing(tx, dag.id) as run:
+        if not dag.has_ended:
+            run.enter("expired" if is_expired else "cancelled", reason)
+        elif dag.state == "failed":
+            cancellation.stop_running(run)
+
+
+class _Mover:
+    """Each booking takes the counterparts of its nodes and cards. Failing that, it is placed anew."""
+
+    def __init__(self, tx: Transaction, former: Within, site: Site) -> None:
+        self._tx, self._move = tx, site.moves.get(former.site, Move(0, {}, {}))
+        self._within = Within(former.parent, site.number)
+        self._fleet = tx.state.inside(self._within).ledger.fleet
+
+    def move_reservation(self, old: Reservation) -> None:
+        tx, request = self._tx, old.request
+        request = replace(request, within=self._within, start_ms=self._instant(request.start_ms))
+        moved = replace(old, request=request, window=self._window(old.window), claim=None)
+        moved = replace(moved, not_before_ms=self._instant(old.not_before_ms))
+        if self._keeps_its_place(old):
+            recovery.react(tx, tx.put_observed(moved), may_move=False) if old.hold else tx.put(moved)
+        elif arrived := self._arrive(moved):
+            tx.emit("reservation.moved", old.id, old.tenant)
+            if old.state == "active":
+                tx.put(replace(arrived, degraded=any(member.lost for member in arrived.placements)))
+        elif old.state == "active":
+            states.finish(tx, old, "released", "Its parent reservation moved, to no room that suits it.")
+        else:
+            nodes = sorted({member.node for member in old.placements})
+            tx.emit("reservation.degraded", old.id, old.tenant, nodes=nodes)
+            tx.put(replace(moved, placements=(), degraded=True))
+
+    def move_dag(self, old: Dag) -> None:
+        """All at once, since its tasks are planned around each other in one ledger."""
+        tx = self._tx
+        options = replace(old.options, within=self._within, start_ms=self._instant(old.options.start_ms))
+        dag = tx.put(replace(old, options=options, window=self._window(old.window) or old.window))
+        staying, stranded = [], []
+        for task in sorted(Run(tx, dag).tasks.values(), key=lambda task: task.turn):
+            moved = replace(task, dag_within=self._within, window=self._window(task.window))
+            moved = replace(moved, could_start_ms=self._instant(task.could_start_ms))
+            if self._keeps_its_place(task):
+                staying.append(tx.put_observed(moved))
+            elif task.state == "running" or not self._arrive(moved):
+                stranded.append((tx.put(replace(moved, placements=())), task.placements))
+        with changing(tx, dag.id) as run:
+            run.moved = len(staying) < len(run.tasks)
+            for task, _ in stranded:
+                if task.state != "running":
+                    run.unschedule(task)
+            for task, placements in stranded:
+                if task.state == "running":
+                    reason = f"Its parent reservation left node {quoted(placements[0].node)}."
+                    timeouts.fail_attempt(run, task, reason)
+            run.resume_later()
+        for task in staying:  # its nodes may have changed while it was left behind
+            if isinstance(now := tx.state.get(task.owner), Task):
+                task_recovery.react(tx, now, may_move=False)
+
+    def _keeps_its_place(self, booking: Reservation | Task) -> bool:
+        if booking.hold is None:
+            return True
+        return not self._move.shift_ms and all(self._member(one) is one for one in booking.placements)
+
+    def _arrive(self, booking: Held) -> Held | None:
+        """Put it on the counterparts, if the verifier agrees."""
+        tx, members = self._tx, [self._member(one) for one in booking.placements]
+        arrived = replace(booking, placements=tuple(filter(None, members)))
+        if not all(members):
+            return None
+        if isinstance(booking, Reservation) and booking.state == "active":
+            # Running members that stay are judged as they were before: a drain or a taint spares them.
+            kept = tuple(old for old, new in zip(booking.placements, members, strict=True) if old is new)
+            tx.put_observed(replace(booking, placements=kept))
+        try:
+            return tx.put(arrived, NO_CLAIMS)
+        except RejectedHoldError:
+            return None
+
+    def _member(self, old: Placement) -> Placement | None:
+        node = self._move.nodes.get(old.node)
+        if node is None or node not in self._fleet.columns:
+            return None
+        cards = tuple(sorted(self._move.cards[old.node].get(card, card) for card in old.cards))
+        if (node, cards) == (old.node, old.cards):
+            return old
+        spec = self._fleet.specs[self._fleet.columns[node]]
+        return replace(old, node=node, cards=cards, uuids=uuids_of(spec, cards, old.instances), lost=False)
+
+    def _instant(self, instant_ms: int | None) -> int | None:
+        return instant_ms and instant_ms + self._move.shift_ms
+
+    def _window(self, window: Window | None) -> Window | None:
+        shift_ms = self._move.shift_ms
+        return window and Window(*(ms if ms == FOREVER else ms + shift_ms for ms in window))
