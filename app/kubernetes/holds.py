@@ -99,7 +99,7 @@ def confirmed(tx: Transaction, node: str | None = None) -> set[str]:
 def _record(tx: Transaction, pod: Pod, request: Request, node: str) -> None:
     """Hold room whether or not it is free. What has not started gives way, the queue's claims too."""
     tx.put_observed(_active(tx, pod, request, node))
-    if tx.ledger(request.pool).overcommitted(node) or tx.state.nodes[node].spec.state == "down":
+    if tx.ledger(request.pool).overcommitted(node) or tx.state.nodes[node].is_lost:
         relocation.react(tx, [node])
     tx.state.dirty_pools.add(request.pool)
 
