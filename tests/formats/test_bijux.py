@@ -213,3 +213,11 @@ def test_bindings_that_multiply_are_refused():
     data = json.dumps(nested(leaf, 12, 1, {"x": [{"graph_input": "x"}] * 10})).encode()
     with pytest.raises(InvalidRequestError, match="expand to more than"):
         bijux.read(data, Limits(max_body_bytes=2**16), 1)
+
+
+def test_trigger_rules_carry_over_or_get_a_warning():
+    result = read(graph([node("a", trigger_rule="all_done"), node("b", trigger_rule="any_success")]))
+    assert [(task.kind, task.always_run) for task in result.tasks] == [("a", True), ("b", False)]
+    [warning] = result.warnings
+    assert "any_success" in warning
+    assert "'b'" in warning

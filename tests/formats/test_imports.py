@@ -51,6 +51,38 @@ def test_without_fail_fast_other_branches_keep_their_holds_unless_the_request_ob
     assert states_after(berth, file, ("a", "failed"), **query)[1] == {"a": "failed", "b": state}
 
 
+@pytest.mark.parametrize(
+    "main",
+    [
+        steps("main", [call("a", continueOn={"failed": True})], [call("b")]),
+        dag("main", call("a"), call("b", depends="a.Failed")),
+    ],
+)
+def test_a_workflow_goes_on_and_succeeds_after_a_failure_that_it_expects(berth, main):
+    assert states_after(berth, workflow(main), ("a", "failed"))[1] == {"a": "failed", "b": "ready"}
+    assert states_after(berth, workflow(main), ("a", "failed"), ("b", "succeeded"))[0] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("hook", "spec", "handler"), [({}, {"onExit": "work"}, "work"), ({"onExit": "work"}, {}, "a.work")]
+)
+def test_an_exit_handler_runs_after_a_failure_and_the_workflow_then_fails(berth, hook, spec, handler):
+    file = workflow(steps("main", [call("a", **hook)], [call("b")]), **spec)
+    assert states_after(berth, file, ("a", "failed"))[1] == {
+        "a": "failed",
+        "b": "cancelled",
+        handler: "ready",
+    }
+    assert states_after(berth, file, ("a", "failed"), (handler, "succeeded"))[0] == "failed"
+
+
+def test_an_exit_handler_waits_for_what_is_still_running_after_a_failure(berth):
+    file = workflow(steps("main", [call("a"), call("b")], [call("c")]), onExit="work")
+    reports = [("b", "started"), ("a", "failed")]
+    assert states_after(berth, file, *reports)[1]["work"] == "waiting"
+    assert states_after(berth, file, *reports, ("b", "succeeded"))[1]["work"] == "ready"
+
+
 def test_a_slurm_conf_is_imported_with_its_warnings(berth):
     conf = "Include more.conf\nNodeName=n[1-2] CPUs=4 RealMemory=1024"
     reply = expect(berth.post("/v1/nodes/from/slurm", content=conf), 200)
