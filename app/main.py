@@ -37,6 +37,7 @@ from app.api import (
 from app.api.bodies import Bodies
 from app.api.metrics import Metrics
 from app.api.middleware import RequestMiddleware
+from app.api.shortcut import Shortcut
 from app.engine.engine import Clock, Engine
 from app.engine.writer import Writer
 from app.kubernetes import connection
@@ -113,10 +114,12 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # Berth has its own, at less cost
     )
     # Not `include_router`, which builds every route a second time, during the first request.
     app.router.routes[:0] = [route for router in _ROUTERS for route in router.routes]
     problems.install(app)
+    app.add_middleware(Shortcut, routes=app.routes)
     app.add_middleware(RequestMiddleware, metrics=metrics, loopback_only=not settings.authenticates)
     app.openapi = cache(partial(openapi.describe, app))  # type: ignore[method-assign]
     return app

@@ -1,10 +1,8 @@
 """Reading a request's body within the limit on one body, and the limit on all that are held at once."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from app.errors import InvalidRequestError, OverloadedError, TooLargeError
 
@@ -19,29 +17,33 @@ class Bodies:
         self._max_body_bytes = max_body_bytes
         self._free_bytes = _LARGEST_BODIES_HELD * max_body_bytes
 
-    @asynccontextmanager
-    async def holding(self, request: Request) -> AsyncIterator[bytes]:
-        """The body, which counts from its first bytes until its request has been answered."""
+    async def read(self, request: Request) -> bytes:
+        """The body, which counts from its first bytes until it is released."""
         declared = request.headers.get("content-length", "")
         self._check_size(int(declared) if declared.isdecimal() else 0)
-        chunks, size, counted = [], 0, 0
+        chunks, size, counted, more = [], 0, 0, True
         try:
-            try:
-                async with asyncio.timeout(None) as patience:
-                    async for chunk in request.stream():
-                        chunks.append(chunk)
-                        self._check_size(size := size + len(chunk))
-                        if size > _SMALL_BYTES:
-                            self._take(size - counted)
-                            counted = size
-                            patience.reschedule(asyncio.get_running_loop().time() + _SILENCE_SECONDS)
-            except (ClientDisconnect, TimeoutError):
-                raise InvalidRequestError.at("", "the body ended early; send it again") from None
-            body = b"".join(chunks)
-            chunks.clear()
-            yield body
+            while more:
+                arriving = request.receive()
+                message = await (asyncio.wait_for(arriving, _SILENCE_SECONDS) if counted else arriving)
+                if message["type"] == "http.disconnect":
+                    raise ConnectionError
+                chunks.append(message.get("body", b""))
+                self._check_size(size := size + len(chunks[-1]))
+                if size > _SMALL_BYTES:
+                    self._take(size - counted)
+                    counted = size
+                more = message.get("more_body", False)
+        except (ConnectionError, TimeoutError):
+            raise InvalidRequestError.at("", "the body ended early; send it again") from None
         finally:
-            self._free_bytes += counted
+            if more:
+                self._free_bytes += counted
+        return b"".join(chunks)
+
+    def release(self, body: bytes) -> None:
+        if len(body) > _SMALL_BYTES:
+            self._free_bytes += len(body)
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:

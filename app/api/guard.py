@@ -13,6 +13,7 @@ from starlette.types import Scope
 
 from app.api import auth
 from app.api.binding import Binder
+from app.api.bodies import Bodies
 from app.api.call import Call
 from app.api.findings import findings_of
 from app.api.schemas.fields import Input
@@ -67,8 +68,12 @@ class GuardedRoute(APIRoute):
             try:
                 if self.body_field is None and not takes_file:
                     return await answer(call)
-                async with call.scope["state"]["bodies"].holding(call) as call.content:
+                bodies: Bodies = call.scope["state"]["bodies"]
+                call.content = await bodies.read(call)
+                try:
                     return await answer(call)
+                finally:
+                    bodies.release(call.content)
             except OverloadedError:
                 # A client that asks again as soon as it is refused would keep the event loop from the others.
                 call.content, call.document = b"", None
