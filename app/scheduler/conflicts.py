@@ -6,11 +6,11 @@ from itertools import chain, islice
 import numpy as np
 
 from app.ledger.arrays import Ints
-from app.ledger.fit import Headroom, constraints
+from app.ledger.fit import Constraint, Headroom, constraints
 from app.ledger.ledger import Owner
 from app.ledger.model import Gang, Window
 from app.scheduler.gang.groups import PoolGroup
-from app.scheduler.placement import lacking, least_granted
+from app.scheduler.placement import candidates, is_single, lacking, least_granted
 from app.scheduler.scored_ledger import ScoredLedger
 
 _MOST_GROUPS = 4
@@ -26,10 +26,11 @@ def in_the_way(ledger: ScoredLedger, gang: Gang, window: Window, limit: int) -> 
     are nearest to taking another member, the largest first. The queue's claims count as holds.
     """
     found: dict[Owner, str] = {}
-    for owner, node in chain(_on_accounts(ledger, gang, window), _on_nodes(ledger, gang, window, limit)):
+    on_nodes = _on_nodes_for_one if is_single(gang) else _on_nodes
+    for owner, node in chain(_on_accounts(ledger, gang, window), on_nodes(ledger, gang, window, limit)):
+        found.setdefault(owner, node)
         if len(found) >= limit:
             break
-        found.setdefault(owner, node)
     return list(found.items())
 
 
@@ -43,6 +44,26 @@ def _on_accounts(ledger: ScoredLedger, gang: Gang, window: Window) -> Iterator[t
             draws_on[payer] = [account.resource for account in short if account.is_drawn_on_by(hold)]
         if draws_on[payer] and hold.window.overlaps(window) and hold.total().keys() & draws_on[payer]:
             yield owner, hold.placements[0].node
+
+
+def _on_nodes_for_one(
+    ledger: ScoredLedger, gang: Gang, window: Window, limit: int
+) -> Iterator[tuple[Owner, str]]:
+    """As `_on_nodes`, with few passes over the nodes: this is the refusal that comes in thousands."""
+    footprint = ledger.footprint(gang.groups[0].demand)
+    room = ledger.headroom(candidates(ledger, gang), window, footprint)
+    unmet = [(one, ~holds) for one in constraints(room, footprint) if not (holds := one.holds()).all()]
+    if not unmet or not np.logical_or.reduce([fails for _, fails in unmet]).all():
+        return
+    missing = np.where(ledger.usable(gang).take(room.columns), 0, np.inf)
+    for constraint, fails in unmet:
+        missing += fails * (1 - np.maximum(_most_on_one_card(constraint), 0) / constraint.want)
+    for _ in range(2 * limit):
+        if missing[position := int(missing.argmin())] == np.inf:
+            return
+        missing[position], short = np.inf, np.zeros(len(room.free), np.int64)
+        short[[row for constraint, fails in unmet if fails[position] for row in constraint.rows]] = 1
+        yield from _holders(ledger, room.columns.item(position), short, window)
 
 
 def _on_nodes(ledger: ScoredLedger, gang: Gang, window: Window, limit: int) -> Iterator[tuple[Owner, str]]:
@@ -71,11 +92,17 @@ def _nearest(ledger: ScoredLedger, group: PoolGroup, room: Headroom) -> tuple[In
     for constraint in constraints(room, group.footprint):
         binds = constraint.copies() <= now
         short[list(constraint.rows)] |= binds
-        have = constraint.have if constraint.have.ndim == 1 else constraint.have.max(axis=0, initial=0)
-        missing += binds * (1 - np.maximum(have, 0) % constraint.want / constraint.want)
+        missing += binds * (
+            1 - np.maximum(_most_on_one_card(constraint), 0) % constraint.want / constraint.want
+        )
     helps = (idle > now) & (group.per_domain(room.columns, idle) >= group.count)
     order = np.lexsort((missing, -group.per_domain(room.columns, now)))
     return order[helps[order]], short
+
+
+def _most_on_one_card(constraint: Constraint) -> Ints:
+    """Of anything but cards, simply what each node has."""
+    return constraint.have if constraint.have.ndim == 1 else constraint.have.max(axis=0, initial=0)
 
 
 def _holders(ledger: ScoredLedger, column: int, short: Ints, window: Window) -> list[tuple[Owner, str]]:

@@ -74,13 +74,21 @@ def _runs(ledger: ScoredLedger, footprint: Footprint) -> Ints:
     else:
         runs, touched = kept
         if len(touched):
-            untouched = np.ones(ledger.fleet.offered.shape[1], bool)
-            untouched[touched] = False
-            runs = np.hstack(
-                [runs.compress(untouched.take(runs[0]), axis=1), _scan(ledger, footprint, touched)]
-            )
+            is_touched = np.zeros(ledger.fleet.offered.shape[1], bool)
+            is_touched[touched] = True
+            runs = _replaced(runs, is_touched.take(runs[0]).nonzero()[0], _scan(ledger, footprint, touched))
     ledger.intervals.keep(footprint.demand, runs, runs.size)
     return runs
+
+
+def _replaced(runs: Ints, old: Ints, new: Ints) -> Ints:
+    """Runs are in no order, so the new ones, and then the last ones, take the places of the old."""
+    count = runs.shape[1] + new.shape[1] - len(old)
+    runs = np.concatenate([runs, new], axis=1)
+    moved = np.ones(len(old), bool)
+    moved[old[old >= count] - count] = False
+    runs[:, old[old < count]] = runs[:, count:][:, moved]
+    return runs[:, :count]
 
 
 def _scan(ledger: ScoredLedger, footprint: Footprint, columns: Ints | None) -> Ints:
@@ -93,14 +101,14 @@ def _steps(ledger: ScoredLedger, columns: Ints | None) -> tuple[Headroom, Ints]:
     """Every step of some nodes, or of all, as if each were a node; and when each starts."""
     timelines = ledger.timelines
     slots = slice(timelines.slots) if columns is None else timelines.slabs(columns)
-    return Headroom(ledger.fleet, timelines.column_of[slots], timelines.free[:, slots]), timelines.starts[
-        slots
-    ]
+    free = timelines.free[:, slots] if isinstance(slots, slice) else timelines.free.take(slots, axis=1)
+    return Headroom(ledger.fleet, timelines.column_of[slots], free), timelines.starts[slots]
 
 
 def _edges(ledger: ScoredLedger, steps: Headroom, footprint: Footprint) -> tuple[Ints, Ints]:
     """The first step of each run on an allowed node, and the step after its last."""
-    edges = np.flatnonzero(np.diff(fits(steps, footprint), prepend=False))
+    fitting = np.concatenate([[False], fits(steps, footprint)])
+    edges = (fitting[1:] != fitting[:-1]).nonzero()[0]
     firsts, stops = edges[0::2], edges[1::2]
     allowed = ledger.fleet.index.allowed(footprint.demand).take(steps.columns.take(firsts))
     return firsts[allowed], stops[allowed]

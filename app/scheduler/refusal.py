@@ -26,7 +26,7 @@ def unsatisfiable(ledger: ScoredLedger, gang: Gang, *, steps: StepBudget | None 
     if not steps.spend(reading_steps(gang)):
         return None
     granted = least_granted(ledger, gang)
-    if not (is_single(gang) and _one_fits_idle(ledger, gang.groups[0])):
+    if not (is_single(gang) and ledger.usable(gang).any()):
         outcome = _search(ledger, gang, None, None, steps)
         if isinstance(outcome, Unplaceable) and outcome.is_proven:
             diagnosis = Diagnosis(ledger, outcome, any_state=True)
@@ -85,12 +85,6 @@ def over_budget(ledger: ScoredLedger, gang: Gang, window: Window) -> NoRoomError
     granted = least_granted(ledger, gang)
     short = lacking([account for account in ledger.accounts(gang) if account.is_budget], granted, window)
     return over_limit(ledger, short[-1], granted[short[-1].resource], window, None) if short else None
-
-
-def _one_fits_idle(ledger: ScoredLedger, group: Group) -> bool:
-    columns = ledger.fleet.index.eligible(group.demand, any_state=True)
-    footprint = ledger.footprint(group.demand)
-    return any(fits(ledger.idle_headroom(some), footprint).any() for some in (columns[:32], columns))
 
 
 def _search(

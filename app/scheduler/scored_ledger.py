@@ -8,10 +8,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from app.ledger.arrays import Floats, Ints, Mask
-from app.ledger.fit import Footprint, Headroom, fits
+from app.ledger.fit import Footprint, Headroom, copies, fits, rows_read
 from app.ledger.ledger import Ledger, Owner
-from app.ledger.model import Demand, Gang, Hold, Policy, StrategyName
+from app.ledger.model import Demand, Gang, Hold, Policy, StrategyName, Window
 from app.scheduler.cache import DemandCache
+from app.scheduler.free_from_now import FreeFromNow
 from app.scheduler.scoring.pack import Pack
 from app.scheduler.scoring.strategies import Balanced, Spread, Strategy
 from app.scheduler.scoring.workload import Workload
@@ -24,6 +25,7 @@ _FARTHEST_BEHIND = 10_000
 _LONGEST_LOG = 65_536
 _CACHED_MASKS = 1_024
 _DEMANDS_FITTED = 16
+_MOST_READ_AFRESH = 256
 _STRATEGIES: dict[StrategyName, type[Strategy]] = {
     "pack": Pack,
     "best_fit": Strategy,
@@ -39,6 +41,14 @@ class Mark(NamedTuple):
     """It rises when a node, a limit or the policy changes."""
     frees: int
     takes: int
+
+
+class _Filling(NamedTuple):
+    """The last footprint's best node, while nothing has happened but more such members going there."""
+
+    footprint: Footprint
+    column: int
+    room_for: int
 
 
 class ScoredLedger(Ledger):
@@ -63,8 +73,9 @@ class ScoredLedger(Ledger):
         """Copies with claims in them, and for each the holds that have changed since it was last used."""
         self.intervals: DemandCache[Ints] = DemandCache()
         self._rankings: DemandCache[Floats] = DemandCache()
-        self._filling: tuple[Footprint, Ints] | None = None
-        """The last footprint and its best node, while nothing has happened but more holds on that node."""
+        self._filling: _Filling | None = None
+        self._from_now: FreeFromNow | None = None
+        self._last_room: tuple[Ints, Window, Footprint, Headroom] | None = None
 
     def snapshot(self) -> Self:
         twin = super().snapshot()
@@ -163,13 +174,30 @@ class ScoredLedger(Ledger):
 
     def best(self, footprint: Footprint) -> int | None:
         """The best node by its minimum free. A run of like requests fills one node without ranking again."""
-        if self._filling and self._filling[0] is footprint and self.strategy.keeps_filling:
-            node = self._filling[1]
-            if fits(self.minimum_free.headroom(node), footprint).item():
-                return node.item()
+        filling = self._filling
+        if filling and filling.footprint is footprint and filling.room_for and self.strategy.keeps_filling:
+            return filling.column
         column = self.first_ranked(self.ranking(footprint))
-        self._filling = None if column is None else (footprint, np.array([column]))
+        if column is not None and self.strategy.keeps_filling and not footprint.takes_cards:
+            room_for = copies(self.minimum_free.headroom(np.array([column])), footprint).item()
+            self._filling = _Filling(footprint, column, room_for)
         return column
+
+    def headroom(self, columns: Ints, window: Window, footprint: Footprint | None = None) -> Headroom:
+        """With `footprint` it is not to be written to, since each part of a refusal asks for the same."""
+        if footprint is None or len(columns) <= _MOST_READ_AFRESH:
+            return super().headroom(columns, window, footprint)
+        last = self._last_room
+        if last and last[0] is columns and last[1:3] == (window, footprint):
+            return last[3]
+        if window.start_ms != self.now_ms:
+            room = super().headroom(columns, window, footprint)
+        else:
+            if self._from_now is None or self._from_now.shape != self.fleet.offered.shape:
+                self._from_now = FreeFromNow(self)
+            room = self._from_now.headroom(columns, window.end_ms, rows_read(self.fleet, footprint))
+        self._last_room = columns, window, footprint, room
+        return room
 
     def ranking(self, footprint: Footprint) -> Floats:
         """The strategy's score of every node by its minimum free, in name order. Not to be written to."""
@@ -189,10 +217,19 @@ class ScoredLedger(Ledger):
         best = scores.argmin()
         return self.fleet.index.order.item(best) if scores.item(best) < np.inf else None
 
+    def _add(self, owner: Owner, hold: Hold) -> None:
+        filling = self._filling
+        super()._add(owner, hold)
+        if filling and filling.room_for and len(hold.placements) == 1:
+            (footprint, column, room_for), member = filling, hold.placements[0]
+            if member.granted is footprint.granted and self.fleet.columns.get(member.node) == column:
+                self._filling = _Filling(footprint, column, room_for - 1)
+
     def _touch(self, column: int, *, only_less: bool = False) -> None:
         super()._touch(column)
-        if not (only_less and self._filling and self._filling[1].item() == column):
-            self._filling = None
+        self._filling = self._last_room = None
+        if self._from_now:
+            self._from_now.touch(column)
         if not self._simulating:
             (log := self._taken if only_less else self._freed).append(column)
             if len(log) > _LONGEST_LOG:
@@ -205,6 +242,7 @@ class ScoredLedger(Ledger):
 
     def _forget(self) -> None:
         super()._forget()
+        self._last_room = None
         self._begin_epoch()
         self._views.clear()
         self._usable.clear()
