@@ -3,48 +3,28 @@
 import asyncio
 import heapq
 from collections import Counter
-from collections.abc import Iterator
 from operator import itemgetter
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from app.api.call import Call
 from app.api.schemas.dags import show_summary
 from app.api.schemas.summaries import Attention, Concern, ConcernKind
 from app.engine.caller import Caller
 from app.engine.transaction import Transaction
-from app.ledger.gauges import overcommitted
-from app.ledger.ledger import Ledger
-from app.records.dags import Dag, Task
-from app.records.reservations import Reservation
-
-
-class _Live(NamedTuple):
-    now_ms: int
-    about_nodes: list[Concern]
-    reservations: list[Reservation]
-    dags: list[Dag]
-    tasks: list[Task]
+from app.ledger.model import NodeSpec
+from app.service import summaries
 
 
 async def read_attention(call: Call, limit: int) -> Attention:
-    return await asyncio.to_thread(_shape, await call.run(_copy), call.caller, limit)
+    about_nodes, live = await call.run(lambda tx: (_about_nodes(tx), summaries.bookings(tx)))
+    return await asyncio.to_thread(_shape, about_nodes, live, call.caller, limit)
 
 
-def _copy(tx: Transaction) -> _Live:
-    return _Live(
-        tx.now_ms,
-        [concern for pool in tx.state.pools for concern in _about_nodes(pool, tx.ledger(pool))],
-        list(tx.state.reservations.values()),
-        list(tx.state.all(Dag).values()),
-        list(tx.state.all(Task).values()),
-    )
-
-
-def _shape(live: _Live, caller: Caller, limit: int) -> Attention:
-    reservations = [booking for booking in live.reservations if caller.sees(booking.tenant)]
-    dags = [dag for dag in live.dags if caller.sees(dag.tenant) and dag.admitting_until_ms is None]
-    overdue = {task.dag for task in live.tasks if task.overdue}
-    concerns = live.about_nodes + [
+def _shape(about_nodes: list[Concern], live: summaries.Bookings, caller: Caller, limit: int) -> Attention:
+    reservations = [booking for booking in live.reservations.values() if caller.sees(booking.tenant)]
+    dags = [dag for dag in live.dags.values() if caller.sees(dag.tenant) and dag.admitting_until_ms is None]
+    overdue = {task.dag for task in live.tasks.values() if task.overdue}
+    concerns = about_nodes + [
         Concern(
             kind="degraded", of="reservation", id=booking.id, name=booking.request.name, pool=booking.pool
         )
@@ -74,9 +54,11 @@ def _shape(live: _Live, caller: Caller, limit: int) -> Attention:
     }
 
 
-def _about_nodes(pool: str, ledger: Ledger) -> Iterator[Concern]:
-    for spec in ledger.fleet.specs.values():
-        if spec.state != "ready":
-            yield Concern(kind=spec.state, of="node", id=spec.name, name=None, pool=pool)
-    for name in overcommitted(ledger, ledger.fleet.index.order):
-        yield Concern(kind="overcommitted", of="node", id=name, name=None, pool=pool)
+def _about_nodes(tx: Transaction) -> list[Concern]:
+    def concern(kind: ConcernKind, spec: NodeSpec) -> Concern:
+        return Concern(kind=kind, of="node", id=spec.name, name=None, pool=spec.pool)
+
+    closed = [
+        concern("down" if spec.state == "down" else "draining", spec) for spec in summaries.closed_nodes(tx)
+    ]
+    return closed + [concern("overcommitted", spec) for spec in summaries.overcommitted_nodes(tx)]

@@ -23,7 +23,6 @@ from app.api.schemas.banks import (
 from app.api.schemas.fields import Name, PositiveDuration
 from app.engine.transaction import Transaction
 from app.errors import NotFoundError, quoted
-from app.records.banks import Bank
 from app.service.banks import blocks, slices, terms
 
 router = guarded_router("Slice banks")
@@ -122,7 +121,7 @@ async def put_slice_bank(
     terms.check_may_change(call.caller)
 
     def decide(tx: Transaction) -> tuple[SliceBank, int]:
-        status = 200 if dry_run or name in tx.state.all(Bank) else 201
+        status = 200 if dry_run or name in terms.visible(tx) else 201
         with tx.trial(dry_run):
             stored = terms.put(tx, bank.to_bank(name, terms.owner_for(tx, name, bank.tenant)))
             return show_bank(tx, stored, dry_run=dry_run), status
@@ -141,11 +140,7 @@ async def list_slice_banks(
     """List the banks that the caller may see."""
 
     def show(tx: Transaction) -> SliceBankPage:
-        banks = {
-            bank.name: bank
-            for bank in tx.state.all(Bank).values()
-            if tx.caller.sees(bank.tenant) and pool in (None, bank.pool) and tenant in (None, bank.tenant)
-        }
+        banks = terms.visible(tx, pool, tenant)
         names, following = page_of_keys(banks, cursor, limit)
         return {"items": [show_bank(tx, banks[name]) for name in names], "next": following}
 

@@ -14,6 +14,7 @@ from app.api.problems import Problem
 from app.api.schemas.descriptions import documented
 from app.api.schemas.pools import show_pool
 from app.errors import OverloadedError, StoreUnavailableError
+from app.service import pools
 
 probes = APIRouter(tags=["Operations"])
 router = APIRouter(tags=["Operations"], route_class=GuardedRoute)
@@ -62,8 +63,8 @@ async def check_readiness(request: Request) -> Response:
 async def get_metrics(call: Call) -> Response:
     """Read this replica's metrics, in Prometheus's text format."""
     try:
-        pools = await call.run(lambda tx: [show_pool(tx, name) for name in tx.state.pools])
+        shown = await call.run(lambda tx: [show_pool(tx, name) for name in pools.policies(tx)])
     except (OverloadedError, StoreUnavailableError):  # which is when metrics are needed most
-        pools = []
-    text = call.state.metrics.render(pools, call.writer.backlog, not call.writer.engine.interrupted)
+        shown = []
+    text = call.state.metrics.render(shown, call.writer.backlog, not call.writer.engine.interrupted)
     return Response(text, media_type=CONTENT_TYPE_LATEST)

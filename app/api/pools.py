@@ -14,7 +14,6 @@ from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.ledger.amounts import to_numbers
 from app.ledger.model import Window
-from app.ledger.readings import availability
 from app.ledger.times import FOREVER, format_instant, instant_or_none
 from app.service import pools
 
@@ -31,8 +30,7 @@ async def put_pool(call: Call, name: PoolName, pool: PoolInput) -> Response:
     """Create a pool or replace its policy. A changed quantum applies to new bookings."""
 
     def decide(tx: Transaction) -> tuple[bool, Pool]:
-        old = tx.state.pools.get(name)
-        return pools.put(tx, name, pool.to_policy(old.policy if old else None)), show_pool(tx, name)
+        return pools.put(tx, name, pool.to_policy(pools.policies(tx).get(name))), show_pool(tx, name)
 
     is_new, reply = await call.run(decide)
     return Json(reply, 201 if is_new else 200)
@@ -43,7 +41,7 @@ async def list_pools(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = 
     """List the pools."""
 
     def show(tx: Transaction) -> PoolPage:
-        names, following = page_of_keys(tx.state.pools, cursor, limit)
+        names, following = page_of_keys(pools.policies(tx), cursor, limit)
         return {"items": [show_pool(tx, name) for name in names], "next": following}
 
     return await call.reply(show)
@@ -82,7 +80,7 @@ async def get_availability(
         window = Window(max(cursor or start or 0, tx.now_ms), FOREVER if end is None else end)
         if window.end_ms <= window.start_ms:
             raise InvalidRequestError.at("end", "give an end after the start, and after now")
-        steps = availability(tx.ledger(name), window, limit + 1)
+        steps = pools.availability(tx, name, window, limit + 1)
         ends_ms = [*(start_ms for start_ms, _ in steps[1:]), window.end_ms]
         return {
             "items": [

@@ -12,6 +12,7 @@ from app.api.schemas.programs import read_slots
 from app.api.schemas.sizing import Sizing, SizingRequest, show_sizing
 from app.errors import InvalidRequestError, UnsatisfiableError, quoted
 from app.ledger.ledger import Ledger
+from app.service import pools
 from app.settings import Limits
 from app.sizing import optimiser
 from app.sizing.config import Config
@@ -30,7 +31,7 @@ router = guarded_router("Sizing")
 )
 async def size_program(call: Call, request: SizingRequest) -> Response:
     """Choose the memory of a program's driver and workers, or cost a given choice. Nothing is booked."""
-    snapshot = await call.run(lambda tx: tx.ledger(request.pool).snapshot())
+    snapshot = await call.run(lambda tx: pools.snapshot(tx, request.pool))
     return Json(await asyncio.to_thread(_size, request, snapshot, call.settings))
 
 

@@ -29,6 +29,7 @@ from app.ledger.gauges import Gauges, overcommitted
 from app.ledger.ledger import Ledger
 from app.ledger.model import Window
 from app.ledger.times import DAY, format_instant
+from app.service import pools
 from app.service.standing import QueueReport
 
 router = guarded_router("Summaries")
@@ -54,7 +55,7 @@ async def get_pool_load(
 
     def copy(tx: Transaction) -> Ledger:
         tx.check_horizon("duration", tx.now_ms + (duration or 0))
-        return tx.ledger(name).snapshot()
+        return pools.snapshot(tx, name)
 
     def shape(ledger: Ledger) -> PoolLoad:
         gauges = Gauges(ledger, ledger.fleet.index.order, Window.lasting(ledger.now_ms, duration or 3 * DAY))
@@ -97,7 +98,7 @@ async def list_node_summaries(
         ]
         return {"items": items, "next": following}
 
-    return Json(await asyncio.to_thread(shape, await call.run(lambda tx: tx.ledger(name).snapshot())))
+    return Json(await asyncio.to_thread(shape, await call.run(lambda tx: pools.snapshot(tx, name))))
 
 
 @router.get("/summaries/pools/{name}/queue", response_model=QueueFront, openapi_extra=READERS)

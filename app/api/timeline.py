@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -11,14 +10,12 @@ from app.api.call import Call
 from app.api.schemas.fields import Instant
 from app.api.schemas.summaries import Timeline, TimelineRow, show_span
 from app.engine.caller import Caller
-from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.ledger.gauges import Gauges
-from app.ledger.ledger import Ledger, Owner
+from app.ledger.ledger import Ledger
 from app.ledger.model import Window
 from app.ledger.times import DAY, format_instant
-from app.records.dags import Dag, Task
-from app.records.reservations import Reservation
+from app.service import pools, summaries
 
 _SPANS_A_ROW = 200
 _POINTS_A_ROW = 96
@@ -38,28 +35,9 @@ class TimelineQuery(BaseModel):
     limit: int = Field(50, ge=1, le=200, description="The most nodes to return.")
 
 
-class _Live(NamedTuple):
-    """A pool and its bookings at one moment. Records are immutable, so their dictionaries are copied flat."""
-
-    snapshot: Ledger
-    reservations: dict[str, Reservation]
-    tasks: dict[str, Task]
-    dags: dict[str, Dag]
-
-    def booking(self, owner: Owner) -> tuple[Reservation | Task, str | None]:
-        """What a hold belongs to, and its name."""
-        kind, key = owner
-        if kind == Task.KIND:
-            return self.tasks[key], self.dags[self.tasks[key].dag].options.name
-        return self.reservations[key], self.reservations[key].request.name or self.reservations[key].bank
-
-
 async def read_timeline(call: Call, pool: str, query: TimelineQuery) -> Timeline:
-    def copy(tx: Transaction) -> _Live:
-        records = tx.state.reservations.copy(), tx.state.all(Task).copy(), tx.state.all(Dag).copy()
-        return _Live(tx.ledger(pool).snapshot(), *records)
-
-    return await asyncio.to_thread(_shape, await call.run(copy), query, call.caller)
+    ledger, live = await call.run(lambda tx: (pools.snapshot(tx, pool), summaries.bookings(tx)))
+    return await asyncio.to_thread(_shape, ledger, live, query, call.caller)
 
 
 def _window(now_ms: int, query: TimelineQuery) -> Window:
@@ -91,8 +69,8 @@ def _choose(ledger: Ledger, window: Window, query: TimelineQuery) -> list[str]:
     return sorted(names)
 
 
-def _shape(live: _Live, query: TimelineQuery, caller: Caller) -> Timeline:
-    ledger, tenants = live.snapshot, caller.visible(query.tenant or None)
+def _shape(ledger: Ledger, live: summaries.Bookings, query: TimelineQuery, caller: Caller) -> Timeline:
+    tenants = caller.visible(query.tenant or None)
     window = _window(ledger.now_ms, query)
     names = _choose(ledger, window, query) if caller.sees(query.tenant or caller.tenant) else []
     columns = [ledger.fleet.columns[name] for name in names[query.offset :][: query.limit]]
@@ -108,7 +86,7 @@ def _shape(live: _Live, query: TimelineQuery, caller: Caller) -> Timeline:
             and (tenants is None or hold.tenant in tenants)
         ]
         spans = [
-            show_span(*live.booking(owner), ledger.holds[owner], spec)
+            show_span(*live.owning(owner), ledger.holds[owner], spec)
             for _, owner in heapq.nsmallest(_SPANS_A_ROW, seen)
         ]
         omitted = len(seen) - len(spans)

@@ -1,12 +1,12 @@
 """The usage report, as JSON and as CSV."""
 
+import asyncio
 import csv
 import io
 import re
 from typing import Annotated, Literal, NotRequired, cast
 
 from fastapi import Query, Response
-from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from app.api.call import Call, Json
@@ -85,19 +85,12 @@ async def get_usage(
     """Report what each tenant that the caller may see has used of each pool."""
     if start is not None and end is not None and end < start:
         raise InvalidRequestError.at("end", "give an end after the start")
-    now_ms, meters = await call.run(lambda tx: (tx.now_ms, list(tx.state.meters.values())))
-    end_ms = now_ms if end is None else min(end, now_ms)
-    span = Window(min(start or 0, end_ms), end_ms)
     groupings = [grouping for grouping in GROUPINGS if grouping in (by or ())]
     as_csv = format == "csv" or (format is None and "text/csv" in call.headers.get("accept", ""))
+    wanted = usage.Query(start, end, tenant, pool, groupings, interval)
+    span, rows = await usage.report(call.writer, call.caller, wanted)
 
-    def report(connection: Connection) -> Response:
-        seen = (
-            m
-            for m in meters
-            if call.caller.sees(m.tenant) and tenant in (None, m.tenant) and pool in (None, m.pool)
-        )
-        rows = usage.report(connection, seen, span, groupings, interval)
+    def shape() -> Response:
         entries = [
             _entry(group, groupings, window if interval else None, used) for group, window, used in rows
         ]
@@ -105,11 +98,10 @@ async def get_usage(
             text = _as_csv(entries, [*groupings, *(("start", "end") if interval else ())])
             headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
             return Response(text, media_type="text/csv", headers=headers)
-        return Json(
-            Usage(start=format_instant(span.start_ms), end=format_instant(end_ms), items=entries, next=None)
-        )
+        since, until = map(format_instant, span)
+        return Json(Usage(start=since, end=until, items=entries, next=None))
 
-    return await call.writer.query(report)
+    return await asyncio.to_thread(shape)
 
 
 def _entry(group: Metered, groupings: list[Grouping], interval: Window | None, used: Amounts) -> UsageEntry:

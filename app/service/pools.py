@@ -1,13 +1,44 @@
 """Creating, changing and deleting pools."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from app.engine.transaction import Transaction
 from app.errors import InUseError, InvalidRequestError, quoted
-from app.ledger.amounts import BUILT_IN
-from app.ledger.model import DEFAULT_POOL, NodeSpec, Policy
+from app.ledger import readings
+from app.ledger.amounts import BUILT_IN, Amounts
+from app.ledger.ledger import Ledger
+from app.ledger.model import DEFAULT_POOL, NodeSpec, Policy, Window
 from app.records.cluster import Pool, PoolWorkload
 from app.service import relocation
+
+
+class Status(NamedTuple):
+    policy: Policy
+    nodes: int
+    capacity: Amounts
+    free: Amounts
+    queued: int
+
+
+def policies(tx: Transaction) -> dict[str, Policy]:
+    return {name: pool.policy for name, pool in tx.state.pools.items()}
+
+
+def status(tx: Transaction, name: str) -> Status:
+    ledger, queued = tx.ledger(name), tx.pool(name).pending.length
+    free = readings.pool_free(ledger, tx.now_ms)
+    return Status(ledger.policy, len(ledger.fleet.columns), readings.pool_capacity(ledger), free, queued)
+
+
+def availability(tx: Transaction, name: str, window: Window, most: int) -> list[tuple[int, Amounts]]:
+    """When each step starts, and what is free in it."""
+    return readings.availability(tx.ledger(name), window, most)
+
+
+def snapshot(tx: Transaction, name: str) -> Ledger:
+    """It never changes, and so may be read off the writer."""
+    return tx.ledger(name).snapshot()
 
 
 def put(tx: Transaction, name: str, policy: Policy) -> bool:

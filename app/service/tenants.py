@@ -1,16 +1,28 @@
 """Creating, changing and deleting tenants."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from app.engine import metering
 from app.engine.transaction import ADMINS, Transaction
 from app.errors import ForbiddenError, InUseError, InvalidRequestError, NotFoundError, quoted, suggestion
+from app.ledger.amounts import Amounts, add_to
 from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT
+from app.ledger.periods import period_at
 from app.ledger.tree import MOST_LEVELS, TenantTree
 from app.records.access import Tenant
 from app.service import tokens
+
+
+class Status(NamedTuple):
+    """Each is by pool, and counts all beneath the tenant."""
+
+    in_use: dict[str, Amounts]
+    borrowed: dict[str, Amounts]
+    budget_left: dict[str, Amounts]
+    """Base units times milliseconds in the present period: the least along its path."""
 
 
 def get(tx: Transaction, name: str) -> Tenant:
@@ -25,6 +37,24 @@ def get(tx: Transaction, name: str) -> Tenant:
 def visible(tx: Transaction) -> Mapping[str, Tenant]:
     names = tx.caller.visible()
     return tx.state.tenants if names is None else {name: tx.state.tenants[name] for name in names}
+
+
+def status(tx: Transaction, name: str) -> Status:
+    found = Status({}, {}, {})
+    for pool in tx.state.pools:
+        book = tx.ledger(pool).book
+        if book.spending.has_used(name):
+            found.in_use[pool] = {
+                r: units for r, units in book.spending.level(name, tx.now_ms).items() if units
+            }
+            found.borrowed[pool] = {}
+            for beneath in filter(book.tree.may_borrow, book.tree.subtree(name)):
+                add_to(found.borrowed[pool], tx.state.usage.preemptible.get((beneath, pool), {}))
+        for budget in book.budgets(name):
+            left = max(budget.left(period_at(budget.period, tx.now_ms)), 0)
+            least = found.budget_left.setdefault(pool, {})
+            least[budget.resource] = min(left, least.get(budget.resource, left))
+    return found
 
 
 def ancestors(tx: Transaction, tenant: Tenant) -> Iterator[Tenant]:

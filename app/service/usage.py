@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
+from app.engine.caller import Caller
+from app.engine.writer import Writer
 from app.errors import InvalidRequestError
 from app.ledger.amounts import Amounts, add_to
 from app.ledger.model import Window
@@ -17,19 +19,40 @@ from app.store import readings
 
 Grouping = Literal["user", "project", "model"]
 Interval = Literal["day", "month"]
+Entry = tuple[Metered, Window, Amounts]
+"""What a group used in an interval, in base units times milliseconds."""
 GROUPINGS: tuple[Grouping, ...] = ("user", "project", "model")
 _MOST_INTERVALS = 4_000
 _MOST_ENTRIES = 500_000
 
 
-def report(
+class Query(NamedTuple):
+    start_ms: int | None
+    end_ms: int | None
+    tenant: str | None
+    pool: str | None
+    by: Collection[Grouping]
+    interval: Interval | None
+
+
+async def report(writer: Writer, caller: Caller, query: Query) -> tuple[Window, list[Entry]]:
+    """The span, which ends now at the latest, and each group and interval that used anything, in order."""
+    now_ms, meters = await writer.run(lambda tx: (tx.now_ms, list(tx.state.meters.values())), caller)
+    end_ms = now_ms if query.end_ms is None else min(query.end_ms, now_ms)
+    span, tenants = Window(min(query.start_ms or 0, end_ms), end_ms), caller.visible(query.tenant)
+    seen = (m for m in meters if (tenants is None or m.tenant in tenants) and query.pool in (None, m.pool))
+    return span, await writer.query(
+        lambda connection: _entries(connection, seen, span, query.by, query.interval)
+    )
+
+
+def _entries(
     connection: Connection,
     meters: Iterable[Meter],
     span: Window,
-    by: Collection[Grouping] = (),
-    interval: Interval | None = None,
-) -> list[tuple[Metered, Window, Amounts]]:
-    """Base units times milliseconds for each group and interval in which anything was used, in order."""
+    by: Collection[Grouping],
+    interval: Interval | None,
+) -> list[Entry]:
     edges_ms = _edges(connection, span, interval)
     blank = dict.fromkeys(set(GROUPINGS).difference(by))
     used: dict[tuple[Metered, Window], Amounts] = defaultdict(dict)

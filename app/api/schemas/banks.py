@@ -215,7 +215,7 @@ def show_bank(tx: Transaction, bank: records.Bank, *, dry_run: bool = False) -> 
     index, asked = blocks.index_of(tx, bank), show_group(Group(bank.block))
     shown: list[BankBlock] = []
     for block_id, block in sorted(index.blocks.items()):
-        (placement,) = tx.state.reservations[block_id].placements
+        placement = blocks.placement_of(tx, block_id)
         shown.append(
             {
                 "reservation": None if dry_run else block_id,
@@ -244,7 +244,7 @@ def show_bank(tx: Transaction, bank: records.Bank, *, dry_run: bool = False) -> 
 
 
 def show_slice(tx: Transaction, bank: records.Bank, held: records.Slice) -> Slice:
-    (placement,) = tx.state.reservations[held.block].placements
+    placement = blocks.placement_of(tx, held.block)
     lease_ms = held.lease_ms
     return {
         "bank": bank.name,

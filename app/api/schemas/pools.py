@@ -21,8 +21,8 @@ from app.api.schemas.fields import (
 from app.engine.transaction import Transaction
 from app.ledger.amounts import BUILT_IN, CARD, GPU, to_numbers
 from app.ledger.model import Policy, QueueOrder, StrategyName
-from app.ledger.readings import pool_capacity, pool_free
 from app.ledger.times import seconds_or_none, to_seconds
+from app.service import pools
 
 
 @documented
@@ -173,8 +173,7 @@ class PoolInput(Replacement):
 
 
 def show_pool(tx: Transaction, name: str) -> Pool:
-    ledger = tx.ledger(name)
-    policy = ledger.policy
+    policy, nodes, capacity, free, queued = pools.status(tx, name)
     return {
         "name": name,
         "quantum": to_numbers(policy.quantum.items()),
@@ -185,8 +184,8 @@ def show_pool(tx: Transaction, name: str) -> Pool:
         "auto_preempt": policy.auto_preempt,
         "max_grace": to_seconds(policy.max_grace_ms),
         "queue": {"order": policy.queue_order, "patience": seconds_or_none(policy.patience_ms)},
-        "nodes": len(ledger.fleet.columns),
-        "capacity": to_numbers(pool_capacity(ledger).items()),
-        "free": to_numbers(pool_free(ledger, tx.now_ms).items()),
-        "queued": tx.pool(name).pending.length,
+        "nodes": nodes,
+        "capacity": to_numbers(capacity.items()),
+        "free": to_numbers(free.items()),
+        "queued": queued,
     }

@@ -15,12 +15,12 @@ from app.api.schemas.fields import (
     Replacement,
 )
 from app.engine.transaction import Transaction
-from app.ledger.amounts import Amounts, Number, add_to, to_number, to_numbers
+from app.ledger.amounts import Amounts, Number, to_number, to_numbers
 from app.ledger.model import DEFAULT_TENANT, Period
-from app.ledger.periods import period_at
 from app.ledger.times import HOUR
 from app.records import access
 from app.records.access import GroupRole
+from app.service import tenants
 from app.service.tenant_warnings import warnings
 
 
@@ -115,17 +115,7 @@ class TenantInput(Replacement):
 
 
 def show_tenant(tx: Transaction, tenant: access.Tenant) -> Tenant:
-    in_use, borrowed = {}, {}
-    budget_left: dict[str, Amounts] = {}
-    for pool, index in tx.state.indexes.items():
-        book = index.ledger.book
-        if book.spending.has_used(tenant.name):
-            in_use[pool] = book.spending.level(tenant.name, tx.now_ms)
-            borrowed[pool] = _borrowed(tx, tenant.name, pool)
-        for budget in book.budgets(tenant.name):
-            left = max(budget.left(period_at(budget.period, tx.now_ms)), 0)
-            least = budget_left.setdefault(pool, {})
-            least[budget.resource] = min(left, least.get(budget.resource, left))
+    in_use, borrowed, budget_left = tenants.status(tx, tenant.name)
     return {
         "name": tenant.name,
         "parent": tenant.parent,
@@ -137,7 +127,7 @@ def show_tenant(tx: Transaction, tenant: access.Tenant) -> Tenant:
         "budgets": _by_pool(tenant.budgets),
         "budget_period": tenant.budget_period,
         "oidc_groups": tenant.oidc_groups,
-        "in_use": _by_pool({pool: {r: n for r, n in level.items() if n} for pool, level in in_use.items()}),
+        "in_use": _by_pool(in_use),
         "borrowed": _by_pool(borrowed),
         "budget_left": {
             pool: {resource: to_hours(resource, amount) for resource, amount in left.items()}
@@ -154,12 +144,3 @@ def to_hours(resource: str, amount: int) -> Number:
 
 def _by_pool(amounts: dict[str, Amounts]) -> dict[str, Numbers]:
     return {pool: to_numbers(some.items()) for pool, some in amounts.items()}
-
-
-def _borrowed(tx: Transaction, tenant: str, pool: str) -> Amounts:
-    tree = tx.ledger(pool).book.tree
-    borrowed: Amounts = {}
-    for name in tree.subtree(tenant):
-        if (level := tx.state.usage.preemptible.get((name, pool))) and tree.may_borrow(name):
-            add_to(borrowed, level)
-    return borrowed

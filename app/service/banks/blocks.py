@@ -7,7 +7,7 @@ from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
 from app.errors import NoRoomError
 from app.ledger import verifier
-from app.ledger.model import Gang, Group, Window
+from app.ledger.model import Gang, Group, Placement, Window
 from app.records.banks import Bank
 from app.records.reservations import Request
 from app.scheduler.over_limit import over_limit
@@ -18,6 +18,10 @@ from app.service.reservations import admission, states
 
 def index_of(tx: Transaction, bank: Bank) -> BankIndex:
     return tx.state.bank_indexes.by_bank[bank.name]
+
+
+def placement_of(tx: Transaction, block_id: str) -> Placement:
+    return tx.state.reservations[block_id].placements[0]
 
 
 def balance(tx: Transaction, bank: Bank) -> Bank:

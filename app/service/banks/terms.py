@@ -19,6 +19,14 @@ def get(tx: Transaction, name: str) -> Bank:
     return bank
 
 
+def visible(tx: Transaction, pool: str | None = None, tenant: str | None = None) -> dict[str, Bank]:
+    return {
+        bank.name: bank
+        for bank in tx.state.all(Bank).values()
+        if tx.caller.sees(bank.tenant) and pool in (None, bank.pool) and tenant in (None, bank.tenant)
+    }
+
+
 def check_may_change(caller: Caller) -> None:
     """A bank and its slices are the whole tenant's, and outside every user's quota."""
     if caller.own_only:
