@@ -106,6 +106,8 @@ class Problem(TypedDict):
     """With `deadline_unreachable`: the soonest that the work could end."""
     group: NotRequired[str]
     """The group that found no room."""
+    alternative: NotRequired[int]
+    """Of a request's alternatives, the one that came nearest. The other members describe it."""
     task: NotRequired[str]
     """The task that found no room."""
     step: NotRequired[str]

@@ -17,6 +17,7 @@ from app.ledger.arrays import Mask
 from app.ledger.model import Window
 from app.ledger.readings import pool_capacity
 from app.records.reservations import Reservation
+from app.scheduler.choices import Binding, find_first_claim
 from app.scheduler.claims import Claim, Rank, binding, find_claim, waits_for_own_limits
 from app.scheduler.placement import candidates
 from app.scheduler.proposal import Proposal
@@ -29,7 +30,7 @@ _MOST_TRIES = 512
 
 def stored_claims(state: State, pool: str) -> list[Claim]:
     return [
-        Claim(head.id, head.claim, head.priority, not head.start_unknown, True)
+        Claim(head.id, head.claim, head.priority, not head.start_unknown, True, head.alternative)
         for head in state.indexes[pool].pending.heads.values()
         if head.claim
     ]
@@ -101,14 +102,14 @@ class QueuePlan:
                 return
             undecided[at] = False
             reservation = self.request(at)
-            usable = ledger.usable(reservation.gang)
+            usable = ledger.usable(reservation.request.all_groups)
             contested = self._contested(usable, at)
             if contested is None and (usable & reach_of_followers).any():
                 self.claims_before(at)
                 contested = self._contested(usable, at)
             if contested is not None:
                 undecided &= ~lineup.within(at, self._offered(contested))
-                reach_of_followers[candidates(ledger, reservation.gang)] = True
+                reach_of_followers[candidates(ledger, reservation.request.all_groups)] = True
                 continue
             self.binding(self.rank(reservation), at)
             seed = seeds.get(reservation.id) if seeds else None
@@ -137,21 +138,35 @@ class QueuePlan:
     ) -> Claim | None:
         """Give the request its claim. If it is to have none, neither are the larger ones of its kind."""
         ledger, searches, reservation = self._ledger, self._index.searches, self.request(at)
-        gang, window, rank = reservation.gang, self.window(reservation), self.rank(reservation)
-        if waits_for_own_limits(ledger, gang, window):
+        request, window, rank = reservation.request, self.window(reservation), self.rank(reservation)
+        choices = [
+            choice
+            for choice in request.choices(window.start_ms)
+            if not waits_for_own_limits(ledger, choice.gang, choice.window)
+        ]
+        if not choices:
             undecided &= ~self.lineup.at_least(at, same_payer=True)
             return None
         if reservation.claim is not None:
-            seed = Proposal(reservation.claim, has_start=not reservation.start_unknown)
-        key, search = (reservation.id, "claim"), partial(find_claim, gang, window)
+            has_start, alternative = not reservation.start_unknown, reservation.alternative or 0
+            seed = Proposal(reservation.claim, has_start=has_start, alternative=alternative)
+        if request.alternatives:
+            either = Binding.of(lambda duration_ms: binding(ahead, rank._replace(duration_ms=duration_ms)))
+            claims, search = either.lasting, partial(find_first_claim, choices, either)
+        else:
+            claims, search = binding(ahead, rank), partial(find_claim, request.gang, window)
+        key = reservation.id, "claim"
         found = searches.result(
-            key, gang, window, binding(ahead, rank), search, seed=seed, firm_only=rank.evicts
+            key, request.all_groups, window, claims, search, seed=seed, firm_only=rank.evicts
         )
         if found is None or found.hold is None:
             if not searches.is_unfinished(key):
                 undecided &= ~self.lineup.at_least(at, same_payer=False)
             return None
-        self._claims[at] = Claim(reservation.id, found.hold, reservation.priority, found.has_start, is_head)
+        chosen = found.alternative if request.alternatives else None
+        self._claims[at] = Claim(
+            reservation.id, found.hold, request.priority, found.has_start, is_head, chosen
+        )
         return self._claims[at]
 
 

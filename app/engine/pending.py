@@ -178,6 +178,8 @@ def _describe(reservation: Reservation) -> list[int]:
         amounts = dict(groups[0].demand.resources)
         others = tuple(item for item in amounts.items() if item[0] not in MEASURED)
         groups = (replace(groups[0], demand=replace(groups[0].demand, resources=others), count=1, name=""),)
+    # Its size says nothing of the other alternatives, so only requests that are the same are of its kind.
+    ways = request.alternatives and (request.alternatives, request.deadline_ms, gang.tenant, gang.user)
     return [
         int(reservation.id, 16),
         reservation.created_ms,
@@ -185,7 +187,7 @@ def _describe(reservation: Reservation) -> list[int]:
         gang.preemptible,
         hash(gang.tenant),
         hash((gang.tenant, gang.user)),
-        hash((groups, gang.preemptible, reservation.not_before_ms)),
+        hash((groups, gang.preemptible, reservation.not_before_ms, ways)),
         request.duration_ms or FOREVER,
         gang.members,
         *(amounts.get(name, 0) for name in MEASURED),

@@ -213,7 +213,15 @@ class FleetIndex:
         return self._eligibility(demand, any_state)[1]
 
     def _eligibility(self, demand: Demand, any_state: bool) -> tuple[Ints, Mask]:
-        key = (demand.selector, demand.tolerations, demand.nodes, demand.on_gpu_node, any_state)
+        any_state = any_state or demand.every_node
+        key = (
+            demand.every_node,
+            demand.selector,
+            demand.tolerations,
+            demand.nodes,
+            demand.on_gpu_node,
+            any_state,
+        )
         if key not in self._eligible:
             if len(self._eligible) >= _CACHED:
                 self._eligible.clear()
@@ -225,7 +233,7 @@ class FleetIndex:
         fleet = self._fleet
         selected = np.full(len(self.rank), not demand.nodes)
         selected[[fleet.columns[name] for name in demand.nodes if name in fleet.columns]] = True
-        for key, values in demand.selector:
+        for key, values in () if demand.every_node else demand.selector:
             codes, known = self._label(key)
             selected &= np.isin(codes, [known[value] for value in values if value in known])
         if demand.on_gpu_node:
@@ -238,7 +246,7 @@ class FleetIndex:
             all(any(toleration.covers(taint) for toleration in demand.tolerations) for taint in taints)
             for taints in kinds
         ]
-        mask: Mask = np.array([*tolerated, False])[codes]
+        mask: Mask = (np.array([*tolerated, False]) | demand.every_node)[codes]
         return mask
 
     @cached_property

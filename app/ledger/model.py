@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.ledger.amounts import GPU, Amounts, add_to
 from app.ledger.times import FOREVER
@@ -98,6 +99,8 @@ class Demand(Value, frozen=True, cache_hash=True):
     gpus_same: CardDomain | None = None
     gpu_models: tuple[str, ...] = ()
     min_gpu_memory: int = 0
+    every_node: bool = False
+    """Its `nodes` were picked at admission, and serve whatever their labels, taints or state."""
 
     @classmethod
     def of(
@@ -133,6 +136,8 @@ class Group(Value, frozen=True):
     name: str = "main"
     same: str | None = None
     apart: str | None = None
+    near: tuple[str, ...] = ()
+    """Labels from narrow to wide. Its members span as few of their values as can be found."""
 
 
 class HeldInstance(Value, frozen=True):
@@ -201,6 +206,15 @@ class Gang(Value, frozen=True):
     @property
     def members(self) -> int:
         return sum(group.count for group in self.groups)
+
+    @property
+    def ignores_state(self) -> bool:
+        return any(group.demand.every_node for group in self.groups)
+
+    def resized(self, count: int) -> "Gang":
+        """A gang of one group, with so many members."""
+        (group,) = self.groups
+        return replace(self, groups=(replace(group, count=count),))
 
     def holding(self, window: Window, placements: tuple[Placement, ...]) -> "Hold":
         return Hold(window, placements, self.tenant, self.preemptible, self.user)

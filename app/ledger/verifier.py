@@ -21,14 +21,15 @@ from app.ledger.model import NODE_ITSELF, Gang, Group, Hold, Placement, Window
 def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns: bool = False) -> str | None:
     """The first rule that the gang's hold would break, as a clause; None if it may replace the owner's.
 
-    A node that is not ready takes nothing new, unless running work `overruns` there.
+    A node that is not ready takes nothing new, except for `every_node` and for work that `overruns` there.
     """
     before = ledger.holds.get(owner)
     stays = before is not None and before.window.start_ms == hold.window.start_ms
     kept = {(member.group, member.node) for member in before.placements} if before and stays else set()
     if broken := misplaced(ledger, gang, hold.placements, kept):
         return broken
-    if node := next(nodes_over_capacity(ledger, owner, hold, only_ready=not overruns), None):
+    only_ready = not (overruns or gang.ignores_state)
+    if node := next(nodes_over_capacity(ledger, owner, hold, only_ready=only_ready), None):
         return f"node {quoted(node)} lacks the room"
     if accounts := overdrawn(ledger, owner, hold, gang):
         kind = "a budget" if accounts[0].is_budget else "a quota or a shared resource"
@@ -121,7 +122,8 @@ def infeasible_nodes(ledger: Ledger, owner: Owner, gang: Gang | None = None) -> 
     """The nodes on which the owner's hold can no longer begin, since they or the pool have changed."""
     hold = ledger.holds[owner]
     span, on_node = Window(max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms), by_node(hold)
-    nodes = {node for node in on_node if ledger.fleet.specs[ledger.fleet.columns[node]].state != "ready"}
+    specs = () if gang else (ledger.fleet.specs[ledger.fleet.columns[node]] for node in on_node)
+    nodes = {spec.name for spec in specs if spec.state != "ready"}  # for a gang, `ineligible` says
     members: dict[str, list[Placement]] = defaultdict(list)
     for member in hold.placements:
         members[member.group].append(member)

@@ -1,14 +1,17 @@
 """A request for capacity, and the reservation that came of it."""
 
+from collections.abc import Container, Iterable, Sequence
 from typing import ClassVar, Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from app.ledger.amounts import Amounts
-from app.ledger.model import DEFAULT_POOL, Gang, Hold, Placement, Policy, Value, Window
+from app.ledger.model import DEFAULT_POOL, Gang, Group, Hold, Placement, Policy, Value, Window
 from app.ledger.times import FOREVER
 from app.records.base import STARTS, Booking, Due, Uptime
 from app.records.parents import Site, Within
+from app.scheduler.choices import Choice
 from app.scheduler.claims import Rank
 from app.scheduler.proposal import Postponement
 
@@ -17,8 +20,30 @@ WhenFull = Literal["reject", "later", "queue", "preempt"]
 OnNodeLoss = Literal["keep", "move"]
 
 
+class CountRange(Value, frozen=True):
+    least: int
+    most: int
+
+
+class DurationRange(Value, frozen=True):
+    least_ms: int
+    most_ms: int | None = None
+    end_ms: int | None = None
+    """It never passes this, however late it starts."""
+
+
+class Alternative(Value, frozen=True):
+    groups: tuple[Group, ...]
+    duration_ms: int | None = None
+    """Admission fills in the request's, where it has none of its own."""
+
+
 class Request(Value, frozen=True):
-    """What was asked."""
+    """What was asked.
+
+    While a flexible request waits, `gang` and `duration_ms` are its minimum or its first alternative.
+    Once it is booked they are what it was given, so that all else can treat it as any other.
+    """
 
     gang: Gang
     pool: str = DEFAULT_POOL
@@ -38,6 +63,9 @@ class Request(Value, frozen=True):
     """The tenants that may book inside it."""
     within: Within | None = None
     series: str | None = None
+    count_range: CountRange | None = None
+    duration_range: DurationRange | None = None
+    alternatives: tuple[Alternative, ...] = ()
 
     @property
     def scope(self) -> str:
@@ -46,6 +74,43 @@ class Request(Value, frozen=True):
     def rank(self, policy: Policy) -> Rank:
         evicts = self.when_full == "preempt" or (policy.auto_preempt and not self.gang.preemptible)
         return Rank(self.priority, self.duration_ms, self.gang.preemptible, evicts)
+
+    @property
+    def is_flexible(self) -> bool:
+        return bool(self.count_range or self.duration_range or self.alternatives)
+
+    @property
+    def ends_by_ms(self) -> int:
+        """FOREVER if nothing bounds its end."""
+        end_ms = self.duration_range and self.duration_range.end_ms
+        return min(self.deadline_ms or FOREVER, end_ms or FOREVER)
+
+    @property
+    def shortest_ms(self) -> int:
+        return min(way.duration_ms or FOREVER for way in self.alternatives or (self,))
+
+    @property
+    def all_groups(self) -> Gang:
+        """The groups of every alternative together, to tell which nodes matter to it."""
+        if not self.alternatives:
+            return self.gang
+        return replace(self.gang, groups=tuple(group for one in self.alternatives for group in one.groups))
+
+    def choices(self, start_ms: int) -> list[Choice]:
+        """Alternatives that would miss the deadline are left out, unless all would."""
+        if not self.alternatives:
+            return [Choice(0, self.gang, Window.lasting(start_ms, self.duration_ms))]
+        choices = [
+            Choice(number, replace(self.gang, groups=one.groups), Window.lasting(start_ms, one.duration_ms))
+            for number, one in enumerate(self.alternatives)
+        ]
+        return [choice for choice in choices if choice.window.end_ms <= self.ends_by_ms] or choices
+
+    def gang_of(self, hold: Hold, alternative: int) -> Gang:
+        """What a hold that was found for it is a hold of."""
+        if self.alternatives:
+            return replace(self.gang, groups=self.alternatives[alternative].groups)
+        return self.gang.resized(len(hold.placements)) if self.count_range else self.gang
 
 
 class Obstacle(Value, frozen=True):
@@ -89,6 +154,14 @@ class Reservation(Booking, frozen=True):
     postponed: Postponement | None = None
     site: Site | None = None
     """Of a parent, once something has been booked inside it."""
+    alternative: int | None = None
+    """The one that it was booked as or, while queued, that its claim is for."""
+    member_numbers: tuple[int, ...] = ()
+    """See `members`. Empty while they are 0, 1, 2 and so on."""
+    numbers_used: int = 0
+    """Member numbers below this are never given again."""
+    is_late: bool = False
+    """Its start came while it lacked room, so a flexible request now takes less if that fits."""
 
     @property
     def key(self) -> str:
@@ -128,6 +201,25 @@ class Reservation(Booking, frozen=True):
         return self.request.gang.holding(kept, self.placements) if kept.start_ms < kept.end_ms else None
 
     @property
+    def members(self) -> Sequence[int]:
+        """The number of each placement, and then of each member that lacks one."""
+        return self.member_numbers or range(self.request.gang.members)
+
+    @property
+    def next_member(self) -> int:
+        return max(self.numbers_used, max(self.members) + 1)
+
+    def numbered(self, numbers: Iterable[int]) -> "Reservation":
+        return replace(self, member_numbers=tuple(numbers), numbers_used=self.next_member)
+
+    def without_room_on(self, nodes: Container[str]) -> "Reservation":
+        """Its members there lose their placements, and keep their numbers."""
+        placed = zip(self.members, self.placements, strict=False)
+        kept = {number: placement for number, placement in placed if placement.node not in nodes}
+        numbers = (*kept, *(number for number in self.members if number not in kept))
+        return replace(self, placements=tuple(kept.values()), member_numbers=numbers)
+
+    @property
     def evicts_others(self) -> bool:
         return self.request.when_full == "preempt"
 
@@ -156,15 +248,18 @@ class Reservation(Booking, frozen=True):
         timed_out_ms = (
             FOREVER if request.queue_timeout_ms is None else self.created_ms + request.queue_timeout_ms
         )
-        too_late_ms = (
-            FOREVER if request.deadline_ms is None else request.deadline_ms - (request.duration_ms or 0) + 1
-        )
-        return min(timed_out_ms, too_late_ms)
+        ends_by_ms = request.ends_by_ms
+        return min(timed_out_ms, FOREVER if ends_by_ms == FOREVER else ends_by_ms - request.shortest_ms + 1)
+
+    @property
+    def may_become_late(self) -> bool:
+        waits = self.state == "scheduled" and self.degraded and self.preempt_at_ms is None
+        return waits and self.request.is_flexible and not self.is_late
 
     def due(self, uptime: Uptime) -> Due | None:
         if self.window is None:
             at_ms = min(self.gives_up_ms, self.not_before_ms or FOREVER)
-        elif self.state == "scheduled" and not self.degraded and self.hold:
+        elif self.state == "scheduled" and (self.may_become_late if self.degraded else self.hold):
             return Due(self.window.start_ms, STARTS)
         else:
             lease_ends_ms = FOREVER if self.lease_ms is None else uptime.instant(self.lease_ms)

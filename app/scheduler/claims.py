@@ -30,13 +30,19 @@ class Claim(NamedTuple):
     has_start: bool
     is_head: bool
     """No earlier claim is on a node that its request could use, so it binds its own priority too."""
+    alternative: int | None = None
 
     def binds(self, rank: Rank) -> bool:
         if rank.priority > self.priority or (rank.priority == self.priority and not self.is_head):
             return False
         if self.hold.preemptible and rank.evicts and not rank.preemptible:
             return False
-        return self.has_start or rank.duration_ms is None or rank.duration_ms > DAY
+        return self.has_start or not is_brief(rank.duration_ms)
+
+
+def is_brief(duration_ms: int | None) -> bool:
+    """Such work may use the room of a claim whose start is unknown."""
+    return duration_ms is not None and duration_ms <= DAY
 
 
 def binding(claims: Iterable[Claim], rank: Rank) -> Claims:

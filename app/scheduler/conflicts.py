@@ -19,15 +19,20 @@ _MOST_HOLDS = 20_000
 _MOST_HOLDS_ON_A_NODE = 64
 
 
-def in_the_way(ledger: ScoredLedger, gang: Gang, window: Window, limit: int) -> list[tuple[Owner, str]]:
+def in_the_way(
+    ledger: ScoredLedger, gang: Gang, window: Window, limit: int, among: Ints | None = None
+) -> list[tuple[Owner, str]]:
     """Up to `limit` holds, each once and with a node of its own, the most telling first.
 
     Holders of a quota or a shared resource that is short come first. Then come the holds on the nodes that
     are nearest to taking another member, the largest first. The queue's claims count as holds.
     """
     found: dict[Owner, str] = {}
-    on_nodes = _on_nodes_for_one if is_single(gang) else _on_nodes
-    for owner, node in chain(_on_accounts(ledger, gang, window), on_nodes(ledger, gang, window, limit)):
+    if is_single(gang) and among is None:
+        on_nodes = _on_nodes_for_one(ledger, gang, window, limit)
+    else:
+        on_nodes = _on_nodes(ledger, gang, window, limit, among)
+    for owner, node in chain(_on_accounts(ledger, gang, window), on_nodes):
         found.setdefault(owner, node)
         if len(found) >= limit:
             break
@@ -66,10 +71,12 @@ def _on_nodes_for_one(
         yield from _holders(ledger, room.columns.item(position), short, window)
 
 
-def _on_nodes(ledger: ScoredLedger, gang: Gang, window: Window, limit: int) -> Iterator[tuple[Owner, str]]:
+def _on_nodes(
+    ledger: ScoredLedger, gang: Gang, window: Window, limit: int, among: Ints | None
+) -> Iterator[tuple[Owner, str]]:
     largest = sorted(gang.groups, key=lambda group: (-group.count, group.name))[:_MOST_GROUPS]
     groups = [PoolGroup(ledger, [group]) for group in largest]
-    rooms = {group: _room(ledger, group, window) for group in groups}
+    rooms = {group: _room(ledger, group, window, among) for group in groups}
     stuck = [group for group in groups if group.most_members(rooms[group]) < group.count]
     # Groups that each fit alone are in each other's way, and then every hold on their nodes matters.
     for group in stuck or (groups if len(gang.groups) > 1 else []):
@@ -79,8 +86,8 @@ def _on_nodes(ledger: ScoredLedger, gang: Gang, window: Window, limit: int) -> I
             yield from _holders(ledger, room.columns.item(position), short[:, position], window)
 
 
-def _room(ledger: ScoredLedger, group: PoolGroup, window: Window) -> Headroom:
-    columns = ledger.fleet.index.eligible(group.group.demand)
+def _room(ledger: ScoredLedger, group: PoolGroup, window: Window, among: Ints | None) -> Headroom:
+    columns = ledger.fleet.index.eligible(group.group.demand) if among is None else among
     footprint = group.footprint if group.count == 1 else None
     return ledger.headroom(columns[group.eligible(columns)], window, footprint)
 

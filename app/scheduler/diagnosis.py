@@ -120,7 +120,7 @@ class Diagnosis:
             ("selector", index.selected(replace(group.demand, on_gpu_node=False))),
             (GPU, index.has_cards | (not group.demand.on_gpu_node)),
             ("taint", index.tolerated(group.demand)),
-            ("state", index.ready | any_state),
+            ("state", index.ready | (any_state or group.demand.every_node)),
         ]
         labels = {"same": group.same, "apart": group.apart}
         rules += [(cause, index.label_codes(label) >= 0) for cause, label in labels.items() if label]

@@ -1,5 +1,7 @@
 """New room for a hold that exists: elsewhere, in another size, or for the members that were lost."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -46,11 +48,10 @@ def replace_lost(
         if not lost:
             continue
         kept = tuple(placement for placement in placements if not placement.lost)
-        among = _beside(ledger, group, [placement for placement in kept if placement.group == group.name])
+        own = [placement for placement in kept if placement.group == group.name]
+        more = Gang((replace(group, count=len(lost)),), _NO_TENANT)
         with ledger.simulate({owner: replace(hold, placements=kept)}):
-            found = place(
-                ledger, Gang((replace(group, count=len(lost)),), _NO_TENANT), window, among, steps=steps
-            )
+            found = place_beside(ledger, more, own, window, beside(ledger, group, own), steps)
         if found is None:
             return None
         for at, placement in zip(lost, found.placements, strict=True):
@@ -70,15 +71,11 @@ def repair(ledger: ScoredLedger, gang: Gang, hold: Hold) -> Hold:
     for group in gang.groups if short else ():
         own = [at for at, member in enumerate(placements) if member.group == group.name]
         if moving := [at for at in own if placements[at].node in short]:
-            among = _beside(ledger, group, [placements[at] for at in own if placements[at].node not in short])
+            kept = [placements[at] for at in own if placements[at].node not in short]
+            among = beside(ledger, group, kept)
             among = among[~np.isin(among, [ledger.fleet.columns[member.node] for member in placements])]
-            found = place(
-                ledger,
-                Gang((replace(group, count=len(moving)),), _NO_TENANT),
-                hold.window,
-                among,
-                steps=steps,
-            )
+            more = Gang((replace(group, count=len(moving)),), _NO_TENANT)
+            found = place_beside(ledger, more, kept, hold.window, among, steps)
             if found is None:
                 return hold
             for at, member in zip(moving, found.placements, strict=True):
@@ -86,7 +83,25 @@ def repair(ledger: ScoredLedger, gang: Gang, hold: Hold) -> Hold:
     return replace(hold, placements=tuple(placements))
 
 
-def _beside(ledger: ScoredLedger, group: Group, kept: list[Placement]) -> Ints:
+def place_beside(
+    ledger: ScoredLedger,
+    more: Gang,
+    kept: Sequence[Placement],
+    window: Window,
+    among: Ints,
+    steps: StepBudget | None,
+) -> Hold | None:
+    """More members of one group. With `near`, they join the domains of those that are kept if they can."""
+    taken = [ledger.fleet.columns[placement.node] for placement in kept]
+    for label in more.groups[0].near if kept else ():
+        codes = ledger.fleet.index.label_codes(label)
+        close = among[np.isin(codes[among], codes[taken]) & (codes[among] >= 0)]
+        if hold := place(ledger, more, window, close, steps=steps):
+            return hold
+    return place(ledger, more, window, among, steps=steps)
+
+
+def beside(ledger: ScoredLedger, group: Group, kept: Sequence[Placement]) -> Ints:
     """The nodes on which members of the group may join those that are kept."""
     index = ledger.fleet.index
     columns = index.eligible(group.demand)

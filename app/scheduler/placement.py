@@ -9,6 +9,7 @@ from app.ledger.fit import Footprint, Headroom, fits
 from app.ledger.model import Gang, Group, Hold, Placement, Window
 from app.ledger.times import FOREVER
 from app.scheduler.gang.groups import Unplaceable
+from app.scheduler.gang.near import place_near
 from app.scheduler.gang.search import GangSearch
 from app.scheduler.intervals import FeasibleIntervals
 from app.scheduler.scored_ledger import ScoredLedger
@@ -126,9 +127,15 @@ def _assign(
     ledger: ScoredLedger, gang: Gang, window: Window, among: Ints | None, steps: StepBudget
 ) -> tuple[Placement, ...]:
     if is_single(gang):
-        return _assign_one(ledger, gang.groups[0], window, among)
+        if not gang.groups[0].near:
+            return _assign_one(ledger, gang.groups[0], window, among)
+        steps = StepBudget()  # one member is always decided exactly
     try:
-        outcome = GangSearch(ledger, gang.groups, room_for(ledger, gang, window, steps, among), steps).place()
+        room = room_for(ledger, gang, window, steps, among)
+        if any(group.near for group in gang.groups):
+            outcome = place_near(ledger, gang.groups, room, steps)
+        else:
+            outcome = GangSearch(ledger, gang.groups, room, steps).place()
     except OutOfStepsError:
         return ()
     return () if isinstance(outcome, Unplaceable) else outcome

@@ -41,6 +41,8 @@ class Proposal(NamedTuple):
     refusal: NoRoomError | None = None
     in_the_way: Sequence[tuple[Owner, str]] = ()
     """With a refusal: the holds that cause it, and their nodes."""
+    alternative: int = 0
+    """Which of the request's alternatives it is for."""
 
     def retimed(self, window: Window) -> "Proposal":
         """The same for the request's window as it is now, which is later if the search took time."""

@@ -48,6 +48,15 @@ class StepBudget:
             raise OutOfStepsError
 
     @contextmanager
+    def optional(self) -> Iterator["StepBudget"]:
+        """For improving on an answer. A full budget lends as to the solver; a small one is spent as usual."""
+        if self.is_small:
+            yield self
+        else:
+            with self.for_solver() as part:
+                yield part
+
+    @contextmanager
     def for_solver(self) -> Iterator["StepBudget"]:
         """Half of what is left, or nothing if that is low. Running out of it only ends the block."""
         if self.is_small:

@@ -1,7 +1,7 @@
 """The bookings that stand in a request's way, or that it evicts, as the caller may see them."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, cast
 
 from typing_extensions import TypedDict
 
@@ -13,6 +13,7 @@ from app.ledger.ledger import Owner
 from app.ledger.times import format_instant, instant_or_none
 from app.records.dags import Dag, Task
 from app.records.reservations import Obstacle, Reservation
+from app.scheduler.proposal import Proposal
 
 MOST_CONFLICTS = 20
 
@@ -60,6 +61,11 @@ def show(caller: Caller, some: Iterable[Obstacle]) -> list[Conflict]:
         )
         for one in some
     ]
+
+
+def refusal(tx: Transaction, found: Proposal) -> NoRoomError:
+    """That of a search which found no room."""
+    return naming(tx, cast(NoRoomError, found.refusal), found.in_the_way)
 
 
 def naming(tx: Transaction, error: NoRoomError, holds: Iterable[tuple[Owner, str]]) -> NoRoomError:

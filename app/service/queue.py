@@ -12,14 +12,14 @@ from app.engine.pool_index import PoolIndex
 from app.engine.transaction import Transaction
 from app.ledger.model import Window
 from app.records.reservations import Reservation
-from app.scheduler import refusal
+from app.scheduler.choices import Binding
 from app.scheduler.claims import Claim, waits_for_own_limits
 from app.scheduler.placement import place
 from app.scheduler.proposal import Proposal, fitting
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import ON_WRITER, StepBudget
 from app.service import preemption
-from app.service.reservations import states
+from app.service.reservations import flexible, states
 
 _STARTS_A_PASS = 32
 _TRIES_A_PASS = 64
@@ -60,7 +60,10 @@ def _serve_heads(tx: Transaction, pool: str, seeds: dict[str, Proposal] | None =
     for reservation_id in sorted(heads.keys() | tx.pool(pool).pending.heads.keys()):
         reservation, kept = tx.state.reservations[reservation_id], heads.get(reservation_id)
         changed = replace(
-            reservation, claim=kept and kept.hold, start_unknown=bool(kept and not kept.has_start)
+            reservation,
+            claim=kept and kept.hold,
+            start_unknown=bool(kept and not kept.has_start),
+            alternative=kept and kept.alternative,
         )
         if changed != reservation:
             tx.put(changed)
@@ -70,6 +73,8 @@ def _serve_heads(tx: Transaction, pool: str, seeds: dict[str, Proposal] | None =
 def _start(tx: Transaction, plan: QueuePlan, position: int, claim: Claim | None = None) -> bool:
     """Book the request if it fits now, in its claim or elsewhere, around the claims that bind it."""
     reservation = plan.request(position)
+    if reservation.request.is_flexible:
+        return _start_flexible(tx, plan, position, claim)
     gang, window, rank = reservation.gang, plan.window(reservation), plan.rank(reservation)
     claims = plan.binding(rank, position)
     found = Proposal(claim.hold) if claim else None
@@ -90,6 +95,31 @@ def _start(tx: Transaction, plan: QueuePlan, position: int, claim: Claim | None 
     ):
         return False
     states.book(tx, preemption.evict_for(tx, reservation, found), found.hold, claims)
+    return True
+
+
+def _start_flexible(tx: Transaction, plan: QueuePlan, position: int, claim: Claim | None) -> bool:
+    """Its claim is for the least that will do, so even a head looks for more."""
+    reservation = plan.request(position)
+    request, window, rank = reservation.request, plan.window(reservation), plan.rank(reservation)
+    binding = Binding.of(lambda duration_ms: plan.binding(rank._replace(duration_ms=duration_ms), position))
+    evictable = preemption.candidates(tx, reservation.scope) if rank.evicts else []
+    options = flexible.Options(request, request.choices(window.start_ms), binding, tx.horizon_ms, evictable)
+    claimed = claim and Proposal(claim.hold, alternative=claim.alternative or 0)
+    key, searches = (
+        (reservation.id, "start in claim" if claim else "start"),
+        tx.pool(reservation.scope).searches,
+    )
+    found = searches.result(key, request.all_groups, window, binding.lasting, partial(options.start, claimed))
+    if found is None or found.hold is None:
+        return False
+    ledger = tx.ledger(reservation.scope, binding.lasting)
+    if claim is None or found.hold.window.start_ms != claim.hold.window.start_ms:
+        found = options.brought_up_to_date(found, ledger)
+    if not (found.hold and options.is_sound(found, ledger)):
+        return False
+    reservation, hold = options.accept(tx, reservation, found, found.hold)
+    states.book(tx, reservation, hold, binding.on(hold.window))
     return True
 
 
@@ -170,9 +200,7 @@ def _review(tx: Transaction, pool: str) -> bool:
         sweep = index.sweeps["review"] = Sweep(lineup, np.arange(len(lineup)), index.ledger.mark.epoch)
     spent = 0
     for _, reservation in _slice_of(tx, pool, sweep):
-        hopeless = refusal.unsatisfiable(
-            index.ledger, reservation.gang, steps=(steps := StepBudget(ON_WRITER))
-        )
+        hopeless = flexible.unsatisfiable(index.ledger, reservation.request, steps := StepBudget(ON_WRITER))
         reason = hopeless and f"It has become impossible. {hopeless.detail}"
         if reason != reservation.reason:
             if reason is None or reservation.reason is None:

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 from app.engine.claims import QueuePlan
 from app.engine.transaction import Transaction
-from app.ledger.model import Window
+from app.ledger.model import Gang, Window
 from app.records.reservations import Reservation
 from app.scheduler import refusal
 from app.scheduler.claims import binding
@@ -31,10 +31,13 @@ class QueueReport:
     def of(self, reservation: Reservation) -> Standing:
         plan = self._tx.queue_plan(reservation.scope)
         position, window = plan.lineup.position(reservation.id), plan.window(reservation)
-        key = (reservation.scope, reservation.gang, window)
+        estimate_ms, claim = self._estimate_ms(plan, position), plan.claim_at(position)
+        choices = reservation.request.choices(window.start_ms)
+        choice = next((one for one in choices if claim and one.alternative == claim.alternative), choices[0])
+        key = (reservation.scope, choice.gang, choice.window)
         if key not in self._obstacles:
-            self._obstacles[key] = self._waiting_for(reservation, window)
-        return Standing(position + 1, self._obstacles[key], self._estimate_ms(plan, position))
+            self._obstacles[key] = self._waiting_for(*key)
+        return Standing(position + 1, self._obstacles[key], estimate_ms)
 
     def in_order(self, pool: str) -> Iterator[Reservation]:
         """A pool's queue, from its front."""
@@ -42,9 +45,9 @@ class QueueReport:
         plan = self._tx.queue_plan(pool)
         return map(plan.request, range(len(plan.lineup)))
 
-    def _waiting_for(self, reservation: Reservation, window: Window) -> list[Reason]:
+    def _waiting_for(self, scope: str, gang: Gang, window: Window) -> list[Reason]:
         """What the pool lacks for it or, if it would fit but for claims, `queue`."""
-        ledger, gang = self._tx.ledger(reservation.scope), reservation.gang
+        ledger = self._tx.ledger(scope)
         if place(ledger, gang, window, steps=StepBudget(ON_WRITER // 2)):
             return [Reason(reason="queue", nodes=len(ledger.fleet.columns))]
         reasons = refusal.insufficient(ledger, gang, window, None, steps=StepBudget(ON_WRITER)).facts[
@@ -61,9 +64,11 @@ class QueueReport:
         own = sum(claim.hold.tenant == reservation.tenant for claim in ahead)
         if plan.is_too_far_back(position) or plan.lineup.of_same_tenant(position)[:position].sum() > own:
             return None
-        claims = binding((claim._replace(is_head=True) for claim in ahead), plan.rank(reservation))
-        window, ledger = plan.window(reservation), self._tx.ledger(reservation.scope, claims)
-        hold = place_earliest(
-            ledger, reservation.gang, window.start_ms, window.duration_ms, steps=StepBudget(ON_WRITER)
-        )
-        return hold.window.start_ms if hold else None
+        heads, rank = [claim._replace(is_head=True) for claim in ahead], plan.rank(reservation)
+        starts_ms, steps = [], StepBudget(ON_WRITER)
+        for _, gang, window in reservation.request.choices(plan.window(reservation).start_ms):
+            claims = binding(heads, rank._replace(duration_ms=window.duration_ms))
+            ledger = self._tx.ledger(reservation.scope, claims)
+            if hold := place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps):
+                starts_ms.append(hold.window.start_ms)
+        return min(starts_ms, default=None)

@@ -265,7 +265,7 @@ def show_task(task: records.Task) -> Task:
         "attempt": task.attempt,
         "start": None if window is None else format_instant(window.start_ms),
         "end": None if window is None else format_instant(window.end_ms),
-        "placements": [show_placement(placement) for placement in task.placements],
+        "placements": [show_placement(placement, member) for member, placement in enumerate(task.placements)],
         "duration": to_seconds(task.duration_ms),
         "learned": task.learned_ms is not None,
         "timeout": to_seconds(timeout_ms(task)),

@@ -11,6 +11,7 @@ from pydantic import (
     WrapValidator,
     model_validator,
 )
+from pydantic_core import InitErrorDetails
 from typing_extensions import TypedDict
 
 from app.api.schemas.cards import CardSize
@@ -19,6 +20,7 @@ from app.api.schemas.fields import Count, Input, LabelKey, Name, Numbers, Reques
 from app.ledger import model
 from app.ledger.amounts import GPU, GPU_MEMORY, Amounts, to_numbers
 from app.ledger.cards import MIG, cards_under
+from app.records.reservations import CountRange
 
 
 class TolerationInput(Input):
@@ -43,6 +45,7 @@ Selector = Annotated[
     dict[LabelKey, Annotated[_LabelValues, WrapValidator(_as_one_fault)]],
     Field(max_length=64, examples=[{"model": ["A100", "H100"]}]),
 ]
+Near = Annotated[list[LabelKey], Field(max_length=8, examples=[["rack", "row"]])]
 Tolerations = Annotated[list[TolerationInput], Field(max_length=256)]
 
 
@@ -60,6 +63,10 @@ def to_demand(
         nodes or (),
         exclusive=exclusive,
     )
+
+
+def to_near(labels: list[str] | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(labels)) if labels else ()
 
 
 class CardFields(Input):
@@ -117,6 +124,12 @@ class GroupFields(CardFields):
     """A label on which all members agree; `node` means the node itself."""
     apart: LabelKey | None = None
     """A label on which all members differ; `node` means the node itself."""
+    near: Near | None = None
+    """Labels from narrow to wide: one domain of the first that has room, or else as few as can be found."""
+    min_count: Count | None = None
+    """For a reservation of one group: book as many members as fit, from this up to `count`."""
+    every_node: StrictBool = False
+    """For admins: one member on each node that `selector` and `nodes` pick, whatever its state or taints."""
 
     @model_validator(mode="after")
     def _check_card_rules(self) -> Self:
@@ -127,13 +140,30 @@ class GroupFields(CardFields):
         return self
 
     @property
-    def asks_nothing(self) -> bool:
-        return not (self.exclusive or (self.resources and any(self.resources.values())))
+    def members(self) -> int:
+        return self.count or (len(set(self.nodes)) if self.exclusive and self.nodes else 1)
+
+    def group_faults(self, *loc: str | int) -> list[InitErrorDetails]:
+        faults = []
+        if not (self.exclusive or (self.resources and any(self.resources.values()))):
+            faults.append(
+                fault('ask for something, such as {"cpu": 1}, or set `exclusive`', *loc, "resources")
+            )
+        if self.every_node:
+            given = (name for name in ("count", "min_count", "same", "apart") if getattr(self, name))
+            faults += [
+                fault("`every_node` is one member on each node; leave this out", *loc, name) for name in given
+            ]
+        elif self.min_count and self.min_count > self.members:
+            faults.append(
+                fault("give a `count` of at least this, as the most that it takes", *loc, "min_count")
+            )
+        return faults
 
     def to_group(self, name: str) -> model.Group:
         demand = to_demand(self.resources, self.selector, self.tolerations, self.nodes, self.exclusive)
-        count = self.count or (len(demand.nodes) if demand.exclusive and demand.nodes else 1)
-        return model.Group(self.with_card_rules(demand), count, name, self.same, self.apart)
+        demand = self.with_card_rules(replace(demand, every_node=True) if self.every_node else demand)
+        return model.Group(demand, self.members, name, self.same, self.apart, to_near(self.near))
 
 
 class GroupInput(GroupFields):
@@ -160,7 +190,9 @@ class Group(TypedDict):
     name: str
     """Its name in `placements`."""
     count: int
-    """How many members it has."""
+    """How many members it has or, with `min_count`, the most."""
+    min_count: int | None
+    """The fewest members that would do."""
     resources: Numbers
     """What each member asked for."""
     selector: dict[str, list[str]]
@@ -168,13 +200,17 @@ class Group(TypedDict):
     tolerations: list[Toleration]
     """The taints that it accepts."""
     nodes: list[str] | None
-    """The only nodes that it may use."""
+    """The only nodes that it may use. With `every_node`, those that were picked."""
+    every_node: bool
+    """Whether it has one member on each of `nodes`, whatever its state or taints."""
     exclusive: bool
     """Whether each member takes a whole node."""
     same: str | None
     """The label on which its members agree."""
     apart: str | None
     """The label on which its members differ."""
+    near: list[str]
+    """The labels, from narrow to wide, by which its members keep close."""
     gpus_same: model.CardDomain | None
     """What each member's cards agree on."""
     gpu_model: list[str] | None
@@ -189,6 +225,8 @@ class Placement(TypedDict):
 
     group: str
     """The member's group."""
+    member: int
+    """Its number in the booking, from 0. It never changes, and no later member is given it."""
     node: str
     """The node's name."""
     granted: Numbers
@@ -203,29 +241,33 @@ class Placement(TypedDict):
     """Whether its node is down."""
 
 
-def show_group(group: model.Group) -> Group:
+def show_group(group: model.Group, counts: CountRange | None = None) -> Group:
     demand = group.demand
     return {
         "name": group.name,
-        "count": group.count,
+        "count": counts.most if counts else group.count,
+        "min_count": counts.least if counts else None,
         "resources": to_numbers(demand.resources),
         "selector": {key: list(values) for key, values in demand.selector},
         "tolerations": [
             {"key": toleration.key, "value": toleration.value} for toleration in demand.tolerations
         ],
         "nodes": list(demand.nodes) or None,
+        "every_node": demand.every_node,
         "exclusive": demand.exclusive,
         "same": group.same,
-        "apart": group.apart,
+        "apart": None if demand.every_node else group.apart,
+        "near": list(group.near),
         "gpus_same": demand.gpus_same,
         "gpu_model": list(demand.gpu_models) or None,
         "min_gpu_memory": demand.min_gpu_memory or None,
     }
 
 
-def show_placement(placement: model.Placement) -> Placement:
+def show_placement(placement: model.Placement, member: int) -> Placement:
     return {
         "group": placement.group,
+        "member": member,
         "node": placement.node,
         "granted": to_numbers(placement.granted.items()),
         "quanta": placement.quanta,

@@ -2,11 +2,12 @@
 
 from typing import Annotated, ClassVar, Self
 
-from pydantic import ConfigDict, Field, SkipValidation, StrictBool, model_validator
+from pydantic import ConfigDict, Field, SkipValidation, StrictBool, StrictInt, model_validator
 from pydantic_core import InitErrorDetails
 
 from app.api.schemas.bounds import IN_TURN
 from app.api.schemas.fields import (
+    Count,
     Duration,
     Input,
     Instant,
@@ -22,14 +23,69 @@ from app.api.schemas.fields import (
 )
 from app.api.schemas.groups import GroupFields, GroupInput
 from app.engine.caller import Caller
-from app.ledger.model import DEFAULT_POOL, Gang
-from app.records.reservations import OnNodeLoss, Request, WhenFull
+from app.errors import InvalidRequestError
+from app.ledger.model import DEFAULT_POOL, Gang, Group
+from app.records.reservations import Alternative, CountRange, DurationRange, OnNodeLoss, Request, WhenFull
 from app.service.reservations.amendment import Amendment
+from app.settings import Limits
 
-_NOTHING = 'ask for something, such as {"cpu": 1}, or set `exclusive`'
+MOST_ALTERNATIVES = 8
+Member = Annotated[StrictInt, Field(ge=0, lt=2**53)]
 
 
-class ReservationRequest(GroupFields):
+class GangFields(GroupFields):
+    groups: Annotated[list[GroupInput], Field(min_length=1), IN_TURN] | None = None
+    """A gang, which is booked whole or not at all."""
+
+    def gang_faults(self) -> list[InitErrorDetails]:
+        if self.groups is None:
+            return self.group_faults()
+        faults = [
+            fault("put this inside a group, or leave out `groups`", name)
+            for name in GroupFields.model_fields
+            if getattr(self, name)
+        ]
+        for position, group in enumerate(self.groups):
+            faults += group.group_faults("groups", position)
+            if group.min_count and len(self.groups) > 1:
+                faults.append(
+                    fault("only a reservation of one group takes this", "groups", position, "min_count")
+                )
+        if len(self._named_groups()) < len(self.groups):
+            faults.append(fault("give each group a name of its own", "groups"))
+        return faults
+
+    def _named_groups(self) -> dict[str, GroupFields]:
+        if self.groups is None:
+            return {"main": self}
+        lone = len(self.groups) == 1
+        return {
+            group.name or ("main" if lone else f"group-{n}"): group for n, group in enumerate(self.groups)
+        }
+
+    def to_groups(self) -> tuple[Group, ...]:
+        return tuple([group.to_group(name) for name, group in self._named_groups().items()])
+
+
+class AlternativeInput(GangFields):
+    """One way to meet a request: one group's fields, or a gang as `groups`."""
+
+    name: Name | None = None
+    """The name of its one group; `main` by default."""
+    duration: PositiveDuration | None = None
+    """How long this one lasts; as the request says by default."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        misplaced = [fault("put this inside a group", "name")] if self.name and self.groups else []
+        reject(self.gang_faults() + misplaced)
+        return self
+
+    def to_alternative(self) -> Alternative:
+        return Alternative((self.to_group(self.name),) if self.name else self.to_groups(), self.duration)
+
+
+class ReservationRequest(GangFields):
     """One group's fields at the top level, or a gang as `groups`; and when and how to book it."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"resources": {"cpu": 2, "memory": "4Gi"}}]})
@@ -45,14 +101,18 @@ class ReservationRequest(GroupFields):
     """The person that it is for; the token's own user by default."""
     labels: Labels | None = None
     """Labels to find it by."""
-    groups: Annotated[list[GroupInput], Field(min_length=1), IN_TURN] | None = None
-    """A gang, which is booked whole or not at all."""
+    alternatives: (
+        Annotated[list[AlternativeInput], Field(min_length=1, max_length=MOST_ALTERNATIVES)] | None
+    ) = None
+    """In place of the groups. The first that fits is booked or, after a wait, the first that can start."""
     start: Instant | None = None
     """Now by default."""
     duration: PositiveDuration | None = None
     """How long it lasts; open-ended by default."""
     end: Instant | None = None
     """In place of `duration`."""
+    min_duration: PositiveDuration | None = None
+    """Book the longest window that is free at its start, from this up to `duration`, `end` or no end."""
     when_full: WhenFull = "reject"
     """`reject`: at `start` or never. `later`: the earliest start. `queue`: wait. `preempt`: may evict."""
     deadline: Instant | None = None
@@ -70,45 +130,55 @@ class ReservationRequest(GroupFields):
     on_node_loss: OnNodeLoss = "keep"
     """Whether members on a node that goes down keep their hold, or are placed anew."""
 
+    @classmethod
+    def check_counts(cls, body: object, limits: Limits) -> None:
+        super().check_counts(body, limits)
+        ways = body.get("alternatives") if isinstance(body, dict) else None
+        gangs = (
+            way.get("groups") for way in (ways if isinstance(ways, list) else ()) if isinstance(way, dict)
+        )
+        if sum(len(groups) for groups in gangs if isinstance(groups, list)) > (
+            limit := limits.max_reservation_members
+        ):
+            raise InvalidRequestError.at("alternatives", f"give at most {limit} groups in all")
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        faults = self._group_faults()
+        faults = self._form_faults()
         if self.duration is not None and self.end is not None:
             faults.append(fault("give `duration` or `end`, not both", "end"))
         if self.deadline is not None and self.when_full not in ("later", "queue"):
             faults.append(fault("a deadline needs `when_full` to be `later` or `queue`", "deadline"))
-        if self.deadline is not None and self.duration is None and self.end is None:
+        if self.deadline is not None and self._is_open_ended():
             faults.append(fault("open-ended work meets no deadline; give a `duration`", "deadline"))
         if self.grace and not self.preemptible:
             faults.append(fault("only `preemptible` work is evicted, so only it takes a grace", "grace"))
         reject(faults)
         return self
 
-    def _group_faults(self) -> list[InitErrorDetails]:
-        if self.groups is None:
-            return [fault(_NOTHING, "resources")] if self.asks_nothing else []
-        faults = [
-            fault("put this inside a group, or leave out `groups`", name)
-            for name in GroupFields.model_fields
-            if getattr(self, name)
-        ]
-        for position, group in enumerate(self.groups):
-            if group.asks_nothing:
-                faults.append(fault(_NOTHING, "groups", position, "resources"))
-        if len(self._named_groups()) < len(self.groups):
-            faults.append(fault("give each group a name of its own", "groups"))
-        return faults
+    def _is_open_ended(self) -> bool:
+        if self.duration or self.end is not None or self.min_duration:
+            return False
+        return not (self.alternatives and all(way.duration for way in self.alternatives))
 
-    def _named_groups(self) -> dict[str, GroupFields]:
-        if self.groups is None:
-            return {"main": self}
-        lone = len(self.groups) == 1
-        return {
-            group.name or ("main" if lone else f"group-{n}"): group for n, group in enumerate(self.groups)
-        }
+    def _form_faults(self) -> list[InitErrorDetails]:
+        groups = [
+            *(self.groups or ()),
+            *(one for way in self.alternatives or () for one in (way, *(way.groups or ()))),
+        ]
+        min_count = self.min_count or any(group.min_count for group in groups)
+        forms = {"min_count": min_count, "min_duration": self.min_duration, "alternatives": self.alternatives}
+        if len(used := [name for name, value in forms.items() if value]) > 1:
+            return [fault(f"give `{used[0]}` or `{used[1]}`, not both", used[1])]
+        if self.alternatives is None:
+            return self.gang_faults()
+        beside = (name for name in GangFields.model_fields if getattr(self, name))
+        return [fault("put this inside an alternative, or leave out `alternatives`", name) for name in beside]
 
     def to_request(self, caller: Caller) -> Request:
-        groups = tuple([group.to_group(name) for name, group in self._named_groups().items()])
+        alternatives = tuple(way.to_alternative() for way in self.alternatives) if self.alternatives else ()
+        groups = alternatives[0].groups if alternatives else self.to_groups()
+        min_count = (self.groups[0] if self.groups else self).min_count
         return Request(
             Gang(groups, caller.acting_for(self.tenant), self.preemptible, caller.user_for(self.user)),
             pool=self.pool,
@@ -124,6 +194,9 @@ class ReservationRequest(GroupFields):
             priority=self.priority,
             on_node_loss=self.on_node_loss,
             grace_ms=self.grace or 0,
+            count_range=CountRange(min_count, groups[0].count) if min_count else None,
+            duration_range=DurationRange(self.min_duration) if self.min_duration else None,
+            alternatives=alternatives,
         )
 
 
@@ -142,9 +215,15 @@ class ReservationPatch(Input):
     """A new ttl, counted from now."""
     resources: RequestAmounts | None = None
     """For a reservation of one group: all that each member is to take."""
+    count: Count | None = None
+    """For a reservation of one group: exactly this many members. Those that stay do not move."""
+    drop: Annotated[list[Member], Field(min_length=1, max_length=100_000, fail_fast=True)] | None = None
+    """In place of `count`: the numbers of the members to give up."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.count and self.drop:
+            reject([fault("give `count` or `drop`, not both", "drop")])
         if self.duration is not None and self.end is not None:
             reject([fault("give `duration` or `end`, not both", "end")])
         return self
@@ -161,6 +240,10 @@ class ReservationPatch(Input):
             change["ttl_ms"] = self.ttl
         if "resources" in given:
             change["resources"] = self.resources or {}
+        if self.count:
+            change["count"] = self.count
+        if self.drop:
+            change["drop"] = sorted(set(self.drop))
         return change
 
 

@@ -19,6 +19,16 @@ from app.service.standing import QueueReport
 
 
 @documented
+class Alternative(TypedDict):
+    """One way to meet the request, as it was asked for."""
+
+    groups: list[Group]
+    """Its gang."""
+    duration: Figure | None
+    """In seconds; null if open-ended."""
+
+
+@documented
 class Reservation(TypedDict):
     """What was asked, and what was booked for it."""
 
@@ -43,13 +53,21 @@ class Reservation(TypedDict):
     placements: list[Placement]
     """One for each member. A scheduled reservation that is degraded lacks some."""
     groups: list[Group]
-    """What was asked."""
+    """What was asked; of `alternatives`, the one that was booked, or the first while queued."""
+    min_count: int | None
+    """The fewest members that would do. `placements` has those that it was given."""
+    min_duration: Figure | None
+    """The fewest seconds that would do."""
+    alternatives: list[Alternative]
+    """Those that it may be booked as. A change of its size or length after booking leaves none."""
+    alternative: int | None
+    """The index of the one that was booked; null while queued, or if it had none."""
     labels: dict[str, str]
     """The labels that it was given."""
     requested_start: InstantText
     """The start that was asked for, or the time of the request."""
     duration: Figure | None
-    """In seconds; null if open-ended."""
+    """In seconds; null if open-ended. With `min_duration`: what was booked or, while queued, the most."""
     when_full: WhenFull
     """What it asked for if there was no room."""
     deadline: InstantText | None
@@ -127,6 +145,7 @@ def show_reservation(
 ) -> Reservation:
     request, window, lease_ms = reservation.request, reservation.window, reservation.lease_ms
     standing = (report or QueueReport(tx)).of(reservation) if reservation.state == "queued" else None
+    counts, lengths = request.count_range, request.duration_range
     return {
         "id": None if dry_run else reservation.id,
         "name": request.name,
@@ -137,11 +156,18 @@ def show_reservation(
         "degraded": reservation.degraded,
         "start": None if window is None else format_instant(window.start_ms),
         "end": None if window is None else instant_or_none(window.end_ms),
-        "placements": [show_placement(placement) for placement in reservation.placements],
-        "groups": [show_group(group) for group in request.gang.groups],
+        "placements": list(map(show_placement, reservation.placements, reservation.members)),
+        "groups": [show_group(group, counts) for group in request.gang.groups],
+        "min_count": counts.least if counts else None,
+        "min_duration": seconds_or_none(lengths.least_ms) if lengths else None,
+        "alternatives": [
+            {"groups": list(map(show_group, one.groups)), "duration": seconds_or_none(one.duration_ms)}
+            for one in request.alternatives
+        ],
+        "alternative": None if window is None else reservation.alternative,
         "labels": request.labels,
         "requested_start": format_instant(request.start_ms or reservation.created_ms),
-        "duration": seconds_or_none(request.duration_ms),
+        "duration": seconds_or_none(lengths.most_ms if lengths and window is None else request.duration_ms),
         "when_full": request.when_full,
         "deadline": instant_or_none(request.deadline_ms),
         "queue_timeout": seconds_or_none(request.queue_timeout_ms),

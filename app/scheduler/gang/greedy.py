@@ -7,6 +7,7 @@ import numpy as np
 from app.ledger.arrays import Floats, Ints
 from app.ledger.fit import Headroom
 from app.ledger.model import Placement
+from app.scheduler.gang import domains
 from app.scheduler.gang.groups import Placed, PoolGroup, Unplaceable, pass_steps
 from app.scheduler.scoring.strategies import Strategy
 from app.scheduler.steps import StepBudget
@@ -18,9 +19,15 @@ _CONTESTED_PENALTY = 1e15
 
 
 def place_in_order(
-    room: Headroom, order: Sequence[PoolGroup], strategy: Strategy, steps: StepBudget, *, yielding: bool
+    room: Headroom,
+    order: Sequence[PoolGroup],
+    strategy: Strategy,
+    steps: StepBudget,
+    *,
+    yielding: bool,
+    near: bool = False,
 ) -> Placed | Unplaceable:
-    """A yielding group first takes the nodes that later groups cannot use."""
+    """A yielding group first takes the nodes that later groups cannot use. `near` is heeded only if asked."""
     steps.charge(sum(_member_steps(group, strategy) for group in order))
     untouched, room = room, room._replace(free=room.free.copy())
     penalties = np.zeros(len(room.columns))
@@ -34,7 +41,8 @@ def place_in_order(
     for group in order:
         if yielding:
             penalties -= _CONTESTED_PENALTY * (group.usable(untouched) > 0)
-        uses_left -= group.count
+        levels = len(group.group.near) if near else 0
+        uses_left = -1 if levels else uses_left - group.count
         ranking = _Ranking(room, group, shortlist, strategy, penalties, steps) if uses_left >= 0 else None
         if ranking is None or not ranking.has_room:
             ranking = _Ranking(room, group, everywhere, strategy, penalties, steps)
@@ -42,7 +50,8 @@ def place_in_order(
                 return Unplaceable(group.group, group.within(room), beside_others=bool(placed))
             if len(order) > MANY_GROUPS:
                 shortlist, uses_left = ranking.best(_SHORTLIST), _SHORTLIST
-        placed[group] = ranking.place()
+        steps.charge(levels**2 * (150 + len(room.columns) // 20))
+        placed[group] = ranking.place(near=levels > 0)
     return placed
 
 
@@ -77,11 +86,15 @@ class _Ranking:
     def best(self, how_many: int) -> Ints:
         return np.sort(self._positions[np.argsort(self._scores, kind="stable")[:how_many]])
 
-    def place(self) -> list[Placement]:
+    def place(self, *, near: bool) -> list[Placement]:
         """Take the group out of the room. A strategy that fills nodes gives each its members at once."""
         room, group, strategy, counts = self._room, self._group, self._strategy, self._counts
         columns = room.columns[self._positions]
-        scores = np.where(group.choose_domain(columns, self._scores), self._scores, np.inf)
+        if near:
+            chosen = domains.nearest(group, room.only(self._positions), self._scores)
+        else:
+            chosen = group.choose_domain(columns, self._scores)
+        scores = np.where(chosen, self._scores, np.inf)
         apart = group.apart_domains(columns)
         placements: list[Placement] = []
         while left := group.count - len(placements):

@@ -10,40 +10,53 @@ from app.errors import DeadlineUnreachableError, InvalidRequestError, NoRoomErro
 from app.ledger.model import Gang, Group, Window
 from app.ledger.times import FOREVER, SECOND, format_instant
 from app.records.cluster import PoolWorkload
-from app.records.reservations import Request, Reservation
+from app.records.reservations import DurationRange, Request, Reservation
 from app.scheduler.moving import repair
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.scoring.workload import Workload
 from app.service import conflicts, durations, preemption, queue, tenants
-from app.service.reservations import search, states
+from app.service.reservations import every_node, flexible, search, states
 
 _NO_WORKLOAD = Workload()
 
 
 def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reservation:
     """Book or queue what is asked, or raise the reason why not."""
+    request = every_node.with_nodes_picked(tx, request)
     _check_entitled(tx, request)
-    request = durations.with_default(tx, request)
+    request = _at_minimum(tx, request) if request.is_flexible else durations.with_default(tx, request)
     window = requested_window(tx, request)
-    claims = tx.claims_on(request, window)
+    evicts = request.rank(tx.ledger(request.scope).policy).evicts
+    evictable = preemption.candidates(tx, request.scope) if evicts else []
+    options = flexible.for_new(tx, request, window.start_ms, evictable) if request.is_flexible else None
+    claims = options.binding.lasting if options else tx.claims_on(request, window)
     ledger = tx.ledger(request.scope, claims)
-    evictable = preemption.candidates(tx, request.scope) if request.rank(ledger.policy).evicts else []
-    found = tx.search(
-        request.gang, ledger, partial(search.propose, request, window, tx.horizon_ms, evictable)
+    propose = (
+        options.propose if options else partial(search.propose, request, window, tx.horizon_ms, evictable)
     )
+    found = tx.search(request.gang, ledger, propose)
     if found.refusal is not None:
-        raise _named(tx, found)
-    if tx.proposals:
-        found = _brought_up_to_date(ledger, request.gang, found, window)
-    if request.deadline_ms is not None:
-        check_deadline(request.deadline_ms, found.hold.window if found.hold else window)
-    _learn(tx, request.pool, request.gang.groups)
+        raise conflicts.refusal(tx, found)
+    if tx.proposals:  # time has passed since a search off the writer
+        found = _repaired(
+            ledger, request, options.brought_up_to_date(found, ledger) if options else found.retimed(window)
+        )
+    if request.ends_by_ms < FOREVER:
+        check_deadline(request, found.hold.window if found.hold else soonest(request, window))
+    _learn(
+        tx,
+        request.pool,
+        (request.gang_of(found.hold, found.alternative) if found.hold else request.gang).groups,
+    )
     if request.end_ms is not None:
         request = replace(request, duration_ms=window.duration_ms, end_ms=None)
     reservation = Reservation(
         request.pool, request.gang.tenant, tx.new_id(), request, "queued", tx.now_ms, bank=bank
     )
+    if found.hold is not None and options:
+        reservation, hold = options.accept(tx, reservation, found, found.hold)
+        return states.book(tx, reservation, hold, options.binding.on(hold.window))
     if found.hold is not None:
         return states.book(tx, preemption.evict_for(tx, reservation, found), found.hold, claims)
     tx.emit("reservation.queued", reservation.id, reservation.tenant)
@@ -51,12 +64,36 @@ def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reserva
     return queue.join(tx, replace(reservation, not_before_ms=not_before_ms), found.claim)
 
 
-def _brought_up_to_date(ledger: ScoredLedger, gang: Gang, found: Proposal, window: Window) -> Proposal:
-    """Time has passed since a search off the writer, and others may have booked some of its nodes."""
-    found = found.retimed(window)
-    return (
-        found._replace(hold=repair(ledger, gang, found.hold)) if found.hold and not found.victims else found
-    )
+def _repaired(ledger: ScoredLedger, request: Request, found: Proposal) -> Proposal:
+    """Others may have booked some of its nodes while it was sought."""
+    if found.hold is None or found.victims:
+        return found
+    return found._replace(hold=repair(ledger, request.gang_of(found.hold, found.alternative), found.hold))
+
+
+def _at_minimum(tx: Transaction, request: Request) -> Request:
+    """Check all that a flexible request may take, and make it ask for the least, or its first alternative."""
+    if request.alternatives:
+        ways = [
+            durations.with_default(
+                tx, replace(request, duration_ms=one.duration_ms, end_ms=None) if one.duration_ms else request
+            )
+            for one in request.alternatives
+        ]
+        timed = zip(request.alternatives, (requested_window(tx, way) for way in ways), strict=True)
+        alternatives = tuple(replace(one, duration_ms=window.duration_ms) for one, window in timed)
+        return replace(ways[0], alternatives=alternatives)
+    asked, request = request, durations.with_default(tx, request)
+    if request.count_range:
+        return replace(request, gang=request.gang.resized(request.count_range.least))
+    least_ms = cast(DurationRange, request.duration_range).least_ms
+    if request is not asked:  # the pool's default gives way to what was asked
+        request = replace(request, duration_ms=max(request.duration_ms or 0, least_ms))
+    most_ms = requested_window(tx, request).duration_ms
+    if most_ms is not None and most_ms < least_ms:
+        raise InvalidRequestError.at("min_duration", "this is longer than `duration` or `end` allows")
+    lengths = DurationRange(least_ms, most_ms, request.end_ms)
+    return replace(request, duration_range=lengths, duration_ms=least_ms, end_ms=None)
 
 
 def requested_window(tx: Transaction, request: Request) -> Window:
@@ -84,26 +121,35 @@ def check_end(tx: Transaction, window: Window, loc: str) -> None:
 
 def refuse(tx: Transaction, ledger: ScoredLedger, gang: Gang, window: Window) -> NoRoomError:
     """Why a gang that `place` turned down does not fit, and when it would."""
-    return _named(tx, tx.search(gang, ledger, partial(search.refuse, gang, window, tx.horizon_ms)))
-
-
-def _named(tx: Transaction, found: Proposal) -> NoRoomError:
-    return conflicts.naming(tx, cast(NoRoomError, found.refusal), found.in_the_way)
+    return conflicts.refusal(tx, tx.search(gang, ledger, partial(search.refuse, gang, window, tx.horizon_ms)))
 
 
 def _check_entitled(tx: Transaction, request: Request) -> None:
     tenants.priority_for(tx, request.gang.tenant, request.priority)
     if request.grace_ms and request.grace_ms > (longest_ms := tx.ledger(request.scope).policy.max_grace_ms):
         raise InvalidRequestError.at("grace", f"the pool's max_grace is {longest_ms / SECOND:g} seconds")
-    if request.gang.members > tx.limits.max_reservation_members:
-        limit = tx.limits.max_reservation_members
+    check_members(tx, request.gang.members)
+    for one in request.alternatives:
+        check_members(tx, sum(group.count for group in one.groups))
+
+
+def check_members(tx: Transaction, members: int) -> None:
+    if members > (limit := tx.limits.max_reservation_members):
         raise InvalidRequestError.at("count", f"a reservation has at most {limit} members")
 
 
-def check_deadline(deadline_ms: int, window: Window) -> None:
-    if window.end_ms > deadline_ms:
+def soonest(request: Request, window: Window) -> Window:
+    """The window in which a request that waits would end first."""
+    return (
+        min(choice.window for choice in request.choices(window.start_ms)) if request.alternatives else window
+    )
+
+
+def check_deadline(request: Request, window: Window) -> None:
+    if window.end_ms > request.ends_by_ms:
         earliest_end = format_instant(window.end_ms)
-        detail = f"The earliest that this can end is {earliest_end}; move the deadline, or ask for less."
+        bound = "deadline" if request.ends_by_ms == request.deadline_ms else "end"
+        detail = f"The earliest that this can end is {earliest_end}; move the {bound}, or ask for less."
         raise DeadlineUnreachableError(
             detail, earliest_end=earliest_end, earliest_start=format_instant(window.start_ms)
         )

@@ -10,7 +10,7 @@ from app.ledger import verifier
 from app.ledger.amounts import Amounts
 from app.ledger.model import Demand, Gang, Hold, Window
 from app.ledger.times import DAY, FOREVER, format_instant
-from app.records.reservations import Request, Reservation
+from app.records.reservations import DurationRange, Request, Reservation
 from app.scheduler import refusal
 from app.scheduler.conflicts import in_the_way
 from app.scheduler.moving import place_instead, resize
@@ -20,7 +20,7 @@ from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.sliding import reach
 from app.scheduler.steps import ON_WRITER, StepBudget
 from app.service import conflicts, durations, queue
-from app.service.reservations import admission, recovery, states
+from app.service.reservations import admission, flexible, members, recovery, states
 
 
 class Amendment(TypedDict, total=False):
@@ -31,27 +31,57 @@ class Amendment(TypedDict, total=False):
     duration_ms: int | None
     ttl_ms: int | None
     resources: Amounts
+    count: int
+    drop: list[int]
 
 
 def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reservation:
     tx.caller.check_owns(reservation)
     states.check_changeable(reservation)
-    window = _new_window(tx, reservation, change)
-    request = replace(
-        reservation.request,
-        gang=_new_gang(reservation.gang, change),
-        start_ms=change.get("start_ms", reservation.request.start_ms),
-        duration_ms=window.duration_ms,
-        ttl_ms=change.get("ttl_ms", reservation.request.ttl_ms),
+    _check_resizable(tx, reservation, change)
+    count = change.get("count", 0)
+    tx.emit(
+        "reservation.changed",
+        reservation.id,
+        reservation.tenant,
+        **{key: value for key, value in change.items() if key in ("count", "drop")},
     )
-    amended = replace(reservation, request=request)
+    if reservation.state == "queued":
+        return _change(tx, reservation, change)
+    # Members leave first and join last, so that each step asks for no more than the whole.
+    if leaving := members.beyond(reservation, count) if count else change.get("drop"):
+        reservation = members.drop(tx, reservation, leaving)
+    reservation = _change(tx, reservation, change)
+    return members.grow(tx, reservation, count) if count > reservation.gang.members else reservation
+
+
+def _check_resizable(tx: Transaction, reservation: Reservation, change: Amendment) -> None:
+    is_undecided = reservation.state == "queued" and reservation.request.alternatives
+    for field in ("resources", "count", "drop"):
+        if field in change and is_undecided:
+            raise InvalidRequestError.at(
+                field, "it is queued with `alternatives`, so it has no one group yet"
+            )
+        if field in change and len(reservation.gang.groups) > 1:
+            raise InvalidRequestError.at(field, "only a reservation of one group can be resized")
+    if "drop" in change and reservation.state == "queued":
+        raise InvalidStateError(
+            "A queued reservation has no members yet; change its `count`.", state="queued"
+        )
+    admission.check_members(tx, change.get("count", 0))
+
+
+def _change(tx: Transaction, reservation: Reservation, change: Amendment) -> Reservation:
+    """All but the number of booked members."""
+    window = _new_window(tx, reservation, change)
+    request = _new_request(reservation, change, window)
+    amended = replace(reservation, request=request, is_late=reservation.is_late and "start_ms" not in change)
     if (request.gang, window) != (reservation.gang, reservation.window):
         amended = _check_victim(reservation, replace(amended, postponed=None), window)
     if "ttl_ms" in change and reservation.state == "active":
         amended = replace(amended, lease_ms=request.ttl_ms and tx.uptime_ms + request.ttl_ms)
-    tx.emit("reservation.changed", reservation.id, reservation.tenant)
     if reservation.state == "queued":
-        return _requeue(tx, amended, window)
+        return _requeue(tx, amended, Window.lasting(window.start_ms, request.duration_ms))
     if (request.gang, window) == (reservation.gang, reservation.window):
         return tx.put(amended)
     lacks_room = reservation.state == "scheduled" and reservation.degraded
@@ -98,11 +128,38 @@ def _new_window(tx: Transaction, reservation: Reservation, change: Amendment) ->
     return window
 
 
+def _new_request(reservation: Reservation, change: Amendment, window: Window) -> Request:
+    old, is_queued = reservation.request, reservation.state == "queued"
+    request = replace(
+        old,
+        gang=_new_gang(old.gang, change),
+        start_ms=change.get("start_ms", old.start_ms),
+        duration_ms=window.duration_ms,
+        ttl_ms=change.get("ttl_ms", old.ttl_ms),
+    )
+    if is_queued and "count" in change:
+        request = replace(request, gang=request.gang.resized(change["count"]), count_range=None)
+    is_retimed = "duration_ms" in change or "end_ms" in change
+    if old.duration_range and is_retimed:  # while it waits, this is its new upper bound
+        least_ms = min(old.duration_range.least_ms, window.duration_ms or FOREVER)
+        lengths = DurationRange(least_ms, window.duration_ms, change.get("end_ms") if is_queued else None)
+        request = replace(
+            request, duration_range=lengths, duration_ms=least_ms if is_queued else window.duration_ms
+        )
+    if old.alternatives and is_queued and is_retimed:
+        if len({one.duration_ms for one in old.alternatives}) > 1:
+            raise InvalidRequestError.at("duration", "its alternatives differ in length; ask anew")
+        return replace(
+            request,
+            alternatives=tuple(replace(one, duration_ms=window.duration_ms) for one in old.alternatives),
+        )
+    # The other alternatives were not asked for in this new size.
+    return replace(request, alternatives=()) if is_retimed or "resources" in change else request
+
+
 def _new_gang(gang: Gang, change: Amendment) -> Gang:
     if "resources" not in change:
         return gang
-    if len(gang.groups) > 1:
-        raise InvalidRequestError.at("resources", "only a reservation of one group can be resized")
     (group,) = gang.groups
     demand = replace(group.demand, resources=Demand.of(change["resources"]).resources)
     if not (demand.resources or demand.exclusive):
@@ -111,18 +168,18 @@ def _new_gang(gang: Gang, change: Amendment) -> Gang:
 
 
 def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservation:
-    gang = amended.gang
+    request, ledger = amended.request, tx.ledger(amended.scope)
     found = tx.search(
-        gang,
-        tx.ledger(amended.scope),
-        lambda ledger, steps: Proposal(refusal=refusal.unsatisfiable(ledger, gang, steps=steps)),
+        request.gang,
+        ledger,
+        lambda ledger, steps: Proposal(refusal=flexible.unsatisfiable(ledger, request, steps)),
     )
     if hopeless := found.refusal:
         raise hopeless
-    if spent := refusal.over_budget(tx.ledger(amended.scope), amended.gang, window):
-        raise spent
-    if amended.request.deadline_ms is not None:
-        admission.check_deadline(amended.request.deadline_ms, window)
+    spent = [refusal.over_budget(ledger, way.gang, way.window) for way in request.choices(window.start_ms)]
+    if spent[0] and all(spent):
+        raise spent[0]
+    admission.check_deadline(request, admission.soonest(request, window))
     not_before_ms = window.start_ms if window.start_ms > tx.now_ms else None
     tx.state.dirty_pools.add(amended.scope)
     return queue.join(tx, replace(amended, not_before_ms=not_before_ms, claim=None, reason=None))
@@ -198,7 +255,9 @@ def _latest_end(tx: Transaction, reservation: Reservation, gang: Gang, window: W
     ):
         return {}
     ends_ms = [hold.window.end_ms]
-    if all(tx.state.nodes[member.node].spec.state == "ready" for member in hold.placements):
+    if gang.ignores_state or all(
+        tx.state.nodes[member.node].spec.state == "ready" for member in hold.placements
+    ):
         # Fewer claims bind work of a day or less, so that may get further.
         for end_ms in {min(window.end_ms, limit_ms) for limit_ms in (window.start_ms + DAY, tx.horizon_ms)}:
             claims = tx.claims_on(reservation.request, Window(window.start_ms, end_ms))

@@ -17,7 +17,7 @@ from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import NO_CLAIMS, Claims, ScoredLedger
 from app.scheduler.steps import StepBudget
 from app.service import preemption
-from app.service.reservations import states
+from app.service.reservations import flexible, states
 
 _MOST_DONORS = 64
 
@@ -33,8 +33,7 @@ def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal[
     if may_move and _move_whole(tx, reservation):
         return "moved"
     # The members on sound nodes keep their room, so that the whole is easier to find again.
-    kept = tuple(placement for placement in reservation.placements if placement.node not in nodes)
-    _degrade(tx, replace(reservation, placements=kept), nodes)
+    _degrade(tx, reservation.without_room_on(nodes), nodes)
     return "degraded"
 
 
@@ -44,6 +43,8 @@ def retry(tx: Transaction, reservation: Reservation) -> None:
     elif reservation.lacks_room:
         if not _move_whole(tx, reservation) and (donors := _donors(tx, reservation)):
             _move_whole(tx, reservation, donors)
+        if tx.state.reservations[reservation.id].is_late and reservation.preempt_at_ms is None:
+            _take_less(tx, reservation)
     elif reservation.postponed and reservation.preempt_at_ms is None:
         _begin_sooner(tx, reservation)
     preemption.reprieve(tx, tx.state.reservations[reservation.id])
@@ -57,12 +58,14 @@ def _mark_lost(
     tx: Transaction, reservation: Reservation, may_move: bool
 ) -> Literal["moved", "degraded"] | None:
     """The work may still run on a silent node, so a lost member keeps its hold."""
-    lost = {placement.node for placement in reservation.placements if tx.state.nodes[placement.node].is_lost}
+    watched = {group.name for group in reservation.gang.groups if not group.demand.every_node}
     placements = tuple(
-        replace(placement, lost=placement.node in lost) for placement in reservation.placements
+        replace(member, lost=member.group in watched and tx.state.nodes[member.node].is_lost)
+        for member in reservation.placements
     )
     if placements == reservation.placements:
         return None
+    lost = {member.node for member in placements if member.lost}
     if not lost:
         tx.emit("reservation.recovered", reservation.id, reservation.tenant)
         tx.put(replace(reservation, placements=placements, degraded=False))
@@ -105,12 +108,38 @@ def _move_whole(tx: Transaction, reservation: Reservation, donors: Sequence[Owne
         ledger, donor = tx.ledger(reservation.scope), tx.state.reservations[owner[1]]
         short = set(verifier.nodes_over_capacity(ledger, reservation.owner, hold))
         is_limited = verifier.overdrawn(ledger, reservation.owner, hold, reservation.gang)
-        kept = () if is_limited else tuple(member for member in donor.placements if member.node not in short)
-        if kept != donor.placements:
-            tx.put(replace(donor, placements=kept))
+        thinned = donor.without_room_on({member.node for member in donor.placements} if is_limited else short)
+        if thinned.placements != donor.placements:
+            tx.put(thinned)
     tx.emit("reservation.moved", reservation.id, reservation.tenant)
     states.book(tx, reservation, hold, NO_CLAIMS)
     return True
+
+
+def _take_less(tx: Transaction, reservation: Reservation) -> None:
+    """Until its start a flexible request waits for what it was promised. Then it takes what it allows."""
+    options = flexible.for_the_rest(tx, reservation)
+    if options is None:
+        return
+    window, owner = options.choices[0].window, reservation.owner
+
+    def search(ledger: ScoredLedger, steps: StepBudget, before: Proposal | None) -> Proposal:
+        with ledger.simulate({owner: None}):
+            return options.start(None, ledger, steps, before)
+
+    index = tx.pool(reservation.scope)
+    found = index.searches.result(
+        (reservation.id, "less"), options.request.all_groups, window, NO_CLAIMS, search
+    )
+    with index.ledger.simulate({owner: None}):
+        found = found and options.brought_up_to_date(found, index.ledger)
+        if not (found and found.hold and options.is_sound(found, index.ledger)):
+            return
+    smaller, hold = options.accept(tx, reservation, found, found.hold)
+    kept = reservation.members[: len(hold.placements)]
+    numbers, used = ((), 0) if smaller.request.alternatives else (kept, reservation.next_member)
+    tx.emit("reservation.changed", reservation.id, reservation.tenant)
+    states.book(tx, replace(smaller, member_numbers=tuple(numbers), numbers_used=used), hold, NO_CLAIMS)
 
 
 def _begin_sooner(tx: Transaction, reservation: Reservation) -> None:

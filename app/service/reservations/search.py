@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from app.errors import InsufficientCapacityError
+from app.ledger.arrays import Ints
 from app.ledger.ledger import Owner
 from app.ledger.model import Gang, Hold, Window
 from app.ledger.times import instant_or_none
@@ -53,7 +54,7 @@ def propose(
     return (
         Proposal(later)
         if later and request.when_full == "later"
-        else _explain(ledger, gang, window, later, steps)
+        else explain(ledger, gang, window, later, steps)
     )
 
 
@@ -61,7 +62,7 @@ def refuse(gang: Gang, window: Window, horizon_ms: int, ledger: ScoredLedger, st
     """Why a gang that `place` turned down does not fit, and when it would."""
     if hopeless := refusal.unsatisfiable(ledger, gang, steps=steps):
         return Proposal(refusal=hopeless)
-    return _explain(ledger, gang, window, _earliest(ledger, gang, window, horizon_ms, steps), steps)
+    return explain(ledger, gang, window, _earliest(ledger, gang, window, horizon_ms, steps), steps)
 
 
 def _earliest(
@@ -85,17 +86,22 @@ def _evict_later(
     return preemption.propose(ledger, replace(request, end_ms=None), hold.window, preemptible, steps)
 
 
-def _explain(
-    ledger: ScoredLedger, gang: Gang, window: Window, later: Hold | None, steps: StepBudget
+def explain(
+    ledger: ScoredLedger,
+    gang: Gang,
+    window: Window,
+    later: Hold | None,
+    steps: StepBudget,
+    among: Ints | None = None,
 ) -> Proposal:
     """A claim may lie on top of holds, so a shortfall leaves claims out. If only they bar it, it says so."""
     earliest_ms = later.window.start_ms if later else None
     claims = {owner: hold for owner, hold in ledger.claims.items() if hold.window.overlaps(window)}
     with ledger.simulate(dict.fromkeys(claims if _afford_removing(ledger, list(claims), steps) else ())):
-        unclaimed = place(ledger, gang, window, steps=steps) if claims else None
+        unclaimed = place(ledger, gang, window, among, steps=steps) if claims else None
         if unclaimed is None:
-            error = refusal.insufficient(ledger, gang, window, earliest_ms, steps=steps)
-            return Proposal(refusal=error, in_the_way=in_the_way(ledger, gang, window, MOST_CONFLICTS))
+            error = refusal.insufficient(ledger, gang, window, earliest_ms, among=among, steps=steps)
+            return Proposal(refusal=error, in_the_way=in_the_way(ledger, gang, window, MOST_CONFLICTS, among))
     reasons = [refusal.Reason(reason="queue", nodes=len(ledger.fleet.columns))]
     error = InsufficientCapacityError(
         _KEPT_FOR_THE_QUEUE, reasons=reasons, closest=None, earliest_start=instant_or_none(earliest_ms)

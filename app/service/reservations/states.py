@@ -28,7 +28,11 @@ def booked(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation
         if reservation.window and reservation.preempt_at_ms
         else hold.window,
         placements=hold.placements,
+        member_numbers=reservation.member_numbers
+        if hold.placements is reservation.placements
+        else tuple(sorted(reservation.member_numbers)),
         degraded=False,
+        is_late=False,
         lease_ms=begins_uptime_ms + ttl_ms if begins and ttl_ms else None,
         not_before_ms=None,
         claim=None,
@@ -103,6 +107,9 @@ def advance(tx: Transaction, reservation: Reservation) -> None:
         )
     elif reservation.state == "scheduled" and not reservation.degraded and hold is not None:
         book(tx, reservation, hold)
+    elif reservation.may_become_late:
+        tx.put(replace(reservation, is_late=True))
+        tx.state.dirty_pools.add(reservation.scope)
     elif reservation.preempt_at_ms is not None and reservation.preempt_at_ms <= tx.at_ms:
         finish(tx, reservation, "preempted", reservation.reason)
     elif reservation.state == "scheduled":

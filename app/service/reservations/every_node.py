@@ -1,0 +1,45 @@
+"""Groups with `every_node`. Their nodes are picked once, at admission, and then named like any others."""
+
+from msgspec.structs import replace
+
+from app.engine.transaction import Transaction
+from app.errors import ForbiddenError, UnsatisfiableError, quoted
+from app.ledger.fleet import Fleet
+from app.ledger.model import NODE_ITSELF, Group
+from app.records.reservations import Request
+from app.scheduler.refusal import Reason
+
+
+def with_nodes_picked(tx: Transaction, request: Request) -> Request:
+    if not request.all_groups.ignores_state:
+        return request
+    if tx.caller.role != "admin":
+        raise ForbiddenError("Only an admin may book `every_node`; give a `count`, or ask an admin.")
+    fleet = tx.ledger(request.scope).fleet
+    return replace(
+        request,
+        gang=replace(request.gang, groups=_picked(fleet, request.gang.groups)),
+        alternatives=tuple(replace(one, groups=_picked(fleet, one.groups)) for one in request.alternatives),
+    )
+
+
+def _picked(fleet: Fleet, groups: tuple[Group, ...]) -> tuple[Group, ...]:
+    return tuple(_on_each_node(fleet, group) if group.demand.every_node else group for group in groups)
+
+
+def _on_each_node(fleet: Fleet, group: Group) -> Group:
+    order = fleet.index.order
+    columns = order[fleet.index.selected(replace(group.demand, every_node=False))[order]]
+    nodes = tuple(fleet.specs[column].name for column in columns.tolist())
+    stranger = next((node for node in group.demand.nodes if node not in fleet.columns), None)
+    if stranger or not nodes:
+        cause = f"The pool has no node {quoted(stranger)}" if stranger else "No node of the pool is picked"
+        raise UnsatisfiableError(
+            f"{cause}; check `selector` and `nodes`.",
+            reasons=[Reason(reason="selector", nodes=len(order) - len(nodes))],
+            closest=None,
+            earliest_start=None,
+            conflicts=[],
+            group=group.name,
+        )
+    return replace(group, demand=replace(group.demand, nodes=nodes), count=len(nodes), apart=NODE_ITSELF)
