@@ -7,6 +7,7 @@ import sys
 _WITH_DATA = ("conformance", "packing", "trace_replay", "psplib", "wfcommons", "margin", "queueing")
 _WITHOUT = (
     "admission",
+    "releases",
     "ledger_scale",
     "neighbours",
     "bandwidth",
@@ -21,11 +22,13 @@ _WITHOUT = (
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--data", required=True, help="the folder of data sets; see docs/benchmarks")
-    parser.add_argument("--placement", help="a venv that has OpenStack Placement, to measure it too")
+    parser.add_argument(
+        "--placement", help="a venv that has OpenStack Placement, to measure it and Slurm too"
+    )
     options = parser.parse_args()
     runs = {name: [] for name in _WITHOUT} | {name: ["--data", options.data] for name in _WITH_DATA}
     if options.placement:
-        runs["admission"] += ["--placement", options.placement]
+        runs["peers"] = ["--placement", options.placement, "--slurm"]
     failed = []
     for name, arguments in runs.items():
         print(f"\n## {name}", flush=True)

@@ -1,13 +1,11 @@
-"""Admission speed over HTTP, durably, beside an empty FastAPI route and, optionally, OpenStack Placement."""
+"""Admission speed over HTTP, durably, beside an empty FastAPI route."""
 
 import argparse
 import signal
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
-from statistics import median
 
-from benchmarks import empty_route, openstack_placement
+from benchmarks import empty_route
 from benchmarks.load import Load, middle, post
 from benchmarks.server import Server, on_sqlite
 from benchmarks.tables import print_table
@@ -24,6 +22,9 @@ def register_fleet(server: Server, nodes: int, **fields: object) -> Server:
     server.register(
         [{"name": f"node-{number:05}", "capacity": capacity, **fields} for number in range(nodes)]
     )
+    # A new process loads or compiles the DAG planner in the background. This waits for the end of that.
+    tasks = [{"id": name, "resources": {"cpu": 1}, "duration": 60} for name in "ab"]
+    server.http.post("/v1/dags?dry_run=true", json={"tasks": tasks}).raise_for_status()
     return server
 
 
@@ -49,9 +50,7 @@ def audit(server: Server, acknowledged: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=3, help="the length of each of the three runs")
-    parser.add_argument("--placement", type=Path, help="a venv with openstack-placement, gunicorn, psycopg2")
-    options = parser.parse_args()
-    seconds = options.seconds
+    seconds = parser.parse_args().seconds
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster())
         empty = stack.enter_context(empty_route.serving())
@@ -95,11 +94,6 @@ def main() -> None:
         print_table(
             "Admission", ("Server", "Clients", "A second", "Of the empty route", "p50 ms", "p99 ms"), rows
         )
-        if options.placement:
-            with openstack_placement.serving(options.placement, cluster.new_database(), NODES) as client:
-                peer = median(openstack_placement.rate(client, 2 * seconds) for _ in range(RUNS))
-            row = (f"{peer:.1f}", f"{loads['Berth on PostgreSQL', 64].rate / peer:,.0f} times")
-            print_table("The peer", ("OpenStack Placement, a second", "Berth on the same PostgreSQL"), [row])
 
 
 if __name__ == "__main__":

@@ -174,10 +174,15 @@ def beating_fleet(seconds: int) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=2, help="the length of each of the three runs")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--only", choices=["live", "history"], help="history includes heartbeats")
+    options = parser.parse_args()
+    seconds = options.seconds
     header = ("Case", "A second", "Without it", "Kept")
-    with on_sqlite() as empty:
-        print_table("100,000 live bookings", header, full_ledger(register_fleet(empty, NODES), seconds))
+    if options.only != "history":
+        with on_sqlite() as empty:
+            print_table("100,000 live bookings", header, full_ledger(register_fleet(empty, NODES), seconds))
+    if options.only == "live":
+        return
     with on_sqlite() as empty, on_sqlite() as old:
         add_history(register_fleet(old, NODES))
         register_fleet(empty, NODES)

@@ -5,9 +5,10 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -27,7 +28,7 @@ connection = {url}
 _HEADERS = {"X-Auth-Token": "admin", "OpenStack-API-Version": "placement 1.39"}
 # In millicores, MiB and cards, as Placement counts only whole units.
 _INVENTORY = {"VCPU": 64_000, "MEMORY_MB": 262_144, "PGPU": 8}
-_CLIENTS = 4
+_MOST_ATTEMPTS = 5
 _CLONE_PROVIDERS = """
 WITH providers AS (
     INSERT INTO resource_providers (id, uuid, name, generation, root_provider_id, created_at)
@@ -43,7 +44,8 @@ FROM providers, inventories
 
 
 @contextmanager
-def serving(venv: Path, database_url: str, nodes: int) -> Iterator[httpx.Client]:
+def serving(venv: Path, database_url: str, nodes: int) -> Iterator[Callable[[int, int], float]]:
+    """A function that makes so many reservations from so many clients, and returns their rate."""
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         url = database_url.replace("postgresql:", "postgresql+psycopg2:")
@@ -69,7 +71,7 @@ def serving(venv: Path, database_url: str, nodes: int) -> Iterator[httpx.Client]
             try:
                 wait_until_answering(str(client.base_url))
                 _register(client, database_url, nodes)
-                yield client
+                yield partial(_rate, client)
             finally:
                 process.terminate()
 
@@ -87,19 +89,19 @@ def _register(client: httpx.Client, database_url: str, nodes: int) -> None:
         raise SystemExit("Placement does not list every node.")
 
 
-def rate(client: httpx.Client, seconds: int) -> float:
-    """Reservations a second, from enough clients to keep both workers busy."""
-    began = time.perf_counter()
-
-    def reserve_until_the_end(_: int) -> int:
-        booked = 0
-        while time.perf_counter() - began < seconds:
+def _rate(client: httpx.Client, count: int, clients: int) -> float:
+    def reserve(_: int) -> None:
+        """A claim that meets another on the same node is tried again."""
+        for _attempt in range(_MOST_ATTEMPTS):
             query = {"resources": "VCPU:100,MEMORY_MB:64", "limit": 10}
             found = client.get("/allocation_candidates", params=query).raise_for_status().json()
             owner = {"project_id": "p", "user_id": "u", "consumer_generation": None, "consumer_type": "JOB"}
             body = {"allocations": found["allocation_requests"][0]["allocations"], **owner}
-            booked += client.put(f"/allocations/{uuid.uuid4()}", json=body).status_code == 204
-        return booked
+            if client.put(f"/allocations/{uuid.uuid4()}", json=body).status_code == 204:
+                return
+        raise SystemExit("Placement keeps refusing a claim.")
 
-    with ThreadPoolExecutor(_CLIENTS) as pool:
-        return sum(pool.map(reserve_until_the_end, range(_CLIENTS))) / (time.perf_counter() - began)
+    began = time.perf_counter()
+    with ThreadPoolExecutor(clients) as threads:
+        list(threads.map(reserve, range(count)))
+    return count / (time.perf_counter() - began)
