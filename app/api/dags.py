@@ -36,6 +36,8 @@ from app.errors import BerthError
 from app.formats import DAG_READERS
 from app.graph.model import Graph
 from app.records import dags as records
+from app.service.conflicts import Conflict
+from app.service.conflicts import show as show_conflicts
 from app.service.dags import control, run, views
 from app.service.dags.intake import Intake, Replay
 
@@ -156,13 +158,14 @@ async def add_tasks(
     if isinstance(outcome, Replay):
         only = {task.id for task in addition.tasks}.union(addition.needs) if show == "changed" else None
         return await _as_it_stands(call, id, headers=REPLAYED, only=only)
+    evicts = show_conflicts(call.caller, outcome.evicts)
     if show == "all" and not dry_run:
-        return await _as_it_stands(call, id)
+        return await _as_it_stands(call, id, evicts=evicts)
     dag, changed, now_ms = outcome.dag, outcome.tasks, call.writer.engine.clock()
 
     def show_merged(_: records.Dag, older: list[records.Task]) -> Response:
         tasks = {task.turn: task for task in [*older, *changed]}
-        return Json(show_dag(dag, list(tasks.values()), now_ms))
+        return Json(show_dag(dag, list(tasks.values()), now_ms, evicts=evicts))
 
     if show == "all":
         return await views.read(call.writer, dag, show_merged)
@@ -214,8 +217,9 @@ async def _admit(
             return await _as_it_stands(call, outcome.dag_id, _status_of, REPLAYED, graph.warnings)
         dag, tasks, status = outcome.dag, outcome.tasks, 200 if dry_run else _status_of(outcome.dag)
         call.count_decision("dag", OUTCOMES[status])
+        evicts = show_conflicts(call.caller, outcome.evicts)
         return await asyncio.to_thread(
-            lambda: Json(show_dag(dag, tasks, dag.created_ms, graph.warnings), status)
+            lambda: Json(show_dag(dag, tasks, dag.created_ms, graph.warnings, evicts), status)
         )
 
 
@@ -230,11 +234,12 @@ async def _as_it_stands(
     headers: dict[str, str] | None = None,
     warnings: Sequence[str] = (),
     only: Container[str] | None = None,
+    evicts: Sequence[Conflict] = (),
 ) -> Response:
     seen, now_ms = await call.run(lambda tx: (run.get(tx, dag_id), tx.now_ms))
 
     def show(dag: records.Dag, found: list[records.Task]) -> Response:
         tasks = found if only is None else [task for task in found if task.spec.id in only]
-        return Json(show_dag(dag, tasks, now_ms, warnings), status(dag), headers)
+        return Json(show_dag(dag, tasks, now_ms, warnings, evicts), status(dag), headers)
 
     return await views.read(call.writer, seen, show)

@@ -3,15 +3,18 @@
 These are hints, kept by each replica for itself: a wrong one costs a look that finds nothing.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from weakref import WeakSet
 
+from app.ledger.model import Placement, Window
 from app.ledger.times import FOREVER
 from app.records.access import Tenant
 from app.records.base import Booking, Record
 from app.records.cluster import Node, Pool
 from app.records.dags import Dag, Task, TaskKind
 
+_ALWAYS = Window(0)
 MOST_CREDIT = 4_000
 """Or twice the DAG's unfinished tasks, if that is more."""
 
@@ -24,6 +27,8 @@ class Review:
     learns: bool
     freed_from_ms: int = FOREVER
     """Since the last review began, others have freed room from this instant on."""
+    own_room: tuple[Placement, ...] | None = None
+    """Where it has given up room, which its front may take once the queue has been served."""
     ran_ahead: bool = False
     """Its front has moved forward, so the rest may follow."""
     relearn: bool = False
@@ -40,7 +45,8 @@ class Review:
 
     @property
     def is_pending(self) -> bool:
-        return bool(self.left) or self.freed_from_ms < FOREVER or self.ran_ahead or self.relearn
+        has_room = self.freed_from_ms < FOREVER or self.own_room is not None
+        return has_room or bool(self.left) or self.ran_ahead or self.relearn
 
 
 class PlanReviews:
@@ -48,6 +54,11 @@ class PlanReviews:
         self._by_pool: dict[str, dict[str, Review]] = {}
         self._freed: dict[str, dict[str | None, int]] = {}
         """By pool, and by the DAG that gave the room up (None for anything else): its earliest instant."""
+        self._queued: dict[str, set[str]] = defaultdict(set)
+        """By pool, the DAGs that have tasks waiting with the queue."""
+        self._due: dict[str, set[str]] = defaultdict(set)
+        self._unblocked: set[str] = set()
+        """The pools in which something with no end has given way."""
         self.served: WeakSet[object] = WeakSet()
         """The transactions that have had their share of reviewing."""
 
@@ -62,11 +73,23 @@ class PlanReviews:
                     review.freed_from_ms = min(review.freed_from_ms, from_ms)
         return {dag_id: review for dag_id, review in reviews.items() if review.is_pending}
 
-    def free(self, pool: str, from_ms: int = 0, by_dag: str | None = None) -> None:
+    def has_due_in_queue(self, pool: str) -> bool:
+        return bool(self._due.get(pool) or (pool in self._unblocked and self._queued.get(pool)))
+
+    def due_in_queue(self, pool: str) -> set[str]:
+        """The queued DAGs that are yet to be tried in this round. Whoever tries one takes it out."""
+        if pool in self._unblocked and not self._due[pool]:
+            self._unblocked.remove(pool)
+            self._due[pool] |= self._queued[pool]
+        return self._due[pool]
+
+    def free(self, pool: str, window: Window = _ALWAYS, by_dag: str | None = None) -> None:
         """Room in a pool has become free, or a claim has let go of it."""
+        if window.end_ms == FOREVER:
+            self._unblocked.add(pool)
         if pool in self._by_pool:
             freed = self._freed.setdefault(pool, {})
-            freed[by_dag] = min(freed.get(by_dag, FOREVER), from_ms)
+            freed[by_dag] = min(freed.get(by_dag, FOREVER), window.start_ms)
 
     def relearn(self, tenant: str) -> set[str]:
         """Returns the pools in which the tenant has DAGs that learn."""
@@ -99,6 +122,12 @@ class PlanReviews:
             self.relearn(new.tenant)
 
     def _note_dag(self, dag: Dag, is_new: bool, is_gone: bool) -> None:
+        if is_gone or dag.has_ended or dag.admitting_until_ms is not None or not dag.queued:
+            self._queued[dag.scope].discard(dag.id)
+            self._due[dag.scope].discard(dag.id)
+        elif dag.id not in self._queued[dag.scope]:  # what blocked it may have gone while it was planned
+            self._queued[dag.scope].add(dag.id)
+            self._due[dag.scope].add(dag.id)
         if is_new:
             review = self._by_pool.setdefault(dag.scope, {})[dag.id] = Review(dag.tenant, dag.options.learn)
             if dag.admitting_until_ms is None:  # it was read from the store, with its hints lost
@@ -118,4 +147,4 @@ class PlanReviews:
         if after and after.placements == before.placements and after.window.start_ms <= start_ms:
             start_ms = max(start_ms, after.window.end_ms)
         if max(start_ms, now_ms) < end_ms:
-            self.free(old.scope, start_ms, old.dag if isinstance(old, Task) else None)
+            self.free(old.scope, Window(start_ms, end_ms), old.dag if isinstance(old, Task) else None)

@@ -44,6 +44,8 @@ class DagOptions(Value, frozen=True):
     learn: bool = False
     defaults: str | None = None
     """The request's task defaults as JSON, for the tasks that are added later."""
+    any_duration: bool = False
+    """An admin submitted it, so the pool's `max_duration` does not bind its holds."""
     within: Within | None = None
 
     @property

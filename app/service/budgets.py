@@ -13,9 +13,9 @@ def review(tx: Transaction) -> None:
         return
     state.budgets_reviewed_ms = tx.now_ms
     if tx.now_ms // DAY > last_ms // DAY:  # every period begins at a midnight
-        state.dirty_pools.update(
-            pool for tenant in state.tenants.values() for pool in tenant.budgets if pool in state.indexes
-        )
+        for pool in {pool for one in state.tenants.values() for pool in one.budgets} & state.indexes.keys():
+            state.dirty_pools.add(pool)
+            state.plan_reviews.free(pool)
     for _, bank in sorted(state.all(Bank).items()):
         if blocks.index_of(tx, bank).free and blocks.spent_budget(tx, bank):
             blocks.balance(tx, bank)

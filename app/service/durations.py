@@ -15,12 +15,12 @@ def with_default(tx: Transaction, request: Request) -> Request:
         return request
     policy = tx.ledger(request.pool).policy
     duration_ms = policy.default_duration_ms or policy.max_duration_ms
-    return request if duration_ms is None or _is_exempt(tx) else replace(request, duration_ms=duration_ms)
+    return request if duration_ms is None or is_exempt(tx) else replace(request, duration_ms=duration_ms)
 
 
 def longest_ms(tx: Transaction, pool: str) -> int | None:
     """The longest hold that the caller may have."""
-    return None if _is_exempt(tx) else tx.ledger(pool).policy.max_duration_ms
+    return None if is_exempt(tx) else tx.ledger(pool).policy.max_duration_ms
 
 
 def check(tx: Transaction, pool: str, window: Window, loc: str, before: Window | None = None) -> None:
@@ -35,5 +35,5 @@ def check(tx: Transaction, pool: str, window: Window, loc: str, before: Window |
         raise InvalidRequestError.at(loc, f"pool {quoted(pool)} has a max_duration of {limit}; ask for less")
 
 
-def _is_exempt(tx: Transaction) -> bool:
+def is_exempt(tx: Transaction) -> bool:
     return tx.caller.role == "admin"

@@ -18,7 +18,7 @@ from app.records.parents import InnerScope
 from app.records.reservations import Reservation
 from app.service import budgets, nodes, queue, relocation
 from app.service.banks import slices
-from app.service.dags import reviews, timeouts
+from app.service.dags import queueing, reviews, timeouts
 from app.service.parents import carrying, sites
 from app.service.reservations import states
 
@@ -85,9 +85,9 @@ def run_scheduling_pass(tx: Transaction) -> None:
 def _offer(tx: Transaction, scope: str) -> None:
     index = tx.state.indexes[scope]
     tx.state.dirty_pools.discard(scope)
-    if index.wanting_room or index.pending.length:
+    if index.wanting_room or index.pending.length or tx.state.plan_reviews.has_due_in_queue(scope):
         _isolated(tx, partial(_schedule_pool, tx, scope))
-    if scope not in tx.state.dirty_pools and tx.state.plan_reviews.pending(scope):
+    if tx.state.plan_reviews.pending(scope):
         _isolated(tx, partial(_review_plans, tx, scope))
 
 
@@ -104,8 +104,8 @@ def _offer_inside(tx: Transaction, parent: str) -> None:
 
 def _schedule_pool(tx: Transaction, pool: str) -> None:
     tx.forget_plans()
-    finished = relocation.retry(tx, pool) and queue.serve(tx, pool)
-    if finished:
+    finished = relocation.retry(tx, pool) and queueing.serve(tx, pool) and queue.serve(tx, pool)
+    if finished and not tx.state.plan_reviews.has_due_in_queue(pool):
         tx.state.dirty_pools.discard(pool)
     else:
         tx.state.dirty_pools.add(pool)  # the writer comes back to it after the commands that wait

@@ -17,6 +17,7 @@ from app.ledger.times import format_instant, instant_or_none, seconds_or_none, t
 from app.records import dags as records
 from app.records.dags import Cause, DagState, OnFailure, TaskState, WhenFull
 from app.scheduler.refusal import Reason
+from app.service.conflicts import Conflict
 from app.service.dags.overruns import timeout_ms
 
 
@@ -166,6 +167,8 @@ class Dag(DagSummary):
     """In the order in which they were written."""
     warnings: list[str]
     """In the reply to an import: what the file asked for that the plan does not carry over."""
+    evicts: list[Conflict]
+    """In the reply that books tasks: the preemptible reservations whose room they take."""
 
 
 @documented
@@ -234,13 +237,18 @@ def show_summary(dag: records.Dag, now_ms: int) -> DagSummary:
 
 
 def show_dag(
-    dag: records.Dag, tasks: Sequence[records.Task], now_ms: int, warnings: Sequence[str] = ()
+    dag: records.Dag,
+    tasks: Sequence[records.Task],
+    now_ms: int,
+    warnings: Sequence[str] = (),
+    evicts: Sequence[Conflict] = (),
 ) -> Dag:
     return {
         **show_summary(dag, now_ms),
         "critical_path": _critical_path(dag, tasks),
         "tasks": [show_task(task) for task in sorted(tasks, key=attrgetter("position"))],
         "warnings": list(warnings),
+        "evicts": list(evicts),
     }
 
 

@@ -21,7 +21,7 @@ from app.graph import model, planner
 from app.graph.validation import build_graph, check_size, describe_cycle, find_cycles
 from app.ledger.amounts import Amounts
 from app.records.dags import Dag, Task
-from app.service.dags import drafting, replanning
+from app.service.dags import drafting, refusals, replanning
 from app.service.dags.drafting import Draft, PlanInput
 from app.service.dags.run import Run, check_unended, owned
 from app.settings import Limits
@@ -122,7 +122,7 @@ def draft(given: AdditionInput, addition: Addition, finished: Mapping[str, Task]
         )
         for task in drafted.tasks
     ]
-    return Draft(replace(drafted.dag, id=dag.id, additions=dag.additions), tasks, gained)
+    return Draft(replace(drafted.dag, id=dag.id, additions=dag.additions), tasks, gained, drafted.evictions)
 
 
 def begin(tx: Transaction, draft: Draft, until_ms: int) -> Dag:
@@ -131,7 +131,7 @@ def begin(tx: Transaction, draft: Draft, until_ms: int) -> Dag:
     check_may_grow(dag)
     if dag.additions != draft.dag.additions or dag.adding_until_ms is not None:
         raise OvertakenError
-    drafting.check_end(tx, dag.options, draft.dag.window.end_ms, dag.window.end_ms)
+    refusals.check_end(tx, dag.options, draft.dag.window.end_ms, dag.window.end_ms)
     return replace(dag, additions=dag.additions + 1, adding_until_ms=until_ms)
 
 
@@ -166,7 +166,7 @@ def complete(run: Run, draft: Draft) -> None:
         replanning.reschedule(run)
     for task in late if dag.options.when_full != "queue" else ():
         if table.stage[task.turn] == BLOCKED:
-            raise drafting.refuse(tx, dag.options, task.spec)
+            raise refusals.no_room(tx, dag.options, task.spec)
 
 
 def greater(one: Amounts, other: Amounts) -> Amounts:

@@ -15,8 +15,9 @@ from app.graph.measures import peak
 from app.ledger.model import Window
 from app.ledger.times import FOREVER, MINUTE, SECOND
 from app.records.dags import Dag, Task
+from app.records.reservations import Obstacle
 from app.service import tenants
-from app.service.dags import additions, control, drafting, replanning
+from app.service.dags import additions, control, refusals, replanning
 from app.service.dags.drafting import Draft
 from app.service.dags.finder import Finder
 from app.service.dags.progress import changing
@@ -33,6 +34,7 @@ class Progress(NamedTuple):
     delay_ms: int
     """How much later than drafted the whole plan begins."""
     repaired: bool
+    evicts: tuple[Obstacle, ...] = ()
 
     @property
     def is_complete(self) -> bool:
@@ -54,7 +56,11 @@ def book(tx: Transaction, draft: Draft, progress: Progress | None = None) -> Pro
         window = task.window and Window(*(instant_ms + progress.delay_ms for instant_ms in task.window))
         begun = window is not None and window.start_ms <= tx.now_ms
         task = replace(task, dag=dag.id, window=window, begun=begun)
-        if not (run.try_put(task) and (not (repaired or draft.dag.id) or finder.is_in_order(task))):
+        victims = draft.evictions[task.spec.id].victims if task.spec.id in draft.evictions else ()
+        if not (
+            run.try_put(task, victims=victims)
+            and (not (repaired or draft.dag.id) or finder.is_in_order(task))
+        ):
             repaired = True
             _repair(run, finder, task)
         booked += 1
@@ -64,7 +70,7 @@ def book(tx: Transaction, draft: Draft, progress: Progress | None = None) -> Pro
         dag = tx.put(_staging_until(dag, tx.uptime_ms + _ABANDONED_MS))
     else:
         dag = _complete(tx, dag, draft, repaired)
-    return Progress(dag, booked, progress.delay_ms, repaired)
+    return Progress(dag, booked, progress.delay_ms, repaired, (*progress.evicts, *run.evicts))
 
 
 def withdraw(tx: Transaction, dag_id: str) -> bool:
@@ -91,12 +97,12 @@ def withdraw(tx: Transaction, dag_id: str) -> bool:
     return True
 
 
-def abandon(tx: Transaction, progress: Progress) -> bool:
-    """As `withdraw`, unless its timer has done that and another addition may have begun."""
+def abandon(tx: Transaction, progress: Progress) -> Progress | None:
+    """As `withdraw`, unless its timer has done that and another addition may have begun. None when done."""
     dag = tx.state.all(Dag).get(progress.dag.id)
     if dag is None or (dag.admitting_until_ms is None and dag.additions != progress.dag.additions):
-        return True
-    return withdraw(tx, dag.id)
+        return None
+    return None if withdraw(tx, dag.id) else progress._replace(dag=tx.state.all(Dag)[dag.id])
 
 
 def _is_staging(dag: Dag, progress: Progress) -> bool:
@@ -118,10 +124,12 @@ def _open(tx: Transaction, draft: Draft) -> Progress:
     age_ms = tx.now_ms - dag.window.start_ms
     ended = (task.hold and task.hold.window.end_ms <= tx.now_ms for task in draft.tasks[:TASKS_A_COMMAND])
     delay_ms = age_ms if age_ms > _FRESH_MS or any(ended) else 0
+    if any(found.postponed for found in draft.evictions.values()):  # grace runs only from now
+        delay_ms = max(delay_ms, tx.now_ms - dag.created_ms)
     if dag.id:
         dag = additions.begin(tx, draft, until_ms)
     else:
-        drafting.check_end(tx, dag.options, dag.window.end_ms + delay_ms)
+        refusals.check_end(tx, dag.options, dag.window.end_ms + delay_ms)
         dag = replace(dag, id=tx.new_id(), admitting_until_ms=until_ms)
     return Progress(tx.put(dag), 0, delay_ms, False)
 
@@ -131,10 +139,10 @@ def _repair(run: Run, finder: Finder, drafted: Task) -> None:
     if drafted.window is not None:
         run.unscheduled[drafted.turn] = drafted.holding(drafted.window, drafted.placements)
     task = run.put(replace(drafted, window=None, placements=(), begun=False))
-    if finder.not_before_ms(task) == FOREVER or ((hold := finder.anew(task)) and run.book(task, hold)):
+    if finder.not_before_ms(task) == FOREVER or ((room := finder.anew(task)) and run.book(task, *room)):
         return
     if run.dag.options.when_full != "queue":
-        raise drafting.refuse(run.tx, run.dag.options, task.spec)
+        raise refusals.no_room(run.tx, run.dag.options, task.spec)
     run.put(replace(task, queued=True))
 
 
@@ -161,5 +169,7 @@ def _complete(tx: Transaction, dag: Dag, draft: Draft, repaired: bool) -> Dag:
         )
         for turn in first(missed, len(run.tasks)) if is_new else ():
             run.put(replace(run.tasks[turn], begun=True))
-    drafting.check_end(tx, dag.options, run.dag.window.end_ms, 0 if is_new else dag.window.end_ms)
+    refusals.check_end(tx, dag.options, run.dag.window.end_ms, 0 if is_new else dag.window.end_ms)
+    if run.dag.queued:
+        tx.state.dirty_pools.add(dag.scope)
     return run.dag

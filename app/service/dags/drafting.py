@@ -1,27 +1,25 @@
 """The first half of admission: copy the pool on the writer, and plan on the copy off it."""
 
-import heapq
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
-from app.errors import DeadlineUnreachableError, NoRoomError, quoted
 from app.graph import model, planner
 from app.graph.measures import booked_ms, peak
 from app.graph.search.pool import NO_PRIOR_TASKS
 from app.graph.validation import topological_order
-from app.ledger import verifier
-from app.ledger.model import Gang, Window
-from app.ledger.times import DAY, format_instant
+from app.ledger.model import Window
+from app.ledger.times import DAY
 from app.records.dags import Dag, DagOptions, Task
+from app.records.reservations import Reservation
 from app.scheduler import refusal
-from app.scheduler.earliest import place_earliest
-from app.scheduler.scored_ledger import ScoredLedger
-from app.scheduler.steps import ON_WRITER, StepBudget
-from app.service import tenants
-from app.service.dags import learning, obstacles
+from app.scheduler.proposal import Proposal
+from app.scheduler.scored_ledger import Claims, ScoredLedger
+from app.service import durations, preemption, tenants
+from app.service.dags import conforming, learning, refusals
 from app.service.parents import entry
 
 _PLANS_WITH_BLOCKED_TASKS = 8
@@ -34,6 +32,11 @@ class PlanInput(NamedTuple):
     start_ms: int
     learned_ms: Mapping[str | None, int]
     """By kind."""
+    longest_ms: int | None
+    """The pool's `max_duration`, if it binds the caller."""
+    claims_on_long_work: Claims
+    """Those that the snapshot lacks, since they bind only tasks of over a day."""
+    evictable: Sequence[Reservation]
     prior: planner.PriorTasks = NO_PRIOR_TASKS
 
 
@@ -45,27 +48,46 @@ class Draft(NamedTuple):
     """By turn."""
     needs: Mapping[str, Sequence[str]] = {}
     """In an addition: by the id of a task that the DAG already has, the needs that it gains."""
+    evictions: Mapping[str, Proposal] = {}
+    """By the id of a task that takes the room of preemptible work."""
+
+
+class _Plan(NamedTuple):
+    placed: list[Task]
+    lower_bound_ms: int
+    evictions: Mapping[str, Proposal]
+
+    @property
+    def worth(self) -> tuple[int, int]:
+        return len(self.placed), -max((task.window.end_ms for task in self.placed if task.window), default=0)
 
 
 def plan_input(tx: Transaction, options: DagOptions, graph: model.Graph) -> PlanInput:
-    options = replace(options, priority=tenants.priority_for(tx, options.tenant, options.priority))
+    priority = tenants.priority_for(tx, options.tenant, options.priority)
+    options = replace(options, priority=priority, any_duration=durations.is_exempt(tx))
     options = entry.enter(tx, options, options.tenant)
     return look(tx, options, graph, tx.start_time(options.start_ms))
 
 
 def look(tx: Transaction, options: DagOptions, graph: model.Graph, start_ms: int) -> PlanInput:
     kinds = (task.kind for task in graph.tasks) if options.learn else ()
-    learned_ms = learning.figures_ms(tx, options.tenant, kinds)
-    snapshot = _ledger(tx, options).snapshot()
-    return PlanInput(options, graph, snapshot, max(start_ms, snapshot.span.start_ms), learned_ms)
-
-
-def _ledger(tx: Transaction, options: DagOptions) -> ScoredLedger:
-    return tx.ledger(options.scope, tx.claims(options.scope, options.priority or 0))
+    scope, priority = options.scope, options.priority or 0
+    claims = tx.claims(scope, priority, DAY)
+    snapshot = tx.ledger(scope, claims).snapshot()
+    return PlanInput(
+        options,
+        graph,
+        snapshot,
+        max(start_ms, snapshot.span.start_ms),
+        learning.figures_ms(tx, options, kinds),
+        durations.longest_ms(tx, scope),
+        {owner: hold for owner, hold in tx.claims(scope, priority).items() if owner not in claims},
+        preemption.candidates(tx, scope) if snapshot.policy.auto_preempt else (),
+    )
 
 
 def draft(given: PlanInput) -> Draft:
-    """Slow, and safe on any thread. It raises the planner's NoPlaceError, which `refuse` explains."""
+    """Slow, and safe on any thread. It raises the planner's NoPlaceError, which `no_room` explains."""
     options, graph = given.options, given.graph
     tasks = [
         Task(
@@ -82,10 +104,10 @@ def draft(given: PlanInput) -> Draft:
         )
         for position, spec in enumerate(graph.tasks)
     ]
+    for task in tasks if given.longest_ms else ():
+        refusals.check_length(task, options.margin, given.longest_ms, f"tasks.{task.position}.duration")
     in_order = [tasks[position] for position in topological_order(graph.tasks)]
-    placed, lower_bound_ms = _plan(given, in_order)
-    if any(task.spec.same or task.spec.apart for task in placed):
-        placed = _keep_same_and_apart(given, placed)
+    placed, lower_bound_ms, evictions = _best_plan(given, in_order)
     positions = {task.position for task in placed}
     queued = _queued(given, [task for task in in_order if task.position not in positions])
     windows = [task.window for task in placed if task.window] or [Window(given.start_ms, given.start_ms)]
@@ -103,7 +125,32 @@ def draft(given: PlanInput) -> Draft:
         {"waiting": len(tasks)} if tasks else {},
         queued=bool(queued),
     )
-    return Draft(dag, [replace(task, turn=turn) for turn, task in enumerate(placed + queued)])
+    tasks = [replace(task, turn=turn) for turn, task in enumerate(placed + queued)]
+    return Draft(dag, tasks, evictions=evictions)
+
+
+def _best_plan(given: PlanInput, tasks: list[Task]) -> _Plan:
+    """Preemptible work is evicted only for a plan that places more tasks, or ends sooner."""
+    try:
+        in_free_room = _conforming_plan(given, tasks, ())
+    except planner.NoPlaceError:
+        if not given.evictable:
+            raise
+        return _conforming_plan(given, tasks, given.evictable)
+    is_unbeatable = in_free_room.worth >= (len(tasks), -given.start_ms - in_free_room.lower_bound_ms)
+    if is_unbeatable or not given.evictable:
+        return in_free_room
+    return max(in_free_room, _conforming_plan(given, tasks, given.evictable), key=attrgetter("worth"))
+
+
+def _conforming_plan(given: PlanInput, tasks: list[Task], evictable: Sequence[Reservation]) -> _Plan:
+    with given.snapshot.simulate(dict.fromkeys(one.owner for one in evictable)):
+        placed, lower_bound_ms = _plan(given, tasks)
+    ids = {task.spec.id for task in placed}
+    unplaced = [task for task in tasks if task.spec.id not in ids]
+    refusals.check_budgets(given.snapshot, given.options, placed + unplaced, given.start_ms)
+    placed, evictions = conforming.conform(given, placed, evictable)
+    return _Plan(placed, lower_bound_ms, evictions)
 
 
 def _plan(given: PlanInput, tasks: list[Task]) -> tuple[list[Task], int]:
@@ -135,12 +182,8 @@ def _plan(given: PlanInput, tasks: list[Task]) -> tuple[list[Task], int]:
             replace(task, window=window, placements=placements, critical=task.spec.id in critical)
             for task, window, placements in zip(tasks, plan.windows, plan.placements, strict=True)
         ]
-        return _by_start(placed), plan.lower_bound_ms
+        return sorted(placed, key=attrgetter("window")), plan.lower_bound_ms
     return [], 0
-
-
-def _by_start(tasks: list[Task]) -> list[Task]:
-    return sorted(tasks, key=lambda task: task.window or ())
 
 
 def _without(tasks: list[Task], blocked: Task) -> list[Task]:
@@ -162,63 +205,9 @@ def _queued(given: PlanInput, tasks: list[Task]) -> list[Task]:
             if refusal.unsatisfiable(given.snapshot, task.gang):
                 raise planner.NoPlaceError(task.spec.id)
             window = Window.lasting(given.start_ms, max(task.duration_ms, DAY))
-            reasons[group] = obstacles.reasons(given.snapshot, task.gang, window)
+            is_long = booked_ms(task.duration_ms, given.options.margin) > DAY
+            claims = {**given.snapshot.claims, **(given.claims_on_long_work if is_long else {})}
+            reasons[group] = refusals.waiting_for(given.snapshot, claims, task.gang, window)
         is_first = holds and ids.isdisjoint(task.spec.needs)
         queued.append(replace(task, queued=True, waiting_for=reasons[group] if is_first else None))
     return queued
-
-
-def _keep_same_and_apart(given: PlanInput, tasks: list[Task]) -> list[Task]:
-    """The compiled search knows neither rule. Place anew, in order of start, whatever breaks the plan."""
-    ledger, limit = given.snapshot, given.graph.max_parallel
-    ends_ms: dict[str, int] = {}
-    last_ends_ms = [0] * min(limit or 0, len(tasks))
-    kept = []
-    for task in tasks:
-        spec, window = task.spec, task.window or Window(0, 0)
-        if not all(need in ends_ms for need in spec.needs):  # it follows a task that has to queue
-            continue
-        length_ms = window.end_ms - window.start_ms
-        not_before_ms = max(given.start_ms, given.prior.release_ms.get(spec.id, 0))
-        not_before_ms = max([not_before_ms, *(ends_ms[need] for need in spec.needs)])
-        if last_ends_ms and length_ms:  # once the first of the last `limit` tasks has ended, one may start
-            not_before_ms = max(not_before_ms, last_ends_ms[0])
-        window = Window.lasting(max(window.start_ms, not_before_ms), length_ms)
-        hold, owner = task.holding(window, task.placements), ("draft", spec.id)
-        if task.placements and verifier.violation(ledger, owner, hold, task.gang):
-            found = place_earliest(ledger, task.gang, not_before_ms, length_ms)
-            if found is None and given.options.when_full != "queue":
-                raise planner.NoPlaceError(spec.id)
-            if found is None:
-                continue
-            hold = found
-        if task.placements:
-            ledger.put(owner, hold)
-        if last_ends_ms and length_ms:
-            heapq.heappushpop(last_ends_ms, hold.window.end_ms)
-        ends_ms[spec.id] = hold.window.end_ms
-        kept.append(replace(task, window=hold.window, placements=hold.placements))
-    return _by_start(kept)
-
-
-def check_end(tx: Transaction, options: DagOptions, end_ms: int, promised_ms: int = 0) -> None:
-    """A DAG that is late already may take tasks that do not make it end after `promised_ms`."""
-    tx.check_horizon("tasks", end_ms)
-    if end_ms > (span := tx.ledger(options.scope).span).end_ms:
-        raise entry.plan_too_long(span, end_ms)
-    if options.deadline_ms is not None and end_ms > max(options.deadline_ms, promised_ms):
-        earliest_end = format_instant(end_ms)
-        detail = f"The earliest end that Berth finds is {earliest_end}; move the deadline, or ask for less."
-        raise DeadlineUnreachableError(detail, earliest_end=earliest_end)
-
-
-def refuse(tx: Transaction, options: DagOptions, task: model.Task) -> NoRoomError:
-    """Why a task fits at no time. A plan would have bent around whatever ends."""
-    ledger, steps = _ledger(tx, options), StepBudget(ON_WRITER)
-    gang = Gang((task.group,), options.tenant, user=options.user)
-    # By the horizon only the holds that never end are left, and those are the cause.
-    window = Window.lasting(tx.horizon_ms, booked_ms(task.duration_ms, options.margin))
-    error = refusal.unsatisfiable(ledger, gang, steps=steps) or obstacles.explain(ledger, gang, window)
-    facts = {name: fact for name, fact in error.facts.items() if name != "group"}
-    detail = f"Task {quoted(task.id)}: {error.detail[0].lower()}{error.detail[1:]}"
-    return type(error)(detail, **facts, task=task.id)

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from app.errors import InvalidRequestError, quoted
 from app.graph.tags import apply_tags
 from app.ledger.amounts import Amounts
-from app.ledger.model import Demand
+from app.ledger.model import Demand, Window
 from app.records.dags import Task
 from app.scheduler import refusal
 from app.scheduler.steps import ON_WRITER, StepBudget
-from app.service.dags import replanning
-from app.service.dags.run import Run
+from app.service.dags import refusals, replanning
+from app.service.dags.run import Run, longest_hold_ms
 
 
 class RetryWith(NamedTuple):
@@ -65,11 +65,16 @@ def _with_figures(run: Run, task: Task, wanted: RetryWith) -> Task:
 
 
 def _never_admitted(run: Run, task: Task) -> str | None:
+    tx, options = run.tx, run.dag.options
+    window = Window.lasting(max(task.not_before_ms, tx.now_ms), run.booked_ms(task))
     try:
-        run.tx.check_horizon("retry_with", max(task.not_before_ms, run.tx.now_ms) + run.booked_ms(task))
+        tx.check_horizon("retry_with", window.end_ms)
+        refusals.check_length(task, options.margin, longest_hold_ms(tx, options), "retry_with")
     except InvalidRequestError as error:
         return error.detail
     if not task.spec.holds_capacity:
         return None
-    refused = refusal.unsatisfiable(run.tx.ledger(task.scope), task.gang, steps=StepBudget(ON_WRITER))
+    with (ledger := tx.ledger(task.scope)).simulate({task.owner: None}):
+        refused = refusal.unsatisfiable(ledger, task.gang, steps=StepBudget(ON_WRITER))
+        refused = refused or refusal.over_budget(ledger, task.gang, window)
     return refused.detail if refused else None

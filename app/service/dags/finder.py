@@ -1,20 +1,32 @@
 """Finding one task of a running DAG its earliest window."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
+from app.ledger.ledger import Owner
 from app.ledger.model import Hold, Window
 from app.ledger.times import FOREVER, MINUTE, SECOND
 from app.ledger.verifier import misplaced
 from app.records.dags import Task
+from app.scheduler import refusal
 from app.scheduler.earliest import place_earliest
 from app.scheduler.sliding import Spans, first_clear, slide
 from app.scheduler.steps import ON_WRITER, StepBudget
-from app.service.dags.run import Run
+from app.service import preemption
+from app.service.dags import conforming
+from app.service.dags.run import Run, longest_hold_ms
 
 _HOLDS_SEARCHED = 60_000
 _SEARCHES_OVERDRAWN = 8
 _STEPS_A_SEARCH = 4 * ON_WRITER
 _TRIES_AROUND_THE_LIMIT = 8
+
+
+class Room(NamedTuple):
+    hold: Hold
+    victims: Sequence[Owner] = ()
 
 
 class Finder:
@@ -47,18 +59,21 @@ class Finder:
         is_clear = first_clear(at_limit, window.start_ms, window.end_ms - window.start_ms) == window.start_ms
         return is_clear and self._run.table.needs_end_ms(task.turn) <= window.start_ms
 
-    def earlier(self, task: Task) -> Hold | None:
-        """A hold that starts before the task's present one."""
+    def earlier(self, task: Task) -> Room | None:
+        """Room that starts before the task's present hold. It evicts only once the task could start."""
         not_before_ms = self.not_before_ms(task)
         if task.window is None or not_before_ms >= task.window.start_ms:
             return None
         present = task.holding(task.window, task.placements)
         with self._run.ledger_for(task).simulate({task.owner: None}):
             hold = self._earliest(task, present, Window(not_before_ms, task.window.end_ms))
-        return hold if hold and hold.window.start_ms < task.window.start_ms else None
+            could_start = not_before_ms == self._run.tx.now_ms and not self._run.table.unmet[task.turn]
+            if could_start and (room := self._evicting(task, not_before_ms, hold or present)):
+                return room
+        return Room(hold) if hold and hold.window.start_ms < task.window.start_ms else None
 
-    def anew(self, task: Task) -> Hold | None:
-        """A hold for a task that has none. The one that it has just lost comes first, if that still fits."""
+    def anew(self, task: Task) -> Room | None:
+        """Room for a task that has none. The one that it has just lost comes first, if that still fits."""
         not_before_ms, duration_ms = self.not_before_ms(task), self._duration_ms(task)
         lost = self._run.unscheduled.get(task.turn)
         is_as_long = lost and lost.window.duration_ms == self._run.booked_ms(task)
@@ -68,19 +83,46 @@ class Finder:
             and lost.window.start_ms >= not_before_ms
             and self._slide(task, lost, lost.window)
         ):
-            return lost
+            return Room(lost)
+        if not_before_ms == FOREVER or self._is_over_budget(task, Window.lasting(not_before_ms, duration_ms)):
+            return None
         wanted = task.holding(Window.lasting(0, duration_ms), lost.placements if lost else ())
         hold = self._earliest(task, wanted, Window(not_before_ms))
-        return (
-            hold if hold and hold.window.end_ms <= min(self._run.tx.horizon_ms, self._span.end_ms) else None
-        )
+        room = self._evicting(task, not_before_ms, hold) or (Room(hold) if hold else None)
+        last_ms = min(self._run.tx.horizon_ms, self._span.end_ms)
+        return room if room and room.hold.window.end_ms <= last_ms else None
+
+    def _is_over_budget(self, task: Task, window: Window) -> bool:
+        """Then it waits, and says why, rather than take room in the next period."""
+        ledger = self._run.tx.ledger(task.scope)
+        has_budget = task.spec.holds_capacity and any(one.is_budget for one in ledger.accounts(task.gang))
+        return has_budget and refusal.over_budget(ledger, task.gang, window) is not None
+
+    def _evicting(self, task: Task, not_before_ms: int, to_beat: Hold | None) -> Room | None:
+        """Room that preemptible work holds, where the pool lets firm work take it and that is sooner."""
+        run, index = self._run, self._run.tx.pool(task.scope)
+        before_ms = to_beat.window.start_ms if to_beat else FOREVER
+        if not (index.preemptible and index.ledger.policy.auto_preempt and task.spec.holds_capacity):
+            return None
+        duration_ms, at_limit = self._duration_ms(task), self.at_limit(task, Window(not_before_ms))
+        window = Window.lasting(first_clear(at_limit, not_before_ms, duration_ms), duration_ms)
+        if window.start_ms >= before_ms or (to_beat and self.is_spent):
+            return None
+        self._searches -= 1
+        evictable, steps = preemption.candidates(run.tx, task.scope), StepBudget(_STEPS_A_SEARCH)
+        found = conforming.propose(run.ledger_for(task), task, window, evictable, steps)
+        if found.hold is None or (start_ms := found.hold.window.start_ms) >= before_ms:
+            return None
+        is_clear = first_clear(at_limit, start_ms, duration_ms) == start_ms
+        return Room(found.hold, found.victims) if is_clear else None
 
     def _duration_ms(self, task: Task) -> int:
         """A short task that nobody starts is offered for ever longer, or it would keep the writer busy."""
         duration_ms = self._run.booked_ms(task)
         if not (duration_ms and task.lapses):
             return duration_ms
-        return max(duration_ms, min(SECOND << min(task.lapses - 1, 6), MINUTE))
+        longest_ms = min(longest_hold_ms(self._run.tx, self._run.dag.options), MINUTE)
+        return max(duration_ms, min(SECOND << min(task.lapses - 1, 6), longest_ms))
 
     def _earliest(self, task: Task, like: Hold, within: Window) -> Hold | None:
         if not task.spec.holds_capacity:

@@ -16,14 +16,23 @@ from app.engine.writer import Writer
 from app.errors import BerthError, OverloadedError
 from app.graph import model, planner
 from app.records.dags import Dag, DagOptions, Task
-from app.service import idempotency
-from app.service.dags import additions, admission, drafting, progress, run
+from app.records.reservations import Obstacle
+from app.service import conflicts, idempotency
+from app.service.dags import additions, admission, drafting, progress, refusals, run
 from app.service.dags.additions import Addition, OvertakenError
 from app.service.dags.admission import Progress
 from app.service.dags.drafting import Draft, PlanInput
 
 _TRIES_TO_ADD = 8
 _FIRST_PAUSE_SECONDS = 0.02
+
+
+class Admitted(NamedTuple):
+    """A DAG and some of its tasks as they were booked, or would be."""
+
+    dag: Dag
+    tasks: list[Task]
+    evicts: Sequence[Obstacle]
 
 
 class Replay(NamedTuple):
@@ -68,9 +77,7 @@ class Intake:
         key: idempotency.Key | None,
         caller: Caller,
         dry_run: bool,
-    ) -> Draft | Replay:
-        """The DAG and its tasks as they were booked, or would be."""
-
+    ) -> Admitted | Replay:
         def look(tx: Transaction) -> PlanInput | Replay:
             return _recall(tx, key, options.tenant) or drafting.plan_input(tx, options, graph)
 
@@ -80,14 +87,16 @@ class Intake:
         draft = await self._draft(partial(drafting.draft, given), given.options, graph.tasks, caller)
         if not dry_run:
             return await self._book(draft, key, caller)
-        await self._writer.run(
-            lambda tx: drafting.check_end(tx, given.options, draft.dag.window.end_ms), caller
-        )
-        return draft
+
+        def check(tx: Transaction) -> Admitted:
+            refusals.check_end(tx, given.options, draft.dag.window.end_ms)
+            return Admitted(draft.dag, draft.tasks, _would_evict(tx, draft))
+
+        return await self._writer.run(check, caller)
 
     async def add(
         self, dag: Dag, addition: Addition, key: idempotency.Key | None, caller: Caller, dry_run: bool
-    ) -> Draft | Replay:
+    ) -> Admitted | Replay:
         """The DAG and the tasks that changed. Another replica's addition is waited for."""
         for tries in range(_TRIES_TO_ADD - 1):
             with suppress(OvertakenError):
@@ -103,7 +112,7 @@ class Intake:
 
     async def _add(
         self, dag: Dag, addition: Addition, key: idempotency.Key | None, caller: Caller, dry_run: bool
-    ) -> Draft | Replay:
+    ) -> Admitted | Replay:
         given = await self._writer.run(
             lambda tx: _recall(tx, key, dag.tenant) or additions.look(tx, dag.id, addition), caller
         )
@@ -123,9 +132,9 @@ class Intake:
             return await asyncio.to_thread(plan)
         except planner.NoPlaceError as error:
             stuck = next(task for task in tasks if task.id == error.task_id)
-        raise await self._writer.run(lambda tx: drafting.refuse(tx, options, stuck), caller)
+        raise await self._writer.run(lambda tx: refusals.no_room(tx, options, stuck), caller)
 
-    async def _book(self, draft: Draft, key: idempotency.Key | None, caller: Caller) -> Draft | Replay:
+    async def _book(self, draft: Draft, key: idempotency.Key | None, caller: Caller) -> Admitted | Replay:
         def step(done: Progress | None, tx: Transaction) -> Progress | Replay:
             if replay := _recall(tx, key, draft.dag.tenant):
                 return replay
@@ -144,36 +153,48 @@ class Intake:
         finally:
             if done is not None and not done.is_complete:
                 with suppress(BerthError):  # its timer withdraws it if this cannot
-                    while not await self._writer.run(partial(admission.abandon, progress=done)):
-                        pass
+                    left: Progress | None = done
+                    while left:
+                        left = await self._writer.run(partial(admission.abandon, progress=left))
         if done.dag.resume_ms is not None:
             await self.go_on(done.dag.id)
-        return await self._writer.run(partial(_as_booked, dag_id=done.dag.id, draft=draft), caller)
+        return await self._writer.run(partial(_as_booked, done=done, draft=draft), caller)
 
 
-def _as_booked(tx: Transaction, dag_id: str, draft: Draft) -> Draft:
+def _as_booked(tx: Transaction, done: Progress, draft: Draft) -> Admitted:
     """The DAG, with the draft's tasks and those that gained needs."""
+    dag_id = done.dag.id
     index = tx.state.task_indexes.get(dag_id)
     live = index.tasks if index else {}
     tasks = [live[task.turn] for task in draft.tasks if task.turn in live]
     others = [*draft.needs, *(task.spec.id for task in draft.tasks if task.turn not in live)]
     tasks += tx.find_all(Task, (Task.key_of(dag_id, task_id) for task_id in others)).values()
-    return Draft(tx.booking(Dag, dag_id), tasks)
+    return Admitted(tx.booking(Dag, dag_id), tasks, done.evicts)
 
 
-def _rehearse(tx: Transaction, draft: Draft) -> Draft:
+def _rehearse(tx: Transaction, draft: Draft) -> Admitted:
     """A dry run of an addition. One that would take several commands is answered from its draft."""
     if len(draft.tasks) > run.TASKS_A_COMMAND:
         dag = additions.begin(tx, draft, tx.uptime_ms)
         counts = dag.counts | {"waiting": dag.counts.get("waiting", 0) + len(draft.tasks)}
         window = dag.window._replace(end_ms=max(dag.window.end_ms, draft.dag.window.end_ms))
-        return Draft(replace(dag, counts=counts, window=window), draft.tasks)
+        return Admitted(replace(dag, counts=counts, window=window), draft.tasks, _would_evict(tx, draft))
     with tx.trial():
         savepoint, done = tx.savepoint(), admission.book(tx, draft)
         while not done.is_complete:
             done = admission.book(tx, draft, done)
         changed = {at: new for at, _, new in tx.changes[savepoint[0] :] if isinstance(new, Task)}
-        return Draft(done.dag, list(changed.values()))
+        return Admitted(done.dag, list(changed.values()), done.evicts)
+
+
+def _would_evict(tx: Transaction, draft: Draft) -> list[Obstacle]:
+    victims = {
+        victim: found.hold.placements[0].node
+        for found in draft.evictions.values()
+        for victim in found.victims
+        if found.hold
+    }
+    return conflicts.obstacles(tx, victims.items())
 
 
 def _recall(tx: Transaction, key: idempotency.Key | None, tenant: str) -> Replay | None:

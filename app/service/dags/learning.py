@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.ledger.times import SECOND
-from app.records.dags import Task, TaskKind
+from app.records.dags import DagOptions, Task, TaskKind
+from app.service.dags.run import longest_hold_ms
 
 _FEWEST_RUNS = 3
 _RUNS_KEPT = 64
@@ -40,17 +41,19 @@ def kinds_of(tx: Transaction, tenant: str | None) -> list[TaskKind]:
     return [kind for kind in tx.state.all(TaskKind).values() if tenant in (None, kind.tenant)]
 
 
-def figures_ms(tx: Transaction, tenant: str, names: Iterable[str | None]) -> dict[str | None, int]:
-    """The learned figures of those of the kinds that have one."""
-    kinds = (tx.state.all(TaskKind).get(TaskKind.key_of(tenant, name)) for name in set(names) if name)
-    return {kind.name: kind.learned_ms for kind in kinds if kind and kind.learned_ms}
+def figures_ms(tx: Transaction, options: DagOptions, names: Iterable[str | None]) -> dict[str | None, int]:
+    """The learned figures of those of the kinds that have one, as far as the DAG may hold room."""
+    most_ms = int(longest_hold_ms(tx, options) / (1 + options.margin))
+    known = tx.state.all(TaskKind)
+    kinds = (known.get(TaskKind.key_of(options.tenant, name)) for name in set(names) if name)
+    return {kind.name: min(kind.learned_ms, most_ms) for kind in kinds if kind and kind.learned_ms}
 
 
-def figure_ms(tx: Transaction, task: Task) -> int | None:
+def figure_ms(tx: Transaction, options: DagOptions, task: Task) -> int | None:
     """What a task of a DAG that learns is to be booked for, if not for its stated duration."""
     if task.keeps_duration or not task.spec.duration_ms:
         return None
-    return figures_ms(tx, task.tenant, [task.spec.kind]).get(task.spec.kind, task.learned_ms)
+    return figures_ms(tx, options, [task.spec.kind]).get(task.spec.kind, task.learned_ms)
 
 
 def percentile(times_ms: tuple[int, ...], percent: int) -> int:

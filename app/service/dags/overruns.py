@@ -8,7 +8,7 @@ from app.ledger.times import MINUTE, SECOND
 from app.records.dags import Task
 from app.scheduler.scored_ledger import NO_CLAIMS
 from app.service.dags import displacement, replanning
-from app.service.dags.run import Run
+from app.service.dags.run import Run, longest_hold_ms
 
 _LEAST_TIMEOUT_MS = 10 * MINUTE
 
@@ -38,6 +38,7 @@ def overrun(run: Run, task: Task, window: Window, started_ms: int) -> None:
 
 def extend(run: Run, task: Task, window: Window, wanted_end_ms: int) -> bool:
     """Extend the hold as far towards an end as others' promises allow. False if that is not at all."""
+    wanted_end_ms = min(wanted_end_ms, window.start_ms + longest_hold_ms(run.tx, run.dag.options))
     if wanted_end_ms <= window.end_ms:
         return False
     protected_until_ms = (task.started_ms or window.start_ms) + _default_timeout_ms(run.booked_ms(task))

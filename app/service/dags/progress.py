@@ -41,7 +41,7 @@ def has_backlog(tx: Transaction, dag_id: str) -> bool:
 def _close(current: Run) -> None:
     tx, before = current.tx, current.tx.state.all(Dag)[current.dag.id]
     if cancellation.step(current) and not current.dag.has_ended:
-        replanning.pull_forward(current)
+        replanning.follow_early_end(current)
         replanning.reschedule(current)
     _end_if_done(current)
     if not current.dag.has_ended:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from app.engine.transaction import Transaction
 from app.errors import quoted
-from app.ledger.verifier import infeasible_nodes, misplaced
+from app.ledger.verifier import infeasible_nodes
 from app.records.dags import Dag, Task
 from app.scheduler.moving import place_instead
 from app.service.dags import replanning
@@ -19,11 +19,10 @@ def react(tx: Transaction, task: Task, may_move: bool) -> Fate | None:
     if task.hold is None:  # it gave way to a task that answered before it
         return None
     if task.state != "running":
-        ledger = tx.ledger(task.scope)
-        must_move = infeasible_nodes(ledger, task.owner) or misplaced(ledger, task.gang, task.placements)
+        must_move = infeasible_nodes(tx.ledger(task.scope), task.owner, task.gang)
         return _move(tx, task, may_move) if must_move else None
     for placement in task.placements:
-        if tx.state.nodes[placement.node].spec.state == "down":
+        if tx.state.nodes[placement.node].is_lost:
             return _lose(tx, task, f"Its node {quoted(placement.node)} went down.")
     return None
 
@@ -32,13 +31,6 @@ def retry(tx: Transaction, dag: Dag) -> None:
     with changing(tx, dag.id) as run:
         if not dag.has_ended:
             replanning.reschedule(run)
-
-
-def serve_queued(tx: Transaction, dag: Dag) -> None:
-    """Try the tasks that wait with the queue."""
-    with changing(tx, dag.id) as run:
-        if not dag.has_ended:
-            replanning.reschedule(run, queued=True)
 
 
 def evict(tx: Transaction, task: Task, node: str) -> None:

@@ -11,12 +11,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from app.engine.task_index import BLOCKED, PLANNED, RUNNING, UNPLACED, first
-from app.ledger.model import Hold, Placement, Window
+from app.ledger.model import Placement, Window
 from app.ledger.times import FOREVER
 from app.records.dags import Task
 from app.scheduler.refusal import Reason
-from app.service.dags import obstacles
-from app.service.dags.finder import Finder
+from app.service.dags import refusals
+from app.service.dags.finder import Finder, Room
 from app.service.dags.run import SMALL_DAG, Run
 
 FRONTIER = 16
@@ -43,14 +43,23 @@ def pull_forward(run: Run, freed: tuple[Placement, ...] = (), turns: Sequence[in
         review.ran_ahead |= any(moved)
 
 
+def follow_early_end(run: Run, freed: tuple[Placement, ...] = ()) -> None:
+    """Pull forward into room that the DAG has given up: at once, unless a queue must be served first."""
+    if run.tx.pool(run.dag.scope).pending.length:
+        run.tx.state.plan_reviews.get(run.dag).own_room = freed
+        run.tx.state.dirty_pools.add(run.dag.scope)
+    else:
+        pull_forward(run, freed)
+
+
 def pull_one(run: Run, turn: int) -> None:
     if run.table.stage[turn] == PLANNED and not run.dag.has_ended:
         _pull(run, Finder(run), turn)
 
 
 def _pull(run: Run, finder: Finder, turn: int) -> bool:
-    hold = finder.earlier(run.tasks[turn])
-    return hold is not None and run.book(run.tasks[turn], hold)
+    room = finder.earlier(run.tasks[turn])
+    return room is not None and run.book(run.tasks[turn], *room)
 
 
 def pull_startable(run: Run, finder: Finder) -> None:
@@ -90,20 +99,20 @@ def too_early_after(run: Run, task: Task) -> list[int]:
     return turns
 
 
-def reschedule(run: Run, *, queued: bool = False) -> None:
+def reschedule(run: Run) -> None:
     """Place the tasks that have no window, by turn. Once one finds no room, those like it are not tried.
 
-    Those that wait with the queue are tried only if `queued` says that their time has come.
+    Those that wait with the queue are tried only in their turn.
     """
     table, finder = run.table, Finder(run)
     hopeless: dict[int, tuple[Reason, ...]] = {}
     progressed = False
     for _ in range(3 * _reach(run)):
-        turn = _next_to_place(run, hopeless, queued)
+        turn = _next_to_place(run, hopeless)
         if turn is None:
             return
         task, shape = run.tasks[turn], table.shape.item(turn)
-        if shape not in hopeless and (hold := finder.anew(task)) and _book(run, finder, task, hold):
+        if shape not in hopeless and (room := finder.anew(task)) and _book(run, finder, task, room):
             progressed = True
         elif task.waiting_for is not None:
             hopeless[shape] = task.waiting_for
@@ -119,9 +128,9 @@ def reschedule(run: Run, *, queued: bool = False) -> None:
         run.resume_later()
 
 
-def _book(run: Run, finder: Finder, task: Task, hold: Hold) -> bool:
+def _book(run: Run, finder: Finder, task: Task, room: Room) -> bool:
     """Note for the forecast when it could start, if the DAG's own later tasks hold the room before it."""
-    table, could_start_ms = run.table, None
+    table, hold, could_start_ms = run.table, room.hold, None
     if run.dag.out_of_order:
         needs_ms = table.earliest_end_ms.take(table.needs(task.turn)).max(initial=0)
         from_ms = max(int(needs_ms), run.tx.now_ms, run.dag.options.start_ms or 0, task.not_before_ms)
@@ -131,21 +140,23 @@ def _book(run: Run, finder: Finder, task: Task, hold: Hold) -> bool:
         earliest_ms = max(from_ms, int(table.start_ms.min(where=competes, initial=hold.window.start_ms)))
         follows_at_once = hold.window.start_ms == finder.not_before_ms(task)
         could_start_ms = from_ms if follows_at_once else earliest_ms
-    return run.book(replace(task, could_start_ms=could_start_ms), hold)
+    return run.book(replace(task, could_start_ms=could_start_ms), *room)
 
 
 def _reach(run: Run) -> int:
     return FRONTIER if run.is_large else SMALL_DAG
 
 
-def _next_to_place(run: Run, hopeless: Iterable[int], queued: bool) -> int | None:
+def _next_to_place(run: Run, hopeless: Iterable[int]) -> int | None:
     table = run.table
     for stage in (UNPLACED, BLOCKED):
         waiting = table.stage == stage
         if waiting.any():
             waiting &= table.unplaced_needs == 0
             if stage == BLOCKED:
-                waiting &= ~np.isin(table.shape, list(hopeless)) & (queued | ~table.queued)
+                waiting &= ~np.isin(table.shape, list(hopeless)) & (
+                    ~table.queued | (run.claims_ahead is not None)
+                )
             if waiting.item(turn := int(waiting.argmax())):
                 return turn
     return None
@@ -154,4 +165,5 @@ def _next_to_place(run: Run, hopeless: Iterable[int], queued: bool) -> int | Non
 def _why_not(run: Run, task: Task, not_before_ms: int) -> tuple[Reason, ...]:
     if not task.spec.holds_capacity:
         return (Reason(reason="capacity", nodes=0),)
-    return obstacles.reasons(run.ledger_for(task), task.gang, Window.lasting(not_before_ms, task.duration_ms))
+    ledger, window = run.ledger_for(task), Window.lasting(not_before_ms, run.booked_ms(task))
+    return refusals.waiting_for(ledger, ledger.claims, task.gang, window)

@@ -58,7 +58,7 @@ def report_all(tx: Transaction, dag_id: str, reports: Sequence[Report]) -> list[
     if is_behind and dag_id in tx.state.all(Dag):
         with changing(tx, dag_id) as run:
             if not run.dag.has_ended:
-                replanning.pull_forward(run)
+                replanning.follow_early_end(run)
                 displacement.catch_up(run)
     live = tx.state.all(Task)
     return [live.get(o.key, o) if isinstance(o, Task) and o.window is None else o for o in outcomes]
@@ -82,7 +82,7 @@ def _apply(tx: Transaction, dag_id: str, given: Report, *, replans: bool) -> Tas
         if cancellation.is_pending(run) or run.dag.has_ended:
             return task
         if replans and (status != "started" or dag.resume_ms is not None):
-            replanning.pull_forward(run, task.placements)
+            replanning.follow_early_end(run, task.placements)
         if replans or status == "failed":
             replanning.reschedule(run)
         if replans and status == "started":

@@ -19,7 +19,8 @@ from app.service.dags.run import SMALL_DAG, Run
 
 # Work is counted in looks at a task. Searching room for one costs as much as several.
 _SEARCH = 8
-_WORK_A_BATCH = SMALL_DAG * _SEARCH
+_BEGINNING = 2
+_WORK_A_BATCH = SMALL_DAG * _SEARCH + _BEGINNING
 _PATIENCE = 32 * _SEARCH
 _PATIENCE_WITHOUT_CREDIT = 2 * _SEARCH
 _MS_TO_EARN_A_LOOK = 100
@@ -29,8 +30,13 @@ def review_plans(tx: Transaction, pool: str) -> bool:
     """Move unstarted tasks forward into freed room. False if it stopped early and should be run again."""
     reviews = tx.state.plan_reviews
     pending, dags, work = reviews.pending(pool), tx.state.all(Dag), _WORK_A_BATCH
+    for dag_id, review in pending.items():
+        freed, review.own_room = review.own_room, None
+        if freed is not None and not dags[dag_id].has_ended:
+            with changing(tx, dag_id) as run:
+                replanning.pull_forward(run, freed)
     if not pending or tx in reviews.served:
-        return not pending
+        return not reviews.pending(pool)
     # A review that has just been asked for goes before a long one that is under way.
     for dag_id in sorted(pending, key=lambda key: (bool(pending[key].left), -dags[key].priority, key)):
         review = pending[dag_id]
@@ -40,11 +46,13 @@ def review_plans(tx: Transaction, pool: str) -> bool:
             continue
         if not review.left:
             _begin(Run(tx, dags[dag_id]), review)
+            work -= _BEGINNING
         if review.left:
             reviews.served.add(tx)
             with changing(tx, dag_id) as run:
                 work -= (_relearn if review.relearning else _move_forward)(run, review, work)
         if work <= 0:
+            reviews.served.add(tx)
             break
     return not reviews.pending(pool)
 
@@ -77,7 +85,7 @@ def _move_forward(run: Run, review: Review, most_work: int) -> int:
         task, cost = run.tasks.get(review.left.pop()), 1
         if task and task.window and not task.begun and finder.not_before_ms(task) < task.window.start_ms:
             cost = _SEARCH
-            if (hold := finder.earlier(task)) and run.book(task, hold):
+            if (room := finder.earlier(task)) and run.book(task, *room):
                 work, review.misses, review.credit = work + cost, 0, review.credit - 1
                 continue
         work, review.misses, review.credit = work + cost, review.misses + cost, max(review.credit - cost, 0)
@@ -93,7 +101,7 @@ def _relearn(run: Run, review: Review, most_work: int) -> int:
         task, work = run.tasks.get(review.left.pop()), work + 1
         if task is None or task.state == "running":
             continue
-        if (learned_ms := learning.figure_ms(run.tx, task)) != task.learned_ms:
+        if (learned_ms := learning.figure_ms(run.tx, run.dag.options, task)) != task.learned_ms:
             _resize(run, replace(task, learned_ms=learned_ms))
             task, work, review.ran_ahead = run.tasks[task.turn], work + _SEARCH - 1, True
         if task.window and run.table.needs_end_ms(task.turn) > task.window.start_ms and not run.is_large:

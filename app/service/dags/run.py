@@ -1,14 +1,21 @@
 """One command's changes to a DAG: its tasks change one by one, and its own record once, at the end."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from app.engine.task_index import TaskIndex, TaskTable
 from app.engine.transaction import Transaction
 from app.errors import InvalidStateError, NotFoundError, RejectedHoldError, quoted
 from app.graph.measures import booked_ms
+from app.ledger.ledger import Owner
 from app.ledger.model import Hold, Window
-from app.records.dags import Cause, Dag, DagState, Task, TaskState
+from app.ledger.times import FOREVER
+from app.records.dags import Cause, Dag, DagOptions, DagState, Task, TaskState
+from app.records.reservations import Obstacle
+from app.scheduler.claims import Claim, Rank, binding
 from app.scheduler.scored_ledger import Claims, ScoredLedger
+from app.service import preemption
 
 TASKS_A_COMMAND = 128
 """No more tasks than this are booked, made ready or cancelled before other commands are let in."""
@@ -37,6 +44,10 @@ def check_unended(dag: Dag) -> None:
         raise InvalidStateError(f"The DAG is {dag.state}; submit a new one.", state=dag.state)
 
 
+def longest_hold_ms(tx: Transaction, options: DagOptions) -> int:
+    return FOREVER if options.any_duration else tx.ledger(options.scope).policy.max_duration_ms or FOREVER
+
+
 class Run:
     def __init__(self, tx: Transaction, dag: Dag) -> None:
         self.tx = tx
@@ -48,6 +59,9 @@ class Run:
         self.moved = False
         self.cause: tuple[str, Cause] | None = None
         """The task that answers for it if this command makes the DAG's end later, and why."""
+        self.evicts: list[Obstacle] = []
+        self.claims_ahead: list[Claim] | None = None
+        """Set while it has its turn in the queue. Then no other claims bind it."""
         self._index = tx.state.task_indexes.get(dag.id) or TaskIndex()
 
     @property
@@ -68,9 +82,15 @@ class Run:
         """Whether tasks that have not started are being cancelled, but for those that always run."""
         return self.dag.has_ended or self.dag.failure is not None
 
+    def claims_on(self, task: Task) -> Claims:
+        if self.claims_ahead is None:
+            return self.tx.claims(task.scope, self.dag.priority, self.booked_ms(task))
+        evicts = self.tx.ledger(task.scope).policy.auto_preempt
+        return binding(self.claims_ahead, Rank(self.dag.priority, self.booked_ms(task), evicts=evicts))
+
     def ledger_for(self, task: Task) -> ScoredLedger:
         """The pool as it now stands, with the claims that bind the task."""
-        return self.tx.ledger(self.dag.scope, self.tx.claims(self.dag.scope, self.dag.priority))
+        return self.tx.ledger(task.scope, self.claims_on(task))
 
     def booked_ms(self, task: Task) -> int:
         return booked_ms(task.duration_ms, self.dag.options.margin)
@@ -84,12 +104,16 @@ class Run:
             self.counts[task.state] = self.counts.get(task.state, 0) + 1
         return task
 
-    def try_put(self, task: Task, claims: Claims | None = None) -> bool:
+    def try_put(self, task: Task, claims: Claims | None = None, victims: Sequence[Owner] = ()) -> bool:
         """False, and nothing changes, if the verifier rejects the task's hold."""
+        savepoint = self.tx.savepoint()
         try:
+            told = preemption.give_notice(self.tx, task.hold, victims) if victims and task.hold else []
             self.put(task, claims)
         except RejectedHoldError:
+            self.tx.undo(savepoint)
             return False
+        self.evicts += told
         return True
 
     def emit(self, change: str, task: Task, **data: object) -> None:
@@ -100,7 +124,7 @@ class Run:
     def blame(self, task: Task, cause: Cause) -> None:
         self.cause = self.cause or (task.spec.id, cause)
 
-    def book(self, task: Task, hold: Hold) -> bool:
+    def book(self, task: Task, hold: Hold, victims: Sequence[Owner] = ()) -> bool:
         """Give a task that has not started a window, and its placements. False if the verifier says no."""
         booked = replace(
             task,
@@ -111,7 +135,7 @@ class Run:
             waiting_for=None,
             queued=False,
         )
-        if not self.try_put(booked):
+        if not self.try_put(booked, None if self.claims_ahead is None else self.claims_on(task), victims):
             return False
         self.moved |= task.turn < self.size and hold != self.unscheduled.get(task.turn)
         return True

@@ -7,7 +7,7 @@ from app.graph.model import Retry, Task
 from app.graph.validation import build_graph
 from app.ledger.model import Demand
 from app.records.dags import DagOptions
-from app.service.dags import admission, control, drafting, reports
+from app.service.dags import admission, control, drafting, refusals, reports
 from app.settings import Limits
 from tests.simulation.commands.world import Step
 
@@ -36,7 +36,7 @@ def plan_dag(world):
             return _book(world, drafting.draft(plan_input), None)
         except planner.NoPlaceError as error:
             stuck = tasks[int(error.task_id)]
-        return Step(lambda tx: drafting.refuse(tx, ask, stuck), "refuse dag", dry_run=True)
+        return Step(lambda tx: refusals.no_room(tx, ask, stuck), "refuse dag", dry_run=True)
 
     return Step(lambda tx: drafting.plan_input(tx, ask, graph), then=draft, dry_run=True)
 

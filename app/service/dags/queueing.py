@@ -1,0 +1,45 @@
+"""The turn of DAGs whose tasks wait with the queue: behind the requests ahead of them, before the rest."""
+
+from bisect import bisect
+from itertools import takewhile
+
+from app.engine.claims import QueuePlan
+from app.engine.shares import shares
+from app.engine.transaction import Transaction
+from app.records.dags import Dag
+from app.scheduler.claims import Claim
+from app.service.dags import replanning
+from app.service.dags.progress import changing
+
+_DAGS_A_PASS = 16
+
+
+def serve(tx: Transaction, pool: str) -> bool:
+    """Try their tasks, if what blocked them may have gone. False if it stopped early."""
+    due, dags = tx.state.plan_reviews.due_in_queue(pool), tx.state.all(Dag)
+    if not due:
+        return True
+    waiting = [dags[dag_id] for dag_id in due]
+    turns = shares(tx.state, pool, {dag.tenant for dag in waiting}.union(tx.pool(pool).pending.tenants))
+    for dag in sorted(waiting, key=lambda dag: (-dag.priority, turns[dag.tenant], dag.id))[:_DAGS_A_PASS]:
+        due.remove(dag.id)
+        with changing(tx, dag.id) as run:
+            run.claims_ahead = _claims_ahead(tx, dag, turns)
+            replanning.reschedule(run)
+        if run.dag.queued and run.dag.resume_ms is not None and run.moved:
+            due.add(dag.id)
+    return not due
+
+
+def _claims_ahead(tx: Transaction, dag: Dag, turns: dict[str, float]) -> list[Claim]:
+    """They are worked out afresh, since the queue has not been served yet."""
+    plan, firm_first = QueuePlan(tx.state, dag.scope), tx.ledger(dag.scope).policy.auto_preempt
+
+    def place_of(position: int) -> tuple[int, bool, float, str]:
+        one = plan.request(position)
+        return -one.priority, firm_first and one.gang.preemptible, turns[one.tenant], one.id
+
+    own = (-dag.priority, False, turns[dag.tenant], dag.id)
+    position = bisect(range(len(plan.lineup)), own, key=place_of)
+    list(takewhile(lambda head: head[0] < position, plan.choose_heads()))
+    return [claim._replace(is_head=True) for claim in plan.claims_before(position)]
