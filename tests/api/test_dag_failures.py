@@ -48,7 +48,7 @@ def test_a_retry_and_unstarted_tasks_leave_a_node_that_was_tainted(berth):
     dag = Driven(berth, cpu_task("a", 100, retry={"max_retries": 1}), cpu_task("b", 10, "a"))
     dag.report("a", "started")
     berth.node("n2", cpu=1)
-    berth.node("n1", cpu=1, taints={"broken": "yes"})
+    berth.node("n1", cpu=1, taints=[{"key": "broken"}])
     assert [dag.task(name)["placements"][0]["node"] for name in "ab"] == ["n1", "n2"]
     assert dag.report("a", "failed")["placements"][0]["node"] == "n2"
 
