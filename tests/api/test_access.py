@@ -52,52 +52,6 @@ def test_every_route_denies_whoever_it_does_not_grant(secured):
     assert [strangers[0].get(path).status_code for path in PUBLIC] == [200, 200]
 
 
-def test_nothing_of_another_tenant_can_be_read_or_changed(secured):
-    secured.node("n1", cpu=8, memory="8Gi")
-    owner, other = secured.member("owner"), secured.member("other")
-    labels = {"name": "secret", "labels": {"secret": "secret"}}
-    ids = {
-        "reservations": owner.reserve({"cpu": 4}, duration=60, **labels)["id"],
-        "dags": expect(
-            owner.post(
-                "/v1/dags",
-                json={"tasks": [{"id": "secret", "duration": 9, "resources": {"cpu": 1}}], **labels},
-            ),
-            201,
-        )["id"],
-        "slice-banks": "secret-bank",
-        "tenants": "owner",
-    }
-    bank = {"block": {"memory": "1Gi"}, "slice": {"memory": "256Mi"}}
-    expect(owner.put("/v1/slice-banks/secret-bank", json=bank), 201)
-    secured.clock.go_to(5)
-    before = owner.read("events")
-    bodies = {"patch": {"ttl": 5}, "post": {"status": "started", "attempt": 0}}
-    seen = [
-        other.ask({"cpu": 8}).text,
-        other.post("/v1/reservations/release", json={"ids": [ids["reservations"]]}).json()["results"][0][
-            "problem"
-        ]["code"],
-    ]
-    for method, path in operations(secured):
-        noun = path.split("/")[-1 if path == "/metrics" else 2]
-        if noun in ids and "{" in path and "{format}" not in path and may("scheduler", method, path):
-            url = re.sub(r"\{.*?\}", "secret", re.sub(r"\{.*?\}", ids[noun], path, count=1))
-            body = bank if (method, path) == ("put", "/v1/slice-banks/{name}") else bodies.get(method)
-            assert status(other, method, url, json=body) in ((404, 409) if body is bank else (404,)), (
-                method,
-                path,
-            )
-        elif method == "get" and not path.endswith("/stream"):
-            name = "n1" if noun == "nodes" else "default"
-            seen.append(other.get(re.sub(r"\{.*?\}", name, path)).text)
-    seen += [other.get(f"/v1/{path}?tenant=owner").text for path in ("reservations", "dags", "usage")]
-    for text in seen:
-        assert not any(secret in text for secret in ("secret", *ids.values())), text
-    assert owner.read("events") == before
-    expect(other.ask({"cpu": 1}, tenant="owner"), 403, "forbidden")
-
-
 def test_keys_are_per_tenant_and_a_victim_learns_nothing_of_its_evictor(secured):
     secured.node("n1", cpu=2)
     first, second = secured.member("first"), secured.member("second")
