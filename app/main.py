@@ -43,6 +43,7 @@ from app.engine.writer import Writer
 from app.kubernetes import connection
 from app.service import lifecycle
 from app.service.dags import intake
+from app.service.events import Feed
 from app.settings import Settings
 from app.store.database import Database
 
@@ -97,6 +98,7 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
                 yield {
                     "writer": writer,
                     "metrics": metrics,
+                    "feed": Feed(writer, events.render),
                     "issuer": issuer,
                     "bodies": Bodies(settings.max_body_bytes),
                     "extender": pods,

@@ -10,6 +10,7 @@ _WITHOUT = (
     "releases",
     "ledger_scale",
     "neighbours",
+    "tenant_tree",
     "bandwidth",
     "dag_scale",
     "slices",

@@ -5,6 +5,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from selectors import EVENT_READ, DefaultSelector
 from statistics import median
 
 from benchmarks.admission import BODY, RUNS, register_fleet
@@ -36,20 +37,24 @@ def beside_flood(server: Server, token: str, seconds: int, clients: int) -> tupl
         return book_alone(server, token, seconds), flood.result()
 
 
-def beside_streams(server: Server, token: str, seconds: int) -> Load:
-    """The streams are another tenant's, so the bookings send them nothing."""
-    request = (
-        "GET /v1/events/stream?cursor=now HTTP/1.1\r\nHost: localhost\r\n"
-        f"Authorization: Bearer {token_of(server, 'watcher')}\r\n\r\n"
-    )
-    with ExitStack() as stack:
+def beside_streams(server: Server, token: str, seconds: int, watcher: str) -> Load:
+    """The streams have the token `watcher`, and whatever they are sent is read and dropped."""
+    headers = f"Host: localhost\r\nAuthorization: Bearer {watcher}\r\n"
+    request = f"GET /v1/events/stream?cursor=now HTTP/1.1\r\n{headers}\r\n"
+    with ExitStack() as stack, DefaultSelector() as selector, ThreadPoolExecutor() as pool:
         for _ in range(_STREAMS):
             stream = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 30))
             stream.sendall(request.encode())
             if not stream.recv(4096).startswith(b"HTTP/1.1 200"):
                 raise SystemExit("A stream was refused.")
+            selector.register(stream, EVENT_READ, stream)
         time.sleep(0.3)
-        return book_alone(server, token, seconds)
+        load, buffer = pool.submit(book_alone, server, token, seconds), bytearray(2**20)
+        while not load.done():
+            for key, _ in selector.select(0.1):
+                if not key.data.recv_into(buffer):
+                    raise SystemExit("A stream has ended.")
+        return load.result()
 
 
 def measure(store: str, server: Server, seconds: int) -> list[tuple[object, ...]]:
@@ -58,7 +63,9 @@ def measure(store: str, server: Server, seconds: int) -> list[tuple[object, ...]
     floods: dict[str, list[Load]] = {}
     for _ in range(RUNS):
         loads.setdefault("Nobody", []).append(book_alone(server, token, seconds))
-        loads.setdefault(f"{_STREAMS} idle streams", []).append(beside_streams(server, token, seconds))
+        for sent, watcher in (("nothing", token_of(server, "watcher")), ("every booking", token)):
+            case = f"{_STREAMS} streams that are sent {sent}"
+            loads.setdefault(case, []).append(beside_streams(server, token, seconds, watcher))
         for clients in _FLOODS:
             lone, flood = beside_flood(server, token, seconds, clients)
             loads.setdefault(case := f"A flood of {clients} clients", []).append(lone)
@@ -83,11 +90,15 @@ def measure(store: str, server: Server, seconds: int) -> list[tuple[object, ...]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=2, help="the length of each of the three runs")
-    seconds = parser.parse_args().seconds
-    with on_sqlite(**_SETTINGS) as server:
-        rows = measure("SQLite", server, seconds)
-    with Cluster() as cluster, Server(cluster.new_database(), **_SETTINGS) as server:
-        rows += measure("PostgreSQL", server, seconds)
+    parser.add_argument("--store", choices=("SQLite", "PostgreSQL"), help="only this one")
+    options = parser.parse_args()
+    rows = []
+    if options.store != "PostgreSQL":
+        with on_sqlite(**_SETTINGS) as server:
+            rows += measure("SQLite", server, options.seconds)
+    if options.store != "SQLite":
+        with Cluster() as cluster, Server(cluster.new_database(), **_SETTINGS) as server:
+            rows += measure("PostgreSQL", server, options.seconds)
     columns = ("p50 ms", "p99 ms", "Times the p50", "Times the mean", "Flood's bookings a second", "Its 429s")
     print_table("A lone client", ("Store", "Beside", *columns), rows)
 

@@ -1,8 +1,7 @@
 """The event log, by page and as a stream of server-sent events."""
 
-import asyncio
+import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -15,11 +14,9 @@ from app.api.guard import READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText
-from app.engine.engine import EVENTS_TOPIC
-from app.errors import BerthError
 from app.ledger.times import format_instant
 from app.records import base
-from app.store import queries
+from app.service import events
 
 router = guarded_router("Events")
 _CURSOR = r"^([0-9]{1,18}|now)$"
@@ -33,9 +30,7 @@ OfType = Annotated[
 OfSubject = Annotated[str | None, Query(description="Only about this id or name.")]
 ByUser = Annotated[str | None, Query(description="Only what this user did.")]
 
-_STREAM_PAGE = 500
-_KEEP_ALIVE_SECONDS = 15
-_GATHER_SECONDS = 0.05
+_KEEP_ALIVE_SECONDS = 10
 
 
 @documented
@@ -80,9 +75,10 @@ async def list_events(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Response:
     """List every change that the caller may see, in commit order."""
-    wanted = queries.EventFilter(call.caller.visible(), type, subject, user)
-    events, following = await _read(call, wanted, await _position(call, cursor or "0"), limit)
-    return Json(EventPage(items=events, next=str(following)))
+    wanted = events.wanted_by(call.caller, type, subject, user)
+    after = await call.run(lambda tx: events.position(tx, cursor or "0"))
+    found, following = await events.page(call.writer, wanted, after, limit)
+    return Json(EventPage(items=[_show(event) for event in found], next=str(following)))
 
 
 @router.get(
@@ -108,43 +104,25 @@ async def stream_events(
     ] = None,
 ) -> Response:
     """Send the same events as they happen. Each reader reads the log at its own pace, and holds up nobody."""
-    wanted = queries.EventFilter(call.caller.visible(), type, subject, user)
-    position = await _position(call, last_event_id or cursor or "0")
+    wanted = events.wanted_by(call.caller, type, subject, user)
+    after = await call.run(lambda tx: events.position(tx, last_event_id or cursor or "0"))
+    texts = _kept_alive(call.state.feed.follow(call.caller, wanted, after))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_follow(call, wanted, position), media_type="text/event-stream", headers=headers)
+    return StreamingResponse(texts, media_type="text/event-stream", headers=headers)
 
 
-async def _position(call: Call, cursor: str) -> int:
-    return await call.run(lambda tx: tx.state.head.last_event if cursor == "now" else int(cursor))
+def render(event: base.Event) -> bytes:
+    """As a server-sent event."""
+    return b"id: %d\ndata: %b\n\n" % (event.cursor, msgspec.json.encode(_show(event)))
 
 
-async def _read(
-    call: Call, wanted: queries.EventFilter, position: int, limit: int
-) -> tuple[list[Event], int]:
-    events, following = await call.writer.query(
-        lambda connection: queries.events(connection, wanted, position, limit)
-    )
-    return [_show(event) for event in events], following
-
-
-async def _follow(call: Call, wanted: queries.EventFilter, position: int) -> AsyncIterator[bytes]:
-    """Ends when the server stops, the store fails or the token is revoked; the client then resumes."""
+async def _kept_alive(texts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     yield b"retry: 1000\n\n"
-    with call.writer.watching(EVENTS_TOPIC) as changed, suppress(BerthError):
-        while not call.writer.closing:
-            changed.clear()
-            events, position = await _read(call, wanted, position, _STREAM_PAGE)
-            await call.run(lambda _: None)  # checks the token
-            if events:
-                yield b"".join(
-                    b"id: %b\ndata: %b\n\n" % (e["cursor"].encode(), msgspec.json.encode(e)) for e in events
-                )
-            if len(events) < _STREAM_PAGE:
-                try:
-                    await asyncio.wait_for(changed.wait(), _KEEP_ALIVE_SECONDS)
-                    await asyncio.sleep(_GATHER_SECONDS)
-                except TimeoutError:
-                    yield b": keep-alive\n\n"
+    sent = time.monotonic()
+    async for text in texts:
+        if text or time.monotonic() - sent >= _KEEP_ALIVE_SECONDS:
+            sent = time.monotonic()
+            yield text or b": keep-alive\n\n"
 
 
 def _show(event: base.Event) -> Event:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from contextlib import ExitStack
 
 from tests.harness import GI, at, expect
 
@@ -30,6 +31,33 @@ def test_events_page_in_commit_order_and_stream_from_where_a_reader_left(berth):
         assert next_event(lines)["type"] == "reservation.released"
         berth.restart()
         assert not any(lines)
+
+
+def test_streams_send_what_pages_list_and_one_that_is_revoked_ends_alone(secured):
+    secured.node("n1", cpu=8)
+    team, other = secured.member("team"), secured.member("other")
+    first = team.reserve({"cpu": 1})
+    readers = [(team, {}), (secured, {"type": "reservation.released"}), (team, {"subject": first["id"]})]
+    readers += [(secured, {"type": "node"}), (secured, {"user": "ada"})]
+    issued = expect(secured.post("/v1/tokens", json={"role": "viewer", "tenant": "team"}), 201)
+    ada = secured.client(
+        expect(secured.post("/v1/tokens", json={"role": "admin", "user": "ada"}), 201)["token"]
+    )
+    cursor = secured.read("events", cursor="now")["next"]
+    with ExitStack() as stack:
+        revoked, *streams = (
+            stack.enter_context(client.stream("GET", "/v1/events/stream", params={"cursor": cursor, **query}))
+            for client, query in [(secured.client(issued["token"]), {}), *readers]
+        )
+        expect(secured.delete(f"/v1/tokens/{issued['id']}"), 200)
+        other.release(other.reserve({"cpu": 1}))
+        ada.node("n2", cpu=1)
+        team.release(first)
+        assert first["id"] not in revoked.read().decode()
+        for (client, query), stream in zip(readers, streams, strict=True):
+            listed, lines = client.read("events", cursor=cursor, **query)["items"], stream.iter_lines()
+            assert listed
+            assert [next_event(lines) for _ in listed] == listed
 
 
 def test_usage_is_what_was_granted_while_it_was_active(berth, clock):
