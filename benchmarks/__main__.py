@@ -12,6 +12,8 @@ _WITHOUT = (
     "neighbours",
     "tenant_tree",
     "bandwidth",
+    "gangs",
+    "near",
     "dag_scale",
     "slices",
     "sizing",

@@ -18,7 +18,9 @@ def fingerprint(tasks: Sequence[Task], max_parallel: int | None = None) -> str:
 def _canonical(task: Task) -> tuple[object, ...]:
     """Spelled out, since a Task's own JSON omits a default only when it is the very same object."""
     # These count only when set, so that a graph that does not use them keeps its fingerprint.
-    optional = {name: getattr(task, name) for name in ("allow_failure", "always_run", "same", "apart")}
+    optional = {
+        name: getattr(task, name) for name in ("allow_failure", "always_run", "same", "apart", "near")
+    }
     return (
         task.id,
         sorted(set(task.needs)),

@@ -25,11 +25,12 @@ class Task(Value, frozen=True):
     """It runs once its needs have ended in whatever state, and a failing DAG waits for it."""
     same: str | None = None
     apart: str | None = None
+    near: tuple[str, ...] = ()
 
     @property
     def group(self) -> Group:
         """A task is booked as a gang of this one group."""
-        return Group(self.demand, self.count, same=self.same, apart=self.apart)
+        return Group(self.demand, self.count, same=self.same, apart=self.apart, near=self.near)
 
     @property
     def holds_capacity(self) -> bool:

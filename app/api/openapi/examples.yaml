@@ -31,6 +31,7 @@ strings:
   moved: *id
   model: H100
   name: gpu-01
+  near: rack
   needs: extract
   next: "1042"
   node: gpu-01
@@ -62,20 +63,26 @@ strings:
   uuid: *uuid
   value: vision
   warnings: "`affinity` is left out of the plan (template 'train')."
+  within: *id
 
 numbers:
+  alternative: 0
   attempt: 0
   backoff: 30
   cards: 0.5
   count: 1
   default_duration: 14400
+  drop: 3
   duration: 21600
   expires_in: 86400
   gpu_free: 0.5
   gpu_indexes: 0
+  grace: 120
   heartbeat_timeout: 180
   idle_timeout: 900
   iterations: 10
+  late_tasks: 0
+  longest: 5400
   lower_bound: 21600
   makespan: 21600
   margin: 0.25
@@ -84,7 +91,11 @@ numbers:
   max_parallel: 50
   max_priority: 10
   max_retries: 2
+  median: 3600
+  member: 0
   memory: 85899345920
+  min_count: 1
+  min_duration: 3600
   min_gpu_memory: 42949672960
   nodes: 12
   numa: 0
@@ -95,7 +106,9 @@ numbers:
   priority: 0
   queue_timeout: 3600
   queued: 0
+  runs: 12
   Score: 10
+  seconds: 90
   share: 0.25
   slices: 7
   status: 201
@@ -117,7 +130,10 @@ instants:
   expires_at: "2027-03-01T08:01:00.000Z"
   finished_at: *end
   last_heartbeat: *start
+  last_run_at: "2027-03-01T07:00:00.000Z"
+  latest_end: "2027-03-01T16:00:00.000Z"
   now: *start
+  preempt_at: "2027-03-01T12:00:00.000Z"
   requested_start: *start
   start: *start
   started_at: *start

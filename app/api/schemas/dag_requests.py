@@ -22,7 +22,7 @@ from app.api.schemas.fields import (
     Text,
     User,
 )
-from app.api.schemas.groups import Selector, Tolerations, to_demand
+from app.api.schemas.groups import Near, Selector, Tolerations, to_demand, to_near
 from app.engine.caller import Caller
 from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
 from app.formats.documents import read_json
@@ -74,6 +74,8 @@ class TaskDefaults(Input):
     """A label on which all members agree; `node` means the node itself."""
     apart: LabelKey | None = None
     """A label on which all members differ; `node` means the node itself."""
+    near: Near | None = None
+    """Labels from narrow to wide, by which its members keep close. It never delays the task."""
     duration: Duration | None = None
     """How long it is expected to run. Every task needs one; with zero it holds nothing."""
     timeout: PositiveDuration | None = None
@@ -296,6 +298,7 @@ def _tasks(given: list[TaskInput], *layers: TaskDefaults | None) -> list[model.T
                 always_run=bool(task.always_run),
                 same=task.same,
                 apart=task.apart,
+                near=to_near(task.near),
             )
         )
     if findings:

@@ -53,6 +53,8 @@ class Task(TypedDict):
     """The label on which all members agree."""
     apart: str | None
     """The label on which all members differ."""
+    near: list[str]
+    """The labels, from narrow to wide, by which its members keep close."""
     tags: list[str]
     """The tags that it was given."""
     max_retries: int
@@ -281,6 +283,7 @@ def show_task(task: records.Task) -> Task:
         "count": spec.count,
         "same": spec.same,
         "apart": spec.apart,
+        "near": list(spec.near),
         "tags": list(spec.tags),
         "max_retries": spec.retry.max_retries,
         "kind": spec.kind,

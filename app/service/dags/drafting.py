@@ -19,7 +19,7 @@ from app.scheduler import refusal
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import Claims, ScoredLedger
 from app.service import durations, preemption, tenants
-from app.service.dags import conforming, learning, refusals
+from app.service.dags import conforming, learning, nearness, refusals
 from app.service.parents import entry
 
 _PLANS_WITH_BLOCKED_TASKS = 8
@@ -150,6 +150,7 @@ def _conforming_plan(given: PlanInput, tasks: list[Task], evictable: Sequence[Re
     unplaced = [task for task in tasks if task.spec.id not in ids]
     refusals.check_budgets(given.snapshot, given.options, placed + unplaced, given.start_ms)
     placed, evictions = conforming.conform(given, placed, evictable)
+    placed = nearness.draw_together(given.snapshot, given.claims_on_long_work, placed, evictions)
     return _Plan(placed, lower_bound_ms, evictions)
 
 
