@@ -1,4 +1,4 @@
-"""What the routes of reservations and of DAGs share: parameters, listing, and booking once for a key."""
+"""What the routes of reservations, series and DAGs share: parameters, listing, and booking once for a key."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
@@ -12,6 +12,7 @@ from app.api.schemas.fields import Duration, read_pairs
 from app.engine.transaction import B, Transaction
 from app.errors import InvalidRequestError, quoted, suggestion
 from app.service import idempotency
+from app.service.parents import entry
 from app.store import queries
 
 DryRun = Annotated[bool, Query(description="Answer 200 with what would be done, and change nothing.")]
@@ -34,12 +35,11 @@ NO_ROOM = (
 _LONGEST_WAIT_MS = 300_000
 
 
-class BookingQuery(BaseModel):
+class _Query(BaseModel):
     pool: str | None = Field(None, description="Only in this pool.")
     tenant: str | None = Field(None, description="Only this tenant's.")
     user: str | None = Field(None, description="Only this user's.")
     state: list[str] = Field([], max_length=16, description="Only in these states; repeat it, or use commas.")
-    node: str | None = Field(None, description="Only those placed on this node.")
     name: str | None = Field(None, description="Only those of this name.")
     label: list[str] = Field(
         [], max_length=16, description="Only with this `key=value`; repeat it for several."
@@ -49,16 +49,35 @@ class BookingQuery(BaseModel):
     cursor: str | None = Field(None, max_length=64, description="The `next` of the page before.")
 
 
+class BookingQuery(_Query):
+    node: str | None = Field(None, description="Only those placed on this node.")
+    within: str | None = Field(None, description="Only those inside this parent, or this series of parents.")
+
+
+class SeriesQuery(_Query):
+    open_to: str | None = Field(
+        None, description="Only the live ones that this tenant may book inside, whoever owns them."
+    )
+
+
+class ReservationQuery(BookingQuery, SeriesQuery):
+    series: str | None = Field(None, description="Only the occurrences of this series.")
+
+
 async def find_page(
-    call: Call, record_type: type[B], query: BookingQuery, known_states: Sequence[str]
+    call: Call, record_type: type[B], query: _Query, known_states: Sequence[str]
 ) -> tuple[list[B], str | None]:
     """The caller's bookings that match, as committed once everything due has run."""
     states = read_states(query.state, known_states)
     labels = read_pairs("label", query.label)
-    await call.run(lambda _: None)
+    exact = query.model_dump(include={"pool", "name", "node", "user", "within", "series"})
     wanted = queries.BookingFilter(
-        query.pool, call.caller.visible(query.tenant), query.name, query.node, states, labels, query.user
+        **exact, tenants=call.caller.visible(query.tenant), states=states, labels=labels
     )
+    guest = query.open_to if isinstance(query, SeriesQuery) else None
+    ids = await call.run(lambda tx: None if guest is None else entry.open_to(tx, record_type, guest))
+    if ids is not None:
+        wanted = wanted._replace(ids=ids, tenants=None if query.tenant is None else [query.tenant])
     newest_first = query.order == "newest"
     found = await call.writer.query(
         lambda connection: queries.bookings(

@@ -102,6 +102,8 @@ class Problem(TypedDict):
     """With a refusal for capacity: up to 20 bookings that stand in the way."""
     latest_end: NotRequired[InstantText]
     """With a refused extension: the latest end that would be granted."""
+    start: NotRequired[InstantText]
+    """With a refused series: the start of the first occurrence that does not fit."""
     earliest_end: NotRequired[InstantText]
     """With `deadline_unreachable`: the soonest that the work could end."""
     group: NotRequired[str]

@@ -23,6 +23,8 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
 
     A node that is not ready takes nothing new, except for `every_node` and for work that `overruns` there.
     """
+    if not ledger.spans(hold.window):
+        return "it lies outside the window of its parent"
     before = ledger.holds.get(owner)
     stays = before is not None and before.window.start_ms == hold.window.start_ms
     kept = {(member.group, member.node) for member in before.placements} if before and stays else set()

@@ -122,6 +122,7 @@ class Obstacle(Value, frozen=True):
     tenant: str
     node: str
     window: Window
+    open_to: tuple[str, ...] = ()
 
 
 class Reservation(Booking, frozen=True):
@@ -170,6 +171,10 @@ class Reservation(Booking, frozen=True):
     @property
     def retired_ms(self) -> int | None:
         return self.finished_ms
+
+    @property
+    def open_to(self) -> tuple[str, ...]:
+        return self.request.open_to
 
     @property
     def within(self) -> Within | None:

@@ -37,7 +37,7 @@ class Skip(Value, frozen=True):
 
 
 class Series(Booking, frozen=True):
-    """It holds nothing itself, and is live for as long as one of its occurrences may be."""
+    """It holds nothing itself, and is live for as long as one of its occurrences is."""
 
     KIND: ClassVar[str] = "series"
 
@@ -54,8 +54,8 @@ class Series(Booking, frozen=True):
     """While its occurrences are being booked, nobody sees them. At this uptime it counts as abandoned."""
     admitting_for: str | None = None
     """Meanwhile: the idempotency record that will name it."""
-    review_ms: int = 0
-    """When to see whether it has ended, or to go on releasing its occurrences."""
+    resume_ms: int | None = None
+    """When to go on releasing its occurrences, if one command had no time for all."""
     finished_ms: int | None = None
 
     @property
@@ -75,6 +75,6 @@ class Series(Booking, frozen=True):
         return self.request.open_to
 
     def due(self, uptime: Uptime) -> Due | None:
-        if self.admitting_until_ms is not None:
-            return Due(uptime.instant(self.admitting_until_ms))
-        return Due(self.review_ms)
+        if self.resume_ms is not None:
+            return Due(self.resume_ms)
+        return None if self.admitting_until_ms is None else Due(uptime.instant(self.admitting_until_ms))

@@ -61,8 +61,10 @@ def find_claim(
 ) -> Proposal:
     """The gang's earliest room from the window's start on, never later than a sound claim from before.
 
-    It has no hold if the ready nodes would not take the gang even when idle.
+    It has no hold if the ready nodes would not take the gang even when idle, or its parent ends too soon.
     """
+    if not ledger.spans(window):
+        return Proposal()
     previous = before.hold if before else None
     now = place(ledger, gang, window) if is_single(gang) else fitting(ledger, gang, previous, window)
     if now is not None:
@@ -78,7 +80,8 @@ def find_claim(
         return Proposal(previous)
     earliest = place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps)
     if holds := [hold for hold in (previous, earliest) if hold]:
-        return Proposal(min(holds, key=lambda hold: hold.window.start_ms))
+        first = min(holds, key=lambda hold: hold.window.start_ms)
+        return Proposal(first if ledger.spans(first.window) else None)
     # Work with no end is in the way. It may go at any moment, so the claim begins at once.
     placements = place_nearest(ledger, gang, window, steps=steps)
     start_ms = window.start_ms if window.start_ms > ledger.now_ms else 0

@@ -1,6 +1,6 @@
 """The bookings that stand in a request's way, or that it evicts, as the caller may see them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Literal, cast
 
 from typing_extensions import TypedDict
@@ -45,22 +45,30 @@ def obstacles(tx: Transaction, holds: Iterable[tuple[Owner, str]]) -> list[Obsta
             found.append(Obstacle("dag", dag.id, dag.options.name, dag.tenant, node, booking.window))
         elif isinstance(booking, Reservation) and (hold := booking.hold or tx.claim_of(booking)):
             window = hold.window._replace(start_ms=hold.window.start_ms or tx.now_ms)
-            found.append(Obstacle("reservation", key, booking.request.name, booking.tenant, node, window))
+            name = booking.request.name
+            found.append(Obstacle("reservation", key, name, booking.tenant, node, window, booking.open_to))
     return found
 
 
-def show(caller: Caller, some: Iterable[Obstacle]) -> list[Conflict]:
+def show(caller: Caller, some: Iterable[Obstacle], lineage: Set[str] = frozenset()) -> list[Conflict]:
+    """A parent is named to those that it is open to, which `lineage` tells."""
     return [
         Conflict(
             of=one.of,
-            id=one.id if caller.sees(one.tenant) else None,
-            name=one.name if caller.sees(one.tenant) else None,
+            id=one.id if is_seen else None,
+            name=one.name if is_seen else None,
             node=one.node,
             start=format_instant(one.window.start_ms),
             end=instant_or_none(one.window.end_ms),
         )
         for one in some
+        for is_seen in [caller.sees(one.tenant) or not lineage.isdisjoint(one.open_to)]
     ]
+
+
+def lineage(tx: Transaction) -> set[str]:
+    """The caller's tenants, and all above them."""
+    return {name for tenant in tx.caller.tenants for name in tx.state.tenant_tree.path(tenant)}
 
 
 def refusal(tx: Transaction, found: Proposal) -> NoRoomError:
@@ -70,5 +78,8 @@ def refusal(tx: Transaction, found: Proposal) -> NoRoomError:
 
 def naming(tx: Transaction, error: NoRoomError, holds: Iterable[tuple[Owner, str]]) -> NoRoomError:
     """The refusal, with the bookings behind these holds as its `conflicts`."""
-    conflicts = show(tx.caller, obstacles(tx, holds)[:MOST_CONFLICTS])
-    return type(error)(error.detail, **error.facts | {"conflicts": conflicts})
+    some, names = obstacles(tx, holds)[:MOST_CONFLICTS], lineage(tx)
+    conflicts, detail = show(tx.caller, some, names), error.detail
+    if parent := next((one for one in some if not names.isdisjoint(one.open_to)), None):
+        detail += f" Reservation {parent.id} is in the way and is open to you; book inside it with `within`."
+    return type(error)(detail, **error.facts | {"conflicts": conflicts})

@@ -16,11 +16,13 @@ from app.records.cluster import Node
 from app.records.dags import Dag, Task
 from app.records.parents import InnerScope
 from app.records.reservations import Reservation
+from app.records.series import Series
 from app.service import budgets, nodes, queue, relocation
 from app.service.banks import slices
 from app.service.dags import queueing, reviews, timeouts
 from app.service.parents import carrying, sites
 from app.service.reservations import states
+from app.service.series import ending
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +33,10 @@ def _advance_reservation(tx: Transaction, reservation: Reservation) -> None:
         carrying.follow(tx, reservation.id)
 
 
-_WHEN_DUE: dict[str, Callable[[Transaction, Any], None]] = {
+_WHEN_DUE: dict[str, Callable[[Transaction, Any], object]] = {
     Node.KIND: nodes.time_out_heartbeat,
     Reservation.KIND: _advance_reservation,
+    Series.KIND: ending.go_on,
     Dag.KIND: timeouts.advance_dag,
     Task.KIND: timeouts.advance_task,
     Slice.KIND: slices.expire,
@@ -116,7 +119,7 @@ def _review_plans(tx: Transaction, pool: str) -> None:
         tx.state.dirty_pools.add(pool)
 
 
-def _isolated(tx: Transaction, step: Callable[[], None]) -> bool:
+def _isolated(tx: Transaction, step: Callable[[], object]) -> bool:
     """Run a step that no request owns. A fault in it must not fail every batch from now on."""
     savepoint = tx.savepoint()
     try:

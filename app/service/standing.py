@@ -69,6 +69,7 @@ class QueueReport:
         for _, gang, window in reservation.request.choices(plan.window(reservation).start_ms):
             claims = binding(heads, rank._replace(duration_ms=window.duration_ms))
             ledger = self._tx.ledger(reservation.scope, claims)
-            if hold := place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps):
+            hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps)
+            if hold and ledger.spans(hold.window):
                 starts_ms.append(hold.window.start_ms)
         return min(starts_ms, default=None)

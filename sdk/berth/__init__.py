@@ -4,6 +4,7 @@ from berth.api.dags import Dag, Task
 from berth.api.history import Event
 from berth.api.nodes import Node
 from berth.api.reservations import Placement, Reservation
+from berth.api.series import Series
 from berth.booking import AsyncBooking, Booking
 from berth.client import AsyncClient, Client
 from berth.errors import BerthError, HoldLost, InvalidArgument, Refused, Unavailable
@@ -26,6 +27,7 @@ __all__ = [
     "Problem",
     "Refused",
     "Reservation",
+    "Series",
     "Task",
     "Unavailable",
     "in_task",

@@ -12,6 +12,7 @@ from berth.api.history import Events, UsageReports
 from berth.api.nodes import Nodes
 from berth.api.pools import Pools
 from berth.api.reservations import ReservationRequest, Reservations
+from berth.api.series import AllSeries
 from berth.api.tenants import Tenants
 from berth.api.tokens import Tokens
 from berth.booking import AsyncBooking, Booking
@@ -45,6 +46,7 @@ class _Client(Noun[Mode]):
         self._http = http = self._http.limited(*limits)
         self.url = http.url
         self.reservations = Reservations(http)
+        self.series = AllSeries(http)
         self.dags = Dags(http)
         self.nodes = Nodes(http)
         self.pools = Pools(http)

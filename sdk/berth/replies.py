@@ -85,6 +85,7 @@ class Problem(Reply):
     closest: Closest | None
     conflicts: list[Conflict]
     earliest_start: datetime | None
+    start: datetime | None
     earliest_end: datetime | None
     latest_end: datetime | None
     group: str | None

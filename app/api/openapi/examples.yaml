@@ -13,6 +13,8 @@ strings:
   degraded: &id 9f1c07d2a4b85e36
   Error: ""
   fingerprint: 7c1e4b0a9d2f63585be0c4a17f92d3e6b8a05c71f4e2d9b3a6c80f15e7d24a9b
+  except: "2027-04-06"
+  first: "2027-03-02T09:00:00"
   gpu_model: H100
   gpu_uuids: &uuid GPU-5f1c8e52-7b0d-4a6e-9c31-d2f4a80b6e17
   group: main
@@ -37,6 +39,7 @@ strings:
   node: gpu-01
   NodeNames: gpu-01
   nodes: gpu-01
+  open_to: students
   parent: physics
   pool: default
   prefix: east-
@@ -45,9 +48,11 @@ strings:
   reason: memory
   reservation: *id
   resource: gpu
+  rrule: FREQ=WEEKLY;BYDAY=TU;COUNT=14
   same: rack
   search: rack=r1
   selector: rack=r1
+  series: *id
   state: scheduled
   step: join
   subject: *id
@@ -55,6 +60,7 @@ strings:
   task: train
   tenant: default
   tenants: default
+  timezone: Europe/Berlin
   token: shown-once-so-keep-it
   type: reservation.activated
   unchanged: gpu-03

@@ -11,6 +11,7 @@ from app.ledger.model import CardDomain, NodeState, StrategyName
 from app.records.access import Role
 from app.records.dags import DagState, OnFailure, TaskState
 from app.records.reservations import OnNodeLoss, ReservationState, WhenFull
+from app.records.series import OnConflict, SeriesState
 
 _SHARED_TYPES: dict[str, tuple[Any, str]] = {
     "Amounts": (fields.RequestAmounts, "An amount of each resource: a number, or a quantity such as `16Gi`."),
@@ -29,6 +30,8 @@ _SHARED_TYPES: dict[str, tuple[Any, str]] = {
     "OnNodeLoss": (OnNodeLoss, "What happens to members on a node that goes down."),
     "ReservationState": (ReservationState, "`released`, `expired` and `preempted` are final."),
     "Role": (Role, "What a token may do."),
+    "SeriesState": (SeriesState, "`released` once it was deleted, and else `ended` once it is over."),
+    "OnConflict": (OnConflict, "Whether a series books all of its dates or none, or those that fit."),
     "Strategy": (StrategyName, "How a pool chooses among the nodes that fit."),
     "WhenFull": (WhenFull, "What to do with a request that finds no room."),
 }

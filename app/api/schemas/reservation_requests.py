@@ -25,6 +25,7 @@ from app.api.schemas.groups import GroupFields, GroupInput
 from app.engine.caller import Caller
 from app.errors import InvalidRequestError
 from app.ledger.model import DEFAULT_POOL, Gang, Group
+from app.records.parents import Within
 from app.records.reservations import Alternative, CountRange, DurationRange, OnNodeLoss, Request, WhenFull
 from app.service.reservations.amendment import Amendment
 from app.settings import Limits
@@ -129,6 +130,10 @@ class ReservationRequest(GangFields):
     """With `preemptible`: the least notice that it gets once active, up to the pool's `max_grace`."""
     on_node_loss: OnNodeLoss = "keep"
     """Whether members on a node that goes down keep their hold, or are placed anew."""
+    open_to: Annotated[list[Name], Field(min_length=1, max_length=1_024, fail_fast=True)] | None = None
+    """Makes it a parent: these tenants, and all beneath them, may read it and book inside it."""
+    within: Name | None = None
+    """The id of a parent to book inside. A series stands for its occurrence at `start`, or else the next."""
 
     @classmethod
     def check_counts(cls, body: object, limits: Limits) -> None:
@@ -194,6 +199,8 @@ class ReservationRequest(GangFields):
             priority=self.priority,
             on_node_loss=self.on_node_loss,
             grace_ms=self.grace or 0,
+            open_to=tuple(dict.fromkeys(self.open_to)) if self.open_to else (),
+            within=Within(self.within) if self.within else None,
             count_range=CountRange(min_count, groups[0].count) if min_count else None,
             duration_range=DurationRange(self.min_duration) if self.min_duration else None,
             alternatives=alternatives,

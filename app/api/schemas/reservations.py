@@ -15,6 +15,7 @@ from app.records.reservations import OnNodeLoss, ReservationState, WhenFull
 from app.scheduler.refusal import Reason
 from app.service import conflicts
 from app.service.conflicts import Conflict
+from app.service.reservations.states import shown_window
 from app.service.standing import QueueReport
 
 
@@ -104,6 +105,12 @@ class Reservation(TypedDict):
     """Why it ended or is to be evicted, or why a queued request has become impossible."""
     bank: str | None
     """The slice bank whose block it is."""
+    open_to: list[str] | None
+    """For a parent: the tenants that may book inside it, with all beneath them."""
+    within: str | None
+    """The parent that it is inside."""
+    series: str | None
+    """The series of which it is an occurrence."""
 
 
 @documented
@@ -144,6 +151,8 @@ def show_reservation(
     dry_run: bool = False,
 ) -> Reservation:
     request, window, lease_ms = reservation.request, reservation.window, reservation.lease_ms
+    if request.within:
+        window = shown_window(tx, reservation)
     standing = (report or QueueReport(tx)).of(reservation) if reservation.state == "queued" else None
     counts, lengths = request.count_range, request.duration_range
     return {
@@ -186,4 +195,7 @@ def show_reservation(
         "finished_at": instant_or_none(reservation.finished_ms),
         "reason": reservation.reason,
         "bank": reservation.bank,
+        "open_to": list(request.open_to) if request.open_to else None,
+        "within": request.within.parent if request.within else None,
+        "series": request.series,
     }

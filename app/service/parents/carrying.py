@@ -1,13 +1,16 @@
 """Bookings that their parent has left behind end with it, or move with it, a bounded number in each batch."""
 
 import heapq
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
 from app.engine.insides import Inside
 from app.engine.transaction import Transaction
-from app.errors import RejectedHoldError, quoted
+from app.engine.writer import Writer
+from app.errors import BerthError, RejectedHoldError, quoted
 from app.ledger.cards import uuids_of
 from app.ledger.model import Placement, Window
 from app.ledger.times import FOREVER
@@ -35,8 +38,16 @@ def follow(tx: Transaction, parent_id: str) -> None:
         _carry_some(tx, left[0], site, is_expired=parent is not None and parent.state == "expired")
 
 
-def is_settled(tx: Transaction, parents: list[str]) -> bool:
-    return not any(sites.left_behind(tx, parent) for parent in parents)
+async def followed(writer: Writer, parents: Sequence[str]) -> None:
+    """Return once all that is inside has followed. Each batch takes a step, so this only has to wait."""
+
+    def is_under_way(tx: Transaction) -> bool:
+        left = (inside for parent in parents for inside in sites.left_behind(tx, parent))
+        return any(inside.scope in tx.state.dirty_pools for inside in left)
+
+    with suppress(BerthError):
+        while await writer.run(is_under_way):
+            pass
 
 
 def _carry_some(tx: Transaction, former: Inside, site: Site | None, *, is_expired: bool) -> None:

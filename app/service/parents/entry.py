@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.errors import (
+    Finding,
     InsufficientCapacityError,
     InvalidRequestError,
     InvalidStateError,
@@ -15,8 +16,12 @@ from app.errors import (
     quoted,
     suggestion,
 )
+from app.ledger.amounts import CARD, GPU, GPU_MEMORY, Amounts
+from app.ledger.cards import MIG
+from app.ledger.ledger import Ledger
 from app.ledger.model import DEFAULT_POOL, Window
-from app.ledger.times import format_instant
+from app.ledger.times import format_instant, instant_or_none
+from app.records.base import Booking
 from app.records.dags import DagOptions
 from app.records.parents import Within
 from app.records.reservations import Request, Reservation
@@ -27,11 +32,36 @@ from app.service.parents import sites
 Asked = TypeVar("Asked", Request, DagOptions)
 
 
-def check_guests(tx: Transaction, open_to: tuple[str, ...]) -> None:
-    for position, name in enumerate(open_to):
+def check_request(tx: Transaction, request: Request) -> None:
+    """What a parent cannot be, and what cannot be inside one."""
+    if request.open_to:
+        _check_parent(tx, request)
+    elif request.gang.preemptible or request.when_full == "preempt":
+        loc = "preemptible" if request.gang.preemptible else "when_full"
+        raise InvalidRequestError.at(loc, "nothing is evicted inside a parent; leave this out")
+
+
+def check_whole_cards(resources: Amounts) -> None:
+    if resources.get(GPU, 0) % CARD or any(name == GPU_MEMORY or name.startswith(MIG) for name in resources):
+        raise InvalidRequestError.at("resources", "a parent holds whole cards; ask for a whole `gpu`")
+
+
+def _check_parent(tx: Transaction, request: Request) -> None:
+    faults = {
+        "preemptible": request.gang.preemptible and "a parent is firm",
+        "alternatives": request.alternatives and "a parent has no alternatives",
+        "when_full": request.when_full == "queue" and "a parent does not queue; use `later`",
+        "within": request.within and "a parent cannot be inside another",
+    }
+    findings = [Finding(loc, message) for loc, message in faults.items() if message]
+    for position, name in enumerate(request.open_to):
         if name not in tx.state.tenants:
             hint = suggestion(name, tenants.visible(tx))
             raise InvalidRequestError.at(f"open_to.{position}", f"there is no tenant {quoted(name)}{hint}")
+    if findings:
+        raise InvalidRequestError(findings)
+    for group in request.gang.groups:
+        check_whole_cards({} if group.demand.exclusive else dict(group.demand.resources))
 
 
 def enter(tx: Transaction, asked: Asked, tenant: str) -> Asked:
@@ -46,37 +76,30 @@ def enter(tx: Transaction, asked: Asked, tenant: str) -> Asked:
     return replace(asked, pool=parent.pool, within=Within(parent.id, site.number))
 
 
-def open_to(tx: Transaction, tenant: str) -> list[str]:
-    """The ids of the live parents that are open to a tenant which the caller sees."""
-    parents = tx.state.parents.values() if tx.caller.sees(tenant) else ()
-    return [parent.id for parent in parents if tx.lets_in(parent.open_to, [tenant])]
+def open_to(tx: Transaction, record_type: type[Booking], tenant: str) -> list[str]:
+    """The ids of the live parents, or series of them, that are open to a tenant which the caller sees."""
+    parents = tx.state.parents if record_type is Reservation else tx.state.all(record_type)
+    found = [key for key, parent in parents.items() if tx.lets_in(parent.open_to, [tenant])]
+    return found if tx.caller.sees(tenant) else []
 
 
-def first_start(tx: Transaction, scope: str, window: Window, *, keeps_end: bool) -> Window:
-    """The earliest window for work that may wait until its parent begins."""
-    start_ms = max(window.start_ms, tx.ledger(scope).span.start_ms)
-    if keeps_end:
-        return window._replace(start_ms=start_ms) if start_ms < window.end_ms else window
-    return Window.lasting(start_ms, window.duration_ms)
+def outside(ledger: Ledger, window: Window, earliest_ms: int | None) -> NoRoomError:
+    """The refusal of a window that does not lie in the parent's."""
+    start_ms, end_ms = ledger.span
+    if ledger.spans(Window.lasting(max(window.start_ms, start_ms), window.duration_ms)):
+        detail = f"It cannot start before its parent, at {format_instant(start_ms)}; ask for a later start."
+        earliest_start = instant_or_none(earliest_ms)
+        return InsufficientCapacityError(detail, reasons=[], closest=None, earliest_start=earliest_start)
+    detail = f"It would pass the end of its parent, at {format_instant(end_ms)}; ask for less time."
+    return UnsatisfiableError(
+        detail, reasons=[], closest=None, earliest_start=None, latest_end=format_instant(end_ms)
+    )
 
 
-def check_window(tx: Transaction, scope: str, window: Window) -> None:
-    """Refuse a window that does not lie in the parent's."""
-    ledger = tx.ledger(scope)
-    if ledger.spans(window):
-        return
-    later = first_start(tx, scope, window, keeps_end=False)
-    if not ledger.spans(later):
-        raise past_the_end(ledger.span)
-    start = format_instant(later.start_ms)
-    detail = f"The parent reservation begins at {start}; ask for that start, or set `when_full` to `later`."
-    raise InsufficientCapacityError(detail, reasons=[], closest=None, earliest_start=start, conflicts=[])
-
-
-def past_the_end(span: Window) -> NoRoomError:
-    end = format_instant(span.end_ms)
-    detail = f"This would pass the end of the parent reservation, at {end}; ask for less time."
-    return UnsatisfiableError(detail, reasons=[], closest=None, earliest_start=None, latest_end=end)
+def reworded(error: NoRoomError) -> NoRoomError:
+    """The searches call the inside of a parent a pool, which would mislead whoever asked."""
+    detail = error.detail.replace("the pool", "the parent").replace("or add nodes", "or book outside it")
+    return type(error)(detail, **error.facts)
 
 
 def plan_too_long(span: Window, end_ms: int) -> NoRoomError:

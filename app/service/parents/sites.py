@@ -7,11 +7,13 @@ from msgspec.structs import replace
 from app.engine.insides import Inside
 from app.engine.transaction import Transaction
 from app.errors import InUseError, OverloadedError, quoted
-from app.ledger.model import Window
+from app.ledger.cards import uuids_of
+from app.ledger.model import Placement, Window
 from app.ledger.portions import Portion, cut_down, most_used, policy_inside, portions
 from app.ledger.times import FOREVER, format_instant
 from app.records.parents import Move, Site, Within
 from app.records.reservations import Reservation
+from app.scheduler.scored_ledger import NO_CLAIMS
 
 _NOWHERE = Move(0, {}, {})
 
@@ -48,12 +50,36 @@ def check_settled(tx: Transaction, parent: Reservation) -> None:
         raise OverloadedError("The parent has just moved, and its bookings are following it; retry shortly.")
 
 
-def cards_in_use(tx: Transaction, parent: Reservation) -> dict[str, set[int]]:
-    """By node: the cards that a parent which shrinks should keep."""
+def nodes_in_use(tx: Transaction, parent: Reservation) -> set[str]:
+    """Those on which something is booked inside it."""
+    return (
+        set(_nodes_in_use(tx.state.inside(Within(parent.id, parent.site.number)))) if parent.site else set()
+    )
+
+
+def amended(tx: Transaction, before: Reservation, parent: Reservation) -> Reservation:
+    """Take in a change that the owner asked for, or refuse it."""
     if parent.site is None:
-        return {}
-    inside = tx.state.inside(Within(parent.id, parent.site.number))
-    return {node: most_used(inside.ledger, node).cards for node in _nodes_in_use(inside)}
+        return parent
+    ledger = tx.state.inside(Within(parent.id, parent.site.number)).ledger
+    used = {node: most_used(ledger, node).cards for node in nodes_in_use(tx, parent)}
+    had = dict(zip(before.members, before.placements, strict=False))
+    members = tuple(
+        _keeping(tx, member, had.get(number, member), used.get(member.node, set()))
+        for number, member in zip(parent.members, parent.placements, strict=False)
+    )
+    if not tx.violation(rearranged := replace(parent, placements=members), NO_CLAIMS):
+        parent = tx.put(rearranged, NO_CLAIMS)
+    follow(tx, parent, is_asked=True)
+    return tx.state.reservations[parent.id]
+
+
+def _keeping(tx: Transaction, member: Placement, old: Placement, used: set[int]) -> Placement:
+    """A member that gives up cards keeps those that are booked inside."""
+    if member.node != old.node or not set(member.cards) < set(old.cards):
+        return member
+    cards = tuple(sorted(sorted(old.cards, key=lambda card: card not in used)[: len(member.cards)]))
+    return replace(member, cards=cards, uuids=uuids_of(tx.state.nodes[member.node].spec, cards, ()))
 
 
 def _shift_ms(before: Window, after: Window) -> int:

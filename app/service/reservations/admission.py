@@ -16,16 +16,17 @@ from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.scoring.workload import Workload
 from app.service import conflicts, durations, preemption, queue, tenants
+from app.service.parents import entry
 from app.service.reservations import every_node, flexible, search, states
 
 _NO_WORKLOAD = Workload()
 
 
-def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reservation:
-    """Book or queue what is asked, or raise the reason why not."""
-    request = every_node.with_nodes_picked(tx, request)
-    _check_entitled(tx, request)
-    request = _at_minimum(tx, request) if request.is_flexible else durations.with_default(tx, request)
+def admit(
+    tx: Transaction, request: Request, bank: str | None = None, proposed: Proposal | None = None
+) -> Reservation:
+    """Book or queue what is asked, or raise the reason why not. `proposed` takes the place of the search."""
+    request = prepared(tx, request)
     window = requested_window(tx, request)
     evicts = request.rank(tx.ledger(request.scope).policy).evicts
     evictable = preemption.candidates(tx, request.scope) if evicts else []
@@ -35,10 +36,10 @@ def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reserva
     propose = (
         options.propose if options else partial(search.propose, request, window, tx.horizon_ms, evictable)
     )
-    found = tx.search(request.gang, ledger, propose)
+    found = proposed or tx.search(request.gang, ledger, propose)
     if found.refusal is not None:
-        raise conflicts.refusal(tx, found)
-    if tx.proposals:  # time has passed since a search off the writer
+        raise entry.reworded(conflicts.refusal(tx, found)) if request.within else conflicts.refusal(tx, found)
+    if tx.proposals or proposed:  # time has passed since a search off the writer
         found = _repaired(
             ledger, request, options.brought_up_to_date(found, ledger) if options else found.retimed(window)
         )
@@ -60,8 +61,18 @@ def admit(tx: Transaction, request: Request, bank: str | None = None) -> Reserva
     if found.hold is not None:
         return states.book(tx, preemption.evict_for(tx, reservation, found), found.hold, claims)
     tx.emit("reservation.queued", reservation.id, reservation.tenant)
-    not_before_ms = request.start_ms if window.start_ms > tx.now_ms else None
+    not_before_ms = window.start_ms if window.start_ms > tx.now_ms else None
     return queue.join(tx, replace(reservation, not_before_ms=not_before_ms), found.claim)
+
+
+def prepared(tx: Transaction, request: Request) -> Request:
+    """The request as it is to be sought, once the caller is known to be entitled to it."""
+    if request.open_to or request.within:
+        entry.check_request(tx, request)
+        request = entry.enter(tx, request, request.gang.tenant)
+    request = every_node.with_nodes_picked(tx, request)
+    _check_entitled(tx, request)
+    return _at_minimum(tx, request) if request.is_flexible else durations.with_default(tx, request)
 
 
 def _repaired(ledger: ScoredLedger, request: Request, found: Proposal) -> Proposal:
@@ -98,6 +109,8 @@ def _at_minimum(tx: Transaction, request: Request) -> Request:
 
 def requested_window(tx: Transaction, request: Request) -> Window:
     start_ms = tx.start_time(request.start_ms)
+    if request.within and request.when_full != "reject":  # it may wait for its parent to begin
+        start_ms = max(start_ms, tx.ledger(request.scope).span.start_ms)
     window = (
         Window.lasting(start_ms, request.duration_ms)
         if request.end_ms is None

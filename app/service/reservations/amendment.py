@@ -20,6 +20,7 @@ from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.sliding import reach
 from app.scheduler.steps import ON_WRITER, StepBudget
 from app.service import conflicts, durations, queue
+from app.service.parents import entry, sites
 from app.service.reservations import admission, flexible, members, recovery, states
 
 
@@ -38,6 +39,16 @@ class Amendment(TypedDict, total=False):
 def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reservation:
     tx.caller.check_owns(reservation)
     states.check_changeable(reservation)
+    tx.check_in_place(reservation)
+    if not reservation.open_to:
+        return _amend(tx, reservation, change)
+    sites.check_settled(tx, reservation)
+    if not reservation.gang.groups[0].demand.exclusive:
+        entry.check_whole_cards(change.get("resources", {}))
+    return sites.amended(tx, reservation, _amend(tx, reservation, change))
+
+
+def _amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reservation:
     _check_resizable(tx, reservation, change)
     count = change.get("count", 0)
     tx.emit(
@@ -49,7 +60,7 @@ def amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Reser
     if reservation.state == "queued":
         return _change(tx, reservation, change)
     # Members leave first and join last, so that each step asks for no more than the whole.
-    if leaving := members.beyond(reservation, count) if count else change.get("drop"):
+    if leaving := members.beyond(tx, reservation, count) if count else change.get("drop"):
         reservation = members.drop(tx, reservation, leaving)
     reservation = _change(tx, reservation, change)
     return members.grow(tx, reservation, count) if count > reservation.gang.members else reservation
@@ -75,6 +86,8 @@ def _change(tx: Transaction, reservation: Reservation, change: Amendment) -> Res
     """All but the number of booked members."""
     window = _new_window(tx, reservation, change)
     request = _new_request(reservation, change, window)
+    if request.within and not change.keys().isdisjoint(("start_ms", "end_ms", "duration_ms")):
+        _check_inside(tx, reservation, request.gang, window)
     amended = replace(reservation, request=request, is_late=reservation.is_late and "start_ms" not in change)
     if (request.gang, window) != (reservation.gang, reservation.window):
         amended = _check_victim(reservation, replace(amended, postponed=None), window)
@@ -91,6 +104,12 @@ def _change(tx: Transaction, reservation: Reservation, change: Amendment) -> Res
     if reservation.state == "active":
         return tx.put(replace(amended, window=window, placements=hold.placements))
     return states.book(tx, amended, hold)
+
+
+def _check_inside(tx: Transaction, reservation: Reservation, gang: Gang, window: Window) -> None:
+    if not (ledger := tx.ledger(reservation.scope)).spans(window):
+        error = entry.outside(ledger, window, None)
+        raise type(error)(error.detail, **error.facts | _latest_end(tx, reservation, gang, window))
 
 
 def _check_victim(reservation: Reservation, amended: Reservation, window: Window) -> Reservation:

@@ -112,7 +112,7 @@ class Options(NamedTuple):
     def _first_that_fits(self, ledger: ScoredLedger, steps: StepBudget) -> Proposal:
         for alternative, gang, window in self.choices:
             with self.binding.applied(ledger, window, steps):
-                if hold := place(ledger, gang, window, steps=steps):
+                if ledger.spans(window) and (hold := place(ledger, gang, window, steps=steps)):
                     return Proposal(hold, alternative=alternative)
         return Proposal()
 

@@ -16,14 +16,19 @@ from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
 from app.service import conflicts
+from app.service.parents import sites
 from app.service.reservations import search, states
 
 
-def beyond(reservation: Reservation, count: int) -> list[int]:
-    """The members to drop so that this many are left: those with no room, the lost, and then the newest."""
+def beyond(tx: Transaction, reservation: Reservation, count: int) -> list[int]:
+    """The members to drop so that this many are left: those with no room, the lost, and then the newest.
+
+    A parent first drops those on whose nodes nothing is booked inside.
+    """
+    busy_nodes = sites.nodes_in_use(tx, reservation)
     placed = zip(reservation.members, reservation.placements, strict=False)
-    sound = {number for number, placement in placed if not placement.lost}
-    return sorted(reservation.members, key=lambda number: (number not in sound, number))[count:]
+    ranks = {number: (member.node not in busy_nodes, member.lost) for number, member in placed}
+    return sorted(reservation.members, key=lambda number: (*ranks.get(number, (True, 2)), number))[count:]
 
 
 def drop(tx: Transaction, reservation: Reservation, numbers: Collection[int]) -> Reservation:

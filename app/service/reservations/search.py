@@ -18,6 +18,7 @@ from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
 from app.service import preemption
 from app.service.conflicts import MOST_CONFLICTS
+from app.service.parents import entry
 
 _KEPT_FOR_THE_QUEUE = "The room that is free then is kept for the head of the queue; ask for less, or wait."
 _STEPS_A_MEMBER = 60
@@ -34,6 +35,8 @@ def propose(
 ) -> Proposal:
     """A hold or a refusal; for a request that is to wait, neither."""
     gang = request.gang
+    if not ledger.spans(window):
+        return _outside(ledger, gang, window, horizon_ms, steps)
     if hold := place(ledger, gang, window, steps=steps):
         return Proposal(hold)
     if hopeless := refusal.unsatisfiable(ledger, gang, steps=steps):
@@ -69,7 +72,19 @@ def _earliest(
     ledger: ScoredLedger, gang: Gang, window: Window, horizon_ms: int, steps: StepBudget
 ) -> Hold | None:
     hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps)
-    return hold if hold and hold.window.start_ms + (window.duration_ms or 0) <= horizon_ms else None
+    is_in_reach = hold and hold.window.start_ms + (window.duration_ms or 0) <= horizon_ms
+    return hold if hold and is_in_reach and ledger.spans(hold.window) else None
+
+
+def _outside(
+    ledger: ScoredLedger, gang: Gang, window: Window, horizon_ms: int, steps: StepBudget
+) -> Proposal:
+    """The refusal of a window that does not lie in its parent's."""
+    first = Window.lasting(max(window.start_ms, ledger.span.start_ms), window.duration_ms)
+    if hopeless := refusal.unsatisfiable(ledger, gang, steps=steps):
+        return Proposal(refusal=hopeless)
+    later = _earliest(ledger, gang, first, horizon_ms, steps) if ledger.spans(first) else None
+    return Proposal(refusal=entry.outside(ledger, window, later.window.start_ms if later else None))
 
 
 def _evict_later(

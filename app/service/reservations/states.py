@@ -4,8 +4,10 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.errors import InUseError, InvalidStateError, quoted
-from app.ledger.model import Hold
+from app.ledger.model import Hold, Window
+from app.ledger.times import FOREVER
 from app.records.reservations import Reservation, ReservationState
+from app.records.series import Series
 from app.scheduler.scored_ledger import Claims
 
 
@@ -48,10 +50,11 @@ def finish(
     tx.emit(
         f"reservation.{state}", reservation.id, reservation.tenant, **({"reason": reason} if reason else {})
     )
-    return tx.put(
+    finished = tx.put(
         replace(
             reservation,
             state=state,
+            window=shown_window(tx, reservation),
             finished_ms=tx.at_ms,
             reason=reason,
             lease_ms=None,
@@ -59,6 +62,24 @@ def finish(
             preempt_at_ms=tx.at_ms if state == "preempted" else None,
         )
     )
+    if (series := reservation.request.series) and series not in tx.state.occurrences:
+        _end_series(tx, tx.state.all(Series)[series])
+    return finished
+
+
+def shown_window(tx: Transaction, reservation: Reservation) -> Window | None:
+    """Work with no end of its own ends with its parent, however that is changed meanwhile."""
+    window, within = reservation.window, reservation.request.within
+    if within is None or window is None or window.end_ms < FOREVER or reservation.finished_ms is not None:
+        return window
+    return window._replace(end_ms=max(tx.ledger(within.scope).span.end_ms, window.start_ms))
+
+
+def _end_series(tx: Transaction, series: Series) -> None:
+    if series.admitting_until_ms is None:
+        tx.emit("series.ended", series.id, series.tenant)
+        state = "ended" if series.state == "active" else series.state
+        tx.put(replace(series, state=state, resume_ms=None, finished_ms=tx.at_ms))
 
 
 def release(tx: Transaction, reservation: Reservation) -> Reservation:

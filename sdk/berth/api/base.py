@@ -28,6 +28,7 @@ class BookingFilter(TypedDict, total=False):
     user: str | None
     state: str | Sequence[str] | None
     node: str | None
+    within: str | None
     name: str | None
     label: Labels | None
     order: str | None

@@ -1,0 +1,83 @@
+"""Routes that book, read and release a series of reservations."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, get_args
+
+from fastapi import Path, Query, Response
+
+from app.api.bookings import NO_ROOM, DryRun, IdempotencyKey, SeriesQuery, find_page
+from app.api.call import OUTCOMES, REPLAYED, Call, Json
+from app.api.guard import READERS, SCHEDULERS, guarded_router
+from app.api.problems import conflicts
+from app.api.schemas.series import Series, SeriesPage, SeriesRequest, show_series
+from app.errors import BerthError
+from app.records import series as records
+from app.service.conflicts import lineage
+from app.service.conflicts import show as show_conflicts
+from app.service.dags.intake import Intake
+from app.service.parents import carrying
+from app.service.series import ending, intake, views
+
+router = guarded_router("Reservations")
+Id = Annotated[str, Path(description="The series' id.")]
+
+
+@router.post(
+    "/series",
+    status_code=201,
+    response_model=Series,
+    responses={
+        200: {"model": Series, "description": "What a dry run would book."},
+        **conflicts(*NO_ROOM, "invalid_state"),
+    },
+    openapi_extra=SCHEDULERS,
+)
+async def create_series(
+    call: Call, body: SeriesRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Book a reservation for each date of a recurrence rule: all of them, or those that fit."""
+    asked, key = body.to_series(call.caller), None if dry_run else call.idempotency_key(idempotency_key)
+    planners: Intake = call.scope["state"]["intake"]
+    try:
+        async with planners.slot():
+            series, is_replay = await intake.admit(call.writer, asked, key, call.caller, dry_run=dry_run)
+    except BerthError as refusal:
+        call.count_decision("series", refusal.code)
+        raise
+    status = 200 if dry_run else 201
+    call.count_decision("series", "replayed" if is_replay else OUTCOMES[status])
+    (shown,) = await _shown(call, [series])
+    return Json(shown, status, REPLAYED if is_replay else None)
+
+
+@router.get("/series", response_model=SeriesPage, openapi_extra=READERS)
+async def list_series(call: Call, query: Annotated[SeriesQuery, Query()]) -> Response:
+    """List series, those that have ended too until their retention ends."""
+    found, cursor = await find_page(call, records.Series, query, get_args(records.SeriesState))
+    return await asyncio.to_thread(Json, SeriesPage(items=await _shown(call, found), next=cursor))
+
+
+@router.get("/series/{id}", response_model=Series, openapi_extra=READERS)
+async def get_series(call: Call, id: Id) -> Response:
+    """Read a series, with its occurrences as they now stand."""
+    (shown,) = await _shown(call, [await call.run(lambda tx: tx.booking(records.Series, id))])
+    return Json(shown)
+
+
+@router.delete("/series/{id}", response_model=Series, openapi_extra=SCHEDULERS)
+async def release_series(call: Call, id: Id) -> Response:
+    """Release the occurrences that have not begun, and what is inside them. One that runs is left alone."""
+    while not await call.run(lambda tx: ending.release(tx, id)):
+        pass
+    series = await call.run(lambda tx: tx.booking(records.Series, id))
+    if series.open_to:
+        await carrying.followed(call.writer, [occurrence.id for occurrence in series.occurrences])
+    (shown,) = await _shown(call, [series])
+    return Json(shown)
+
+
+async def _shown(call: Call, some: Sequence[records.Series]) -> list[Series]:
+    show = partial(show_conflicts, call.caller, lineage=await call.run(lineage))
+    return await views.read(call.writer, some, partial(show_series, show_conflicts=show))

@@ -1,0 +1,1 @@
+"""Series: one reservation for each date of a recurrence rule."""

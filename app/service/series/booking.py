@@ -1,0 +1,104 @@
+"""The second half of admitting a series: book its dates, a few in each command.
+
+Until the last they are staged: no list or event shows them, and they are withdrawn if it never comes.
+"""
+
+from typing import NamedTuple, cast
+
+from msgspec.structs import replace
+
+from app.engine.transaction import Transaction
+from app.errors import NoRoomError, RejectedHoldError, StoreUnavailableError
+from app.ledger.model import Window
+from app.ledger.times import SECOND, format_instant
+from app.records.reservations import Reservation
+from app.records.series import Occurrence, Series, Skip
+from app.scheduler.proposal import Proposal
+from app.service import conflicts
+from app.service.reservations import admission
+from app.service.series.planning import Date
+
+MEMBERS_A_COMMAND = 64
+_ABANDONED_MS = 10 * SECOND
+_CONFLICTS_KEPT = 3
+"""For each skipped date, since the series stores them all."""
+
+
+class Progress(NamedTuple):
+    series: Series
+    """With the dates that have been decided so far. Its stored record has none until all are."""
+    decided: int = 0
+
+
+def book(tx: Transaction, progress: Progress, dates: list[Date]) -> Progress:
+    """Decide the next dates. Call it again, in a new command, until all are decided; else `withdraw`."""
+    series, decided = progress
+    stored = tx.state.all(Series).get(series.id) if series.id else replace(series, id=tx.new_id())
+    if stored is None or stored.state != "active":
+        raise StoreUnavailableError("Booking this series was held up for too long; send it again.")
+    request = replace(series.request, series=stored.id)
+    tx.put(replace(stored, admitting_until_ms=tx.uptime_ms + _ABANDONED_MS))
+    occurrences, skipped, members = list(series.occurrences), list(series.skipped), 0
+    while decided < len(dates) and members < MEMBERS_A_COMMAND:
+        outcome = _decide(tx, replace(series, request=request), dates[decided])
+        if isinstance(outcome, Reservation):
+            occurrences.append(Occurrence(outcome.id, cast(Window, outcome.window)))
+        else:
+            skipped.append(outcome)
+        members += len(outcome.placements) if isinstance(outcome, Reservation) else 1
+        decided += 1
+    series = replace(series, id=stored.id, occurrences=tuple(occurrences), skipped=tuple(skipped))
+    return Progress(_complete(tx, series) if decided == len(dates) else series, decided)
+
+
+def rehearse(tx: Transaction, series: Series, dates: list[Date]) -> Series:
+    """What a dry run shows. Its occurrences have no ids."""
+    skipped = tuple(skip(tx, series, date) for date in dates if date.window is None)
+    occurrences = tuple(Occurrence("", date.window) for date in dates if date.window)
+    return replace(series, occurrences=occurrences, skipped=skipped)
+
+
+def skip(tx: Transaction, series: Series, date: Date) -> Skip:
+    """A date that was refused. A series that takes all or none is refused with it."""
+    error = cast(NoRoomError, date.found.refusal)
+    if series.on_conflict == "reject":
+        raise _at(date, conflicts.refusal(tx, date.found) if date.found.in_the_way else error)
+    facts = {name: fact for name, fact in error.facts.items() if name != "conflicts"}
+    obstacles = conflicts.obstacles(tx, date.found.in_the_way[:_CONFLICTS_KEPT])
+    return Skip(date.start_ms, error.code, error.detail, facts, tuple(obstacles))
+
+
+def _decide(tx: Transaction, series: Series, date: Date) -> Reservation | Skip:
+    if date.found.refusal:
+        return skip(tx, series, date)
+    request, savepoint = replace(series.request, start_ms=max(date.start_ms, tx.now_ms)), tx.savepoint()
+    try:
+        try:
+            booked = admission.admit(tx, request, proposed=date.found)
+        except RejectedHoldError:  # the pool has changed since it was copied
+            tx.undo(savepoint)
+            booked = admission.admit(tx, request)
+    except NoRoomError as error:
+        tx.undo(savepoint)
+        return skip(tx, series, Date(date.start_ms, Proposal(refusal=error)))
+    tx.undo((len(tx.changes), len(tx.events) - 1))  # its event waits until the series is complete
+    return booked
+
+
+def _at(date: Date, error: NoRoomError) -> NoRoomError:
+    start = format_instant(date.start_ms)
+    detail = f"The occurrence at {start}: {error.detail[0].lower()}{error.detail[1:]}"
+    return type(error)(detail, **error.facts, start=start)
+
+
+def _complete(tx: Transaction, series: Series) -> Series:
+    counts = {"occurrences": len(series.occurrences), "skipped": len(series.skipped)}
+    tx.emit("series.created", series.id, series.tenant, **counts)
+    live = tx.state.occurrences.get(series.id, {})
+    for key, occurrence in sorted(live.items()):
+        change = "activated" if occurrence.state == "active" else "scheduled"
+        tx.emit(f"reservation.{change}", key, series.tenant, series=series.id)
+    if not live:
+        tx.emit("series.ended", series.id, series.tenant)
+        series = replace(series, state="ended", finished_ms=tx.now_ms)
+    return tx.put(replace(series, admitting_for=None))

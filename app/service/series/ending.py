@@ -1,0 +1,49 @@
+"""Releasing a series, and withdrawing one that was never completed, a bounded amount in each command."""
+
+from msgspec.structs import replace
+
+from app.engine.transaction import Transaction
+from app.ledger.times import SECOND
+from app.records.reservations import Reservation
+from app.records.series import Series
+from app.service.reservations import states
+from app.service.series.booking import MEMBERS_A_COMMAND
+
+
+def release(tx: Transaction, series_id: str) -> bool:
+    """Release some of the occurrences that have not begun. True once none is left."""
+    series = tx.booking(Series, series_id)
+    tx.caller.check_owns(series)
+    if series.finished_ms is not None:
+        return True
+    if series.state == "active":
+        tx.emit("series.released", series.id, series.tenant)
+    return go_on(tx, series)
+
+
+def withdraw(tx: Transaction, series_id: str) -> bool:
+    """Forget some occurrences of a series that is staged. True once the series itself is gone."""
+    series = tx.state.all(Series).get(series_id)
+    return series is None or series.admitting_until_ms is None or go_on(tx, series)
+
+
+def go_on(tx: Transaction, series: Series) -> bool:
+    """Take the next step of either. The series' timer takes the rest, if nobody else does."""
+    is_staged = series.admitting_until_ms is not None
+    live = tx.state.occurrences.get(series.id, {})
+    left = [one for _, one in sorted(live.items()) if is_staged or one.state == "scheduled"]
+    some = _first_few(left)
+    is_last = len(some) == len(left)
+    tx.put(replace(series, state="released", resume_ms=None if is_last else tx.now_ms + SECOND // 10))
+    for occurrence in some:
+        if is_staged:
+            tx.delete(occurrence)
+        else:
+            states.finish(tx, occurrence, "released", "Its series was released.")
+    if is_staged and is_last:
+        tx.delete(series)
+    return is_last
+
+
+def _first_few(occurrences: list[Reservation]) -> list[Reservation]:
+    return occurrences[: max(MEMBERS_A_COMMAND // occurrences[0].gang.members, 1)] if occurrences else []

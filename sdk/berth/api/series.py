@@ -1,0 +1,108 @@
+"""Series: one reservation for each date of a recurrence rule."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import date, datetime
+from typing import Any, Literal, TypedDict, Unpack
+
+from berth.api.base import Labels, Mode, Noun, listing, operation
+from berth.api.reservations import ReservationRequest
+from berth.replies import Document, Problem, Reply
+from berth.transport import route
+
+
+class SeriesRequest(TypedDict, total=False):
+    first: str | datetime
+    """On the clock of `timezone`. A datetime that has a named zone gives that too."""
+    timezone: str
+    rrule: str
+    except_: Sequence[str | date]
+    """The field `except`, which Python does not allow as a keyword."""
+    on_conflict: Literal["reject", "skip"]
+    reservation: ReservationRequest | Mapping[str, Any]
+
+
+class SeriesFilter(TypedDict, total=False):
+    pool: str | None
+    tenant: str | None
+    user: str | None
+    state: str | Sequence[str] | None
+    name: str | None
+    label: Labels | None
+    open_to: str | None
+    order: str | None
+
+
+class Occurrence(Reply):
+    id: str
+    """None in a dry run."""
+    start: datetime
+    end: datetime | None
+    state: str | None
+
+
+class Skipped(Reply):
+    start: datetime
+    problem: Problem
+
+
+class Series(Reply):
+    id: str
+    """None in a dry run."""
+    name: str | None
+    state: str
+    pool: str
+    tenant: str
+    user: str | None
+    labels: dict[str, str]
+    open_to: list[str]
+    first: str
+    timezone: str
+    rrule: str
+    on_conflict: str
+    start: datetime | None
+    end: datetime | None
+    created_at: datetime
+    occurrences: list[Occurrence]
+    skipped: list[Skipped]
+
+
+class AllSeries(Noun[Mode]):
+    @operation
+    async def create(
+        self,
+        request: Mapping[str, Any] = {},
+        /,
+        *,
+        idempotency_key: str | None = None,
+        dry_run: bool = False,
+        **fields: Unpack[SeriesRequest],
+    ) -> Series:
+        """Book every date, or those that fit. The fields come as a mapping, as keywords, or both."""
+        body = _on_the_clock({**request, **fields})
+        return Series(await self._http.book("series", body, idempotency_key, dry_run=dry_run))
+
+    @operation
+    async def get(self, series_id: str) -> Series:
+        return Series(await self._http.get(route("series", series_id)))
+
+    @operation
+    async def release(self, series_id: str) -> Series:
+        """Release the occurrences that have not begun."""
+        return Series(await self._http.send("DELETE", route("series", series_id)))
+
+    @listing
+    def list(self, *, limit: int | None = None, **filters: Unpack[SeriesFilter]) -> AsyncIterator[Series]:
+        return self._pages(Series, "series", limit, **filters)
+
+
+def _on_the_clock(body: Document) -> Document:
+    """Unlike an instant, these times may have no offset."""
+    if isinstance(first := body.get("first"), date):
+        body["first"] = first.isoformat()
+        if zone := getattr(getattr(first, "tzinfo", None), "key", None):
+            body.setdefault("timezone", zone)
+    if "except_" in body:
+        body["except"] = body.pop("except_")
+    if isinstance(excepted := body.get("except"), list | tuple):
+        body["except"] = [each.isoformat() if isinstance(each, date) else each for each in excepted]
+    return body
