@@ -65,9 +65,7 @@ class Lease:
             notice, self._notice = self._notice, self._reservation.preempt_at
             if self._on_preempt and self._notice and self._notice != notice:
                 _call(self._on_preempt, self._notice)
-            await self._http.sleep(
-                min(self._ttl_seconds / 4, _LONGEST_INTERVAL_SECONDS, self._seconds_left())
-            )
+            await self._http.sleep(min(self._interval_seconds, self._seconds_left()))
             if not (self._closed or self.loss()):
                 await self.renew()
 
@@ -96,6 +94,12 @@ class Lease:
     @property
     def _ttl_seconds(self) -> float:
         return self._reservation.ttl or defaults.TTL_SECONDS
+
+    @property
+    def _interval_seconds(self) -> float:
+        """The time between renewals comes off a grace, so it is at most a tenth of that."""
+        for_notice = max((self._reservation.grace or math.inf) / 10, _SHORTEST_REQUEST_SECONDS)
+        return min(self._ttl_seconds / 4, for_notice, _LONGEST_INTERVAL_SECONDS)
 
     def _seconds_left(self) -> float:
         return max(min(self._lapses_at, self._ends_at, self._preempted_at) - time.monotonic(), 0)

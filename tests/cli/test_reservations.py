@@ -21,6 +21,23 @@ def test_exit_codes_tell_not_now_from_never_from_bad_input(cli, berth):
         cli("reserve", "-f", "-", stdin=text, exits=2)
 
 
+def test_a_refusal_says_who_is_in_the_way_and_how_far_an_extension_can_go(cli, berth):
+    berth.node("a", cpu=4)
+    first = berth.reserve({"cpu": 4}, duration="1h")
+    later = berth.reserve({"cpu": 4}, start=at(7200), name="class")
+    assert f"In the way: reservation {first['id']} on a" in cli("reserve", "--cpu", "1", exits=75).stderr
+    refusal = cli("reservations", "extend", first["id"], "--by", "2h", exits=75).stderr
+    assert f"In the way: reservation {later['id']} (class) on a" in refusal
+    assert "Latest end: 2027-0" in refusal
+
+
+def test_a_draining_node_that_falls_silent_shows_both(cli, berth, clock):
+    berth.node("a", cpu=4, heartbeat_timeout=10)
+    cli("nodes", "drain", "a")
+    clock.go_to(11)
+    assert "draining,silent" in cli("nodes", "list").stdout
+
+
 def test_yaml_instants_and_durations_survive_and_options_override_the_file(cli, berth):
     berth.node("a", cpu=4, memory="8Gi")
     text = "resources: {cpu: 1, memory: 2Gi}\nstart: 2027-03-01T09:00:00+01:00\nduration: 1h30m"

@@ -92,6 +92,20 @@ def test_eviction_stops_the_whole_process_group(run, berth):
     eventually(lambda: is_gone(worker))
 
 
+def test_the_command_is_signalled_at_notice_and_its_early_end_lets_the_evictor_in(run, cli, berth):
+    cli("pools", "set", "default", "--max-grace", "5m")
+    script = "trap 'echo saving; read _; exit 0' USR1; echo up; while :; do sleep 0.05; done"
+    process = run(script, "--preemptible", "--notice", "40s", "--preempt-signal", "usr1")
+    process.stdout.readline()
+    firm = cli("reserve", "--cpu", "4", "--when-full", "preempt", "--name", "firm").stdout
+    assert process.stdout.readline() == "saving\n"
+    assert f"reservation {latest(berth)['id']} (sh) on here" in firm
+    assert "active,preempting" in cli("reservations", "list").stdout
+    assert "will be preempted at" in process.communicate("\n")[1]
+    assert (process.returncode, latest(berth)["state"]) == (0, "released")
+    assert berth.read("reservations", name="firm")["items"][0]["state"] == "active"
+
+
 def test_the_end_of_the_window_stops_the_command_between_renewals(run):
     process = run("sleep 60", "--duration", "0.5")
     assert process.wait() == 78

@@ -17,7 +17,7 @@ localrules: note
 
 def parts(_):
     folder = checkpoints.split.get().output[0]
-    return expand("done/{part}", part=sorted(os.listdir(folder)))
+    return expand("done/{part}", part=sorted(glob_wildcards(folder + "/{part,[a-z]}").part))
 
 rule merge:
     input: parts, "note"

@@ -44,6 +44,20 @@ def test_a_lost_hold_is_told_by_callback_and_by_check(client, berth):
             booking.check()
 
 
+def test_an_eviction_is_announced_while_the_room_is_still_held(client, berth, clock):
+    client.pools.put("default", {"max_grace": "5m"})
+    notices, losses = SimpleQueue(), SimpleQueue()
+    callbacks = {"on_preempt": notices.put, "on_lost": losses.put}
+    with client.reserve(resources={"gpu": 2}, preemptible=True, grace=50, ttl=4000, **callbacks) as booking:
+        firm = client.reservations.create(resources={"gpu": 2}, when_full="preempt")
+        assert notices.get(timeout=30) == booking.preempt_at == firm.start
+        assert (booking["preempt_at"], booking.state, booking.loss) == (at(50), "active", None)
+        assert [(each.id, each.node) for each in firm.evicts] == [(booking.id, "a")]
+        clock.go_to(50)
+        assert losses.get(timeout=30).state == "preempted"
+    assert notices.empty()
+
+
 def test_an_outage_of_a_whole_ttl_is_a_loss(client, berth):
     losses = SimpleQueue()
     with (

@@ -10,7 +10,7 @@ GRAPH = {
 }
 
 
-def test_functions_run_in_order_and_an_exception_is_a_failed_attempt(client):
+def test_functions_run_in_order_and_an_exception_is_a_failed_attempt(client, caplog):
     calls = []
 
     def work(task, stop):
@@ -20,6 +20,8 @@ def test_functions_run_in_order_and_an_exception_is_a_failed_attempt(client):
 
     assert client.drive(client.dags.create(GRAPH), in_thread(work)).state == "succeeded"
     assert calls == [("first", 0, "a"), ("first", 1, "a"), ("second", 0, "a")]
+    assert "RuntimeError" in caplog.text
+    caplog.clear()  # or it is taken for a fault of the server's
 
 
 def test_a_function_is_asked_to_stop_when_its_dag_is_cancelled(client):

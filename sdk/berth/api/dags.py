@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from berth.api.base import BookingFilter, Mode, Noun, listing, operation
 from berth.api.reservations import Placement
-from berth.replies import Figures, Problem, Reason, Reply
+from berth.replies import Conflict, Figures, Problem, Reason, Reply
 from berth.times import Duration, Instant
 from berth.transport import route
 
@@ -57,12 +57,22 @@ class Task(Reply):
     resources: Figures
     count: int
     tags: list[str]
+    same: str | None
+    apart: str | None
     max_retries: int
+    allow_failure: bool
+    always_run: bool
     overdue: bool
     waiting_for: list[Reason] | None
     started_at: datetime | None
     finished_at: datetime | None
     reason: str | None
+
+
+class Delay(Reply):
+    task: str
+    cause: str
+    seconds: float
 
 
 class DagSummary(Reply):
@@ -83,6 +93,7 @@ class DagSummary(Reply):
     counts: dict[str, int]
     deadline: datetime | None
     late: bool
+    late_tasks: list[Delay]
     degraded: bool
     effort: str
     margin: float
@@ -102,6 +113,7 @@ class DagSummary(Reply):
 class Dag(DagSummary):
     critical_path: list[str]
     tasks: list[Task]
+    evicts: list[Conflict]
     warnings: list[str]
 
 
@@ -115,6 +127,10 @@ class TaskKind(Reply):
     tenant: str
     kind: str
     runs: int
+    duration: float | None
+    median: float
+    longest: float
+    last_run_at: datetime
 
 
 class Dags(Noun[Mode]):

@@ -31,6 +31,7 @@ class Node(Reply):
     free: Figures
     share: Figures
     gpu_free: list[float]
+    silent: bool
     overcommitted: bool
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from berth import times
 from berth.api.base import LONG_POLL_SECONDS, Amounts, BookingFilter, Mode, Noun, listing, operation
 from berth.errors import HoldLost
-from berth.replies import Figures, Problem, Reason, Reply
+from berth.replies import Conflict, Figures, Problem, Reason, Reply
 from berth.times import Duration, Instant
 from berth.transport import Transport, route
 
@@ -43,6 +43,7 @@ class ReservationRequest(GroupInput, total=False):
     ttl: Duration | None
     priority: int
     preemptible: bool
+    grace: Duration | None
     on_node_loss: Literal["keep", "move"]
 
 
@@ -103,7 +104,9 @@ class Reservation(Reply):
     ttl: float | None
     priority: int
     preemptible: bool
+    grace: float
     preempt_at: datetime | None
+    evicts: list[Conflict]
     on_node_loss: str
     expires_at: datetime | None
     position: int | None

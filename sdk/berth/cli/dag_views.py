@@ -33,6 +33,10 @@ def picture(dag: Document, rows: int) -> list[list[terminal.Piece]]:
             "Name": dag["name"],
             "State": state(dag) if dag["id"] else None,
             "Reason": dag["reason"],
+            "Made late by": [
+                f"{each['task']}: {each['cause']}, {units.duration(each['seconds'])}"
+                for each in dag.get("late_tasks") or ()
+            ],
             "Tasks": tally(dag) if dag["id"] else f"{len(dag['tasks']):,}",
             "Start": units.instant(dag["start"]),
             "End": units.instant(dag["end"]),

@@ -108,7 +108,7 @@ def _explain(problem: Problem) -> Iterator[str]:
     if (reasons := problem.get("reasons")) and "resource" not in problem:
         yield f"Ruled out by: {describe_reasons(reasons)}"
     for conflict in problem.conflicts[:_CONFLICTS_SHOWN]:
-        yield f"In the way: {_describe_conflict(conflict)}"
+        yield f"In the way: {describe_conflict(conflict)}"
     if len(problem.conflicts) > _CONFLICTS_SHOWN:
         yield "and more in the way; --json lists them"
     for bound in ("earliest_start", "earliest_end", "latest_end"):
@@ -120,7 +120,7 @@ def _explain(problem: Problem) -> Iterator[str]:
         yield "Give a token in BERTH_TOKEN or with --token."
 
 
-def _describe_conflict(conflict: Conflict) -> str:
+def describe_conflict(conflict: Conflict) -> str:
     whose = f"{conflict.of} {conflict.id}" if conflict.id else f"another tenant's {conflict.of}"
     clauses = [
         whose,

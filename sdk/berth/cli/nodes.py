@@ -189,7 +189,7 @@ def describe(node: Document) -> None:
     terminal.details(
         {
             "Node": node["name"],
-            "State": terminal.state(node["state"], overcommitted=node["overcommitted"]),
+            "State": state_of(node),
             "Pool": node["pool"],
             "Capacity": units.amounts(node["capacity"]),
             "Free": units.amounts(node["free"]),
@@ -202,9 +202,12 @@ def describe(node: Document) -> None:
     )
 
 
+def state_of(node: Document) -> terminal.Piece:
+    return terminal.state(node["state"], silent=node.get("silent"), overcommitted=node["overcommitted"])
+
+
 def _row(node: Document) -> list[terminal.Piece]:
-    state = terminal.state(node["state"], overcommitted=node["overcommitted"])
-    return [node["name"], node["pool"], state, *units.free_cells(node), units.pairs(node["labels"])]
+    return [node["name"], node["pool"], state_of(node), *units.free_cells(node), units.pairs(node["labels"])]
 
 
 def _patch(

@@ -11,13 +11,14 @@ import typer
 from berth.api.reservations import Reservation
 from berth.cli import files, holding, options, terminal, units
 from berth.cli.connection import connected
-from berth.cli.exits import bad_input, found
+from berth.cli.exits import bad_input, describe_conflict, found
 from berth.cli.options import DryRun, Id, Json, option, stated
 from berth.client import Client
 from berth.replies import Document
 
 commands = typer.Typer(help="List, inspect, extend and renew reservations.", no_args_is_help=True)
 _MOST_PLACEMENTS = 50
+_MOST_VICTIMS = 10
 
 
 @connected
@@ -50,6 +51,9 @@ def reserve(
     ttl: Annotated[str | None, option("DURATION", "Expire unless renewed this often.", "--ttl")] = None,
     priority: options.Priority = None,
     preemptible: options.Preemptible = False,
+    grace: Annotated[
+        str | None, option("DURATION", "The least warning of an eviction.", "--grace", "--notice")
+    ] = None,
     name: options.BookingName = None,
     label: options.Labels = None,
     pool: options.Pool = None,
@@ -80,6 +84,7 @@ def reserve(
         ttl=ttl,
         priority=priority,
         preemptible=preemptible,
+        grace=grace,
         name=name,
         labels=options.pairs(label),
         pool=pool,
@@ -202,7 +207,7 @@ def _tabulate(reservations: Sequence[Document]) -> None:
             [
                 each["id"],
                 each["name"] or "",
-                terminal.state(each["state"], degraded=each["degraded"]),
+                _state(each),
                 units.instant(each["start"]),
                 units.duration(each["duration"]),
                 units.asks(each),
@@ -214,13 +219,21 @@ def _tabulate(reservations: Sequence[Document]) -> None:
     )
 
 
-def _describe(reservation: Document) -> None:
+def _state(reservation: Document) -> terminal.Piece:
+    has_notice = reservation.get("preempt_at") and not reservation["finished_at"]
+    return terminal.state(reservation["state"], degraded=reservation["degraded"], preempting=has_notice)
+
+
+def _describe(reservation: Reservation) -> None:
+    evicts = [describe_conflict(victim) for victim in reservation.evicts[:_MOST_VICTIMS]]
+    if (more := len(reservation.evicts) - _MOST_VICTIMS) > 0:
+        evicts.append(f"and {more:,} more; --json lists them")
     start, end, placements = reservation["start"], reservation["end"], reservation["placements"]
     terminal.details(
         {
             "Reservation": reservation["id"],
             "Name": reservation["name"],
-            "State": terminal.state(reservation["state"], degraded=reservation["degraded"]),
+            "State": _state(reservation),
             "Reason": reservation["reason"],
             "Waiting": holding.describe_wait(reservation) if reservation["state"] == "queued" else None,
             "Pool": reservation["pool"],
@@ -231,7 +244,9 @@ def _describe(reservation: Document) -> None:
             "End": f"{units.instant(end)} ({units.duration(reservation['duration'])})"
             if end
             else start and "open",
+            "Grace": units.duration(reservation.grace or None),
             "Preempted at": units.instant(reservation.get("preempt_at")),
+            "Evicts": evicts,
             "Renew by": units.instant(reservation["expires_at"]),
             "Labels": units.pairs(reservation["labels"]),
         }

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from berth.cli import options, terminal, units
 from berth.cli.connection import connected
+from berth.cli.nodes import state_of
 from berth.cli.options import Json, option
 from berth.client import Client
 from berth.replies import Document
@@ -108,14 +109,10 @@ def _table(headings: list[str], rows: list[Row], most: int | None, empty: str = 
 
 def _folded(nodes: Iterable[tuple[Document, list[Row]]]) -> Iterator[Row]:
     """Neighbours that would read alike, such as idle nodes or a gang's, share their rows."""
-    for (state, rows), alike in groupby(nodes, lambda each: (_state(each[0]), each[1])):
+    for (state, rows), alike in groupby(nodes, lambda each: (state_of(each[0]), each[1])):
         names = [node["name"] for node, _ in alike]
         name = f"{names[0]} to {names[-1]} ({len(names):,})" if len(names) > 2 else ",".join(names)
         yield from ([name, state, *row] for row in rows)
-
-
-def _state(node: Document) -> terminal.Piece:
-    return terminal.state(node["state"], overcommitted=node["overcommitted"])
 
 
 def _holder_rows(node: Document, now: datetime) -> Iterator[Row]:

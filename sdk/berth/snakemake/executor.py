@@ -20,7 +20,7 @@ from berth.client import Client
 from berth.driver import STEP_SECONDS, Work
 from berth.errors import BerthError
 from berth.launch import Launcher
-from berth.snakemake import jobs
+from berth.snakemake import attempt, jobs
 from berth.snakemake.plan import Plan
 from berth.snakemake.run import Submission, WorkflowRun
 from berth.transport import finish
@@ -85,6 +85,10 @@ class Executor(RemoteExecutor):
         except BerthError as error:
             raise _workflow_error(error) from None
 
+    def format_job_exec(self, job: Any) -> str:
+        python, command = self.get_python_executable(), str(super().format_job_exec(job))
+        return command.replace(f"{python} -m snakemake ", f"{python} -m {attempt.__name__} ", 1)
+
     def _book(self) -> WorkflowRun:
         settings, scheduler = self.executor_settings, self.workflow.scheduler
         client = Client(retry_for=defaults.TTL_SECONDS)
@@ -107,7 +111,9 @@ class Executor(RemoteExecutor):
         }
         foreseen = jobs.foreseen(self.dag, with_memory=self._with_memory)
         self._plan = Plan(client, request, foreseen, pool.get("max_duration"))
-        self._run = WorkflowRun(client, self._plan, self._launch, self._on_done)
+        self._run = WorkflowRun(
+            client, self._plan, self._launch, self._on_done, keep_going=scheduler.keepgoing
+        )
         self._driving.start()
         self._announce()
         # Berth keeps to --jobs from here on. If Snakemake did too, each would pick other jobs first.

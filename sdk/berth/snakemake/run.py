@@ -40,6 +40,8 @@ class WorkflowRun(Driver):
         plan: Plan,
         launch: Callable[[Submission, Task], Work],
         on_done: Callable[[Submission, str | None], object],
+        *,
+        keep_going: bool,
     ) -> None:
         super().__init__(client._http, plan.dag, self._start_job)
         self._client, self._plan = client, plan
@@ -48,7 +50,7 @@ class WorkflowRun(Driver):
         self._submitted: dict[str, Submission] = {}
         self._unreported: dict[str, tuple[Task, float]] = {}
         self._withheld_since: dict[str, float] = {}
-        self._has_failed = False
+        self._keep_going, self._has_failed = keep_going, False
 
     def extend(self, specs: Iterable[JobSpec]) -> None:
         with self._planning:
@@ -85,6 +87,8 @@ class WorkflowRun(Driver):
             raise HoldLost(f"DAG {self.dag_id} is {self.state}.", self.state)
 
     def choose(self, ready: list[Task]) -> list[Task]:
+        if self._has_failed and not self._keep_going:
+            return []
         now, ready = time.monotonic(), super().choose(ready)
         due = [task for task in ready if task.id in self._submitted]
         self._withheld_since = {
