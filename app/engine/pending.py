@@ -8,7 +8,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from app.ledger.amounts import CPU, GPU, MEMORY, Amounts, add_to
-from app.ledger.arrays import Ints, Mask, widened
+from app.ledger.arrays import Floats, Ints, Mask, widened
+from app.ledger.fit import Headroom
 from app.ledger.model import Policy
 from app.ledger.times import FOREVER
 from app.records.reservations import Reservation
@@ -17,6 +18,8 @@ MEASURED = (CPU, MEMORY, GPU)
 """Requests of one kind differ only in these amounts, their number of members and their duration."""
 NODES = ""
 """In a capacity: the number of nodes, which is what exclusive members have a share of."""
+_ROUNDING_MARGIN = 1 + 1e-9
+"""Totals outgrow int64, so they are floats, and rounding must never rule out what fits."""
 _ARRIVAL, _CREATED, _PRIORITY, _PREEMPTIBLE, _TENANT, _PAYER, _KIND, _DURATION, _MEMBERS = range(9)
 _AMOUNTS = slice(_MEMBERS + 1, _MEMBERS + 1 + len(MEASURED))
 
@@ -24,8 +27,9 @@ _AMOUNTS = slice(_MEMBERS + 1, _MEMBERS + 1 + len(MEASURED))
 class Lineup:
     """The queue at one moment, in the order in which it is served. A position counts from 0."""
 
-    def __init__(self, ids: list[str], table: Ints, order: Ints) -> None:
+    def __init__(self, ids: list[str], table: Ints, order: Ints, works: Floats | None) -> None:
         self._ids, self._order, self._table = ids, order, table.take(order, axis=1)
+        self._works = works
         self.priorities: Ints = self._table[_PRIORITY]
 
     def __len__(self) -> int:
@@ -39,15 +43,14 @@ class Lineup:
 
     def last_position(self, ids: Iterable[str]) -> int:
         """That of the last of these, or -1."""
-        arrivals = [int(reservation_id, 16) for reservation_id in ids]
-        return int(np.isin(self._table[_ARRIVAL], arrivals).nonzero()[0].max(initial=-1)) if arrivals else -1
+        arrivals = np.array([int(reservation_id, 16) for reservation_id in ids], np.int64)
+        return int((self._table[_ARRIVAL] == arrivals[:, None]).nonzero()[1].max(initial=-1))
 
-    def shortest_first(self, firm_first: bool) -> Ints:
-        """The positions by priority, duration and arrival."""
+    def backfill_order(self, firm_first: bool) -> Ints:
+        """The positions by priority, then work (under `smallest`) or else duration, and then arrival."""
         table = self._table
-        return np.lexsort(
-            (table[_ARRIVAL], table[_DURATION], table[_PREEMPTIBLE] * firm_first, -table[_PRIORITY])
-        )
+        sizes = table[_DURATION] if self._works is None else self._works[self._order]
+        return np.lexsort((table[_ARRIVAL], sizes, table[_PREEMPTIBLE] * firm_first, -table[_PRIORITY]))
 
     def of_same_tenant(self, position: int) -> Mask:
         return self._same(_TENANT, position)
@@ -57,6 +60,24 @@ class Lineup:
         sizes = self._table[_DURATION:]
         larger: Mask = self._same(_KIND, position) & (sizes >= sizes[:, position, None]).all(axis=0)
         return larger & self._same(_PAYER, position) if same_payer else larger
+
+    def beyond(self, position: int, room: Headroom) -> Mask:
+        """The requests of this one's kind, and no shorter, that ask for more than a node or all have free."""
+        fleet, table = room.fleet, self._table
+        rows = {name: room.free[row] for name, row in fleet.rows.items() if name in MEASURED}
+        rows[GPU] = (
+            room.cards.sum(axis=0, dtype=np.float64, where=room.cards > 0) / fleet.card_bytes[room.columns]
+        )
+        free = np.zeros((len(MEASURED), len(room.columns)))
+        for at, name in enumerate(MEASURED):
+            free[at] = rows.get(name, 0)
+        free = np.maximum(free, 0) * _ROUNDING_MARGIN
+        asked = table[_AMOUNTS].astype(np.float64)
+        lacks = (asked > free.max(axis=1, initial=0)[:, None]) | (
+            asked * table[_MEMBERS] > free.sum(axis=1)[:, None]
+        )
+        too_large: Mask = lacks.any(axis=0) & (table[_DURATION] >= table[_DURATION, position])
+        return too_large & self._same(_KIND, position)
 
     def within(self, position: int, amounts: Amounts) -> Mask:
         """The requests of this one's kind whose members each ask for no more than the amounts."""
@@ -140,18 +161,19 @@ class PendingQueue:
         """By priority, the tenants' shares, and then arrival or, given the `capacity`, least work."""
         table = self._table[:, : self.length]
         keys: list[Any] = [table[_ARRIVAL]]
-        if policy.queue_order == "smallest":
+        works = np.array(self._works(capacity)) if policy.queue_order == "smallest" else None
+        if works is not None:
             is_overdue = table[_CREATED] < now_ms - (
                 FOREVER if policy.patience_ms is None else policy.patience_ms
             )
-            keys.append(np.where(is_overdue, -1.0, self._works(capacity)))
+            keys.append(np.where(is_overdue, -1.0, works))
         if len(shares) > 1:
             turns = {share: turn for turn, share in enumerate(sorted(set(shares.values())))}
             tenants, turn = np.array(sorted((hash(name), turns[share]) for name, share in shares.items())).T
             keys.append(turn[tenants.searchsorted(table[_TENANT])])
         if policy.auto_preempt:
             keys.append(table[_PREEMPTIBLE])
-        return Lineup(self._ids.copy(), table, np.lexsort((*keys, -table[_PRIORITY])))
+        return Lineup(self._ids.copy(), table, np.lexsort((*keys, -table[_PRIORITY])), works)
 
     def _works(self, capacity: Amounts) -> list[float]:
         if capacity != self._capacity:

@@ -10,19 +10,22 @@ from app.engine.claims import QueuePlan
 from app.engine.pending import Sweep
 from app.engine.pool_index import PoolIndex
 from app.engine.transaction import Transaction
+from app.ledger.arrays import Mask
 from app.ledger.model import Window
 from app.records.reservations import Reservation
 from app.scheduler.choices import Binding
 from app.scheduler.claims import Claim, waits_for_own_limits
-from app.scheduler.placement import place
+from app.scheduler.placement import candidates, place
 from app.scheduler.proposal import Proposal, fitting
-from app.scheduler.scored_ledger import ScoredLedger
+from app.scheduler.scored_ledger import Claims, ScoredLedger
 from app.scheduler.steps import ON_WRITER, StepBudget
 from app.service import preemption
 from app.service.reservations import flexible, states
 
 _STARTS_A_PASS = 32
 _TRIES_A_PASS = 64
+_MOST_NODES_SIFTED = 512
+"""Past this, reading every node costs more than the tries that it saves."""
 
 
 def join(tx: Transaction, reservation: Reservation, claim: Proposal | None = None) -> Reservation:
@@ -145,20 +148,21 @@ def _is_sound(ledger: ScoredLedger, reservation: Reservation, found: Proposal) -
 
 
 def _backfill(tx: Transaction, pool: str) -> bool:
-    """Start, shortest first, whatever fits around the claims. False if it is not through the queue yet."""
+    """Start, smallest first, whatever fits around the claims. False if it is not through the queue yet."""
     index, plan = tx.pool(pool), tx.queue_plan(pool)
     if index.pending.length == len(index.pending.heads):
         index.sweeps.pop("backfill", None)
         return True
     if "backfill" not in index.sweeps:
-        order = plan.lineup.shortest_first(index.ledger.policy.auto_preempt)
+        order = plan.lineup.backfill_order(index.ledger.policy.auto_preempt)
         index.sweeps["backfill"] = Sweep(plan.lineup, order, _free_room(index))
     sweep, started = index.sweeps["backfill"], False
     for at, reservation in _slice_of(tx, pool, sweep):
         plan = tx.queue_plan(pool)
-        if reservation.claim is not None:
+        position = plan.lineup.position(reservation.id)
+        if reservation.claim is not None or _is_sifted_out(tx, plan, position, sweep, at):
             continue
-        if _start(tx, plan, position := plan.lineup.position(reservation.id)):
+        if _start(tx, plan, position):
             started = True
         elif not index.searches.is_unfinished((reservation.id, "start")):
             _rule_out_larger(tx, plan, position, sweep, at)
@@ -174,10 +178,23 @@ def _free_room(index: PoolIndex) -> object:
     return index.ledger.mark.epoch, index.ledger.mark.frees, index.pending.heads.copy()
 
 
+def _is_sifted_out(tx: Transaction, plan: QueuePlan, position: int, sweep: Sweep, at: int) -> bool:
+    """Rule out all that are too large for the room in a request's window. True if it is one of them."""
+    reservation = plan.request(position)
+    rank, columns = plan.rank(reservation), candidates(tx.ledger(reservation.scope), reservation.gang)
+    if rank.evicts or reservation.request.alternatives or len(columns) > _MOST_NODES_SIFTED:
+        return False
+    claims = plan.binding(rank, position)
+    room = tx.ledger(reservation.scope, claims).headroom(columns, plan.window(reservation))
+    too_large = sweep.lineup.beyond(at, room)
+    _rule_out(sweep, too_large, reservation, claims)
+    return bool(too_large[at])
+
+
 def _rule_out_larger(tx: Transaction, plan: QueuePlan, position: int, sweep: Sweep, at: int) -> None:
     """A request did not fit, so neither do those that ask for more and are bound by the same claims."""
     reservation = plan.request(position)
-    gang, ledger, lineup = reservation.gang, tx.ledger(reservation.scope), sweep.lineup
+    gang, ledger = reservation.gang, tx.ledger(reservation.scope)
     is_limited = any(account.tenant is not None for account in ledger.accounts(gang))
     claims = plan.binding(plan.rank(reservation), position)
     footprints = (ledger.footprint(group.demand) for group in gang.groups)
@@ -186,9 +203,14 @@ def _rule_out_larger(tx: Transaction, plan: QueuePlan, position: int, sweep: Swe
         is_limited = waits_for_own_limits(
             tx.ledger(reservation.scope, claims), gang, plan.window(reservation)
         )
-    larger = lineup.at_least(at, same_payer=is_limited) & (lineup.priorities <= reservation.priority)
-    larger[: lineup.last_position(owner[1] for owner in claims) + 1] = False
-    sweep.untried &= ~larger
+    _rule_out(sweep, sweep.lineup.at_least(at, same_payer=is_limited), reservation, claims)
+
+
+def _rule_out(sweep: Sweep, chosen: Mask, reservation: Reservation, claims: Claims) -> None:
+    """Only those of the chosen whom the reservation's claims bind too."""
+    bound = chosen & (sweep.lineup.priorities <= reservation.priority)
+    bound[: sweep.lineup.last_position(owner[1] for owner in claims) + 1] = False
+    sweep.untried &= ~bound
 
 
 def _review(tx: Transaction, pool: str) -> bool:
