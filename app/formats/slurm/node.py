@@ -55,6 +55,12 @@ def to_spec(node: Node, pool: str, warnings: Warnings) -> NodeSpec:
     return NodeSpec(node.name, capacity, labels, state=_state(flags), pool=pool, address=node.address or None)
 
 
+def mig_resource(gpu_type: str) -> str | None:
+    """The resource that a type of `gpu` stands for, if it is a MIG profile."""
+    profile = _MIG_PROFILE.search(gpu_type)
+    return f"nvidia.com/mig-{profile[0].lower()}" if profile else None
+
+
 def _generic_resources(gres: str) -> tuple[Counter[str], set[str]]:
     """Counts by name, and the cards' types, from entries `name[:type][:no_consume][:count][(sockets)]`."""
     counts: Counter[str] = Counter()
@@ -71,8 +77,8 @@ def _generic_resources(gres: str) -> tuple[Counter[str], set[str]]:
         if not name or len(parts) > 1 or not all(part[:1].isalnum() for part in parts):
             raise ValueError(f"the GRES {quoted(entry)} is not name[:type][:count]")
         name = name.lower()
-        if name == GPU and parts and (profile := _MIG_PROFILE.search(parts[0])):
-            name = f"nvidia.com/mig-{profile[0].lower()}"
+        if name == GPU and parts and (instance := mig_resource(parts[0])):
+            name = instance
         elif name == GPU and count:
             models.update(parts)
         counts[name] += count
