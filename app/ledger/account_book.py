@@ -7,11 +7,11 @@ tenant only drops a few. A copy shares every balance until one side writes to it
 import copy
 import heapq
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from app.ledger.accounts import Account, AccountKey, Budget
 from app.ledger.amounts import Amounts
-from app.ledger.balances import Booked, Draw, Drawn
+from app.ledger.balances import Booked, Draw, Drawn, Total
 from app.ledger.model import Gang, Hold, Quota, Window
 from app.ledger.spending import Spending
 from app.ledger.tree import TenantTree
@@ -41,7 +41,7 @@ class AccountBook:
         self._shared = shared
         self._holds: dict[str, dict[Owner, _Counted]] = {}
         """By tenant."""
-        self._balances: dict[AccountKey, Drawn | Booked] = {}
+        self._balances: dict[AccountKey, Total | Drawn | Booked] = {}
         self._unshared: set[AccountKey | str] = set()
         """The balances, and the tenants' holds, that no copy can see."""
         self._accounts: dict[tuple[str, str | None, bool, bool], list[Account]] = {}
@@ -129,15 +129,24 @@ class AccountBook:
             for resource, hours in self.tree.quota(name).budgets.items()
         ]
 
+    def total(self, account: Account) -> int:
+        """Of all its draws, whenever they are."""
+        balance = self._balances.get(account.key)
+        if balance is None or isinstance(balance, Booked):
+            balance = self._balances[account.key] = Total(sum(units for _, units in self._draws_on(account)))
+        return balance.total
+
     def drawn(self, account: Account) -> Drawn:
-        if account.key not in self._balances:
-            self._balances[account.key] = Drawn(self._draws_on(account))
-        return cast(Drawn, self._balances[account.key])
+        balance = self._balances.get(account.key)
+        if not isinstance(balance, Drawn):
+            balance = self._balances[account.key] = Drawn(self._draws_on(account))
+        return balance
 
     def booked(self, budget: Budget) -> Booked:
-        if budget.key not in self._balances:
-            self._balances[budget.key] = Booked(budget.period, self._draws_on(budget))
-        return cast(Booked, self._balances[budget.key])
+        balance = self._balances.get(budget.key)
+        if not isinstance(balance, Booked):
+            balance = self._balances[budget.key] = Booked(budget.period, self._draws_on(budget))
+        return balance
 
     def _quotas(self, tenant: str, user: str | None) -> Iterator[Account]:
         for name in self.tree.path(tenant):
@@ -165,13 +174,15 @@ class AccountBook:
         accounts = self.accounts(hold) if self._balances else ()
         total = hold.total() if accounts else {}
         for account in accounts:
-            units, key = total.get(account.resource), account.key
-            if not units or key not in self._balances or (account.is_budget and owner[0] == CLAIM):
+            if account.resource not in total or (balance := self._balances.get(account.key)) is None:
                 continue
-            if key not in self._unshared:
-                self._balances[key] = self._balances[key].copy()
-                self._unshared.add(key)
-            self._balances[key].add(budget_window if account.is_budget else window, sign * units)
+            if account.key not in self._unshared:
+                balance = self._balances[account.key] = balance.copy()
+                self._unshared.add(account.key)
+            if not account.is_budget:
+                balance.add(window, sign * total[account.resource])
+            elif owner[0] != CLAIM:
+                balance.add(budget_window, sign * total[account.resource])
 
     def _holds_to_change(self, tenant: str) -> dict[Owner, _Counted]:
         if tenant not in self._unshared:

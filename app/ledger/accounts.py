@@ -48,8 +48,7 @@ class Account:
         return self.limit - self._book.drawn(self).most(window)
 
     def covers(self, window: Window, units: int) -> bool:
-        drawn = self._book.drawn(self)
-        return drawn.total + units <= self.limit or drawn.most(window) + units <= self.limit
+        return self._book.total(self) + units <= self.limit or units <= self.least(window)
 
     def covers_change(self, before: Draw, after: Draw) -> bool:
         """Whether it has what one draw adds to another that it replaces. Neither starts in the past."""
@@ -120,9 +119,14 @@ class Budget(Account):
         return min(rates, default=self.limit)
 
     def covers(self, window: Window, units: int) -> bool:
-        if window.end_ms < FOREVER:
+        (start_ms, end_ms), now_ms = window, self._book.now_ms
+        present = period_at(self.period, now_ms)
+        if end_ms <= present.end_ms:  # the usual case, and much the quickest
+            more = units * (end_ms - (start_ms if start_ms > now_ms else now_ms))
+            return more <= 0 or more <= self.left(present)
+        if end_ms < FOREVER:
             return self.shortfall(window, units) is None
-        return not units or (self.may_overdraw and self.left(period_at(self.period, self._book.now_ms)) > 0)
+        return not units or (self.may_overdraw and self.left(present) > 0)
 
     def covers_change(self, before: Draw, after: Draw) -> bool:
         (was, held), (window, units) = before, after

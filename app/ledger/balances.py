@@ -17,6 +17,19 @@ Draw = tuple[Window, int]
 """A window, which starts at 0 if it has begun, and the units that are held throughout it."""
 
 
+class Total:
+    """The units of all draws, whenever they are. While that is within a limit, their times do not matter."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+
+    def copy(self) -> "Total":
+        return Total(self.total)
+
+    def add(self, _: Window, units: int) -> None:
+        self.total += units
+
+
 class Drawn:
     """The units held over time, as a step function from time 0."""
 
@@ -115,7 +128,7 @@ class Booked:
     def ahead(self, period: Window, now_ms: int) -> int:
         """What is booked in the present period from now on, or in a later one."""
         start_ms, end_ms = period
-        booked = self._begun * (end_ms - max(start_ms, now_ms))
+        booked = self._begun * (end_ms - (start_ms if start_ms > now_ms else now_ms))
         for its_start_ms, (change, added) in self._changes.items():
             if its_start_ms == start_ms:
                 booked += added

@@ -1,6 +1,5 @@
 """What tenants have used of one pool, summed up the tree from their meters."""
 
-from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from app.ledger.amounts import Amounts, add_to
@@ -30,30 +29,39 @@ class Spending:
 
     def __init__(self, tree: TenantTree) -> None:
         self._tree = tree
-        self._meters: dict[str, Mapping[str, Use]] = {}
+        self._meters: dict[str, dict[str, Use]] = {}
         self._sums: dict[str, _Sum] = {}
+        self._unshared: set[str] = set()
+        """The tenants whose meters and sum no copy can see."""
 
     def copy(self, tree: TenantTree) -> "Spending":
         twin = Spending(tree)
         twin._meters, twin._sums = self._meters.copy(), self._sums.copy()
+        self._unshared = set()
         return twin
 
     def set_meter(self, tenant: str, key: str, meter: Use | None) -> None:
-        meters = dict(self._meters.get(tenant, {}))
+        if tenant not in self._unshared:
+            self._unshare(tenant)
+        meters = self._meters[tenant]
         old = meters.pop(key, None)
         if meter is not None:
             meters[key] = meter
-        self._meters[tenant] = meters
-        changes: dict[int, _Sum] = {}
+        change = None
         for name in self._tree.path(tenant) if self._sums else ():
-            if total := self._sums.get(name):
-                start_ms = total.period_start_ms
-                if start_ms not in changes:
-                    changes[start_ms] = _summed(start_ms, [(meter, 1), (old, -1)])
-                level, excess = total.level.copy(), total.excess.copy()
-                add_to(level, changes[start_ms].level)
-                add_to(excess, changes[start_ms].excess)
-                self._sums[name] = _Sum(start_ms, level, excess)
+            if name in self._sums:
+                if name not in self._unshared:
+                    self._unshare(name)
+                start_ms, level, excess = self._sums[name]
+                if change is None or change.period_start_ms != start_ms:
+                    change = _summed(start_ms, [(meter, 1), (old, -1)])
+                    moved = [
+                        (r, change.level.get(r, 0), change.excess.get(r, 0))
+                        for r in change.level | change.excess
+                    ]
+                for resource, units, amount in moved:
+                    level[resource] = level.get(resource, 0) + units
+                    excess[resource] = excess.get(resource, 0) + amount
 
     def forget(self, tenant: str) -> None:
         """Its subtree or its period has changed."""
@@ -65,12 +73,21 @@ class Spending:
 
     def level(self, tenant: str, now_ms: int) -> Amounts:
         """What it and all beneath it are using."""
-        return self._sum(tenant, period_at(self._tree.quota(tenant).period, now_ms).start_ms).level
+        return self._sum(tenant, period_at(self._tree.quota(tenant).period, now_ms).start_ms).level.copy()
 
     def used(self, tenant: str, resource: str, period_start_ms: int, now_ms: int) -> int:
         """Units times milliseconds that it and all beneath it have used in the present period."""
-        _, level, excess = self._sum(tenant, period_start_ms)
+        total = self._sums.get(tenant)
+        if total is None or total[0] != period_start_ms:
+            total = self._sum(tenant, period_start_ms)
+        _, level, excess = total
         return excess.get(resource, 0) + level.get(resource, 0) * (now_ms - period_start_ms)
+
+    def _unshare(self, tenant: str) -> None:
+        self._meters[tenant] = self._meters.get(tenant, {}).copy()
+        if total := self._sums.get(tenant):
+            self._sums[tenant] = _Sum(total.period_start_ms, total.level.copy(), total.excess.copy())
+        self._unshared.add(tenant)
 
     def _sum(self, tenant: str, start_ms: int) -> _Sum:
         total = self._sums.get(tenant)
