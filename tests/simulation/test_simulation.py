@@ -85,9 +85,9 @@ def the_heads_claim_is_ignored(monkeypatch):
 def the_first_node_is_never_offered(monkeypatch):
     place = search.place
 
-    def choosy(*arguments, **options):
-        hold = place(*arguments, **options)
-        return None if hold and hold.placements[0].node == "n0" else hold
+    def choosy(ledger, gang, window, **options):
+        hold = place(ledger, gang, window, **options)
+        return None if hold and hold.placements[0].node == "n0" and not gang.may_overdraw else hold
 
     monkeypatch.setattr(search, "place", choosy)
 

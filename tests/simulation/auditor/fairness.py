@@ -23,6 +23,8 @@ class Expectation(NamedTuple):
     fits: bool
     claims: dict
     """Those that bind it and have a start, as bookings."""
+    live: dict
+    """The reservations before it."""
 
 
 class Fairness:
@@ -49,7 +51,8 @@ class Fairness:
         window = (start_ms, start_ms + request.duration_ms if request.duration_ms else FOREVER)
         heads = [head for head in self._binding(request) if not head.start_unknown]
         claims = {at: claim for at, claim in _as_claims(heads).items() if self._is_clear(at, claim, now_ms)}
-        return Expectation(request, window, now_ms, self._fits(request, window, now_ms), claims)
+        fits = self._fits(request, window, now_ms)
+        return Expectation(request, window, now_ms, fits, claims, dict(self._books.live["reservation"]))
 
     def check_answer(self, expected, booked, error):
         request, now_ms = expected.request, expected.now_ms
@@ -78,7 +81,7 @@ class Fairness:
                     excess = self._capacity.excess(key, now_ms, only_with=at)
                 assert not excess, f"overtaken: {key} by {booked}: {excess}"
             for victim in booked.evicts:
-                self._check_evicted(self._books.changes["reservation", victim.id].old, at, expected)
+                self._check_evicted(expected.live[victim.id], at, expected)
 
     def _check_waiting(self, queued, now_ms):
         request, start_ms = queued.request, max(queued.not_before_ms or 0, now_ms)
@@ -111,11 +114,7 @@ class Fairness:
         with self._capacity.supposing({at: victim}):
             is_needed = self._capacity.excess(evictor, expected.now_ms)
         nodes = [member.node for member in victim.placements]
-        is_claimed = any(queued.pool == victim.pool for queued in self._queue()) or any(
-            old and old.state == "queued"
-            for kind, old, _ in self._books.changes.values()
-            if kind == "reservation"
-        )
+        is_claimed = any(one.state == "queued" and one.pool == victim.pool for one in expected.live.values())
         is_excused = is_claimed or any(map(self._capacity.holds_absent_cards, nodes))
         assert is_needed or is_excused, f"evicted early or needlessly: {victim}"
 
