@@ -10,7 +10,9 @@ def nodes_of(berth, reservation):
     return sorted(placement["node"] for placement in berth.now(reservation)["placements"])
 
 
-@pytest.mark.parametrize("change", [{"labels": {"zone": "b"}}, {"labels": {"zone": "a"}, "taints": ["x"]}])
+@pytest.mark.parametrize(
+    "change", [{"labels": {"zone": "b"}}, {"labels": {"zone": "a"}, "taints": [{"key": "x"}]}]
+)
 def test_a_scheduled_booking_leaves_a_node_where_it_no_longer_belongs(berth, change):
     berth.node("n1", {"zone": "a"}, cpu=4)
     running = berth.reserve({"cpu": 1}, selector={"zone": "a"})
