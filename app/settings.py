@@ -17,6 +17,7 @@ class Limits(BaseSettings):
     max_dag_tasks: PositiveInt = 100_000
     max_dag_edges: PositiveInt = 1_000_000
     max_batch_items: PositiveInt = 1_000
+    max_batch_members: PositiveInt = 200_000
     max_registration_nodes: PositiveInt = 10_000
     max_reservation_members: PositiveInt = 10_000
     max_node_gpus: PositiveInt = 64

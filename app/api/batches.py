@@ -15,8 +15,9 @@ from app.api.problems import Problem, problem_of
 from app.api.reservations import status_of
 from app.api.schemas.reservation_requests import BatchRequest, ReleaseRequest, ReservationRequest
 from app.api.schemas.reservations import BatchResult, BatchResults, show_reservation
+from app.engine import turns
 from app.engine.transaction import Transaction
-from app.errors import BerthError, InvalidRequestError
+from app.errors import BerthError, InvalidRequestError, RejectedHoldError
 from app.records.idempotency import Outcome
 from app.records.reservations import Request, Reservation
 from app.service import idempotency, lifecycle
@@ -30,25 +31,16 @@ _FINDINGS_AN_ITEM = 20
 async def create_reservations(
     call: Call, batch: BatchRequest, dry_run: DryRun = False, idempotency_key: IdempotencyKey = None
 ) -> Response:
-    """Decide each request in order, as if it were sent alone, and commit them together."""
+    """Decide each request in order, as if it were sent alone. Other clients get their turn in between."""
     requests = await call.digest(lambda: [_read_item(item, call) for item in batch.requests])
-    key = None if dry_run else call.idempotency_key(idempotency_key)
-
-    def book(tx: Transaction, request: Request | BerthError) -> BatchResult:
-        if isinstance(request, BerthError):
-            raise request
-        return _booked(tx, admission.admit(tx, request), dry_run)
-
-    def decide(tx: Transaction) -> tuple[list[BatchResult], bool]:
-        if outcomes := idempotency.recall(tx, key, call.caller.tenant):
-            return [_replayed(tx, outcome) for outcome in outcomes], True
-        with tx.trial(dry_run):
-            results = [_attempt(tx, partial(book, tx, request)) for request in requests]
-        if key is not None and any("reservation" in result for result in results):
-            idempotency.remember(tx, key, call.caller.tenant, map(_outcome, results))
-        return results, False
-
-    results, replayed = await call.writer.run(decide, call.caller, len(requests))
+    members = sum(request.gang.members for request in requests if isinstance(request, Request))
+    if members > (limit := call.settings.max_batch_members):
+        raise InvalidRequestError.at("requests", f"a batch has at most {limit} members; send it in parts")
+    key, replayed = None if dry_run else call.idempotency_key(idempotency_key), False
+    if dry_run:
+        results = await turns.dry_run_all(call.writer, call.caller, requests, partial(_book, dry_run=True))
+    else:
+        results, replayed = await _book_in_turns(call, requests, key)
     for result in () if replayed else results:
         call.count_decision(
             "reservation", result["problem"]["code"] if "problem" in result else OUTCOMES[result["status"]]
@@ -59,15 +51,37 @@ async def create_reservations(
 @router.post("/reservations/release", response_model=BatchResults, openapi_extra=SCHEDULERS)
 async def release_reservations(call: Call, request: ReleaseRequest) -> Response:
     """Release each reservation, as DELETE would. An id that is not found does not stop the others."""
+    results = await turns.in_turns(call.writer, call.caller, request.ids, _release)
+    return Json(BatchResults(results=results))
 
-    def release(tx: Transaction, reservation_id: str) -> BatchResult:
-        released = states.release(tx, tx.booking(Reservation, reservation_id))
-        return {"status": 200, "reservation": show_reservation(tx, released)}
 
-    def decide(tx: Transaction) -> list[BatchResult]:
-        return [_attempt(tx, partial(release, tx, key), run_scheduling_pass=False) for key in request.ids]
+async def _book_in_turns(
+    call: Call, requests: list[Request | BerthError], key: idempotency.Key | None
+) -> tuple[list[BatchResult], bool]:
+    """The results, and whether all are replayed. With a key, a batch that broke off goes on where it was."""
+    results: list[BatchResult] = []
+    replayed = True
 
-    return Json(BatchResults(results=await call.writer.run(decide, call.caller, len(request.ids))))
+    def take_turn(tx: Transaction) -> tuple[list[BatchResult], bool]:
+        known = idempotency.recall(tx, key, call.caller.tenant) or ()
+        if len(known) > len(results):
+            return turns.take_turn(tx, known[len(results) :], _replayed), True
+        decided = turns.take_turn(tx, requests[len(results) :], _book)
+        if key is not None and (known or any("reservation" in result for result in decided)):
+            idempotency.remember(tx, key, call.caller.tenant, map(_outcome, results + decided))
+        return decided, False
+
+    while left := len(requests) - len(results):
+        try:
+            decided, was_known = await call.writer.run(take_turn, call.caller, left)
+        except BerthError as error:
+            if key is not None or not results:
+                raise
+            # With no key to retry by, the caller must still learn what was booked.
+            return results + [_refused(error)] * left, False
+        results += decided
+        replayed &= was_known
+    return results, replayed and bool(results)
 
 
 def _read_item(item: object, call: Call) -> Request | BerthError:
@@ -81,19 +95,36 @@ def _read_item(item: object, call: Call) -> Request | BerthError:
         return error
 
 
-def _attempt(
-    tx: Transaction, decide: Callable[[], BatchResult], *, run_scheduling_pass: bool = True
-) -> BatchResult:
+def _book(tx: Transaction, request: Request | BerthError, *, dry_run: bool = False) -> BatchResult:
+    if isinstance(request, BerthError):
+        return _refused(request)
+    result = _attempt(tx, lambda: _booked(tx, admission.admit(tx, request), dry_run))
+    lifecycle.run_scheduling_pass(tx)
+    return result
+
+
+def _release(tx: Transaction, reservation_id: str) -> BatchResult:
+    def release() -> BatchResult:
+        released = states.release(tx, tx.booking(Reservation, reservation_id))
+        return {"status": 200, "reservation": show_reservation(tx, released)}
+
+    return _attempt(tx, release)
+
+
+def _attempt(tx: Transaction, decide: Callable[[], BatchResult]) -> BatchResult:
     savepoint = tx.savepoint()
     try:
-        result = decide()
+        return decide()
     except BerthError as error:
+        if isinstance(error, RejectedHoldError) and tx.may_search_again:
+            raise
         tx.undo(savepoint)
-        problem = problem_of(error)
-        return {"status": problem["status"], "problem": problem}
-    if run_scheduling_pass:
-        lifecycle.run_scheduling_pass(tx)
-    return result
+        return _refused(error)
+
+
+def _refused(error: BerthError) -> BatchResult:
+    problem = problem_of(error)
+    return {"status": problem["status"], "problem": problem}
 
 
 def _booked(tx: Transaction, reservation: Reservation, dry_run: bool) -> BatchResult:

@@ -19,10 +19,10 @@ from app.api.guard import READERS, SCHEDULERS, guarded_router
 from app.api.problems import conflicts
 from app.api.schemas.reservation_requests import ReservationPatch, ReservationRequest
 from app.api.schemas.reservations import Reservation, ReservationPage, show_reservation
+from app.engine import turns
 from app.engine.transaction import Transaction
 from app.records import reservations as records
 from app.service.reservations import admission, amendment, states
-from app.service.standing import QueueReport
 
 router = guarded_router("Reservations")
 Id = Annotated[str, Path(description="The reservation's id.")]
@@ -65,16 +65,13 @@ async def list_reservations(call: Call, query: Annotated[BookingQuery, Query()])
     """List reservations, finished ones too until their retention ends."""
     found, cursor = await find_page(call, records.Reservation, query, get_args(records.ReservationState))
 
-    def show(tx: Transaction) -> ReservationPage:
-        report = QueueReport(tx)
+    def show(tx: Transaction, item: records.Reservation) -> Reservation:
         # A place in the queue can only be told for a request as it now stands.
-        queued = tx.find_all(records.Reservation, [item.id for item in found if item.state == "queued"])
-        return {
-            "items": [show_reservation(tx, queued.get(item.id, item), report) for item in found],
-            "next": cursor,
-        }
+        current = tx.find(records.Reservation, item.id) if item.state == "queued" else None
+        return show_reservation(tx, current or item)
 
-    return await call.reply(show)
+    items = await turns.in_turns(call.writer, call.caller, found, show)
+    return Json(ReservationPage(items=items, next=cursor))
 
 
 @router.get("/reservations/{id}", response_model=Reservation, openapi_extra=READERS)

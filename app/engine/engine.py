@@ -216,6 +216,7 @@ class Engine:
     def _decide(self, tx: Transaction, command: Command) -> Outcome:
         savepoint = tx.savepoint()
         tx.begin(command.caller, command.proposals)
+        tx.may_search_again = bool(command.proposals) and command.conflicts < _MOST_CONFLICTS
         try:
             tx.caller.check_current(tx.state)
             outcome = Outcome(command.decide(tx))
@@ -224,11 +225,7 @@ class Engine:
             return Outcome(error=Deferred(command, search.with_traceback(None)))
         except BerthError as refusal:
             tx.undo(savepoint)
-            if (
-                isinstance(refusal, RejectedHoldError)
-                and command.proposals
-                and command.conflicts < _MOST_CONFLICTS
-            ):
+            if isinstance(refusal, RejectedHoldError) and tx.may_search_again:
                 return self._decide(tx, command._replace(proposals={}, conflicts=command.conflicts + 1))
             return Outcome(error=refusal.with_traceback(None))
         tx.begin(BERTH)

@@ -17,10 +17,13 @@ class PoolIndex:
         self.sweeps: dict[str, Sweep] = {}
         """Walks through the queue that have paused, by their purpose."""
         self.wanting_room: set[Address] = set()
-        self.retried_up_to: tuple[int, str] | None = None
-        """The place in their order at which a run over `wanting_room` paused."""
+        self.untried: list[Address] = []
+        """What is left of a run over `wanting_room` that has paused."""
+        self.paused_at: Mark | None = None
+        self.is_retry_due = False
+        """Whether room was freed during such a pause, so that another run must follow."""
         self.retried_since: Mark | None = None
-        """The state of the ledger when the last whole run began."""
+        """The state of the ledger when the last run began."""
         self.held_in_part: set[Address] = set()
         """Degraded reservations that have not started, and keep some of their members' room."""
         self.preemptible: dict[str, Reservation] = {}

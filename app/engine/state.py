@@ -76,6 +76,19 @@ class State:
                 if type(record) is Pool:
                     timelines.enter_context(self.indexes[record.name].ledger.timelines.in_bulk())
 
+    def copier(self) -> Callable[[], "State"]:
+        """A function that builds a copy of the state as it is now. It is slow, and safe on any thread."""
+        head, now_ms = self.head, self.now_ms
+        records = [record for of_kind in self._records.values() for record in of_kind.values()]
+
+        def build() -> State:
+            copy = State(head, records)
+            copy.advance(now_ms)
+            copy.dirty_pools.clear()
+            return copy
+
+        return build
+
     def all(self, record_type: type[R]) -> dict[str, R]:
         """The live records of one kind, by key. Not to be written to."""
         return cast(dict[str, R], self._records[record_type.KIND])

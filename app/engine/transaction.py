@@ -1,5 +1,6 @@
 """What a command works with: the state at one time, and a journal of changes that can be undone."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -71,6 +72,10 @@ class Transaction:
         self._retired: dict[Address, list[Record]] = {}
         self.proposals: Mapping[Hashable, Proposal] | None = None
         """What searches off the writer have found for the present command; None outside a command."""
+        self.may_search_again = False
+        """Whether the command is decided again if the verifier rejects one of those."""
+        self.unfinished_passes: Counter[str] = Counter()
+        """By pool: the scheduling passes of this batch that stopped to let other commands in."""
         self._searched: list[Gang] = []
         self._plans: dict[str, QueuePlan] = {}
         self.carried = 0

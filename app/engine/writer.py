@@ -24,6 +24,8 @@ _STALLED_SECONDS = 5
 _SEARCH_THREADS = 2
 _MOST_DEFERRED = 32
 """Each keeps a snapshot while it waits for a thread."""
+_MOST_REHEARSALS = 4
+"""Each builds a ledger of its own."""
 _LAST_COMMITS_SECONDS = 8
 
 logger = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ class Writer:
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._stopped = False
         self._searches = ThreadPoolExecutor(_SEARCH_THREADS, "search")
-        self._deferred = 0
+        self._deferred = self._rehearsals = 0
         engine.submit = self._search_in_background
         self._thread = threading.Thread(target=self._serve, name="writer", daemon=True)
         self._thread.start()
@@ -88,6 +90,23 @@ class Writer:
         else:
             self._deferred += 1
             self._loop.run_in_executor(self._searches, deferred.resume).add_done_callback(resume)
+
+    async def rehearse(self, decide: Callable[[Transaction], T], caller: Caller) -> T:
+        """Run a long dry run on another thread, on a copy of the live records."""
+        rebuild = await self.run(lambda tx: tx.state.copier(), caller)
+
+        def on_copy(connection: Connection) -> T:
+            tx = Transaction(rebuild(), connection, self.engine.settings)
+            tx.begin(caller)
+            return decide(tx)
+
+        if self._rehearsals >= _MOST_REHEARSALS:
+            raise OverloadedError("Too many long dry runs are under way; retry shortly.")
+        self._rehearsals += 1
+        try:
+            return await self.query(on_copy)
+        finally:
+            self._rehearsals -= 1
 
     def _search_in_background(self, search: Callable[[], T]) -> Future[T]:
         future = self._searches.submit(search)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from app.ledger.amounts import CARD, GPU, Amounts
 from app.ledger.cards import with_cards
 from app.ledger.model import Card, NodeSpec, NodeState, Policy, Taint, Value
+from app.ledger.times import FOREVER
 from app.records.base import Due, Record, Uptime
 from app.scheduler.scoring.workload import Workload
 
@@ -65,6 +66,8 @@ class Node(Record, frozen=True):
     silent: bool = False
     watched_ms: int = 0
     """The uptime at which an operator last had its heartbeat timeout begin again."""
+    unanswered_until_ms: int | None = None
+    """While its bookings answer a change in turns: when a timer takes over, should that break off."""
 
     @property
     def key(self) -> str:
@@ -107,10 +110,14 @@ class Node(Record, frozen=True):
         return self.silent or self.spec.state == "down"
 
     def due(self, uptime: Uptime) -> Due | None:
+        at_ms = min(self.falls_silent_ms(uptime), self.unanswered_until_ms or FOREVER)
+        return Due(at_ms) if at_ms < FOREVER else None
+
+    def falls_silent_ms(self, uptime: Uptime) -> int:
         timeout_ms = self.declared.heartbeat_timeout_ms
         if timeout_ms is None or self.silent:
-            return None
-        return Due(uptime.instant(max(self.heard_ms, self.watched_ms) + timeout_ms))
+            return FOREVER
+        return uptime.instant(max(self.heard_ms, self.watched_ms) + timeout_ms)
 
 
 _NO_OVERRIDES = Overrides()

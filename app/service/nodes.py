@@ -1,20 +1,28 @@
 """Registering, changing and removing nodes, and hearing from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 from msgspec.structs import replace
 
+from app.engine.caller import Caller
 from app.engine.transaction import Transaction
+from app.engine.turns import in_turns
+from app.engine.writer import Writer
 from app.errors import IdentityConflictError, InUseError, InvalidRequestError, NotFoundError, quoted
 from app.ledger.amounts import GPU, Amounts, check_capacity
 from app.ledger.cards import check_cards
+from app.ledger.ledger import Owner
 from app.ledger.model import NodeSpec, NodeState, Taint
+from app.ledger.times import MINUTE
 from app.records.base import Booking
 from app.records.cluster import CardOverride, Node, Overrides
 from app.records.reservations import Reservation
 from app.service import cards, pools, relocation
+
+_ANSWERS_AT_ONCE = 200
+_TIMERS_APART_MS = 20
 
 
 @dataclass
@@ -29,6 +37,12 @@ class Report:
     """Why each node that an inventory lists was left as it was."""
     moved: list[Booking] = field(default_factory=list)
     degraded: list[Booking] = field(default_factory=list)
+    unanswered: list[Owner] = field(default_factory=list)
+    """Bookings that were too many to answer in the same command. See `change`."""
+
+    def add(self, fates: dict[relocation.Fate, list[Booking]]) -> None:
+        self.moved += fates["moved"]
+        self.degraded += fates["degraded"]
 
 
 class Patch(TypedDict, total=False):
@@ -109,8 +123,49 @@ def heartbeat(tx: Transaction, node: Node) -> None:
         tx.put(heard)
 
 
-def time_out_heartbeat(tx: Transaction, node: Node) -> None:
-    _store(tx, [replace(node, silent=True)])
+def advance(tx: Transaction, node: Node) -> None:
+    """Take the step that is due."""
+    if node.falls_silent_ms(tx.state.uptime) <= tx.at_ms:
+        _store(tx, [replace(node, silent=True)])
+    else:
+        tx.put(replace(node, unanswered_until_ms=None))
+        relocation.react(tx, [node.key])
+
+
+async def change(
+    writer: Writer, caller: Caller, decide: Callable[[Transaction], Report], *, dry_run: bool = False
+) -> Report:
+    """Change many nodes in one commit. If they carry many bookings, those then answer in turns."""
+
+    def at_once(tx: Transaction) -> Report:
+        with tx.trial(dry_run):
+            return decide(tx)
+
+    def answer(tx: Transaction, owner: Owner) -> dict[relocation.Fate, list[Booking]]:
+        return relocation.react_each(tx, [owner])
+
+    def conclude(tx: Transaction, name: str) -> dict[relocation.Fate, list[Booking]]:
+        node = tx.state.nodes.get(name)
+        if node is not None and node.unanswered_until_ms is not None:
+            tx.put(replace(node, unanswered_until_ms=None))
+        return relocation.react_inside(tx, [name] if node else [])
+
+    def rehearse(tx: Transaction) -> Report:
+        report = decide(tx)
+        for owner in report.unanswered:
+            report.add(answer(tx, owner))
+        report.add(relocation.react_inside(tx, report.updated))
+        return report
+
+    report = await writer.run(at_once, caller)
+    if report.unanswered and dry_run:
+        return await writer.rehearse(rehearse, caller)
+    if report.unanswered:
+        for fates in await in_turns(writer, caller, report.unanswered, answer):
+            report.add(fates)
+        for fates in await in_turns(writer, caller, report.updated + report.missing, conclude):
+            report.add(fates)
+    return report
 
 
 def delete(tx: Transaction, node: Node, *, force: bool) -> None:
@@ -200,8 +255,14 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
                 pool=node.pool,
             )
             cards.announce(tx, old.spec, node.spec)
-    fates = relocation.react(tx, report.updated)
-    report.moved, report.degraded = fates["moved"], fates["degraded"]
+    owners = relocation.affected(tx, report.updated)
+    if len(report.updated) > 1 and len(owners) > _ANSWERS_AT_ONCE:
+        report.unanswered = owners
+        for number, name in enumerate(report.updated):  # spread out, so that the timers take turns too
+            until_ms = tx.now_ms + MINUTE + number * _TIMERS_APART_MS
+            tx.put(replace(tx.state.nodes[name], unanswered_until_ms=until_ms))
+    else:
+        report.add(relocation.react(tx, report.updated))
     return report
 
 

@@ -19,6 +19,7 @@ from app.service.reservations import recovery
 
 Fate = Literal["moved", "degraded"]
 _MOVES_A_RUN = 1_000
+_RETRIES_A_PASS = 64
 
 
 class Recovery(NamedTuple):
@@ -43,23 +44,30 @@ _RECOVERIES = {
 
 
 def react(tx: Transaction, nodes: Collection[str]) -> dict[Fate, list[Booking]]:
-    """Let every booking on these changed nodes answer.
+    """Let every booking on these changed nodes answer."""
+    outer, inner = react_each(tx, affected(tx, nodes)), react_inside(tx, nodes)
+    return {fate: outer[fate] + inner[fate] for fate in outer}
 
-    Where all must leave, the oldest looks for room first. Where a node only shrank, the newest gives way.
-    """
-    fates = _react(tx, _in_turn(tx, {node: owners_on(tx, node) for node in nodes}))
-    # Parents have answered first, and what is inside one that moved will follow it.
+
+def affected(tx: Transaction, nodes: Iterable[str]) -> list[Owner]:
+    return _in_turn(tx, {node: owners_on(tx, node) for node in nodes})
+
+
+def react_inside(tx: Transaction, nodes: Collection[str]) -> dict[Fate, list[Booking]]:
+    """Parents have answered first, and what is inside one that moved will follow it."""
+    fates: dict[Fate, list[Booking]] = {"moved": [], "degraded": []}
     insides = {inside.within: inside for node in nodes for inside in tx.state.insides.on_node(node)}
     for within in sorted(insides, key=lambda within: within.parent):
         sites.follow(tx, tx.state.reservations[within.parent])
         if insides[within].site is not None:
             ledger = tx.ledger(within.scope)
-            inner = _react(tx, _in_turn(tx, {node: ledger.owners_on(node) for node in nodes}))
+            inner = react_each(tx, _in_turn(tx, {node: ledger.owners_on(node) for node in nodes}))
             fates = {fate: bookings + inner[fate] for fate, bookings in fates.items()}
     return fates
 
 
 def _in_turn(tx: Transaction, by_node: Mapping[str, Iterable[Owner]]) -> list[Owner]:
+    """Where all must leave, the oldest looks for room first. Where a node shrank, the newest gives way."""
     leaving: set[Owner] = set()
     squeezed: set[Owner] = set()
     for node, owners in by_node.items():
@@ -71,7 +79,7 @@ def react_to_shared(tx: Transaction, pool: str) -> None:
     """Where a shared resource is now overbooked, the newest bookings that have not begun give way."""
     ledger = tx.ledger(pool)
     if short := {one.resource for one in ledger.shared_accounts if one.least(Window(tx.now_ms)) < 0}:
-        _react(
+        react_each(
             tx,
             sorted(
                 (o for o, hold in ledger.holds.items() if not short.isdisjoint(hold.total())), reverse=True
@@ -79,7 +87,7 @@ def react_to_shared(tx: Transaction, pool: str) -> None:
         )
 
 
-def _react(tx: Transaction, owners: list[Owner]) -> dict[Fate, list[Booking]]:
+def react_each(tx: Transaction, owners: list[Owner]) -> dict[Fate, list[Booking]]:
     fates: dict[Fate, list[Booking]] = {"moved": [], "degraded": []}
     with tx.acting_as(BERTH):
         for owner in owners:
@@ -99,24 +107,20 @@ def evict_all(tx: Transaction, node: str) -> None:
 def retry(tx: Transaction, pool: str) -> bool:
     """Try what wants room, by priority and arrival. False if it stopped early and should be run again."""
     index = tx.pool(pool)
-    if not index.wanting_room:
-        index.retried_up_to = None
-        return True
-    paused, freed, mark = (
-        index.retried_up_to,
-        index.ledger.freed_since(index.retried_since),
-        index.ledger.mark,
-    )
-    bookings = (cast(Booking, tx.state.get(owner)) for owner in index.wanting_room)
-    waiting = sorted(((-one.priority, one.key), one.owner) for one in bookings if _may_gain(tx, one, freed))
-    waiting = [entry for entry in waiting if paused is None or entry[0] > paused]
-    for _, owner in waiting[:_MOVES_A_RUN]:
+    if index.untried:
+        index.is_retry_due |= index.ledger.freed_since(index.paused_at) != set()
+    else:
+        freed = index.ledger.freed_since(index.retried_since) if index.wanting_room else None
+        bookings = (cast(Booking, tx.state.get(owner)) for owner in index.wanting_room)
+        waiting = sorted((-one.priority, one.key, one.owner) for one in bookings if _may_gain(tx, one, freed))
+        index.untried = [owner for *_, owner in waiting]
+        index.retried_since, index.is_retry_due = index.ledger.mark, False
+    turn, index.untried = index.untried[:_RETRIES_A_PASS], index.untried[_RETRIES_A_PASS:]
+    for owner in turn:
         if owner in index.wanting_room:
             _RECOVERIES[owner[0]].retry(tx, tx.state.get(owner))
-    index.retried_up_to = waiting[_MOVES_A_RUN - 1][0] if len(waiting) > _MOVES_A_RUN else None
-    if paused is None and index.retried_up_to is None:
-        index.retried_since = mark
-    return index.retried_up_to is None
+    index.paused_at = index.ledger.mark
+    return not index.untried
 
 
 def _may_gain(tx: Transaction, booking: Booking, freed: set[int] | None) -> bool:
