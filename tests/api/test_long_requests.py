@@ -1,0 +1,116 @@
+"""Requests that are too long for one command give the answers that one command would."""
+
+import pytest
+
+from app.engine import transaction, turns
+from app.errors import StoreUnavailableError
+from app.service import nodes
+from tests.harness import at, expect
+
+
+@pytest.fixture(autouse=True)
+def _an_item_a_turn(monkeypatch):
+    monkeypatch.setattr(turns, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(nodes, "_ANSWERS_AT_ONCE", 1)
+
+
+@pytest.fixture
+def break_off(monkeypatch):
+    """Make the store fail once, after so many more turns."""
+
+    def after(count):
+        take_turn, left = turns.take_turn, iter(range(count, -1, -1))
+
+        def failing(*arguments):
+            if next(left, None) == 0:
+                raise StoreUnavailableError("The store is unavailable; retry.")
+            return take_turn(*arguments)
+
+        monkeypatch.setattr(turns, "take_turn", failing)
+
+    return after
+
+
+def batch(berth, cores, query="", **options):
+    requests = [{"resources": {"cpu": cpu}} for cpu in cores]
+    return berth.post(f"/v1/reservations/batch{query}", json={"requests": requests}, **options)
+
+
+def statuses(response):
+    return [result["status"] for result in expect(response, 200)["results"]]
+
+
+def booked(berth):
+    return len(berth.read("reservations")["items"])
+
+
+def test_each_item_of_a_long_dry_run_sees_those_before_it(berth):
+    berth.node("n1", cpu=4)
+    berth.reserve({"cpu": 1})
+    assert statuses(batch(berth, [2, 2, 1, 1], "?dry_run=true")) == [200, 409, 200, 409]
+    assert booked(berth) == 1
+    assert statuses(batch(berth, [2, 2, 1, 1])) == [201, 409, 201, 409]
+
+
+def test_a_batch_that_broke_off_goes_on_where_it_was(berth, break_off):
+    berth.node("n1", cpu=4)
+    key = {"Idempotency-Key": "batch"}
+    break_off(3)
+    expect(batch(berth, [5, 1, 1, 1, 1, 1], headers=key), 503, "store_unavailable")
+    assert booked(berth) == 2
+    resumed = batch(berth, [5, 1, 1, 1, 1, 1], headers=key)
+    assert (statuses(resumed), booked(berth)) == ([409, 201, 201, 201, 201, 409], 4)
+    replayed = batch(berth, [5, 1, 1, 1, 1, 1], headers=key)
+    assert (replayed.json(), replayed.headers["Idempotency-Replayed"]) == (resumed.json(), "true")
+
+
+def test_without_a_key_a_batch_that_broke_off_says_what_it_booked(berth, break_off):
+    berth.node("n1", cpu=4)
+    break_off(2)
+    assert (statuses(batch(berth, [1, 1, 1, 1])), booked(berth)) == ([201, 201, 503, 503], 2)
+
+
+def test_a_batch_with_too_many_members_is_refused_whole(launch):
+    berth = launch(max_batch_members=2)
+    berth.node("n1", cpu=4)
+    assert "2 members" in expect(batch(berth, [1, 1, 1]), 422, "invalid_request")["detail"]
+    assert booked(berth) == 0
+
+
+def test_gangs_whose_searches_leave_the_writer_are_booked_once_and_in_order(berth, monkeypatch):
+    monkeypatch.setattr(turns, "_TURN_SECONDS", 60)
+    monkeypatch.setattr(transaction, "ON_WRITER", 1)
+    berth.node("n1", cpu=7)
+    one, gang = {"resources": {"cpu": 1}}, {"resources": {"cpu": 1}, "count": 2}
+    response = berth.post("/v1/reservations/batch", json={"requests": [one, gang, gang, one, gang, one]})
+    assert (statuses(response), booked(berth)) == ([201, 201, 201, 201, 409, 201], 5)
+
+
+def racks(berth):
+    """Four bookings on a rack of two nodes, and room for three of them elsewhere."""
+    for name in ("a1", "a2"):
+        berth.node(name, {"rack": "a"}, cpu=2)
+    scheduled = [berth.reserve({"cpu": 1}, start=at(3600), duration=10)["id"] for _ in range(4)]
+    berth.node("b1", cpu=3)
+    return scheduled
+
+
+def drain(berth, query=""):
+    return berth.patch(f"/v1/nodes?selector=rack=a{query}", json={"state": "draining"})
+
+
+def test_a_large_drain_and_its_dry_run_report_every_booking(berth):
+    scheduled = racks(berth)
+    preview = expect(drain(berth, "&dry_run=true"), 200)
+    assert (preview["moved"], preview["degraded"]) == (scheduled[:3], scheduled[3:])
+    assert berth.read("nodes/a1")["state"] == "ready"
+    assert expect(drain(berth), 200) == preview
+
+
+def test_timers_finish_a_drain_that_broke_off(berth, clock, break_off):
+    racks(berth)
+    break_off(1)
+    expect(drain(berth), 503, "store_unavailable")
+    berth.restart(seconds_later=120)
+    items = berth.read("reservations")["items"]
+    assert sorted(member["node"] for item in items for member in item["placements"]) == ["b1"] * 3
