@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from app.engine.pending import NODES, Lineup
 from app.engine.shares import shares
@@ -163,10 +164,12 @@ class QueuePlan:
             if not searches.is_unfinished(key):
                 undecided &= ~self.lineup.at_least(at, same_payer=False)
             return None
+        hold = found.hold
+        if found.has_start and hold.window.start_ms < window.start_ms and searches.is_unfinished(key):
+            # An old result stands in while the search runs, and must not be booked in the past.
+            hold = replace(hold, window=Window.lasting(window.start_ms, hold.window.duration_ms))
         chosen = found.alternative if request.alternatives else None
-        self._claims[at] = Claim(
-            reservation.id, found.hold, request.priority, found.has_start, is_head, chosen
-        )
+        self._claims[at] = Claim(reservation.id, hold, request.priority, found.has_start, is_head, chosen)
         return self._claims[at]
 
 

@@ -24,6 +24,8 @@ from app.service.parents import carrying, sites
 from app.service.reservations import states
 from app.service.series import ending
 
+_UNFINISHED_PASSES_A_BATCH = 3
+
 logger = logging.getLogger(__name__)
 
 
@@ -34,7 +36,7 @@ def _advance_reservation(tx: Transaction, reservation: Reservation) -> None:
 
 
 _WHEN_DUE: dict[str, Callable[[Transaction, Any], object]] = {
-    Node.KIND: nodes.time_out_heartbeat,
+    Node.KIND: nodes.advance,
     Reservation.KIND: _advance_reservation,
     Series.KIND: ending.go_on,
     Dag.KIND: timeouts.advance_dag,
@@ -87,11 +89,15 @@ def run_scheduling_pass(tx: Transaction) -> None:
 
 def _offer(tx: Transaction, scope: str) -> None:
     index = tx.state.indexes[scope]
+    if tx.unfinished_passes[scope] == _UNFINISHED_PASSES_A_BATCH:
+        tx.state.dirty_pools.add(scope)
+        return
     tx.state.dirty_pools.discard(scope)
     if index.wanting_room or index.pending.length or tx.state.plan_reviews.has_due_in_queue(scope):
         _isolated(tx, partial(_schedule_pool, tx, scope))
     if tx.state.plan_reviews.pending(scope):
         _isolated(tx, partial(_review_plans, tx, scope))
+    tx.unfinished_passes[scope] += scope in tx.state.dirty_pools
 
 
 def _offer_inside(tx: Transaction, parent: str) -> None:

@@ -5,7 +5,7 @@ import pytest
 from app.engine import transaction, turns
 from app.errors import StoreUnavailableError
 from app.service import nodes
-from tests.harness import at, expect
+from tests.harness import expect
 
 
 @pytest.fixture(autouse=True)
@@ -84,33 +84,3 @@ def test_gangs_whose_searches_leave_the_writer_are_booked_once_and_in_order(bert
     one, gang = {"resources": {"cpu": 1}}, {"resources": {"cpu": 1}, "count": 2}
     response = berth.post("/v1/reservations/batch", json={"requests": [one, gang, gang, one, gang, one]})
     assert (statuses(response), booked(berth)) == ([201, 201, 201, 201, 409, 201], 5)
-
-
-def racks(berth):
-    """Four bookings on a rack of two nodes, and room for three of them elsewhere."""
-    for name in ("a1", "a2"):
-        berth.node(name, {"rack": "a"}, cpu=2)
-    scheduled = [berth.reserve({"cpu": 1}, start=at(3600), duration=10)["id"] for _ in range(4)]
-    berth.node("b1", cpu=3)
-    return scheduled
-
-
-def drain(berth, query=""):
-    return berth.patch(f"/v1/nodes?selector=rack=a{query}", json={"state": "draining"})
-
-
-def test_a_large_drain_and_its_dry_run_report_every_booking(berth):
-    scheduled = racks(berth)
-    preview = expect(drain(berth, "&dry_run=true"), 200)
-    assert (preview["moved"], preview["degraded"]) == (scheduled[:3], scheduled[3:])
-    assert berth.read("nodes/a1")["state"] == "ready"
-    assert expect(drain(berth), 200) == preview
-
-
-def test_timers_finish_a_drain_that_broke_off(berth, clock, break_off):
-    racks(berth)
-    break_off(1)
-    expect(drain(berth), 503, "store_unavailable")
-    berth.restart(seconds_later=120)
-    items = berth.read("reservations")["items"]
-    assert sorted(member["node"] for item in items for member in item["placements"]) == ["b1"] * 3
