@@ -114,7 +114,7 @@ def _offer_inside(tx: Transaction, parent: str) -> None:
 def _schedule_pool(tx: Transaction, pool: str) -> None:
     tx.forget_plans()
     finished = relocation.retry(tx, pool) and queueing.serve(tx, pool) and queue.serve(tx, pool)
-    if finished and not tx.state.plan_reviews.has_due_in_queue(pool):
+    if finished and not (tx.pool(pool).is_retry_due or tx.state.plan_reviews.has_due_in_queue(pool)):
         tx.state.dirty_pools.discard(pool)
     else:
         tx.state.dirty_pools.add(pool)  # the writer comes back to it after the commands that wait
