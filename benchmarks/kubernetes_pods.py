@@ -6,7 +6,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from statistics import median
 
+from benchmarks.admission import RUNS
 from benchmarks.server import Server, on_sqlite
 from benchmarks.tables import print_table
 from tests.kubernetes.control_plane import PODS, ControlPlane, eventually, missing_programs, pod
@@ -61,6 +63,23 @@ def wait_until_idle(server: Server) -> None:
     eventually(is_idle, 180)
 
 
+def one_round(plane: ControlPlane, server: Server, pods: int, shapes: int) -> tuple[float, float, float]:
+    """Pods a second without Berth and with it, and its CPU milliseconds a pod."""
+    server.stop()  # or it would count these pods too, and slow the scheduler that it is measured against
+    alone, _ = bind_all(plane, plane.scheduler(), pods, shapes)
+    plane.delete_pods()
+    server.start()
+    wait_until_idle(server)
+    cpu_before = server.cpu_seconds()
+    extended, nodes = bind_all(plane, plane.scheduler(f"{server.url}/v1/kubernetes/default"), pods, shapes)
+    cpu_ms = (server.cpu_seconds() - cpu_before) * 1000 / pods
+    if held(server) != sorted(nodes.items()):
+        raise SystemExit("Berth's holds are not where the pods are")
+    plane.delete_pods()
+    eventually(lambda: not held(server))
+    return alone, extended, cpu_ms
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200)
@@ -74,27 +93,19 @@ def main() -> None:
         with ThreadPoolExecutor(4) as threads:
             names = (f"node-{n}" for n in range(options.nodes))
             list(threads.map(lambda name: plane.add_node(name, cpu=32, memory="128Gi"), names))
-        alone, _ = bind_all(plane, plane.scheduler(), options.pods, options.shapes)
-        plane.delete_pods()
-
         with on_sqlite(kubeconfig=plane.kubeconfig) as server:
             inventory = plane.http.get("/api/v1/nodes").content
             server.http.post("/v1/nodes/from/kubernetes", content=inventory).raise_for_status()
-            wait_until_idle(server)
-            cpu_before = server.cpu_seconds()
-            extended, nodes = bind_all(
-                plane, plane.scheduler(f"{server.url}/v1/kubernetes/default"), options.pods, options.shapes
-            )
-            cpu_ms = (server.cpu_seconds() - cpu_before) * 1000 / options.pods
-            if held(server) != sorted(nodes.items()):
-                raise SystemExit("Berth's holds are not where the pods are")
-            plane.delete_pods()
-            eventually(lambda: not held(server))
+            rounds = [one_round(plane, server, options.pods, options.shapes) for _ in range(RUNS)]
 
+    alone, extended, cpu_ms = map(median, zip(*rounds, strict=True))
     print_table(
         f"{options.pods:,} pods on {options.nodes:,} nodes; each had one hold, freed when it was deleted",
-        ("Scheduler", "Pods a second", "Berth's CPU ms a pod"),
-        [("Alone", f"{alone:,.0f}", ""), ("With Berth", f"{extended:,.0f}", f"{cpu_ms:.1f}")],
+        ("Scheduler", "Pods a second", "Of the scheduler alone", "Berth's CPU ms a pod"),
+        [
+            ("Alone", f"{alone:,.0f}", "100%", ""),
+            ("With Berth", f"{extended:,.0f}", f"{extended / alone:.0%}", f"{cpu_ms:.1f}"),
+        ],
     )
 
 
