@@ -1,9 +1,11 @@
-"""A short way from the server to the routes that book. FastAPI's layers cost as much as a decision does."""
+"""A short way from the server to the guarded routes. FastAPI's layers cost as much as a decision does."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -11,6 +13,7 @@ from app.api.guard import GuardedRoute
 from app.api.problems import problem_of, respond
 from app.errors import BerthError
 
+Handler = Callable[[Request], Awaitable[Response]]
 _EXIT_STACKS = dict.fromkeys(
     ("fastapi_middleware_astack", "fastapi_inner_astack", "fastapi_function_astack"), AsyncExitStack()
 )
@@ -18,24 +21,23 @@ _EXIT_STACKS = dict.fromkeys(
 
 
 class Shortcut:
-    """Hands a POST to a fixed path straight to its guarded route, and all else to the router."""
+    """Hands a request straight to the first guarded route that matches, and any other to the router."""
 
     def __init__(self, app: ASGIApp, routes: Iterable[BaseRoute]) -> None:
         self._app = app
-        self._routes = {
-            route.path: (route, route.get_route_handler())
-            for route in routes
-            if isinstance(route, GuardedRoute) and route.methods == {"POST"} and not route.param_convertors
-        }
+        self._routes: dict[str | None, list[tuple[GuardedRoute, Handler]]] = defaultdict(list)
+        for route in routes:
+            if isinstance(route, GuardedRoute):
+                for method in route.methods or ():
+                    self._routes[method].append((route, route.get_route_handler()))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or scope["path"] not in self._routes:
-            await self._app(scope, receive, send)
-            return
-        scope["route"], handle = self._routes[scope["path"]]
-        scope.update(_EXIT_STACKS)
-        try:
-            response = await handle(Request(scope, receive))
-        except BerthError as error:
-            response = respond(problem_of(error))
-        await response(scope, receive, send)
+        for route, handle in self._routes.get(scope.get("method"), ()):
+            if match := route.path_regex.match(scope["path"]):
+                scope.update(_EXIT_STACKS, route=route, path_params=match.groupdict())
+                try:
+                    response = await handle(Request(scope, receive))
+                except BerthError as error:
+                    response = respond(problem_of(error))
+                return await response(scope, receive, send)
+        return await self._app(scope, receive, send)

@@ -6,6 +6,7 @@ import socket
 
 import uvicorn
 
+from app.cli.coalescing import CoalescingProtocol
 from app.engine.engine import Clock
 from app.main import create_app, system_clock
 from app.settings import Settings
@@ -24,6 +25,7 @@ class Server(uvicorn.Server):
                 host=host,
                 port=port,
                 lifespan="on",
+                http=CoalescingProtocol,
                 ws="none",
                 log_config=None,
                 access_log=False,

@@ -89,7 +89,8 @@ def blaming(loc: str, subject: str) -> Iterator[None]:
 
 
 def _parse_json(text: str, limits: Limits) -> Any:
-    if sum(map(text.count, ",[{")) > MOST_VALUES:
+    containers = text.count("[") + text.count("{")
+    if containers + text.count(",") > MOST_VALUES:
         raise _refusal(f"the document holds more than {MOST_VALUES:,} values; split it")
     try:
         document = msgspec.json.decode(text)
@@ -97,6 +98,8 @@ def _parse_json(text: str, limits: Limits) -> Any:
         raise _too_deep(limits) from None
     if "\\u0000" in text and _ESCAPED_NUL.search(text):
         raise _refusal("the document holds a NUL character (\\u0000); remove it")
+    if containers <= limits.max_nesting_depth:
+        return document
     level: list[Any] = [[document]]
     for _ in range(limits.max_nesting_depth + 1):
         level = [
