@@ -6,9 +6,9 @@ from fastapi import Path, Query, Response
 
 from app.api.bookings import (
     NO_ROOM,
-    BookingQuery,
     DryRun,
     IdempotencyKey,
+    ReservationQuery,
     Wait,
     book_once,
     find_page,
@@ -22,6 +22,7 @@ from app.api.schemas.reservations import Reservation, ReservationPage, show_rese
 from app.engine import turns
 from app.engine.transaction import Transaction
 from app.records import reservations as records
+from app.service.parents import carrying
 from app.service.reservations import admission, amendment, states
 
 router = guarded_router("Reservations")
@@ -39,7 +40,7 @@ def status_of(reservation: records.Reservation, dry_run: bool) -> int:
     responses={
         200: {"model": Reservation, "description": "What a dry run would book."},
         202: {"model": Reservation, "description": "Queued."},
-        **conflicts(*NO_ROOM),
+        **conflicts(*NO_ROOM, "invalid_state"),
     },
     openapi_extra=SCHEDULERS,
 )
@@ -61,7 +62,7 @@ async def create_reservation(
 
 
 @router.get("/reservations", response_model=ReservationPage, openapi_extra=READERS)
-async def list_reservations(call: Call, query: Annotated[BookingQuery, Query()]) -> Response:
+async def list_reservations(call: Call, query: Annotated[ReservationQuery, Query()]) -> Response:
     """List reservations, finished ones too until their retention ends."""
     found, cursor = await find_page(call, records.Reservation, query, get_args(records.ReservationState))
 
@@ -104,7 +105,7 @@ async def update_reservation(
                 tx, amendment.amend(tx, tx.booking(records.Reservation, id), patch.to_amendment())
             )
 
-    return await call.reply(decide)
+    return await _once_followed(call, await call.run(decide))
 
 
 @router.post(
@@ -127,7 +128,14 @@ async def renew_reservation(call: Call, id: Id) -> Response:
     openapi_extra=SCHEDULERS,
 )
 async def release_reservation(call: Call, id: Id) -> Response:
-    """Free what it holds. Releasing again, or after it has ended, changes nothing."""
-    return await call.reply(
+    """Free it and all that is inside it. Releasing again, or after it has ended, changes nothing."""
+    reply = await call.run(
         lambda tx: show_reservation(tx, states.release(tx, tx.booking(records.Reservation, id)))
     )
+    return await _once_followed(call, reply)
+
+
+async def _once_followed(call: Call, reply: Reservation) -> Response:
+    if reply["open_to"] and reply["id"]:
+        await carrying.followed(call.writer, [reply["id"]])
+    return Json(reply)

@@ -24,6 +24,7 @@ JSON_ROUTES = [
     "PATCH /v1/reservations/x",
     "POST /v1/reservations/batch",
     "POST /v1/reservations/release",
+    "POST /v1/series",
     "POST /v1/dags",
     "POST /v1/dags/x/tasks/x/report",
     "POST /v1/dags/x/reports",

@@ -10,7 +10,7 @@ from berth.replies import Document, Problem, Reply
 from berth.transport import route
 
 
-class SeriesRequest(TypedDict, total=False):
+class SeriesFields(TypedDict, total=False):
     first: str | datetime
     """On the clock of `timezone`. A datetime that has a named zone gives that too."""
     timezone: str
@@ -54,7 +54,7 @@ class Series(Reply):
     tenant: str
     user: str | None
     labels: dict[str, str]
-    open_to: list[str]
+    open_to: list[str] | None
     first: str
     timezone: str
     rrule: str
@@ -75,7 +75,7 @@ class AllSeries(Noun[Mode]):
         *,
         idempotency_key: str | None = None,
         dry_run: bool = False,
-        **fields: Unpack[SeriesRequest],
+        **fields: Unpack[SeriesFields],
     ) -> Series:
         """Book every date, or those that fit. The fields come as a mapping, as keywords, or both."""
         body = _on_the_clock({**request, **fields})
