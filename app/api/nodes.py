@@ -174,7 +174,7 @@ async def update_node(call: Call, name: NodeName, patch: NodePatch, dry_run: Dry
 
     def decide(tx: Transaction) -> PatchedNode:
         with tx.trial(dry_run):
-            changes = show_changes(tx, nodes.patch(tx, [nodes.get(tx, name)], patch.to_patch()))
+            changes = show_changes(tx.caller, nodes.patch(tx, [nodes.get(tx, name)], patch.to_patch()))
             return {
                 **show_node(tx, nodes.get(tx, name)),
                 "moved": changes["moved"],
@@ -214,11 +214,8 @@ async def delete_node(
 async def _change_many(
     call: Call, dry_run: bool, change: Callable[[Transaction], nodes.Report], warnings: Sequence[str] = ()
 ) -> Response:
-    def decide(tx: Transaction) -> NodeChanges:
-        with tx.trial(dry_run):
-            return show_changes(tx, change(tx), warnings)
-
-    return await call.reply(decide)
+    report = await nodes.change(call.writer, call.caller, change, dry_run=dry_run)
+    return Json(show_changes(call.caller, report, warnings))
 
 
 def _read_selector(texts: list[str] | None) -> dict[str, str]:

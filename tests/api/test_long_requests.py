@@ -5,7 +5,7 @@ import pytest
 from app.engine import transaction, turns
 from app.errors import StoreUnavailableError
 from app.service import nodes
-from tests.harness import expect
+from tests.harness import at, expect
 
 
 @pytest.fixture(autouse=True)
@@ -84,3 +84,39 @@ def test_gangs_whose_searches_leave_the_writer_are_booked_once_and_in_order(bert
     one, gang = {"resources": {"cpu": 1}}, {"resources": {"cpu": 1}, "count": 2}
     response = berth.post("/v1/reservations/batch", json={"requests": [one, gang, gang, one, gang, one]})
     assert (statuses(response), booked(berth)) == ([201, 201, 201, 201, 409, 201], 5)
+
+
+def booked_on_an_old_rack(berth):
+    """Three bookings yet to start on a rack, and room elsewhere for two of them."""
+    for name in ("a", "b", "c"):
+        berth.node(name, labels={"rack": "old"}, cpu=1)
+    bookings = [berth.reserve({"cpu": 1}, start=at(3600), duration=60) for _ in range(3)]
+    berth.node("spare", cpu=2)
+    return bookings
+
+
+def drain_the_rack(berth, query=""):
+    return berth.patch(f"/v1/nodes?selector=rack=old{query}", json={"state": "draining"})
+
+
+def on_the_spare(berth, bookings):
+    return sorted(
+        one["id"] for one in bookings for member in berth.now(one)["placements"] if member["node"] == "spare"
+    )
+
+
+def test_a_large_drain_and_its_dry_run_report_every_booking_that_moves(berth):
+    bookings = booked_on_an_old_rack(berth)
+    foreseen = expect(drain_the_rack(berth, "&dry_run=true"), 200)
+    assert (len(foreseen["moved"]), on_the_spare(berth, bookings)) == (2, [])
+    assert expect(drain_the_rack(berth), 200) == foreseen
+    assert on_the_spare(berth, bookings) == foreseen["moved"]
+
+
+def test_timers_finish_a_drain_that_broke_off(berth, break_off):
+    bookings = booked_on_an_old_rack(berth)
+    break_off(1)
+    expect(drain_the_rack(berth), 503, "store_unavailable")
+    assert len(on_the_spare(berth, bookings)) == 1
+    berth.restart(120)
+    assert len(on_the_spare(berth, bookings)) == 2

@@ -25,6 +25,7 @@ from app.api.schemas.fields import (
     fault,
     reject,
 )
+from app.engine.caller import Caller
 from app.engine.transaction import Transaction
 from app.ledger import model
 from app.ledger.amounts import CARD, GPU, Amounts, to_numbers
@@ -297,9 +298,9 @@ def show_node(tx: Transaction, node: cluster.Node, at_ms: int | None = None) -> 
     }
 
 
-def show_changes(tx: Transaction, report: nodes.Report, warnings: Sequence[str] = ()) -> NodeChanges:
+def show_changes(caller: Caller, report: nodes.Report, warnings: Sequence[str] = ()) -> NodeChanges:
     moved, degraded = (
-        sorted({booking.topic for booking in bookings if tx.caller.sees(booking.tenant)})
+        sorted({booking.topic for booking in bookings if caller.sees(booking.tenant)})
         for bookings in (report.moved, report.degraded)
     )
     return {
