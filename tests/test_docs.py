@@ -18,7 +18,11 @@ from tests.harness import ADMIN_TOKEN
 from tests.integrations.environments import environment_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *sorted(ROOT.glob("examples/**/*.md")),
+]
 SECURED = "<!-- secured -->"
 INTEGRATION = re.compile(r"<!-- integration: (\w+) -->")
 

@@ -2,8 +2,9 @@
 
 from app.cli import replay, serve
 from berth.cli.main import cli, main
+from berth.defaults import URL as DEFAULT_URL
 
-__all__ = ["cli", "main"]
+__all__ = ["DEFAULT_URL", "cli", "main"]
 
 _PANEL = "Run the service"
 

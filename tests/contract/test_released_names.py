@@ -1,0 +1,48 @@
+"""The modules that DEVELOPERS.md calls released still define what they did in the first release."""
+
+import ast
+import importlib
+import inspect
+
+import pytest
+
+from tests import first_release
+
+WHOLE = """main settings cli.main ledger.amounts ledger.times ledger.model graph.model graph.validation
+    graph.identity sizing.grids sizing.budgets sizing.config formats.__init__ formats.wfformat
+    formats.csv_nodes formats.kubernetes_nodes formats.slurm_nodes formats.pods"""
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    if not first_release.is_in_history():
+        pytest.skip("the first release is not in this checkout's history")
+    return first_release.unpack(tmp_path_factory.mktemp("released")) / "app"
+
+
+def definitions(source):
+    """Each public name, with its parameters or fields in order if it has any."""
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.FunctionDef):
+            yield node.name, [argument.arg for argument in node.args.args]
+        elif isinstance(node, ast.ClassDef):
+            yield node.name, [field.target.id for field in node.body if isinstance(field, ast.AnnAssign)]
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            yield from ((n.id, []) for target in targets for n in ast.walk(target) if isinstance(n, ast.Name))
+
+
+@pytest.mark.parametrize("name", WHOLE.split())
+def test_a_released_module_keeps_its_names_and_their_parameters(released, name):
+    module = importlib.import_module(f"app.{name.removesuffix('.__init__')}")
+    source = released.joinpath(*name.split(".")).with_suffix(".py").read_text(encoding="utf-8")
+    for defined, parameters in definitions(source):
+        if defined.startswith("_"):
+            continue
+        assert hasattr(module, defined)
+        if parameters and name == "settings":  # they are given by name only
+            assert set(parameters) <= getattr(module, defined).model_fields.keys()
+        elif parameters:
+            assert (
+                list(inspect.signature(getattr(module, defined)).parameters)[: len(parameters)] == parameters
+            )
