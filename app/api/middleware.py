@@ -2,8 +2,8 @@
 
 import ipaddress
 import logging
+import random
 import re
-import secrets
 import time
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -15,6 +15,7 @@ from app.api.problems import problem, respond
 
 logger = logging.getLogger("berth.requests")
 _REQUEST_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
+_ids = random.Random()  # a request's id is no secret, and asking the kernel lets go of the GIL
 _LOOPBACK_ONLY = "Without BERTH_ADMIN_TOKEN, Berth serves only localhost; set it to serve other hosts."
 
 
@@ -48,7 +49,7 @@ class RequestMiddleware:
         began, headers, status = time.perf_counter(), dict(scope["headers"]), 0
         request_id = headers.get(b"x-request-id", b"")
         if not _REQUEST_ID.fullmatch(request_id):
-            request_id = secrets.token_hex(8).encode()
+            request_id = b"%016x" % _ids.getrandbits(64)
 
         async def send_marked(message: Message) -> None:
             nonlocal status

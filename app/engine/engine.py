@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
+from app.engine import metering
 from app.engine.caller import ADMIN, BERTH, Caller
 from app.engine.searches import DeferredSearchError, Submit
 from app.engine.state import State
@@ -186,6 +187,8 @@ class Engine:
                 self._collect_searches(state)
                 self._lifecycle.run_due(tx)
                 outcomes = [self._decide(tx, command) for command in commands]
+                if tx.changes:
+                    metering.update(tx)
             self._commit(tx)
         except DBAPIError:
             # If the commit did land, the next batch finds it in the log, as it would another replica's.

@@ -154,7 +154,8 @@ class Transaction:
 
     def ledger(self, pool: str, claims: Claims = NO_CLAIMS) -> ScoredLedger:
         """A pool's ledger, with these claims held too."""
-        return self.pool(pool).ledger.under(claims)
+        ledger = self.pool(pool).ledger
+        return ledger.under(claims) if claims else ledger
 
     def find(self, record_type: type[R], key: str) -> R | None:
         """A record, live or retired."""
@@ -263,18 +264,15 @@ class Transaction:
             granted = reservation.placements[0].granted
             size, is_taken = self.state.all(Bank)[record.bank].slice, bool(block.taken >> record.index & 1)
             return "the slice is taken" if is_taken else verifier.slice_violation(granted, size, record.index)
-        hold = record.hold if isinstance(record, Booking) else None
-        if (
-            not isinstance(record, Booking)
-            or not hold
-            or hold == self.ledger(record.scope).holds.get(record.owner)
-        ):
+        if not isinstance(record, Booking) or not (hold := record.hold):
             return None
-        ledger = self.ledger(record.scope, self._claims_on_hold(record, hold) if claims is None else claims)
-        overruns = record.may_overrun or (
-            isinstance(old := self.state.get(record.owner), Booking) and old.may_overrun
-        )
-        return verifier.violation(ledger, record.owner, hold, record.gang, overruns=overruns)
+        ledger, owner = self.pool(record.scope).ledger, record.owner
+        if hold == ledger.holds.get(owner):
+            return None
+        ledger = ledger.under(self._claims_on_hold(record, hold) if claims is None else claims)
+        old = self.state.get(owner)
+        overruns = record.may_overrun or (isinstance(old, Booking) and old.may_overrun)
+        return verifier.violation(ledger, owner, hold, record.gang, overruns=overruns)
 
     def put_observed(self, record: R) -> R:
         """Write, unverified, what is so whether or not it fits, such as a pod that is already bound."""
@@ -329,5 +327,14 @@ class Transaction:
         self.changes.append(Change(address, old, new))
         if new is not None and new.retired_ms is not None:
             self._retired.setdefault(address, []).append(new)
-        if self.state.usage.unchecked and not isinstance(new, Meter | MeterReading):
+        if self.state.usage.unchecked and not self._is_metered_later(old, new):
             metering.update(self)
+
+    def _is_metered_later(self, old: Record | None, new: Record | None) -> bool:
+        """A batch's new reservations share one instant, so the engine writes their meters once, at its end.
+
+        Only a queue, whose order goes by what tenants use, could tell the difference before that.
+        """
+        if type(new) is Reservation and old is None and self.proposals is not None:
+            return not self.state.indexes[new.pool].pending.length
+        return isinstance(new, Meter | MeterReading)

@@ -10,6 +10,7 @@ from app.engine.transaction import Transaction
 from app.errors import NoRoomError
 from app.ledger.account_book import CLAIM
 from app.ledger.ledger import Owner
+from app.ledger.model import Window
 from app.ledger.times import format_instant, instant_or_none
 from app.records.dags import Dag, Task
 from app.records.reservations import Obstacle, Reservation
@@ -44,7 +45,7 @@ def obstacles(tx: Transaction, holds: Iterable[tuple[Owner, str]]) -> list[Obsta
             dag = tx.state.all(Dag)[booking.dag]
             found.append(Obstacle("dag", dag.id, dag.options.name, dag.tenant, node, booking.window))
         elif isinstance(booking, Reservation) and (hold := booking.hold or tx.claim_of(booking)):
-            window = hold.window._replace(start_ms=hold.window.start_ms or tx.now_ms)
+            window = hold.window if hold.window.start_ms else Window(tx.now_ms, hold.window.end_ms)
             name = booking.request.name
             found.append(Obstacle("reservation", key, name, booking.tenant, node, window, booking.open_to))
     return found

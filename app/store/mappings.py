@@ -1,5 +1,6 @@
 """Which table holds each kind of record, and how a record becomes a row."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
@@ -21,6 +22,7 @@ from app.store import tables
 R = TypeVar("R", bound=Record)
 Filters = dict[str, object]
 """The values of a row's columns that queries filter on, by name. One that is left out is null."""
+_NEEDS_NO_QUOTING = re.compile(r"[A-Za-z0-9_.-]*")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -45,9 +47,13 @@ class TableMapping(Generic[R]):
         return record.key, _encode(record).decode(), record.retired_ms, *filters
 
 
+def _word(text: str) -> str:
+    return text if _NEEDS_NO_QUOTING.fullmatch(text) else quote(text, safe="")
+
+
 def words(texts: Iterable[str]) -> str:
     """Texts as a column in which `words([text])` is found only where that whole text stands."""
-    return f" {' '.join([quote(text, safe='') for text in texts])} "
+    return f" {' '.join(map(_word, texts))} "
 
 
 def label_words(labels: Mapping[str, str]) -> str:
