@@ -23,6 +23,7 @@ from app.api.schemas.nodes import (
     NodeRegistration,
     PatchedNode,
     show_changes,
+    show_heartbeat,
     show_node,
 )
 from app.engine.transaction import Transaction
@@ -185,12 +186,16 @@ async def update_node(call: Call, name: NodeName, patch: NodePatch, dry_run: Dry
 
 
 @heartbeats.post("/nodes/{name}/heartbeat", response_model=Heartbeat, openapi_extra=granted_to("agent"))
-async def send_heartbeat(call: Call, name: NodeName) -> Response:
+async def send_heartbeat(
+    call: Call,
+    name: NodeName,
+    cards: Annotated[bool, Query(description="Also answer with its cards, and which are booked.")] = False,
+) -> Response:
     """Say that a node is alive. It revives one that went down by silence."""
 
     def decide(tx: Transaction) -> Heartbeat:
         nodes.heartbeat(tx, nodes.get(tx, name))
-        return {"name": name, "state": nodes.get(tx, name).spec.state}
+        return show_heartbeat(tx, nodes.get(tx, name), with_cards=cards)
 
     return await call.reply(decide)
 

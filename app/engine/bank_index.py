@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
+from app.ledger.card_rules import is_usable
 from app.records.banks import Bank, Slice
 from app.records.cluster import Node
 from app.records.reservations import Reservation
@@ -119,7 +120,8 @@ class BankIndexes:
         block.size = slices_in(placement.granted, bank.slice)
         if node is not None and not node.is_lost and not placement.lost:
             is_current = block.reservation.gang.groups[0].demand == bank.block
-            block.state = "ready" if is_current and node.spec.state == "ready" else "draining"
+            is_open = node.spec.state == "ready" and is_usable(node.spec, placement)
+            block.state = "ready" if is_current and is_open else "draining"
 
     @contextmanager
     def _index(self, name: str) -> Iterator[BankIndex]:

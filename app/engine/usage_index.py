@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from msgspec.structs import replace
-
-from app.ledger.amounts import Amounts, add_to
+from app.ledger.amounts import CARD, GPU, Amounts, add_to
+from app.ledger.cards import MODEL, model_of
 from app.ledger.ledger import Owner
-from app.ledger.model import Placement
+from app.ledger.model import NodeSpec, Placement
 from app.records.base import Booking
 from app.records.cluster import Node
 from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
 from app.records.usage import Metered
 
-PROJECT, MODEL = "project", "model"
-"""A booking's label and a node's, by which usage is told apart."""
+PROJECT = "project"
+"""A booking's label by which usage is told apart."""
+_NO_NODE = NodeSpec("", {})
 _metered = lru_cache(maxsize=4_096)(Metered)  # most bookings share one
 
 
@@ -51,13 +51,13 @@ class UsageIndex:
         hold = booking.hold if in_use else None
         if hold is None:
             return None
-        by_model: dict[str | None, list[Placement]] = {}
-        for member in hold.placements:
-            by_model.setdefault(models_of(self._nodes.get(member.node)), []).append(member)
-        project, charges = self._labels(booking).get(PROJECT), {}
-        for model, members in by_model.items():
-            amounts = in_use if len(by_model) == 1 else replace(hold, placements=tuple(members)).total()
-            charges[_metered(booking.tenant, booking.pool, booking.user, project, model)] = amounts
+        payer = booking.tenant, booking.pool, booking.user, self._labels(booking).get(PROJECT)
+        parts = [part for one in hold.placements for part in _by_model(self._nodes.get(one.node), one)]
+        if len(parts) == 1:
+            return hold.preemptible, {_metered(*payer, parts[0][0]): in_use}
+        charges: dict[Metered, Amounts] = {}
+        for model, amounts in parts:
+            add_to(charges.setdefault(_metered(*payer, model), {}), amounts)
         return hold.preemptible, charges
 
     def _labels(self, booking: Booking) -> Mapping[str, str]:
@@ -66,8 +66,23 @@ class UsageIndex:
         return booking.request.labels if isinstance(booking, Reservation) else {}
 
 
-def models_of(node: Node | None) -> str | None:
-    return node.spec.labels.get(MODEL) if node else None
+def models_of(node: Node | None) -> list[str | None]:
+    """Each card's model, and last the node's own."""
+    spec = node.spec if node else _NO_NODE
+    return [*(model_of(spec, card) for card in spec.cards or ()), spec.labels.get(MODEL)]
+
+
+def _by_model(node: Node | None, member: Placement) -> list[tuple[str | None, Amounts]]:
+    """GPU goes by the model of each card. All else that a member takes goes with its first card."""
+    spec = node.spec if node else _NO_NODE
+    if spec.cards is None:
+        return [(spec.labels.get(MODEL), member.charged)]
+    *models, own = models_of(node)
+    parts = [(card, {GPU: min(member.granted[GPU], CARD)}) for card in member.cards]
+    parts += [(instance.card, {GPU: instance.share}) for instance in member.instances]
+    rest = {resource: units for resource, units in member.granted.items() if resource != GPU}
+    parts.append((parts[0][0] if parts else len(models), rest))
+    return [(models[card] if card < len(models) else own, amounts) for card, amounts in parts]
 
 
 def _added(level: Amounts, amounts: Amounts, sign: int) -> Amounts:

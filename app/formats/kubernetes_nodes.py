@@ -1,5 +1,6 @@
 """Nodes as `kubectl get nodes` or the Kubernetes API prints them, in JSON or YAML."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
@@ -11,12 +12,14 @@ from app.formats.inventory import Inventory, collect_nodes
 from app.formats.pods import Quantities, gpu_replicas, read_quantities
 from app.formats.recognition import expecting
 from app.formats.warnings import Warnings, uncounted_gpus
-from app.ledger.amounts import CARD, GPU, Amounts
-from app.ledger.model import NodeSpec, NodeState, Taint
+from app.ledger.amounts import CARD, GPU, GPU_MEMORY, Amounts, check_capacity, parse_amount
+from app.ledger.model import Card, NodeSpec, NodeState, Taint
 from app.settings import Limits
 
 _WHAT = "a Kubernetes node list"
 _PRODUCT = "nvidia.com/gpu.product"
+_MODELS = (_PRODUCT, "amd.com/gpu.product-name", "cloud.google.com/gke-accelerator")
+_SIZES = (("nvidia.com/gpu.memory", ""), ("amd.com/gpu.vram", "G"))
 _BARRING_EFFECTS = ("NoSchedule", "NoExecute")
 _ADDRESS_TYPES = ("InternalIP", "InternalDNS", "Hostname", "ExternalIP", "ExternalDNS")
 
@@ -84,26 +87,40 @@ def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
                 nodes.append(shaped(document, _Node, _WHAT))
     entries = {f"items.{position}": (node.metadata.name, node) for position, node in enumerate(nodes)}
     warnings = Warnings("node")
-    return collect_nodes(entries, partial(_describe, pool, warnings), limits, warnings)
+    return collect_nodes(entries, partial(_describe, pool, limits, warnings), limits, warnings)
 
 
-def _describe(pool: str, warnings: Warnings, node: _Node) -> NodeSpec:
+def _describe(pool: str, limits: Limits, warnings: Warnings, node: _Node) -> NodeSpec:
     if not node.status.allocatable:
         raise ValueError("status.allocatable is missing; leave the node out until its kubelet has reported")
     addresses = {entry.type: entry.address for entry in reversed(node.status.addresses)}
     taints = (
         Taint(each.key, each.value or None) for each in node.spec.taints if each.effect in _BARRING_EFFECTS
     )
+    capacity = _capacity(node, partial(warnings.add, subject=node.metadata.name))
     return NodeSpec(
         node.metadata.name,
-        _capacity(node, partial(warnings.add, subject=node.metadata.name)),
+        capacity,
         labels=node.metadata.labels,
         taints=tuple(dict.fromkeys(taints)),
         state=_state(node),
         pool=pool,
         address=next((addresses[kind] for kind in _ADDRESS_TYPES if kind in addresses), None),
         machine_id=node.status.node_info.machine_id or None,
+        cards=_cards(node.metadata.labels, capacity, limits),
     )
+
+
+def _cards(labels: dict[str, str], capacity: Amounts, limits: Limits) -> tuple[Card, ...] | None:
+    """Labels describe one card, which stands for all. NVIDIA's give its memory in MiB, and AMD's as `64G`."""
+    check_capacity(capacity, limits.max_node_gpus)
+    model = next((labels[key].removesuffix("-SHARED") for key in _MODELS if labels.get(key)), None)
+    sizes = (re.fullmatch(rf"([1-9]\d{{0,6}}){unit}", labels.get(key, ""), re.ASCII) for key, unit in _SIZES)
+    size = next(filter(None, sizes), None)
+    memory = size and parse_amount(
+        GPU_MEMORY, size[1] + ("Gi" if size[0].endswith("G") else "Mi"), "capacity"
+    )
+    return (Card(memory, model),) * (capacity.get(GPU, 0) // CARD) or None if model or memory else None
 
 
 def _capacity(node: _Node, warn: Callable[[str], None]) -> Amounts:

@@ -21,7 +21,12 @@ def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
     warnings = Warnings("node")
 
     def collect(entries: Mapping[str, tuple[str, Entry]], to_node: Callable[[Entry], Node]) -> Inventory:
-        return collect_nodes(entries, lambda entry: to_spec(to_node(entry), pool, warnings), limits, warnings)
+        return collect_nodes(
+            entries,
+            lambda entry: to_spec(to_node(entry), pool, warnings, limits.max_node_gpus),
+            limits,
+            warnings,
+        )
 
     with expecting("slurm", data):
         text = read_text(data).replace("\r\n", "\n").replace("\r", "\n")

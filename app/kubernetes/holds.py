@@ -15,6 +15,7 @@ from app.ledger.fit import fits
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Placement, Window
 from app.ledger.times import MINUTE
 from app.records.reservations import Request, Reservation
+from app.scheduler.allocator import allocate, allocate_anyhow
 from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
 from app.service import relocation
 from app.service.reservations import admission, states
@@ -140,8 +141,5 @@ def _place(ledger: ScoredLedger, demand: Demand, node: str, window: Window) -> P
     footprint, column = ledger.footprint(demand), ledger.fleet.columns[node]
     room = ledger.headroom(np.array([column]), window)
     if fits(room, footprint).item():
-        return footprint.grant(ledger.fleet, column, ledger.strategy.cards(room, footprint), "main")
-    wanted = footprint.whole_cards + footprint.shares_a_card
-    emptiest = np.argsort(-room.cards[:, 0], kind="stable").tolist()
-    cards = [*emptiest, *range(len(emptiest), wanted)][:wanted]
-    return footprint.grant(ledger.fleet, column, tuple(sorted(cards)), "main")
+        return allocate(room, footprint, ledger.strategy, "main")
+    return allocate_anyhow(room, footprint, "main")

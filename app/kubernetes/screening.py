@@ -127,15 +127,15 @@ class Screen:
         yield _objection("the node has a taint that the pod does not tolerate", True), tolerated
         if self.pod.is_daemon and not footprint.granted:
             return  # it takes nothing from a node that is booked whole, which still needs its daemons
-        for constraint in constraints(ledger.idle_headroom(columns), footprint):
+        for constraint in constraints(ledger.idle_headroom(columns, any_health=True), footprint):
             reason = f"the node has too little {_IN_WORDS.get(constraint.cause, constraint.cause)}"
             yield _objection(reason, True), constraint.holds()
         accounts = ledger.accounts(Gang((), self.tenant, may_overdraw=True))
-        for account in lacking(accounts, footprint.granted, self._window):
+        for account in lacking(accounts, charged := footprint.least_charged(ledger.fleet), self._window):
             limit = "budget" if account.is_budget else "quota"
             tenant = "the tenant's" if account.tenant == self.tenant else f"tenant {account.tenant}'s"
             whose = "the pool's shared" if account.tenant is None else f"{tenant} {limit} of"
-            is_lasting = account.is_budget or footprint.granted[account.resource] > account.limit
+            is_lasting = account.is_budget or charged[account.resource] > account.limit
             reason = f"too little is left of {whose} {account.resource}"
             yield _objection(reason, is_lasting), np.zeros(len(columns), bool)
         # Backwards, so that a node that is booked whole is said to be so.

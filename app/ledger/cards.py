@@ -34,7 +34,11 @@ def check_cards(cards: Sequence[Card]) -> None:
         if times > 1:
             raise ValueError(f"the uuid {quoted(uuid)} is listed {times} times; list each device once")
     for index, card in enumerate(cards):
-        if (used := sum(read_profile(instance.profile)[0] for instance in card.instances)) > card.slices:
+        if (
+            used := sum(
+                read_profile(instance.profile)[0] for instance in card.instances if not instance.withheld
+            )
+        ) > card.slices:
             raise ValueError(f"the instances of card {index} take {used} slices, and it has {card.slices}")
 
 
@@ -65,7 +69,10 @@ def instances_of(spec: NodeSpec) -> Iterator[HeldInstance]:
         for instance in card.instances:
             # Rounded down, so that all the instances of a card never count as more than the card.
             share = read_profile(instance.profile)[0] * CARD // card.slices
-            yield HeldInstance(index, MIG + instance.profile, seen[instance.profile], share, instance.uuid)
+            if not instance.withheld:
+                yield HeldInstance(
+                    index, MIG + instance.profile, seen[instance.profile], share, instance.uuid
+                )
             seen[instance.profile] += 1
 
 

@@ -1,5 +1,6 @@
 """The one fit: whether, and how many times, a demand fits in what nodes have free. Integers only."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from app.ledger.amounts import CARD, GPU, GPU_MEMORY, MEMBW, MEMBW_READ, MEMBW_WRITE, Amounts
 from app.ledger.arrays import Ints, Mask
+from app.ledger.cards import MIG, instances_of, uuids_of
 from app.ledger.fleet import MEMBERS_ROW, MEMBW_ROW, MOST_MEMBERS, NOT_PLAIN, Fleet
-from app.ledger.model import Demand, Placement, Policy
+from app.ledger.model import Demand, HeldInstance, Placement, Policy
 
 EXCLUSIVE = "exclusive"
+GPUS_SAME = "gpus_same"
 _NO_CARD_IS_LARGER = 2**40 + 1
 _NO_BUS_IS_WIDER = 2**24 + 1
 
@@ -36,20 +39,53 @@ class Footprint:
         self.write = min(self.granted.get(MEMBW_WRITE, 0), _NO_BUS_IS_WIDER)
         self.shares_a_card = bool(self.card_share or self.card_bytes)
         self.takes_cards = bool(self.whole_cards or self.shares_a_card)
+        self.instances = {name: units for name, units in self.plain.items() if name.startswith(MIG)}
+        self.is_choosy = bool(demand.gpu_models or demand.min_gpu_memory)
+        """Whether only some cards suit it."""
+        self.same = demand.gpus_same if self.whole_cards + sum(self.instances.values()) > 1 else None
         self._policy = policy
 
-    def grant(self, fleet: Fleet, column: int, cards: tuple[int, ...], group: str) -> Placement:
-        """One member on the node in that column."""
-        spec = fleet.specs[column]
-        if self.demand.exclusive:
-            return self._grant_whole(spec.name, spec.capacity, group)
-        granted = self.granted
-        if self.card_bytes:
-            granted = granted | {GPU: -(-self.card_bytes * CARD // fleet.card_bytes.item(column))}
-        return Placement(spec.name, granted, group, cards, self.quanta)
+    @property
+    def depends_on_node(self) -> bool:
+        """Whether what a member counts as in an account does."""
+        return bool(self.card_bytes or self.instances or self.demand.exclusive)
 
-    def _grant_whole(self, node: str, capacity: Amounts, group: str) -> Placement:
-        quantum = self._policy.quantum
+    def grant(
+        self,
+        fleet: Fleet,
+        column: int,
+        cards: tuple[int, ...],
+        group: str,
+        instances: tuple[HeldInstance, ...] = (),
+    ) -> Placement:
+        """One member on the node in that column. With no card named, a share is that of the largest."""
+        if self.demand.exclusive:
+            return self._grant_whole(fleet, column, group)
+        spec, granted = fleet.specs[column], self.granted
+        if self.card_bytes:
+            size = fleet.card_size(column, cards[0]) if cards else fleet.card_bytes.item(column)
+            granted = granted | {GPU: -(-self.card_bytes * CARD // size)}
+        uuids = uuids_of(spec, cards, instances) if spec.cards else ()
+        return Placement(spec.name, granted, group, cards, self.quanta, instances=instances, uuids=uuids)
+
+    def least_charged(self, fleet: Fleet) -> Amounts:
+        """What a member counts as in an account, wherever it sits."""
+        if not (self.instances and fleet.instance_rows):
+            return self.granted
+        gpu = sum(
+            units * fleet.index.least_share(name, self.demand) for name, units in self.instances.items()
+        )
+        return self.granted | {GPU: self.granted.get(GPU, 0) + gpu} if gpu else self.granted
+
+    def _grant_whole(self, fleet: Fleet, column: int, group: str) -> Placement:
+        spec, layout, quantum = fleet.specs[column], fleet.layouts.get(column), self._policy.quantum
+        capacity, cards = spec.capacity, tuple(range(spec.capacity.get(GPU, 0) // CARD))
+        instances: tuple[HeldInstance, ...] = ()
+        if layout is not None:
+            cards = tuple(layout.offered)
+            instances = tuple(one for one in instances_of(spec) if layout.cards[one.card].usable)
+            capacity = capacity | dict.fromkeys(layout.instances, 0) | {GPU: len(cards) * CARD}
+            capacity |= Counter(instance.resource for instance in instances)
         granted = {
             name: units - units % quantum.get(name, 1)
             for name, units in capacity.items()
@@ -58,7 +94,8 @@ class Footprint:
         }
         granted = {name: units for name, units in granted.items() if units} | self.shared
         quanta = {name: units // quantum[name] for name, units in granted.items() if name in quantum}
-        return Placement(node, granted, group, tuple(range(granted.get(GPU, 0) // CARD)), quanta, True)
+        uuids = uuids_of(spec, cards, instances)
+        return Placement(spec.name, granted, group, cards, quanta, True, instances=instances, uuids=uuids)
 
 
 class Headroom(NamedTuple):
@@ -100,6 +137,8 @@ def constraints(room: Headroom, footprint: Footprint) -> Iterator[Constraint]:
         row = fleet.rows.get(resource)
         if row is None:
             yield Constraint(resource, np.zeros(len(columns), np.int64), units, ())
+        elif resource in fleet.instance_rows:
+            yield from _instance_constraints(room, footprint, resource)
         else:
             yield Constraint(resource, free[row], units, (row,))
     if footprint.read or footprint.write:
@@ -108,13 +147,15 @@ def constraints(room: Headroom, footprint: Footprint) -> Iterator[Constraint]:
             MEMBW, free[MEMBW_ROW], footprint.read * write_limit + footprint.write * read_limit, (MEMBW_ROW,)
         )
     if footprint.takes_cards:
-        cards = room.cards
-        if cards.min(initial=0) < 0:  # a node that holds more GPU than it has offers none
-            cards = cards * (cards.min(axis=0) >= 0)
-        want, rows = card_want(room, footprint), range(fleet.first_card_row, len(free))
+        cards, want = offered_cards(room, footprint), card_want(room, footprint)
+        rows = range(fleet.first_card_row, len(free))
         if footprint.whole_cards:
             whole = np.add.reduce(cards >= want, axis=0, dtype=np.int16).astype(np.int64)
             yield Constraint(GPU, whole, footprint.whole_cards, rows)
+            if footprint.same and fleet.layouts:
+                domains = fleet.index.cards.domains(columns, footprint.same)
+                have = within_domains(cards >= want, domains, footprint.whole_cards)
+                yield Constraint(GPUS_SAME, have, footprint.whole_cards, rows)
         else:
             yield Constraint(GPU_MEMORY if footprint.card_bytes else GPU, cards, want, rows)
     yield Constraint(
@@ -122,8 +163,48 @@ def constraints(room: Headroom, footprint: Footprint) -> Iterator[Constraint]:
     )
 
 
+def offered_cards(room: Headroom, footprint: Footprint) -> Ints:
+    """What each card has free for the footprint: nothing, where it does not suit."""
+    cards = room.cards
+    if cards.min(initial=0) < 0:  # a node that holds more GPU than it has offers none
+        cards = cards * (cards.min(axis=0) >= 0)
+    if footprint.is_choosy:
+        cards = cards * room.fleet.index.cards.suiting(room.columns, footprint.demand)
+    return cards
+
+
+def offered_instances(room: Headroom, footprint: Footprint, resource: str) -> Mask:
+    """Which of each node's instances of a resource are free, and suit."""
+    free: Mask = room.free[room.fleet.instance_rows[resource]] > 0
+    if footprint.is_choosy:
+        free &= room.fleet.index.cards.suiting(room.columns, footprint.demand, resource) > 0
+    return free
+
+
+def within_domains(free: Mask, domains: Ints, each: int) -> Ints:
+    """How many free cards count, if a member takes `each` from one domain: whole sets, and the best rest."""
+    counts = np.array([(free & (domains == d)).sum(axis=0) for d in range(domains.max(initial=0) + 1)])
+    rests = counts % each
+    have: Ints = (counts - rests).sum(axis=0) + rests.max(axis=0)
+    return have
+
+
+def _instance_constraints(room: Headroom, footprint: Footprint, resource: str) -> Iterator[Constraint]:
+    """A member keeps its instances throughout, so the count that is free at each instant is not enough."""
+    fleet, columns, free = room
+    rows, units = (fleet.rows[resource], *fleet.instance_rows[resource]), footprint.instances[resource]
+    listed, counted = fleet.index.cards.lists(columns, resource), free[rows[0]]
+    instances = offered_instances(room, footprint, resource)
+    yield Constraint(
+        resource, np.where(listed, np.minimum(counted, instances.sum(axis=0)), counted), units, rows
+    )
+    if footprint.same:
+        have = within_domains(instances, fleet.index.cards.domains(columns, footprint.same, resource), units)
+        yield Constraint(GPUS_SAME, np.where(listed, have, counted), units, rows)
+
+
 def rows_read(fleet: Fleet, footprint: Footprint) -> list[int]:
-    """The rows that `terms` looks at."""
+    """The rows that `constraints` looks at."""
     nowhere = Headroom(fleet, np.empty(0, np.int64), fleet.offered[:, :0])
     return sorted(row for constraint in constraints(nowhere, footprint) for row in constraint.rows)
 
@@ -139,10 +220,29 @@ def rows_short(room: Headroom, footprint: Footprint) -> list[int]:
 
 
 def card_want(room: Headroom, footprint: Footprint) -> Ints:
-    """What the need takes from each card that it uses, on each node."""
+    """What a member takes from each card that it uses: by node or, if sizes are mixed, by card and node."""
     if footprint.card_bytes:
         return np.full(len(room.columns), footprint.card_bytes * CARD)
-    return room.fleet.card_bytes.take(room.columns) * (footprint.card_share or CARD)
+    return room.fleet.card_sizes(room.columns) * (footprint.card_share or CARD)
+
+
+def as_equal_cards(room: Headroom) -> Ints:
+    """What each card would have free if it were as large as its node's largest. Whatever fits, still does.
+
+    It is for searches that take a node's cards as equal, and whose results are checked.
+    """
+    cards, sizes, largest = (
+        room.cards,
+        room.fleet.card_sizes(room.columns),
+        room.fleet.card_bytes[room.columns],
+    )
+    if sizes.ndim == 1:
+        return cards
+    rounded_up = -(-cards.clip(min=0) // sizes) * largest
+    # Only a card that is whole may round up to a whole one.
+    scaled = np.minimum(rounded_up, largest * CARD - (cards < sizes * CARD))
+    equal: Ints = np.where((sizes == largest) | (cards < 0), cards, scaled)
+    return equal
 
 
 def fits(room: Headroom, footprint: Footprint) -> Mask:

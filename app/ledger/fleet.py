@@ -9,6 +9,7 @@ import numpy as np
 
 from app.ledger.amounts import CARD, GPU, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE, Amounts
 from app.ledger.arrays import Floats, Ints, Mask, widened, with_own_arrays
+from app.ledger.card_index import CardIndex, CardLayout
 from app.ledger.model import NODE_ITSELF, Demand, NodeSpec, Placement, Taint
 
 MEMBERS_ROW = 0
@@ -24,15 +25,20 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 class Fleet:
-    """Rows are the member count, bandwidth, each plain resource, and then each card.
+    """Rows are the member count, bandwidth, each plain resource and each MIG instance, and then each card.
 
-    A card is counted in bytes x 10^6, which holds both a share and a number of bytes exactly.
+    A card is counted in bytes x 10^6, which holds both a share and a number of bytes exactly. A card that
+    is not usable has nothing and is charged nothing, so work that still runs on it closes no other card.
     """
 
     def __init__(self) -> None:
         self.columns: dict[str, int] = {}
         self.specs: dict[int, NodeSpec] = {}
         self.rows: dict[str, int] = {}
+        self.layouts: dict[int, CardLayout] = {}
+        """By column, for the nodes that list their cards."""
+        self.instance_rows: dict[str, list[int]] = {}
+        """By resource: a row for each of a node's instances, beside the row that counts them."""
         self.first_card_row = MEMBW_ROW + 1
         self.offered: Ints = np.zeros((self.first_card_row, 0), np.int64)
         """Capacity in whole slices of the pool's quantum."""
@@ -49,9 +55,23 @@ class Fleet:
 
     @property
     def card_bytes(self) -> Ints:
-        """The size of each node's cards; 1 where it is not known."""
+        """The size of each node's largest card; 1 where it is not known."""
         row: Ints = self._factors[_CARD_BYTES]
         return row
+
+    def card_size(self, column: int, card: int) -> int:
+        layout = self.layouts.get(column)
+        return (
+            layout.sizes[card]
+            if layout and card < len(layout.sizes)
+            else self._factors.item(_CARD_BYTES, column)
+        )
+
+    def card_sizes(self, columns: Ints) -> Ints:
+        """To divide the card rows by: a size for each node or, if any mixes sizes, for each card."""
+        if self.layouts and self.index.cards.has_mixed_sizes:
+            return self.index.cards.sizes(columns)
+        return self.card_bytes.take(columns)
 
     @property
     def bandwidth(self) -> Ints:
@@ -61,7 +81,8 @@ class Fleet:
     def copy(self) -> "Fleet":
         twin = with_own_arrays(self)
         twin.columns, twin.specs, twin.rows = self.columns.copy(), self.specs.copy(), self.rows.copy()
-        twin._vacant = self._vacant.copy()
+        twin._vacant, twin.layouts = self._vacant.copy(), self.layouts.copy()
+        twin.instance_rows = {resource: rows.copy() for resource, rows in self.instance_rows.items()}
         twin._index = self.index.copy(twin)
         return twin
 
@@ -71,12 +92,17 @@ class Fleet:
                 return False
         return not placement.cards or self.first_card_row + max(placement.cards) < len(self.offered)
 
-    def add_rows(self, resources: Iterable[str], cards: int) -> list[int]:
-        """Make rows for these resources and cards. Returns where rows were inserted, in order."""
+    def add_rows(self, resources: Iterable[str], cards: int, instances: Amounts | None = None) -> list[int]:
+        """Make rows for these resources, cards and instances. Returns where rows were inserted, in order."""
         inserted = []
         for resource in resources:
             if resource not in self.rows and resource not in NOT_PLAIN:
                 self.rows[resource] = self.first_card_row
+                inserted.append(self.first_card_row)
+                self.first_card_row += 1
+        for resource, count in (instances or {}).items():
+            while len(rows := self.instance_rows.setdefault(resource, [])) < count:
+                rows.append(self.first_card_row)
                 inserted.append(self.first_card_row)
                 self.first_card_row += 1
         inserted.extend(range(len(self.offered) + len(inserted), self.first_card_row + cards))
@@ -94,6 +120,10 @@ class Fleet:
         self.specs[column] = spec
         factors = (GPU_MEMORY, MEMBW_READ, MEMBW_WRITE)
         self._factors[:, column] = [spec.capacity.get(resource) or 1 for resource in factors]
+        self.layouts.pop(column, None)
+        if spec.cards:
+            self.layouts[column] = CardLayout(spec)
+            self._factors[_CARD_BYTES, column] = max(self.layouts[column].sizes)
         self.offered[:, column] = self.capacity(column, quantum)
         self._index = None
         return column
@@ -101,12 +131,13 @@ class Fleet:
     def drop(self, name: str) -> int:
         column = self.columns.pop(name)
         del self.specs[column]
+        self.layouts.pop(column, None)
         self.offered[:, column] = 0
         self._vacant.append(column)
         self._index = None
         return column
 
-    def capacity(self, column: int, quantum: Amounts) -> Ints:
+    def capacity(self, column: int, quantum: Amounts, *, any_health: bool = False) -> Ints:
         amounts = self.specs[column].capacity
         vector = np.zeros(len(self.offered), np.int64)
         vector[MEMBERS_ROW] = MOST_MEMBERS
@@ -116,11 +147,19 @@ class Fleet:
                 vector[self.rows[resource]] = units - units % quantum.get(resource, 1)
         cards = slice(self.first_card_row, self.first_card_row + amounts.get(GPU, 0) // CARD)
         vector[cards] = self.card_bytes.item(column) * CARD
+        if layout := self.layouts.get(column):
+            usable = [card.usable or (any_health and not card.withheld) for card in layout.cards]
+            is_whole = [not card.instances for card in layout.cards]
+            vector[cards] = np.array(layout.sizes) * CARD * usable * is_whole
+            for resource, instances in layout.instances.items():
+                offered = [usable[instance.card] for instance in instances]
+                vector[self.instance_rows[resource][: len(offered)]] = offered
+                vector[self.rows[resource]] = sum(offered) - sum(offered) % quantum.get(resource, 1)
         return vector
 
     def taken(self, column: int, placements: Iterable[Placement], shared: Amounts) -> Ints:
         """What these members take from the node in that column, by row."""
-        vector = [0] * len(self.offered)
+        vector, layout = [0] * len(self.offered), self.layouts.get(column)
         for placement in placements:
             granted = placement.granted
             vector[MEMBERS_ROW] += MOST_MEMBERS if placement.exclusive else 1
@@ -132,9 +171,31 @@ class Fleet:
                 elif resource not in NOT_PLAIN and resource not in shared:
                     vector[self.rows[resource]] += units
             for card in placement.cards:
-                by_share = min(granted[GPU], CARD) * self._factors.item(_CARD_BYTES, column)
-                vector[self.first_card_row + card] += granted.get(GPU_MEMORY, 0) * CARD or by_share
+                if layout is None or card in layout.offered or card >= len(layout.cards):
+                    by_share = min(granted[GPU], CARD) * self.card_size(column, card)
+                    vector[self.first_card_row + card] += granted.get(GPU_MEMORY, 0) * CARD or by_share
+            if layout is not None and (placement.instances or layout.instances):
+                self._take_instances(vector, layout, placement, shared)
         return np.array(vector, np.int64)
+
+    def _take_instances(
+        self, vector: list[int], layout: CardLayout, member: Placement, shared: Amounts
+    ) -> None:
+        """A card may have been partitioned, or made whole, under a hold. That still keeps others off it."""
+        for held in member.instances:
+            card = layout.cards[held.card] if held.card < len(layout.cards) else None
+            if card is not None and card.usable and card.instances:
+                if (position := layout.position_of(held)) is not None:
+                    vector[self.instance_rows[held.resource][position]] += 1
+            elif card is not None:
+                if held.resource in member.granted and held.resource not in shared:
+                    vector[self.rows[held.resource]] -= 1
+                vector[self.first_card_row + held.card] += held.share * layout.sizes[held.card] * card.usable
+        for resource, instances in layout.instances.items() if member.cards else ():
+            for row, instance in zip(self.instance_rows[resource], instances, strict=False):
+                if instance.card in member.cards and layout.cards[instance.card].usable:
+                    vector[row] += 1
+                    vector[self.rows[resource]] += 1
 
 
 class FleetIndex:
@@ -159,6 +220,31 @@ class FleetIndex:
         rank = np.zeros(self._fleet.offered.shape[1], np.int64)
         rank[self.order] = np.arange(len(self.order))
         return rank
+
+    @cached_property
+    def cards(self) -> CardIndex:
+        fleet = self._fleet
+        heights: dict[str | None, int] = {
+            resource: len(rows) for resource, rows in fleet.instance_rows.items()
+        }
+        heights[None] = len(fleet.offered) - fleet.first_card_row
+        return CardIndex(fleet.specs, fleet.layouts, heights, len(self.rank))
+
+    def least_share(self, resource: str, demand: Demand) -> int:
+        """The least `gpu` that a unit of a MIG resource counts as: none, on a node that only counts it."""
+        if resource not in self._fleet.instance_rows:
+            return 0
+        unlisted = self.order[~self.cards.lists(self.order, resource)]
+        is_uncounted = self._fleet.offered[self._fleet.rows[resource], unlisted].any()
+        return 0 if is_uncounted else self.cards.least_share(resource, demand)
+
+    @cached_property
+    def ailing(self) -> Mask:
+        """The columns that have a card that is not usable."""
+        ailing = np.zeros(len(self.rank), bool)
+        for column, layout in self._fleet.layouts.items():
+            ailing[column] = not all(card.usable for card in layout.cards)
+        return ailing
 
     @cached_property
     def ready(self) -> Mask:
@@ -188,6 +274,7 @@ class FleetIndex:
         first_card_row = self._fleet.first_card_row
         weights = np.zeros(self._fleet.offered.shape)
         weights[MEMBW_ROW:first_card_row] = 1 / self.largest[MEMBW_ROW:, None]
+        weights[self._instance_rows] = 0
         weights[MEMBW_ROW] /= self.bandwidth_units
         weights[first_card_row:] = 1 / (self.largest[MEMBERS_ROW] * self._card_units)
         return weights
@@ -196,7 +283,8 @@ class FleetIndex:
         """The ledger's rows for ranking: the members' row becomes the cards' sum, and bandwidth a share."""
         fleet = self._fleet
         summary = np.maximum(amounts, 0, dtype=np.float64)
-        summary[MEMBERS_ROW] = summary[fleet.first_card_row :].sum(axis=0) / self._card_units[columns]
+        summary[MEMBERS_ROW] = self._cards_in(summary[fleet.first_card_row :], columns)
+        summary[self._instance_rows] = 0
         summary[MEMBW_ROW] /= self.bandwidth_units[columns]
         return summary[: fleet.first_card_row]
 
@@ -220,12 +308,14 @@ class FleetIndex:
             demand.tolerations,
             demand.nodes,
             demand.on_gpu_node,
+            demand.card_rules,
             any_state,
         )
         if key not in self._eligible:
             if len(self._eligible) >= _CACHED:
                 self._eligible.clear()
             allowed = self.selected(demand) & self.tolerated(demand) & (any_state | self.ready)
+            allowed &= self.equipped(demand)
             self._eligible[key] = self.order[allowed[self.order]], allowed
         return self._eligible[key]
 
@@ -239,6 +329,11 @@ class FleetIndex:
         if demand.on_gpu_node:
             selected &= self.has_cards
         return selected
+
+    def equipped(self, demand: Demand) -> Mask:
+        """The nodes with a card of a model and a size that the demand accepts."""
+        is_choosy = demand.gpu_models or demand.min_gpu_memory
+        return self.cards.equipped(demand) if is_choosy else np.ones(len(self.rank), bool)
 
     def tolerated(self, demand: Demand) -> Mask:
         codes, kinds = self._taints
@@ -255,7 +350,17 @@ class FleetIndex:
 
     @cached_property
     def _card_units(self) -> Floats:
-        return self._fleet.card_bytes.astype(np.float64) * CARD
+        return self._fleet.card_sizes(np.arange(len(self.rank))).astype(np.float64) * CARD
+
+    def _cards_in(self, amounts: Floats, columns: Ints) -> Floats:
+        units = self._card_units[..., columns]
+        cards: Floats = amounts.sum(axis=0) / units if units.ndim == 1 else (amounts / units).sum(axis=0)
+        return cards
+
+    @cached_property
+    def _instance_rows(self) -> Ints:
+        """They say which instances are free. Ranking needs only how many."""
+        return np.array([row for rows in self._fleet.instance_rows.values() for row in rows], np.int64)
 
     @cached_property
     def bandwidth_units(self) -> Floats:

@@ -43,7 +43,7 @@ class Gauges:
         """For each node, the share that is held of each of its cards at the window's start."""
         offered = self.fleet.offered[self.fleet.first_card_row :, self._columns]
         held = offered - self._free[self.fleet.first_card_row :, self._firsts]
-        counts = (offered > 0).sum(axis=0).tolist()
+        counts = [self.fleet.specs[column].capacity.get(GPU, 0) // CARD for column in self._columns.tolist()]
         return [cards[:count] for cards, count in zip(_ratio(held, offered).T.tolist(), counts, strict=True)]
 
     def node_peaks(self, points: int) -> list[list[float]]:
@@ -90,8 +90,8 @@ class Gauges:
         whole = fleet.offered.take(self._column_of, axis=1)
         held, offered = (whole - self._free).astype(np.float64), whole.astype(np.float64)
         amounts = {resource: (held[row], offered[row]) for resource, row in fleet.rows.items()}
-        cards, one_card = slice(fleet.first_card_row, None), fleet.card_bytes[self._column_of] * float(CARD)
-        amounts[GPU] = held[cards].sum(axis=0) / one_card, offered[cards].sum(axis=0) / one_card
+        cards, one_card = slice(fleet.first_card_row, None), fleet.card_sizes(self._column_of) * float(CARD)
+        amounts[GPU] = (held[cards] / one_card).sum(axis=0), (offered[cards] / one_card).sum(axis=0)
         one_bus = np.maximum(offered[MEMBW_ROW], 1)
         amounts[MEMBW] = held[MEMBW_ROW] / one_bus, offered[MEMBW_ROW] / one_bus
         return amounts

@@ -7,8 +7,9 @@ from typing import Self
 
 from app.ledger.account_book import AccountBook, Owner
 from app.ledger.accounts import Account
-from app.ledger.amounts import CARD, GPU
+from app.ledger.amounts import CARD, GPU, Amounts
 from app.ledger.arrays import Ints
+from app.ledger.cards import instance_counts
 from app.ledger.fit import Footprint, Headroom, rows_short
 from app.ledger.fleet import Fleet
 from app.ledger.minimum_free import MinimumFree
@@ -79,7 +80,7 @@ class Ledger:
 
     def put_node(self, spec: NodeSpec) -> None:
         """Add or change a node. Its holds stay, and are counted anew against its new limits."""
-        self._add_rows(spec.capacity, spec.capacity.get(GPU, 0) // CARD)
+        self._add_rows(spec.capacity, spec.capacity.get(GPU, 0) // CARD, instance_counts(spec.cards or ()))
         column = self.fleet.put(spec, self.policy.quantum)
         self.timelines.reset(column, self.fleet.offered[:, column])
         for owner, placements in self._owners_on.setdefault(spec.name, {}).items():
@@ -161,9 +162,12 @@ class Ledger:
                 room.free[row, unsure] = least
         return room
 
-    def idle_headroom(self, columns: Ints) -> Headroom:
-        """What these nodes would have free if nothing were booked."""
-        return Headroom(self.fleet, columns, self.fleet.offered.take(columns, axis=1))
+    def idle_headroom(self, columns: Ints, *, any_health: bool = False) -> Headroom:
+        """What these nodes would have free if nothing were booked and, perhaps, every card were usable."""
+        fleet, free = self.fleet, self.fleet.offered.take(columns, axis=1)
+        for position in fleet.index.ailing[columns].nonzero()[0].tolist() if any_health else ():
+            free[:, position] = fleet.capacity(columns.item(position), self.policy.quantum, any_health=True)
+        return Headroom(fleet, columns, free)
 
     @property
     def shared_accounts(self) -> list[Account]:
@@ -222,8 +226,8 @@ class Ledger:
             on_node = [resource for resource in placement.granted if resource not in self.policy.shared]
             self._add_rows(on_node, max(placement.cards, default=-1) + 1)
 
-    def _add_rows(self, resources: Iterable[str], cards: int) -> None:
-        for row in self.fleet.add_rows(resources, cards):
+    def _add_rows(self, resources: Iterable[str], cards: int, instances: Amounts | None = None) -> None:
+        for row in self.fleet.add_rows(resources, cards, instances):
             self.timelines.insert_row(row)
 
 

@@ -41,6 +41,8 @@ class Instance(Value, frozen=True):
 
     profile: str
     uuid: str | None = None
+    withheld: bool = False
+    """Inside a parent reservation: it is not the parent's."""
 
 
 class Card(Value, frozen=True):
@@ -53,6 +55,8 @@ class Card(Value, frozen=True):
     reason: str | None = None
     instances: tuple[Instance, ...] = ()
     slices: int = 7
+    withheld: bool = False
+    """Inside a parent reservation: it is not the parent's, so unlike a card that is ill it never serves."""
 
 
 class NodeSpec(Value, frozen=True):

@@ -6,24 +6,26 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from app.ledger.amounts import CARD, GPU, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE, Amounts, add_to
-from app.ledger.cards import cards_of, cards_under, with_cards
+from app.ledger.cards import cards_of, cards_under, instances_of, with_cards
 from app.ledger.fleet import MEMBW_ROW, NOT_PLAIN
 from app.ledger.ledger import Ledger
-from app.ledger.model import NodeSpec, Placement, Policy, Window
+from app.ledger.model import HeldInstance, NodeSpec, Placement, Policy, Window
 
 
 class Portion(NamedTuple):
     amounts: Amounts
     cards: set[int]
+    instances: set[HeldInstance]
 
 
 def portions(placements: Iterable[Placement]) -> dict[str, Portion]:
     """What the members hold together on each node."""
     by_node: dict[str, Portion] = {}
     for member in placements:
-        amounts, cards = by_node.setdefault(member.node, Portion({}, set()))
+        amounts, cards, instances = by_node.setdefault(member.node, Portion({}, set(), set()))
         add_to(amounts, member.granted)
         cards.update(cards_under(member))
+        instances.update(member.instances)
     return by_node
 
 
@@ -52,10 +54,14 @@ def cut_down(spec: NodeSpec, portion: Portion, policy: Policy) -> NodeSpec:
     if spec.cards is None and portion.cards == set(range(len(portion.cards))):
         cards_held = min(len(portion.cards) * CARD, whole.get(GPU, 0))
         return replace(spec, capacity=capacity | {GPU: cards_held})
-    cards = [
-        card if index in portion.cards else replace(card, usable=False, instances=())
-        for index, card in enumerate(cards_of(spec))
-    ]
+    places = {(one.card, one.resource, one.number) for one in portion.instances}
+    is_held = ((one.card, one.resource, one.number) in places for one in instances_of(spec))
+    cards = []
+    for index, card in enumerate(cards_of(spec)):
+        card = replace(
+            card, instances=tuple(replace(one, withheld=not next(is_held)) for one in card.instances)
+        )
+        cards.append(card if index in portion.cards else replace(card, usable=False, withheld=True))
     return with_cards(replace(spec, capacity=capacity), cards, spec.cards or ())
 
 
@@ -65,6 +71,7 @@ def most_used(ledger: Ledger, node: str) -> Portion:
     held = (fleet.offered[:, column] - ledger.timelines.least(column, Window(ledger.now_ms))).tolist()
     amounts = {resource: held[row] for resource, row in fleet.rows.items()}
     amounts[MEMBW_READ] = -(-held[MEMBW_ROW] // fleet.bandwidth.item(1, column))
-    members = (member for some in ledger.owners_on(node).values() for member in some)
+    members = [member for some in ledger.owners_on(node).values() for member in some]
+    instances = {instance for member in members for instance in member.instances}
     cards = {card for member in members if member.cards or member.instances for card in cards_under(member)}
-    return Portion({resource: units for resource, units in amounts.items() if units > 0}, cards)
+    return Portion({resource: units for resource, units in amounts.items() if units > 0}, cards, instances)

@@ -51,14 +51,16 @@ def read_node(ledger: Ledger, name: str, at_ms: int) -> NodeReading:
         free[MEMBW_READ] = left[MEMBW_ROW] * MEGABYTE // write_limit
         free[MEMBW_WRITE] = left[MEMBW_ROW] * MEGABYTE // read_limit
         share[MEMBW] = held[MEMBW_ROW] / (read_limit * write_limit)
-    card_bytes = fleet.card_bytes.item(column)
-    cards, cards_held = left[fleet.first_card_row :], sum(held[fleet.first_card_row :])
+    cards = left[fleet.first_card_row :]
+    sizes = [fleet.card_size(column, card) for card in range(len(cards))]
+    cards_free = [units // size for units, size in zip(cards, sizes, strict=True)]
+    cards_held = sum(units / size for units, size in zip(held[fleet.first_card_row :], sizes, strict=True))
     if GPU in capacity or cards_held:
-        free[GPU] = to_number(GPU, sum(card // card_bytes for card in cards))
-        share[GPU] = cards_held / (capacity[GPU] * card_bytes) if capacity.get(GPU) else 1.0
+        free[GPU] = to_number(GPU, sum(cards_free))
+        share[GPU] = cards_held / capacity[GPU] if capacity.get(GPU) else 1.0
         if GPU_MEMORY in capacity:
             free[GPU_MEMORY] = max(cards, default=0) // CARD
-    gpu_free = [to_number(GPU, card // card_bytes) for card in cards[: capacity.get(GPU, 0) // CARD]]
+    gpu_free = [to_number(GPU, units) for units in cards_free[: capacity.get(GPU, 0) // CARD]]
     return NodeReading(free, share, gpu_free)
 
 
@@ -111,7 +113,7 @@ def _amounts(ledger: Ledger, room: Headroom) -> dict[str, Ints]:
     offered = fleet.offered.max(axis=1, initial=0) > 0
     amounts = {resource: free[row] for resource, row in fleet.rows.items() if offered[row]}
     if offered[fleet.first_card_row :].any():
-        amounts[GPU] = (free[fleet.first_card_row :] // fleet.card_bytes[room.columns]).sum(axis=0)
+        amounts[GPU] = (free[fleet.first_card_row :] // fleet.card_sizes(room.columns)).sum(axis=0)
     if offered[MEMBW_ROW]:
         read_limit, write_limit = fleet.bandwidth[:, room.columns]
         amounts[MEMBW_READ], amounts[MEMBW_WRITE] = (

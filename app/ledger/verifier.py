@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Set
 import numpy as np
 
 from app.errors import quoted
+from app.ledger import card_rules
 from app.ledger.accounts import Account
 from app.ledger.amounts import CARD, GPU, Amounts
 from app.ledger.fit import fits
@@ -31,6 +32,8 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
     if broken := misplaced(ledger, gang, hold.placements, kept):
         return broken
     only_ready = not (overruns or gang.ignores_state)
+    if before and kept and (broken := _card_change_violation(ledger, gang, before, hold, only_ready)):
+        return broken
     if node := next(nodes_over_capacity(ledger, owner, hold, only_ready=only_ready), None):
         return f"node {quoted(node)} lacks the room"
     if accounts := overdrawn(ledger, owner, hold, gang):
@@ -131,6 +134,7 @@ def infeasible_nodes(ledger: Ledger, owner: Owner, gang: Gang | None = None) -> 
         members[member.group].append(member)
     for group in gang.groups if gang else ():
         nodes.update(ineligible(ledger, group, (member.node for member in members[group.name])))
+        nodes.update(one.node for one in members[group.name] if _card_violation(ledger, group, one))
         if _label_violation(
             ledger, group, kept := [one for one in members[group.name] if one.node not in nodes]
         ):
@@ -166,6 +170,31 @@ def _group_violation(
     for member in members:
         if not _is_granted(ledger, group, member):
             return f"the grant on node {quoted(member.node)} is not what was asked"
+        if (group.name, member.node) not in kept and (broken := _card_violation(ledger, group, member)):
+            return broken
+    return None
+
+
+def _card_violation(ledger: Ledger, group: Group, member: Placement) -> str | None:
+    if not (member.cards or member.instances or ledger.fleet.instance_rows):
+        return None
+    broken = card_rules.violation(ledger.fleet.specs[ledger.fleet.columns[member.node]], group.demand, member)
+    return broken and f"on node {quoted(member.node)} {broken}"
+
+
+def _card_change_violation(
+    ledger: Ledger, gang: Gang, before: Hold, hold: Hold, only_ready: bool
+) -> str | None:
+    """For the members that stay on their nodes. A card that is not usable is as a node that is not ready."""
+    demands, held = {group.name: group.demand for group in gang.groups}, by_node(before)
+    longer = only_ready and hold.window.end_ms > before.window.end_ms
+    for member in hold.placements:
+        if member.node in held and (member.cards or member.instances):
+            spec = ledger.fleet.specs[ledger.fleet.columns[member.node]]
+            if broken := card_rules.change_violation(
+                spec, demands[member.group], member, held[member.node], lasts_longer=longer
+            ):
+                return f"on node {quoted(member.node)} {broken}"
     return None
 
 

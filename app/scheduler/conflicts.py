@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from app.ledger.arrays import Ints
+from app.ledger.arrays import Floats, Ints
 from app.ledger.fit import Constraint, Headroom, constraints
 from app.ledger.ledger import Owner
 from app.ledger.model import Gang, Window
@@ -62,7 +62,7 @@ def _on_nodes_for_one(
         return
     missing = np.where(ledger.usable(gang).take(room.columns), 0, np.inf)
     for constraint, fails in unmet:
-        missing += fails * (1 - np.maximum(_most_on_one_card(constraint), 0) / constraint.want)
+        missing += fails * (1 - _nearest_card(constraint.have, constraint))
     for _ in range(2 * limit):
         if missing[position := int(missing.argmin())] == np.inf:
             return
@@ -99,17 +99,17 @@ def _nearest(ledger: ScoredLedger, group: PoolGroup, room: Headroom) -> tuple[In
     for constraint in constraints(room, group.footprint):
         binds = constraint.copies() <= now
         short[list(constraint.rows)] |= binds
-        missing += binds * (
-            1 - np.maximum(_most_on_one_card(constraint), 0) % constraint.want / constraint.want
-        )
+        rest = np.remainder(np.maximum(constraint.have, 0), constraint.want, dtype=np.int64)
+        missing += binds * (1 - _nearest_card(rest, constraint))
     helps = (idle > now) & (group.per_domain(room.columns, idle) >= group.count)
     order = np.lexsort((missing, -group.per_domain(room.columns, now)))
     return order[helps[order]], short
 
 
-def _most_on_one_card(constraint: Constraint) -> Ints:
-    """Of anything but cards, simply what each node has."""
-    return constraint.have if constraint.have.ndim == 1 else constraint.have.max(axis=0, initial=0)
+def _nearest_card(have: Ints, constraint: Constraint) -> Floats:
+    """The part of the constraint's want that each node has, on its best card if it is about cards."""
+    parts: Floats = np.maximum(have, 0) / constraint.want
+    return parts if parts.ndim == 1 else parts.max(axis=0, initial=0)
 
 
 def _holders(ledger: ScoredLedger, column: int, short: Ints, window: Window) -> list[tuple[Owner, str]]:

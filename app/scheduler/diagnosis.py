@@ -20,7 +20,7 @@ from app.ledger.amounts import (
     to_text,
 )
 from app.ledger.arrays import Ints, Mask
-from app.ledger.fit import EXCLUSIVE, Constraint, Footprint, Headroom, constraints
+from app.ledger.fit import EXCLUSIVE, GPUS_SAME, Constraint, Footprint, Headroom, constraints
 from app.ledger.model import NODE_ITSELF
 from app.ledger.times import instant_or_none
 from app.scheduler.gang.groups import PoolGroup, Unplaceable
@@ -119,6 +119,8 @@ class Diagnosis:
         rules = [
             ("selector", index.selected(replace(group.demand, on_gpu_node=False))),
             (GPU, index.has_cards | (not group.demand.on_gpu_node)),
+            ("gpu_model", index.equipped(replace(group.demand, min_gpu_memory=0))),
+            ("min_gpu_memory", index.equipped(group.demand)),
             ("taint", index.tolerated(group.demand)),
             ("state", index.ready | (any_state or group.demand.every_node)),
         ]
@@ -137,7 +139,9 @@ class Diagnosis:
         causes = {"apart" if group.apart else "same": int((~full).sum())}
         unexplained = full.copy()
         for constraint, counts in zip(self._constraints, self._counts, strict=True):
-            binding = (counts == members) & (unexplained if constraint.cause == EXCLUSIVE else full)
+            binding = (counts == members) & (
+                unexplained if constraint.cause in (EXCLUSIVE, GPUS_SAME) else full
+            )
             causes[constraint.cause] = causes.get(constraint.cause, 0) + int(binding.sum())
             unexplained &= ~binding
         return causes
@@ -153,7 +157,9 @@ class Diagnosis:
         }
         distance = np.zeros(len(self._members))
         for constraint in self._constraints[:-1]:
-            distance += gaps[constraint.cause] / constraint.want
+            is_share = constraint.cause == GPU and not footprint.whole_cards
+            want = footprint.card_share if is_share else constraint.want
+            distance += gaps[constraint.cause] / want
         distance[(distance == 0) | ~self._worth_naming()] = np.inf
         if distance[position := int(distance.argmin())] == np.inf:
             return None
@@ -191,10 +197,12 @@ class Diagnosis:
         if constraint.have.ndim == 1:
             return np.maximum(constraint.want * (self._members + 1) - constraint.have, 0)
         rest = np.maximum(constraint.have, 0) % constraint.want if self._group.count > 1 else constraint.have
-        gap: Ints = (constraint.want - rest.max(axis=0, initial=0)) * (
-            self._count(constraint) == self._members
-        )
-        return gap
+        wants = np.broadcast_to(constraint.want, (1, len(self._members)) if not len(rest) else rest.shape)
+        if constraint.cause == GPU:  # a share, of cards that may differ in size
+            sizes = self._room.fleet.card_sizes(self._room.columns)
+            wants, rest = wants // sizes, rest // sizes
+        gap: Ints = (wants - rest).min(axis=0) if len(rest) else wants[0]
+        return np.where(self._count(constraint) == self._members, gap, 0)
 
 
 def _in_base_units(room: Headroom, column: int, footprint: Footprint, cause: str, gap: int) -> Amounts:
@@ -212,5 +220,7 @@ def _in_base_units(room: Headroom, column: int, footprint: Footprint, cause: str
     if cause == GPU_MEMORY:
         return {cause: -(-gap // CARD)}
     if cause == GPU:
-        return {cause: gap * CARD if footprint.whole_cards else -(-gap // room.fleet.card_bytes.item(column))}
+        return {cause: gap * CARD if footprint.whole_cards else gap}
+    if cause == GPUS_SAME:
+        return {GPU: gap * CARD} if footprint.whole_cards else dict.fromkeys(footprint.instances, gap)
     return {cause: gap}

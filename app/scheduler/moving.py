@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from app.ledger.amounts import GPU_MEMORY
 from app.ledger.arrays import Ints
-from app.ledger.fit import card_want, fits
+from app.ledger.fit import fits
 from app.ledger.ledger import Owner
 from app.ledger.model import Demand, Gang, Group, Hold, Placement, Window
 from app.ledger.verifier import misplaced, nodes_over_capacity, overdrawn
+from app.scheduler.allocator import reallocate
 from app.scheduler.placement import place
 from app.scheduler.proposal import NEWCOMER
 from app.scheduler.scored_ledger import ScoredLedger
@@ -126,19 +127,14 @@ def resize(ledger: ScoredLedger, owner: Owner, demand: Demand, window: Window) -
     if demand.exclusive:
         return members if fits(ledger.idle_headroom(columns), footprint).all() else ()
     room = ledger.headroom(columns, span)
-    wants = card_want(room, footprint)
     resized = []
     for member in members:
         position = int(columns.searchsorted(column := fleet.columns[member.node]))
-        wanted = footprint.whole_cards or int(footprint.shares_a_card)
-        free = room.cards[:, position]
-        spare = [card for card in (free >= wants[position]).nonzero()[0].tolist() if card not in member.cards]
-        added = spare[: max(wanted - len(member.cards), 0)]
-        free[added] -= wants[position]
-        cards = tuple(sorted([*member.cards[:wanted], *added]))
-        if len(cards) < wanted:
+        new = reallocate(room.only(np.array([position])), footprint, member)
+        if new is None:
             return ()
-        resized.append(_regranted(member, footprint.grant(fleet, column, cards, member.group), demand))
+        room.free[:, position] -= np.maximum(ledger.taken(column, [new]) - ledger.taken(column, [member]), 0)
+        resized.append(_regranted(member, new, demand))
     return tuple(resized)
 
 

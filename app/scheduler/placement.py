@@ -1,13 +1,15 @@
 """Where a gang goes in a given window: filter by the fit, rank by the strategy, check the accounts."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from app.ledger.accounts import Account
-from app.ledger.amounts import Amounts, add_to
+from app.ledger.amounts import CARD, GPU, Amounts, add_to
 from app.ledger.arrays import Ints
 from app.ledger.fit import Footprint, Headroom, fits
 from app.ledger.model import Gang, Group, Hold, Placement, Window
 from app.ledger.times import FOREVER
+from app.scheduler.allocator import allocate
 from app.scheduler.gang.groups import Unplaceable
 from app.scheduler.gang.near import place_near
 from app.scheduler.gang.search import GangSearch
@@ -41,7 +43,9 @@ def place(
     if total != least and lacking(accounts, total, window):
         if not is_single(gang) and not steps.spend(5 * len(gang.groups) * len(ledger.fleet.columns)):
             return None
-        placements = _assign(ledger, gang, window, _affordable(ledger, gang, accounts, window, among), steps)
+        left = _quota_left(accounts, window)
+        thrifty = _on_large_cards(ledger, gang, left[GPU]) if GPU in left else gang
+        placements = _assign(ledger, thrifty, window, _affordable(ledger, thrifty, left, among), steps)
         if placements and lacking(accounts, gang.holding(window, placements).total(), window):
             return None
     return gang.holding(window, placements) if placements else None
@@ -71,7 +75,7 @@ def place_nearest(
 def room_for(
     ledger: ScoredLedger, gang: Gang, window: Window | None, steps: StepBudget, among: Ints | None = None
 ) -> Headroom:
-    """What the gang's nodes have free in the window. With no window: if idle, and whatever their state."""
+    """What the gang's nodes have free in the window. With none: if idle, and all were well."""
     nodes = len(ledger.fleet.columns)
     if len(gang.groups) > 1:  # each kind of group, and each label, may cost a pass over the nodes
         kinds = {(g.demand.selector, g.demand.tolerations, g.demand.nodes) for g in gang.groups}
@@ -80,7 +84,7 @@ def room_for(
     columns = candidates(ledger, gang, any_state=window is None) if among is None else among
     slots = len(columns) * ledger.timelines.slots // max(nodes, 1) if window else 0
     steps.charge(50 + (len(columns) + slots // 2) * len(ledger.fleet.offered) // 200)
-    return ledger.headroom(columns, window) if window else ledger.idle_headroom(columns)
+    return ledger.headroom(columns, window) if window else ledger.idle_headroom(columns, any_health=True)
 
 
 def reading_steps(gang: Gang) -> int:
@@ -103,7 +107,7 @@ def least_granted(ledger: ScoredLedger, gang: Gang) -> Amounts:
     """What the gang is granted wherever it sits. Whole nodes and shares by GPU memory add to it."""
     total: Amounts = {}
     for group in gang.groups:
-        add_to(total, ledger.footprint(group.demand).granted, group.count)
+        add_to(total, ledger.footprint(group.demand).least_charged(ledger.fleet), group.count)
     return total
 
 
@@ -155,12 +159,10 @@ def _assign_one(
         column = _best_of_all(ledger, footprint, window)
     if column is None:
         return ()
-    cards = (
-        ledger.strategy.cards(ledger.headroom(np.array([column]), window), footprint)
-        if footprint.takes_cards
-        else ()
-    )
-    return (footprint.grant(ledger.fleet, column, cards, group.name),)
+    if footprint.takes_cards or footprint.instances:
+        node = ledger.headroom(np.array([column]), window)
+        return (allocate(node, footprint, ledger.strategy, group.name),)
+    return (footprint.grant(ledger.fleet, column, (), group.name),)
 
 
 def _best_among(ledger: ScoredLedger, footprint: Footprint, window: Window, columns: Ints) -> int | None:
@@ -207,20 +209,38 @@ def _sample(columns: Ints, turn: int) -> Ints:
     return columns[turn % stride :: stride]
 
 
-def _affordable(
-    ledger: ScoredLedger, gang: Gang, accounts: list[Account], window: Window, among: Ints | None
-) -> Ints:
-    """The nodes on which no member's grant, where that depends on the node, passes its part of a quota."""
+def _quota_left(accounts: list[Account], window: Window) -> Amounts:
     left: Amounts = {}
     for account in accounts:
         if account.tenant is not None:
             left[account.resource] = min(account.least(window), left.get(account.resource, FOREVER))
+    return left
+
+
+def _on_large_cards(ledger: ScoredLedger, gang: Gang, gpu_left: int) -> Gang:
+    """The gang with its GPU memory kept to cards of which it is so small a share that the quota pays."""
+    groups = []
+    for group in gang.groups:
+        card_bytes = ledger.footprint(group.demand).card_bytes
+        least = max(-(-card_bytes * CARD // max(gpu_left // group.count, 1)), group.demand.min_gpu_memory)
+        groups.append(replace(group, demand=replace(group.demand, min_gpu_memory=least)))
+    return replace(gang, groups=tuple(groups)) if ledger.fleet.layouts else gang
+
+
+def _affordable(ledger: ScoredLedger, gang: Gang, left: Amounts, among: Ints | None) -> Ints:
+    """The nodes on which no member's grant, where that depends on the node, passes its part of a quota."""
     columns = candidates(ledger, gang) if among is None else among
     affordable = np.ones(len(columns), bool)
     for group in gang.groups:
         footprint = ledger.footprint(group.demand)
-        if footprint.card_bytes or group.demand.exclusive:
-            for position in fits(ledger.idle_headroom(columns), footprint).nonzero()[0].tolist():
-                granted = footprint.grant(ledger.fleet, columns.item(position), (), group.name).granted
+        if footprint.depends_on_node:
+            idle = ledger.idle_headroom(columns)
+            for position in fits(idle, footprint).nonzero()[0].tolist():
+                member = (
+                    allocate(idle.only(np.array([position])), footprint, ledger.strategy, group.name)
+                    if footprint.instances
+                    else footprint.grant(ledger.fleet, columns.item(position), (), group.name)
+                )
+                granted = member.charged
                 affordable[position] &= all(granted.get(r, 0) * group.count <= max(left[r], 0) for r in left)
     return columns[affordable]

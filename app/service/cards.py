@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from app.engine.transaction import Transaction
 from app.ledger.amounts import CARD, GPU
-from app.ledger.cards import cards_of, instance_counts, with_cards
+from app.ledger.cards import cards_of, cards_under, instance_counts, model_of, size_of, with_cards
 from app.ledger.model import Card, NodeSpec
 from app.records.cluster import CardOverride, Node, Overrides
 
@@ -56,6 +56,22 @@ def patched(node: Node, overrides: Overrides, changes: Sequence[CardOverride] | 
     if len(changes) != len(cards):
         capacity[GPU] = len(changes) * CARD
     return replace(overrides, cards=tuple(merged), capacity=capacity)
+
+
+def spelled_out(spec: NodeSpec) -> list[Card]:
+    """Its cards, each with the size and the model that it has from the node."""
+    return [
+        replace(card, memory=size_of(spec, card) or None, model=model_of(spec, card) or None)
+        for card in cards_of(spec)
+    ]
+
+
+def booked(tx: Transaction, node: Node) -> list[int]:
+    """The cards on which work may be running now."""
+    ledger = tx.ledger(node.pool)
+    held = ledger.owners_on(node.key).items()
+    begun = (members for owner, members in held if ledger.holds[owner].window.start_ms <= tx.now_ms)
+    return sorted({card for members in begun for member in members for card in cards_under(member)})
 
 
 def announce(tx: Transaction, old: NodeSpec, new: NodeSpec) -> None:

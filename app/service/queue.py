@@ -199,7 +199,7 @@ def _rule_out_larger(tx: Transaction, plan: QueuePlan, position: int, sweep: Swe
     claims = plan.binding(plan.rank(reservation), position)
     footprints = (ledger.footprint(group.demand) for group in gang.groups)
     # What a whole node or a share by bytes costs depends on the node, so a limit may be the cause unseen.
-    if is_limited and not any(footprint.card_bytes or footprint.demand.exclusive for footprint in footprints):
+    if is_limited and not any(footprint.depends_on_node for footprint in footprints):
         is_limited = waits_for_own_limits(
             tx.ledger(reservation.scope, claims), gang, plan.window(reservation)
         )

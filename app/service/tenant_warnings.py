@@ -7,6 +7,7 @@ from app.engine.transaction import Transaction
 from app.errors import quoted, suggestion
 from app.ledger.amounts import GPU, GPU_MEMORY, Amounts
 from app.ledger.ledger import Ledger
+from app.ledger.model import Demand
 from app.ledger.readings import pool_capacity
 from app.records.access import Tenant
 from app.service.tenants import ancestors
@@ -39,8 +40,13 @@ def _about_names(ledger: Ledger, loc: str, limits: Amounts) -> Iterator[str]:
     if GPU_MEMORY in limits:
         yield f"{loc}: gpu_memory counts only requests that name it; limit gpu to count every card."
     for resource in offered if GPU in limits else ():
-        if resource not in limits and _GPU_LIKE.search(resource):
+        if resource not in limits and _GPU_LIKE.search(resource) and not _is_counted(ledger, resource):
             yield f"{loc}: the pool has GPUs as {quoted(resource)}, which gpu does not count; limit that too."
+
+
+def _is_counted(ledger: Ledger, resource: str) -> bool:
+    """MIG instances count as `gpu` where every node that has them lists them."""
+    return ledger.fleet.index.least_share(resource, Demand()) > 0
 
 
 def _about_ancestor(tenant: Tenant, ancestor: Tenant) -> Iterator[str]:

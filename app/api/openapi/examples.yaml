@@ -83,6 +83,7 @@ numbers:
   expires_in: 86400
   gpu_free: 0.5
   gpu_indexes: 0
+  gpus_booked: 0
   grace: 120
   heartbeat_timeout: 180
   idle_timeout: 900

@@ -27,7 +27,7 @@ from app.ledger.amounts import to_numbers, to_text
 from app.ledger.model import DEFAULT_POOL, Group
 from app.ledger.times import format_instant, seconds_or_none
 from app.records import banks as records
-from app.scheduler.cutting import cards_of
+from app.scheduler.cutting import devices_of
 from app.service.banks import blocks
 
 _DEFAULT_SPARE = 2
@@ -111,6 +111,8 @@ class Slice(TypedDict):
     """What the holder may use."""
     gpu_indexes: list[int]
     """Its cards on the node, from 0."""
+    gpu_uuids: list[str]
+    """The uuids of its cards and MIG instances; empty unless the node lists them all."""
     ttl: Figure | None
     """How many seconds it lasts without a renewal."""
     expires_at: InstantText | None
@@ -246,6 +248,7 @@ def show_bank(tx: Transaction, bank: records.Bank, *, dry_run: bool = False) -> 
 def show_slice(tx: Transaction, bank: records.Bank, held: records.Slice) -> Slice:
     placement = blocks.placement_of(tx, held.block)
     lease_ms = held.lease_ms
+    cards, uuids = devices_of(placement, bank.slice, held.index)
     return {
         "bank": bank.name,
         "holder": held.holder,
@@ -253,7 +256,8 @@ def show_slice(tx: Transaction, bank: records.Bank, held: records.Slice) -> Slic
         "block": held.block,
         "index": held.index,
         "resources": to_numbers(bank.slice.items()),
-        "gpu_indexes": list(cards_of(placement, bank.slice, held.index)),
+        "gpu_indexes": cards,
+        "gpu_uuids": uuids,
         "ttl": seconds_or_none(held.ttl_ms),
         "expires_at": None if lease_ms is None else format_instant(tx.state.uptime.instant(lease_ms)),
         "created_at": format_instant(held.created_ms),

@@ -22,7 +22,7 @@ from app.api.schemas.fields import (
     Text,
     User,
 )
-from app.api.schemas.groups import Near, Selector, Tolerations, to_demand, to_near
+from app.api.schemas.groups import CardFields, Near, Selector, Tolerations, to_demand, to_near
 from app.engine.caller import Caller
 from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
 from app.formats.documents import read_json
@@ -38,6 +38,7 @@ from app.settings import Limits
 
 Margin = Annotated[float, Field(ge=0, le=10, allow_inf_nan=False)]
 _Request = TypeVar("_Request", bound=BaseModel)
+_CARD_FIELDS = frozenset(CardFields.model_fields)
 _NO_RETRY = model.Retry()
 _EXAMPLE: dict[str, Any] = {
     "name": "nightly",
@@ -59,7 +60,7 @@ class RetryInput(Input):
     """How long after a failure the next attempt may start; at once by default."""
 
 
-class TaskDefaults(Input):
+class TaskDefaults(CardFields):
     """Fields of a task. As a default, each replaces a missing field whole."""
 
     resources: RequestAmounts | None = None
@@ -269,12 +270,21 @@ def _tasks(given: list[TaskInput], *layers: TaskDefaults | None) -> list[model.T
     demands: dict[Demand, Demand] = {}
     tasks, findings = [], []
     for position, task in enumerate(given):
+        own = task.model_fields_set
         task.__dict__.update({name: value for name, value in defaults.items() if getattr(task, name) is None})
         demand, tags = to_demand(task.resources, task.selector, task.tolerations), tuple(task.tags or ())
         try:
             demand = apply_tags(demand, tags)
         except ValueError as error:
             findings.append(Finding(f"tasks.{position}.tags", f"task {quoted(task.id)}: {error}"))
+        # A default for the cards passes over the tasks that take none.
+        if (ruled := task.with_card_rules(demand)) is not demand or not own.isdisjoint(_CARD_FIELDS):
+            faults = (fault for fault in task.card_faults(demand) if ruled is not demand or fault[0] in own)
+            findings += [
+                Finding(f"tasks.{position}.{name}", f"task {quoted(task.id)}: {text}")
+                for name, text in faults
+            ]
+            demand = ruled
         if task.same is not None and task.same == task.apart and (task.count or 1) > 1:
             message = f"the members of task {quoted(task.id)} cannot both agree and differ on one label"
             findings.append(Finding(f"tasks.{position}.apart", message))

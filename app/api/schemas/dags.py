@@ -13,6 +13,7 @@ from app.api.schemas.groups import Placement, show_placement
 from app.graph.measures import Chains
 from app.graph.planner import Effort
 from app.ledger.amounts import to_numbers
+from app.ledger.model import CardDomain
 from app.ledger.times import format_instant, instant_or_none, seconds_or_none, to_seconds
 from app.records import dags as records
 from app.records.dags import Cause, DagState, OnFailure, TaskState, WhenFull
@@ -51,6 +52,12 @@ class Task(TypedDict):
     """How many members it has."""
     same: str | None
     """The label on which all members agree."""
+    gpus_same: CardDomain | None
+    """What each member's cards agree on."""
+    gpu_model: list[str] | None
+    """The models that its cards may be of."""
+    min_gpu_memory: int | None
+    """The least size of each of its cards, in bytes."""
     apart: str | None
     """The label on which all members differ."""
     near: list[str]
@@ -283,6 +290,9 @@ def show_task(task: records.Task) -> Task:
         "count": spec.count,
         "same": spec.same,
         "apart": spec.apart,
+        "gpus_same": spec.demand.gpus_same,
+        "gpu_model": list(spec.demand.gpu_models) or None,
+        "min_gpu_memory": spec.demand.min_gpu_memory or None,
         "near": list(spec.near),
         "tags": list(spec.tags),
         "max_retries": spec.retry.max_retries,

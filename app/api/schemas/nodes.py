@@ -1,7 +1,7 @@
 """Nodes, and changes to them."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, NotRequired, Self
 
 from pydantic import ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
@@ -33,7 +33,7 @@ from app.ledger.model import DEFAULT_POOL, NodeSpec, NodeState
 from app.ledger.readings import read_node
 from app.ledger.times import format_instant, seconds_or_none
 from app.records import cluster
-from app.service import nodes
+from app.service import cards, nodes
 
 
 @documented
@@ -104,6 +104,10 @@ class Heartbeat(TypedDict):
     """The node's name."""
     state: NodeState
     """Its state now."""
+    gpus: NotRequired[list[Card]]
+    """With `cards`: its cards as they were declared, without what an operator has set."""
+    gpus_booked: NotRequired[list[int]]
+    """With `cards`: the indexes of those that a booking has now, whole or in part."""
 
 
 @documented
@@ -296,6 +300,14 @@ def show_node(tx: Transaction, node: cluster.Node, at_ms: int | None = None) -> 
         "silent": node.silent,
         "overcommitted": ledger.overcommitted(spec.name),
     }
+
+
+def show_heartbeat(tx: Transaction, node: cluster.Node, *, with_cards: bool) -> Heartbeat:
+    reply = Heartbeat(name=node.key, state=node.spec.state)
+    if with_cards:
+        reply["gpus"] = [show_card(card) for card in cards.spelled_out(node.declared)]
+        reply["gpus_booked"] = cards.booked(tx, node)
+    return reply
 
 
 def show_changes(caller: Caller, report: nodes.Report, warnings: Sequence[str] = ()) -> NodeChanges:

@@ -8,14 +8,16 @@ from msgspec import Struct
 
 from app.errors import quoted
 from app.formats.warnings import Warnings
-from app.ledger.amounts import CPU, GPU, MEMORY, MIB, parse_amount
-from app.ledger.model import NodeSpec, NodeState
+from app.ledger.amounts import CPU, GPU, MEMORY, MIB, check_capacity, parse_amount
+from app.ledger.model import Card, NodeSpec, NodeState
 
 # Older versions mark silence with a star, and maintenance with a dollar sign.
 _DOWN = {"DOWN", "ERROR", "FAIL", "FAILING", "FUTURE", "NOT_RESPONDING", "NO_RESPOND", "UNKNOWN", "*"}
 _DRAINING = {"DRAIN", "DRAINED", "DRAINING", "INVAL", "INVALID", "INVALID_REG", "MAINT", "MAINTENANCE", "$"}
 _BUSY = {"ALLOC", "ALLOCATED", "MIXED", "RESERVED"}
 _GRES_COUNT = re.compile(r"([0-9]{1,20})(?:([KMGTP])(i?B)?)?", re.IGNORECASE | re.ASCII)
+_GRES_ENTRY = re.compile(r"(?:\([^()]*\)|[^,])+")
+_SOCKETS = re.compile(r"\(S:(\d\d?(?:-\d\d?)?(?:,\d\d?(?:-\d\d?)?){0,15})\)", re.IGNORECASE | re.ASCII)
 _MIG_PROFILE = re.compile(r"(?<![a-z0-9])(?:\d{1,2}c\.)?\d{1,2}g\.\d{1,4}gb\S*", re.IGNORECASE | re.ASCII)
 
 
@@ -31,20 +33,37 @@ class Node(Struct, kw_only=True):
     address: str = ""
 
 
+class _Gpus(Struct):
+    """One entry of a node's GRES."""
+
+    count: int
+    model: str | None
+    sockets: list[int]
+
+    def cards(self) -> list[Card]:
+        """Slurm does not say which card is on which socket. Where they divide evenly, they go in order."""
+        if not self.sockets or self.count % len(self.sockets):
+            return [Card(model=self.model)] * self.count
+        each = self.count // len(self.sockets)
+        return [Card(model=self.model, numa=socket) for socket in self.sockets for _ in range(each)]
+
+
 def words(value: str | Iterable[str]) -> list[str]:
     stripped = map(str.strip, value.split(",") if isinstance(value, str) else value)
     return [word for word in stripped if word not in ("", "(null)", "N/A")]
 
 
-def to_spec(node: Node, pool: str, warnings: Warnings) -> NodeSpec:
-    counts, models = _generic_resources(node.gres)
+def to_spec(node: Node, pool: str, warnings: Warnings, max_gpus: int) -> NodeSpec:
+    counts, gpus = _generic_resources(node.gres)
     counts[CPU] = node.cpus
     counts[MEMORY] = node.memory_mib * MIB
     labels = {f"feature.{feature}": "true" for feature in node.features}
     labels |= {f"partition.{partition}": "true" for partition in node.partitions}
-    if models:
+    if models := {entry.model for entry in gpus if entry.model}:
         labels["model"] = ",".join(sorted(models))  # so that no selector takes a mixed node for one kind
     capacity = {resource: parse_amount(resource, count, "capacity") for resource, count in counts.items()}
+    check_capacity(capacity, max_gpus)
+    cards = tuple(card for entry in gpus for card in entry.cards())
     flags = set(re.findall(r"\w+|[*$]", node.state.upper()))
     if flags & _BUSY:
         warnings.add(
@@ -52,7 +71,15 @@ def to_spec(node: Node, pool: str, warnings: Warnings) -> NodeSpec:
         )
     if node.memory_mib == 1:
         warnings.add("`RealMemory` is Slurm's default of 1 MiB, so no request for memory will fit", node.name)
-    return NodeSpec(node.name, capacity, labels, state=_state(flags), pool=pool, address=node.address or None)
+    return NodeSpec(
+        node.name,
+        capacity,
+        labels,
+        state=_state(flags),
+        pool=pool,
+        address=node.address or None,
+        cards=cards if set(cards) - {Card()} else None,
+    )
 
 
 def mig_resource(gpu_type: str) -> str | None:
@@ -61,11 +88,13 @@ def mig_resource(gpu_type: str) -> str | None:
     return f"nvidia.com/mig-{profile[0].lower()}" if profile else None
 
 
-def _generic_resources(gres: str) -> tuple[Counter[str], set[str]]:
-    """Counts by name, and the cards' types, from entries `name[:type][:no_consume][:count][(sockets)]`."""
+def _generic_resources(gres: str) -> tuple[Counter[str], list[_Gpus]]:
+    """Counts by name, and the cards, from entries `name[:type][:no_consume][:count][(sockets)]`."""
     counts: Counter[str] = Counter()
-    models = set()
-    for entry in words(re.sub(r"\([^()]*\)", "", gres)):
+    gpus = []
+    for text in _GRES_ENTRY.findall(gres):
+        if not words(entry := re.sub(r"\([^()]*\)", "", text).strip()):
+            continue
         name, *parts = entry.split(":")
         if "no_consume" in map(str.lower, parts):
             continue
@@ -80,9 +109,15 @@ def _generic_resources(gres: str) -> tuple[Counter[str], set[str]]:
         if name == GPU and parts and (instance := mig_resource(parts[0])):
             name = instance
         elif name == GPU and count:
-            models.update(parts)
+            gpus.append(_Gpus(count, parts[0] if parts else None, _sockets(text)))
         counts[name] += count
-    return counts, models
+    return counts, gpus
+
+
+def _sockets(entry: str) -> list[int]:
+    match = _SOCKETS.search(entry)
+    ranges = (part.partition("-") for part in match[1].split(",")) if match else ()
+    return [socket for first, _, last in ranges for socket in range(int(first), int(last or first) + 1)]
 
 
 def _state(flags: set[str]) -> NodeState:

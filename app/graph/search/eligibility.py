@@ -30,7 +30,14 @@ class Eligibility:
         demand = footprint.demand
         if not count or not footprint.plain.keys() <= self._fleet.rows.keys():
             return self._nowhere, footprint.granted
-        key = (demand.selector, demand.tolerations, demand.nodes, demand.on_gpu_node, footprint.takes_cards)
+        key = (
+            demand.selector,
+            demand.tolerations,
+            demand.nodes,
+            demand.on_gpu_node,
+            demand.card_rules,
+            footprint.takes_cards,
+        )
         if key not in self._by_demand:
             columns = self._fleet.index.eligible(demand)
             self._by_demand[key] = self._number(

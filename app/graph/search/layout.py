@@ -22,7 +22,7 @@ def lay_out(
     fleet, nodes = pool.fleet, len(columns)
     limits = [account.limit for account in accounts] + ([max_parallel] if max_parallel else [])
     most = np.zeros((nodes + 1, max(len(rows), len(limits))), np.int64)
-    most[:nodes, : len(rows)] = fleet.offered[np.ix_(np.array(rows, np.int64), columns)].T
+    most[:nodes, : len(rows)] = pool.offered[np.ix_(np.array(rows, np.int64), columns)].T
     most[nodes, : len(limits)] = limits
 
     on_nodes = pool.node_steps(columns, rows)

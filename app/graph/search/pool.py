@@ -7,6 +7,7 @@ import numpy as np
 
 from app.ledger.accounts import Account
 from app.ledger.arrays import Ints
+from app.ledger.fit import Headroom, as_equal_cards
 from app.ledger.fleet import MEMBERS_ROW
 from app.ledger.ledger import Ledger
 from app.ledger.model import Gang
@@ -42,6 +43,16 @@ class PoolSteps:
         timelines = snapshot.timelines
         tables = timelines.column_of, timelines.starts, timelines.free
         self.columns, self.starts_ms, self.free = (table[..., : timelines.slots] for table in tables)
+        self.offered = self.fleet.offered
+        if self.fleet.layouts:
+            self.free = self._with_equal_cards(self.columns, self.free)
+            self.offered = self._with_equal_cards(np.arange(self.offered.shape[1]), self.offered)
+
+    def _with_equal_cards(self, columns: Ints, free: Ints) -> Ints:
+        """The search takes a node's cards as equal. Which ones a task gets is settled afterwards."""
+        return np.vstack(
+            [free[: self.fleet.first_card_row], as_equal_cards(Headroom(self.fleet, columns, free))]
+        )
 
     def node_steps(self, columns: Ints, rows: list[int]) -> TimelineSteps:
         """What these nodes have free in these rows; never less than nothing."""

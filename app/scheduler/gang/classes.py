@@ -7,7 +7,7 @@ import numpy as np
 
 from app.ledger.amounts import CARD
 from app.ledger.arrays import Ints, fingerprints
-from app.ledger.fit import Headroom, card_want, constraints
+from app.ledger.fit import Headroom, as_equal_cards, constraints
 from app.ledger.model import NODE_ITSELF
 from app.scheduler.gang.groups import Assignment, PoolGroup
 
@@ -32,15 +32,23 @@ class NodeClasses:
     def __init__(self, room: Headroom, groups: Sequence[PoolGroup]) -> None:
         self.room, self.groups = room, groups
         most = np.array([group.usable(room) for group in groups])
-        have, want = _resources(room, groups)
-        cards = np.sort(room.cards * (room.cards.min(axis=0, initial=0) >= 0), axis=0)
-        shares = np.array([card_want(room, group.footprint) * _takes_a_share(group) for group in groups])
+        self._unsorted_cards = as_equal_cards(room) * (room.cards.min(axis=0, initial=0) >= 0)
+        cards = np.sort(self._unsorted_cards, axis=0)
+        have, want = _resources(room, groups, cards)
+        largest = room.fleet.card_bytes[room.columns]
+        shares = np.array([_share(group, largest) * _takes_a_share(group) for group in groups])
         domains = np.array([group.domains(room.columns) for group in groups])
         apart = np.array([_apart_domains(group, room.columns) for group in groups])
         labels = [*(domains * (most > 0)), *(apart * (most > 0))]
         kinds = fingerprints([*most, *have, *want.reshape(-1, len(room.columns)), *labels])
         if shares.any():
             kinds = fingerprints([kinds, *cards, *shares])
+        if room.fleet.layouts:
+            devices = [row for rows in room.fleet.instance_rows.values() for row in rows]
+            layouts = room.fleet.index.cards.kinds[room.columns]
+            # Only a group that tells cards apart cares which of them are free.
+            if room.fleet.index.cards.has_mixed_sizes or any(group.tells_cards_apart for group in groups):
+                kinds = fingerprints([kinds, layouts, *room.cards, *room.free[devices]])
         self.positions, self.is_whole_room = _partition(kinds, most)
         """The nodes of each class; and whether all are there that could take a member."""
         firsts = [positions[0] for positions in self.positions]
@@ -48,7 +56,7 @@ class NodeClasses:
         """By resource, and by group and resource. The first resource is whole cards."""
         self.cards, self.shares = cards[:, firsts], shares[:, firsts]
         """What each card has free, in rising order; and by group, what a member takes from its card."""
-        self.full_card = room.fleet.card_bytes[room.columns[firsts]] * CARD
+        self.full_card = largest[firsts] * CARD
         self.domains, self.apart = domains[:, firsts], apart[:, firsts]
         self.slots: list[tuple[int, int | None]] = [
             (index, card)
@@ -61,7 +69,7 @@ class NodeClasses:
     def fill(self, left: Remainder, node_class: int, by_slot: Ints) -> Remainder:
         """Give one node of a class a pattern, less the members that are no longer wanted or allowed."""
         position = self.positions[node_class].item(-left.nodes[node_class])
-        card_order = np.argsort(self.room.cards[:, position], kind="stable").tolist()
+        card_order = np.argsort(self._unsorted_cards[:, position], kind="stable").tolist()
         nodes, wanted, most = left.nodes.copy(), left.wanted.copy(), left.most.copy()
         allowed, assignments = most[:, node_class].tolist(), []
         for (group, card), count in zip(self.slots, by_slot.tolist(), strict=True):
@@ -69,7 +77,7 @@ class NodeClasses:
                 allowed[group] -= members
                 wanted[group] -= members
                 assignments.append(
-                    Assignment(group, position, members, None if card is None else card_order[card])
+                    Assignment(group, position, members, None if card is None else (card_order[card],))
                 )
                 most[group] *= self.domains[group] == self.domains[group, node_class]
                 if self.apart[group, node_class] >= 0:
@@ -93,13 +101,17 @@ def _takes_a_share(group: PoolGroup) -> bool:
     return group.footprint.shares_a_card and not group.group.demand.exclusive
 
 
+def _share(group: PoolGroup, card_bytes: Ints) -> Ints:
+    return group.footprint.card_bytes * CARD + group.footprint.card_share * card_bytes
+
+
 def _apart_domains(group: PoolGroup, columns: Ints) -> Ints:
     """-1 where `apart` does not tie nodes together: for the node itself, one member a node says it all."""
     domains = group.apart_domains(columns)
     return np.full(len(columns), -1) if domains is None or group.group.apart == NODE_ITSELF else domains
 
 
-def _resources(room: Headroom, groups: Sequence[PoolGroup]) -> tuple[Ints, Ints]:
+def _resources(room: Headroom, groups: Sequence[PoolGroup], cards: Ints) -> tuple[Ints, Ints]:
     """What each node has of all that adds up, and what a member of each group takes of it there."""
     asked = [
         {
@@ -115,7 +127,7 @@ def _resources(room: Headroom, groups: Sequence[PoolGroup]) -> tuple[Ints, Ints]
         want[index, 0] = group.footprint.whole_cards
         for row, units in wants.items():
             want[index, 1 + rows.index(row)] = units
-    whole_cards = (room.cards >= room.fleet.card_bytes[room.columns] * CARD).sum(axis=0)
+    whole_cards = (cards >= room.fleet.card_bytes[room.columns] * CARD).sum(axis=0)
     return np.vstack([whole_cards * want[:, 0].any(), np.maximum(room.free[rows], 0)]), want
 
 

@@ -10,6 +10,7 @@ from app.ledger.arrays import Floats, Ints, Mask
 from app.ledger.fit import Headroom, copies
 from app.ledger.ledger import Ledger
 from app.ledger.model import Group, Placement
+from app.scheduler.allocator import allocate
 from app.scheduler.scoring.strategies import Strategy
 
 
@@ -24,6 +25,10 @@ class PoolGroup:
         self.footprint = ledger.footprint(self.group.demand)
         self._ledger = ledger
         self._any_state = any_state
+
+    @property
+    def tells_cards_apart(self) -> bool:
+        return self.footprint.is_choosy or self.footprint.same is not None
 
     def eligible(self, columns: Ints) -> Mask:
         """Which of these nodes may take a member, whatever they have free."""
@@ -79,16 +84,21 @@ class PoolGroup:
         return chosen
 
     def assign(
-        self, room: Headroom, position: int, count: int, strategy: Strategy, card: int | None = None
+        self,
+        room: Headroom,
+        position: int,
+        count: int,
+        strategy: Strategy,
+        cards: tuple[int, ...] | None = None,
     ) -> list[Placement]:
-        """Grant members a node, and take them out of the room. `card` is for shares that must go on it."""
+        """Grant members a node, and take them out of the room. `cards` are those that they must go on."""
         column, footprint, name = room.columns.item(position), self.footprint, self.group.name
         node = Headroom(room.fleet, room.columns[position : position + 1], room.free[:, position, None])
-        at_once = 1 if footprint.takes_cards and card is None else count
+        on_one_card = footprint.shares_a_card and cards is not None
+        at_once = 1 if footprint.instances or (footprint.takes_cards and not on_one_card) else count
         placements = []
         for _ in range(count // at_once):
-            cards = strategy.cards(node, footprint) if card is None else (card,)
-            placement = footprint.grant(room.fleet, column, cards, name)
+            placement = allocate(node, footprint, strategy, name, cards)
             room.free[:, position] -= self._ledger.taken(column, (placement,)) * at_once
             placements += [placement] * at_once
         return placements
@@ -103,8 +113,8 @@ class Assignment(NamedTuple):
     group: int
     position: int
     members: int
-    card: int | None = None
-    """Given for shares of a card. Whole cards are chosen afterwards, from those that are left."""
+    cards: tuple[int, ...] | None = None
+    """The card of shares, or all the whole cards. With none, they are chosen from those that are left."""
 
 
 class Unplaceable(NamedTuple):

@@ -52,6 +52,12 @@ def pack(room: Headroom, groups: Sequence[PoolGroup], steps: StepBudget) -> Pack
     return GAVE_UP
 
 
+def pack_exactly(room: Headroom, groups: Sequence[PoolGroup], steps: StepBudget) -> Packing:
+    """As `pack`, by the integer program alone, which knows each card."""
+    classes = _classes(room, groups, steps)
+    return GAVE_UP if classes is None else _solve_exactly(classes, classes.start, steps)
+
+
 def is_ruled_out(room: Headroom, groups: Sequence[PoolGroup], steps: StepBudget) -> bool:
     """Whether the patterns prove that the groups do not fit together."""
     classes = _classes(room, groups, steps)

@@ -9,7 +9,7 @@ import numpy as np
 
 from app.ledger.amounts import CARD
 from app.ledger.arrays import Ints
-from app.ledger.fit import Headroom, card_want, constraints
+from app.ledger.fit import GPUS_SAME, Headroom, card_want, constraints, offered_cards
 from app.ledger.fleet import MEMBERS_ROW, MOST_MEMBERS
 from app.scheduler.gang.groups import Assignment, PoolGroup
 from app.scheduler.gang.highs import new_solver
@@ -73,7 +73,7 @@ class IntegerProgram:
 
 def variable_count(room: Headroom, groups: Sequence[PoolGroup], most: Ints) -> Ints:
     """About how many variables each node adds to a `MemberProgram`."""
-    shares = np.array([group.footprint.shares_a_card for group in groups])
+    shares = np.array([group.footprint.shares_a_card or group.tells_cards_apart for group in groups])
     whole = np.array([group.footprint.whole_cards > 0 for group in groups])
     per_card = (most[shares] > 0).sum(axis=0) + most[whole].any(axis=0)
     counts: Ints = (most > 0).sum(axis=0) + per_card * (room.cards > 0).sum(axis=0)
@@ -92,13 +92,16 @@ class MemberProgram(IntegerProgram):
         self._taken: list[dict[int, Terms]] = [defaultdict(list) for _ in room.columns]
         self._meanings: dict[int, Assignment] = {}
         self._whole_cards: dict[int, Terms] = defaultdict(list)
+        self._named_cards: dict[int, dict[int, int]] = {}
+        """For the members of a group that tells whole cards apart: a variable for each card."""
         for index in wanted.nonzero()[0].tolist():
             members = self._add_members(index, groups[index], most[index])
             self.exactly([(variable, 1) for variable in members.values()], wanted.item(index))
             self._add_labels(groups[index], members, wanted.item(index))
         for position, terms in self._whole_cards.items():
-            full = room.fleet.card_bytes.item(room.columns[position]) * CARD
-            self.exactly([*terms, *((card, -1) for card in self._on_cards(position, full).values())], 0)
+            full = np.broadcast_to(room.fleet.card_sizes(room.columns) * CARD, room.cards.shape)
+            on_cards = self._on_cards(position, room.cards, full)
+            self.exactly([*terms, *((card, -1) for card in on_cards.values())], 0)
 
     def limit(self, position: int, free: Ints, gains: Iterable[tuple[int, Ints]] = ()) -> None:
         """A node's members take no more than it has free, with what each of some variables would add."""
@@ -108,35 +111,57 @@ class MemberProgram(IntegerProgram):
             self.at_most(*(self._member_row(terms, have) if row == MEMBERS_ROW else (terms, have)))
 
     def assignments(self, values: list[int]) -> list[Assignment]:
-        return [one._replace(members=values[at]) for at, one in self._meanings.items() if values[at]]
+        found = {at: one._replace(members=values[at]) for at, one in self._meanings.items() if values[at]}
+        for at in found.keys() & self._named_cards.keys():
+            cards = tuple(card for card, taken in self._named_cards[at].items() if values[taken])
+            found[at] = found[at]._replace(cards=cards)
+        return list(found.values())
 
     def _add_members(self, index: int, group: PoolGroup, most: Ints) -> dict[int, int]:
         """A variable for each node that may take members of the group, by position."""
         room, footprint = self._room, group.footprint
         members = {position: self.variable(most.item(position)) for position in most.nonzero()[0].tolist()}
         for constraint in constraints(room, footprint):
-            if constraint.rows and constraint.rows[0] < room.fleet.first_card_row:
+            if (
+                constraint.cause != GPUS_SAME
+                and constraint.rows
+                and constraint.rows[0] < room.fleet.first_card_row
+            ):
                 wants = np.broadcast_to(constraint.want, len(most))
                 for position, variable in members.items():
                     self._taken[position][constraint.rows[0]].append((variable, wants.item(position)))
-        shares = card_want(room, footprint)
+        cards = offered_cards(room, footprint)
+        wants = np.broadcast_to(card_want(room, footprint), cards.shape)
         for position, variable in members.items():
             if footprint.shares_a_card and not footprint.demand.exclusive:
-                on_cards = self._on_cards(position, shares.item(position))
+                on_cards = self._on_cards(position, cards, wants)
                 self.exactly([(variable, -1), *((one, 1) for one in on_cards.values())], 0)
                 self._meanings |= {
-                    one: Assignment(index, position, 0, card) for card, one in on_cards.items()
+                    one: Assignment(index, position, 0, (card,)) for card, one in on_cards.items()
                 }
             else:
                 self._meanings[variable] = Assignment(index, position, 0)
-                if footprint.whole_cards:
+                if footprint.whole_cards and group.tells_cards_apart:
+                    self._name_cards(group, variable, position, self._on_cards(position, cards, wants))
+                elif footprint.whole_cards:
                     self._whole_cards[position].append((variable, footprint.whole_cards))
         return members
 
-    def _on_cards(self, position: int, units: int) -> dict[int, int]:
-        """For each card of a node, a variable for how many times these units are taken from it."""
+    def _name_cards(self, group: PoolGroup, members: int, position: int, on_cards: dict[int, int]) -> None:
+        each, same = group.footprint.whole_cards, group.footprint.same
+        self._named_cards[members] = on_cards
+        self.exactly([(members, -each), *((one, 1) for one in on_cards.values())], 0)
+        if same:
+            domains = self._room.fleet.index.cards.domains(self._room.columns[position, None], same)
+            for terms in _by_domain(on_cards, domains[:, 0]):
+                self.exactly([*terms, (self.variable(len(terms) // each), -each)], 0)
+
+    def _on_cards(self, position: int, cards: Ints, wants: Ints) -> dict[int, int]:
+        """For each card of a node, a variable for how many times its want is taken from it."""
         variables = {}
-        for card, free in enumerate(self._room.cards[:, position].tolist()):
+        for card, (free, units) in enumerate(
+            np.column_stack([cards[:, position], wants[:, position]]).tolist()
+        ):
             if free >= units:
                 variables[card] = self.variable(free // units)
                 self._taken[position][self._room.fleet.first_card_row + card].append((variables[card], units))

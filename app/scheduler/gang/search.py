@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from app.ledger.amounts import CARD, GPU, Amounts, add_to
-from app.ledger.fit import Headroom, card_want, copies
+from app.ledger.fit import Headroom, copies
 from app.ledger.model import Group, Placement
 from app.scheduler.gang import packing
 from app.scheduler.gang.greedy import MANY_GROUPS, place_in_order
@@ -97,7 +97,7 @@ class GangSearch:
             add_to(wanted, group.footprint.plain, group.count)
         gpu = sum(group.footprint.granted.get(GPU, 0) * group.count for group in self._groups)
         fleet, columns, free = self._room
-        card_parts = np.maximum(self._room.cards, 0) // fleet.card_bytes[columns]
+        card_parts = np.maximum(self._room.cards, 0) // fleet.card_sizes(columns)
         return gpu <= np.minimum(card_parts, CARD).sum() and all(
             name in fleet.rows and units <= sum(np.maximum(free[fleet.rows[name]], 0).tolist())
             for name, units in wanted.items()
@@ -117,11 +117,15 @@ class GangSearch:
             return stuck._replace(is_proven=is_proven)
         if placed := self._reordered(order, stuck):
             return placed
-        outcome = packing.GAVE_UP
-        with steps.for_solver() as solver_steps:
-            outcome = packing.pack(room, self._groups, solver_steps)
-        if outcome.assignments and (placed := self._granted(outcome.assignments)):
-            return placed
+        # Patterns take a node's cards as equal. Where they are not, the program may have to do it all.
+        for pack in (packing.pack, packing.pack_exactly):
+            outcome = packing.GAVE_UP
+            with steps.for_solver() as solver_steps:
+                outcome = pack(room, self._groups, solver_steps)
+            if not outcome.assignments:
+                break
+            if placed := self._granted(outcome.assignments):
+                return placed
         steps.failures[problem] = room.free, outcome.is_impossible
         return stuck._replace(is_proven=outcome.is_impossible)
 
@@ -137,16 +141,16 @@ class GangSearch:
         return None
 
     def _granted(self, assignments: list[Assignment]) -> Placed | None:
-        """The solver's proposal, if the integer fit agrees. Shares go first, as they name their cards."""
+        """The solver's proposal, if the integer fit agrees. Those that name their cards go first."""
         room = self._room._replace(free=self._room.free.copy())
         placed: Placed = {group: [] for group in self._groups}
-        for index, position, members, card in sorted(assignments, key=lambda one: one.card is None):
+        for index, position, members, cards in sorted(assignments, key=lambda one: one.cards is None):
             group, node = self._groups[index], room.only(np.array([position]))
-            if copies(node, group.footprint).item() < members or (
-                card is not None and node.cards.item(card) < card_want(node, group.footprint).item() * members
-            ):
+            if cards is not None:
+                node.cards[[card for card in range(len(node.cards)) if card not in cards]] = 0
+            if copies(node, group.footprint).item() < members:
                 return None
-            placed[group] += group.assign(room, position, members, self._best_fit, card)
+            placed[group] += group.assign(room, position, members, self._best_fit, cards)
         return placed if all(len(members) == group.count for group, members in placed.items()) else None
 
     def _as_asked(self, placed: Placed) -> tuple[Placement, ...]:

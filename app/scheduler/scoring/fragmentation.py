@@ -11,7 +11,7 @@ import numpy as np
 
 from app.ledger.amounts import CARD
 from app.ledger.arrays import Floats, Ints, fingerprints
-from app.ledger.fit import Footprint, Headroom
+from app.ledger.fit import Footprint, Headroom, within_domains
 from app.ledger.fleet import MEMBW_ROW, Fleet
 from app.scheduler.scoring.profile import Mix, WorkloadProfile
 from app.scheduler.scoring.remainders import CELLS, remainder_values
@@ -21,6 +21,8 @@ _STARVED_WEIGHT = 0.75
 """How much of its worth a card loses when its node lacks the cpu or memory to feed it."""
 _ODD_CARD_WEIGHT = 0.14
 """How much a whole card loses when its node has too few others for work that wants several."""
+_SPLIT_WEIGHT = 0.05
+"""What it costs, in cards, to give a member cards of more than one island."""
 _PRESSURE_WEIGHT = 0.3
 """The surcharge on a card, for each unit of demand over supply."""
 _HIGHEST_PRESSURE = 4
@@ -51,28 +53,33 @@ class Fragmentation:
 
         # A share that is asked for in bytes depends on the card, so each size of card gets its own table.
         by_bytes = any(footprint.card_bytes for footprint in profile.footprints)
-        sizes = np.unique(fleet.card_bytes[index.has_cards]) if by_bytes else np.ones(1, np.int64)
+        card_sizes = fleet.card_sizes(np.arange(len(index.rank)))
+        sizes = np.unique(card_sizes[..., index.has_cards]) if by_bytes else np.ones(1, np.int64)
         sizes = sizes[:: -(-len(sizes) // _MOST_CARD_SIZES)]
         self._remainder_values = np.concatenate(
             [_remainder_table(_shares_on(mix, size)) for size in sizes.tolist()]
         )
-        tables = np.maximum(sizes.searchsorted(fleet.card_bytes, "right") - 1, 0)
+        tables = np.maximum(sizes.searchsorted(card_sizes, "right") - 1, 0)
         self._full_card_at: Ints = tables * (2 * CELLS + 1) + CELLS
-        self._cell_units: Ints = fleet.card_bytes * (CARD // CELLS)
-        self.identities = fingerprints([self._surcharges.view(np.int64), fleet.card_bytes, *fleet.bandwidth])
+        self._cell_units: Ints = card_sizes * (CARD // CELLS)
+        self._has_islands = bool(fleet.layouts) and index.cards.has_islands
+        cards = index.cards.kinds if fleet.layouts else fleet.card_bytes
+        self.identities = fingerprints([self._surcharges.view(np.int64), cards, *fleet.bandwidth])
         """Nodes that share this number, and have the same free, lose the same."""
 
     def losses(self, room: Headroom, footprint: Footprint) -> Floats:
         """The worth that each node loses with one more member, plus the surcharge on the cards it takes."""
         columns, takes = room.columns, taken(room, footprint)
-        cells = np.maximum(room.cards, 0) // self._cell_units[columns]
-        at, is_whole = cells + self._full_card_at[columns], cells == CELLS
+        cells = np.maximum(room.cards, 0) // self._cell_units.take(columns, axis=-1)
+        at, is_whole = cells + self._full_card_at.take(columns, axis=-1), cells == CELLS
         remainder_values, whole = self._remainder_values[at], np.add.reduce(is_whole)
         whole_value = self._whole_values[whole]
         before = after = np.add.reduce(remainder_values) + whole_value
         if footprint.shares_a_card:
             np.copyto(remainder_values, self._last_card_values[whole], where=is_whole)
             left = self._remainder_values[at - self._cells_asked(footprint, columns)]
+            if footprint.is_choosy:
+                left[self.index.cards.suiting(columns, footprint.demand) == 0] = -_DOES_NOT_FIT
             after = before - np.minimum.reduce(remainder_values - left)
         elif footprint.whole_cards:
             after = before - whole_value + self._whole_values[whole - footprint.whole_cards]
@@ -81,24 +88,38 @@ class Fragmentation:
         losses: Floats = value[0] - value[1]
         if footprint.takes_cards:
             losses += self._surcharges[columns] * takes[GPU_ROW]
+        if footprint.whole_cards > 1 and self._has_islands:
+            together = within_domains(
+                is_whole, self.index.cards.domains(columns, "island"), footprint.whole_cards
+            )
+            losses += _SPLIT_WEIGHT * (together < footprint.whole_cards)
         return losses
 
     def cheapest_card(self, column: int, footprint: Footprint, usable: dict[int, int]) -> int:
         """Of the cards with room for a share, and what each has free, the one that `losses` counts on."""
-        cell_units, full_card_at = self._cell_units.item(column), self._full_card_at.item(column)
-        cells = [free // cell_units for free in usable.values()]
-        asked, value_at = int(self._cells_asked(footprint, column)), self._remainder_values.item
-        whole_value = self._last_card_values.item(cells.count(CELLS))
-        losses = [
-            (whole_value if remainder == CELLS else value_at(full_card_at + remainder))
-            - value_at(full_card_at + remainder - asked)
-            for remainder in cells
-        ]
-        return min(zip(losses, usable.values(), usable, strict=True))[2]
+        units, tables, asked = (
+            figures.tolist() if figures.ndim else [figures.item()] * (max(usable) + 1)
+            for figures in (
+                self._cell_units[..., column],
+                self._full_card_at[..., column],
+                np.asarray(self._cells_asked(footprint, column)),
+            )
+        )
+        cells = {card: free // units[card] for card, free in usable.items()}
+        whole_value = self._last_card_values.item(list(cells.values()).count(CELLS))
+        value_at = self._remainder_values.item
+
+        def loss(card: int) -> tuple[float, int]:
+            at = tables[card] + cells[card]
+            before = whole_value if cells[card] == CELLS else value_at(at)
+            return before - value_at(at - asked[card]), usable[card]
+
+        return min(usable, key=loss)
 
     def _cells_asked(self, footprint: Footprint, columns: Ints | int) -> Ints | int:
         if footprint.card_bytes:
-            cells: Ints = np.maximum(footprint.card_bytes * CARD // self._cell_units[columns], 1)
+            # A share that is larger than one of a node's cards must still land in that card's table.
+            cells: Ints = (footprint.card_bytes * CARD // self._cell_units[..., columns]).clip(1, CELLS)
             return cells
         return footprint.card_share * CELLS // CARD or 1
 

@@ -46,7 +46,6 @@ def _likeness(fleet: Fleet, hosts: Ints, mix: Mix) -> Ints:
     """A number that nodes share if they are within a few percent in size and open to the same shapes."""
     fractions, exponents = np.frexp(np.vstack([fleet.offered[:, hosts], fleet.bandwidth[:, hosts]]))
     rough_sizes = exponents * 64 + (fractions * 64).astype(np.int64)
-    demands = {
-        (footprint.demand.selector, footprint.demand.tolerations): footprint.demand for footprint, _ in mix
-    }
+    shapes = (footprint.demand for footprint, _ in mix)
+    demands = {(shape.selector, shape.tolerations, shape.card_rules): shape for shape in shapes}
     return fingerprints([*rough_sizes, *(fleet.index.allowed(demand)[hosts] for demand in demands.values())])

@@ -4,7 +4,7 @@ import numpy as np
 
 from app.ledger.amounts import CARD
 from app.ledger.arrays import Floats
-from app.ledger.fit import Footprint, Headroom, card_want, fits
+from app.ledger.fit import Footprint, Headroom, fits
 from app.ledger.fleet import MEMBERS_ROW, MEMBW_ROW
 from app.ledger.model import Policy
 from app.scheduler.scoring.workload import Workload
@@ -73,20 +73,8 @@ class Strategy:
                 scores -= amount / index.largest[row]
         return scores
 
-    def cards(self, room: Headroom, footprint: Footprint) -> tuple[int, ...]:
-        """The cards for one member, on a room of one node that fits."""
-        if not footprint.takes_cards or footprint.demand.exclusive:
-            return ()
-        want = card_want(room, footprint).item()
-        usable = {card: free for card, free in enumerate(room.cards[:, 0].tolist()) if free >= want}
-        return (
-            tuple(usable)[: footprint.whole_cards]
-            if footprint.whole_cards
-            else (self.card(room, footprint, usable),)
-        )
-
     def card(self, room: Headroom, footprint: Footprint, usable: dict[int, int]) -> int:
-        """The card for a share, from those that have room and what each has free."""
+        """The card for a share, from those that have room and what each has free. The first wins a tie."""
         return min(usable, key=usable.__getitem__)
 
 

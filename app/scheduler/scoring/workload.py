@@ -83,7 +83,13 @@ def _shape(demand: Demand) -> Demand:
     for resource, units in demand.resources:
         dropped = 0 if resource in (GPU, GPU_MEMORY) else max(units.bit_length() - _SIGNIFICANT_BITS, 0)
         resources.append((resource, units >> dropped << dropped))
-    return Demand(tuple(resources), demand.selector, demand.tolerations)
+    return Demand(
+        tuple(resources),
+        demand.selector,
+        demand.tolerations,
+        gpu_models=demand.gpu_models,
+        min_gpu_memory=demand.min_gpu_memory,
+    )
 
 
 def _cards(shape: Demand) -> int:

@@ -1,4 +1,4 @@
-"""The rules that the compiled search does not know: `same`, `apart`, claims on long work, and eviction.
+"""The rules that the compiled search does not know: `same`, `apart`, listed cards, claims and eviction.
 
 A plan is gone through in order of start, and each task that breaks one is placed anew.
 """
@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from app.graph import planner
-from app.ledger.model import Hold, Window
+from app.ledger.model import Demand, Hold, Window
 from app.ledger.times import DAY, FOREVER
 from app.records.dags import Task
 from app.records.reservations import Request, Reservation
+from app.scheduler.allocator import allocate_on_its_nodes
 from app.scheduler.proposal import Proposal, fitting
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
@@ -27,7 +28,10 @@ def conform(
     given: "PlanInput", tasks: list[Task], evictable: Sequence[Reservation] = ()
 ) -> tuple[list[Task], dict[str, Proposal]]:
     """The tasks that have room, and by id the proposals of those that evict for it."""
-    if not (evictable or given.claims_on_long_work or any(t.spec.same or t.spec.apart for t in tasks)):
+    choosing = _choosing_cards(given.snapshot, tasks)
+    if not (
+        evictable or choosing or given.claims_on_long_work or any(t.spec.same or t.spec.apart for t in tasks)
+    ):
         return tasks, {}
     ledger, limit = given.snapshot.snapshot(), given.graph.max_parallel
     ends_ms: dict[str, int] = {}
@@ -47,6 +51,8 @@ def conform(
         if task.placements:
             wanted = hold.window if evictable else Window.lasting(not_before_ms, length_ms)
             with ledger.simulate(given.claims_on_long_work if length_ms > DAY else {}):
+                if spec.demand in choosing:
+                    hold = allocate_on_its_nodes(ledger, spec.group, hold)
                 fits = fitting(ledger, task.gang, hold)
                 found = Proposal(hold) if fits else propose(ledger, task, wanted, evictable, StepBudget())
             if found.hold is None and given.options.when_full != "queue":
@@ -68,6 +74,13 @@ def propose(
     """Room in the window or after it, as a firm reservation with `later` would find it."""
     request = Request(task.gang, task.pool, when_full="later", priority=task.priority)
     return search.propose(request, window, FOREVER, list(evictable), ledger, steps)
+
+
+def _choosing_cards(ledger: ScoredLedger, tasks: list[Task]) -> set[Demand]:
+    """The demands for which it matters which cards of a node they get."""
+    demands = {task.spec.demand for task in tasks} if ledger.fleet.layouts else ()
+    footprints = map(ledger.footprint, demands)
+    return {footprint.demand for footprint in footprints if footprint.takes_cards or footprint.instances}
 
 
 def _take(ledger: ScoredLedger, task: Task, hold: Hold, found: Proposal) -> None:

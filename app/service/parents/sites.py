@@ -103,7 +103,8 @@ def _move(tx: Transaction, inside: Inside, site: Site) -> Move:
     def carries(node: str, need: Portion) -> bool:
         capacity = cut_down(tx.state.nodes[node].spec, offered[node], ledger.policy).capacity
         has_amounts = all(units <= capacity.get(resource, 0) for resource, units in need.amounts.items())
-        return has_amounts and len(need.cards) <= len(offered[node].cards)
+        has_instances = node not in inside.portions or need.instances <= offered[node].instances
+        return has_amounts and has_instances and len(need.cards) <= len(offered[node].cards)
 
     nodes = {
         node: node

@@ -44,6 +44,7 @@ class Slice(Reply):
     index: int
     resources: Figures
     gpu_indexes: list[int]
+    gpu_uuids: list[str]
     ttl: float | None
     expires_at: datetime | None
     created_at: datetime

@@ -59,6 +59,9 @@ class Task(Reply):
     tags: list[str]
     same: str | None
     apart: str | None
+    gpus_same: str | None
+    gpu_model: list[str] | None
+    min_gpu_memory: int | None
     max_retries: int
     allow_failure: bool
     always_run: bool

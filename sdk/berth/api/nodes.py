@@ -16,6 +16,23 @@ class Taint(Reply):
     value: str | None
 
 
+class Instance(Reply):
+    profile: str
+    uuid: str | None
+
+
+class Card(Reply):
+    memory: int | None
+    model: str | None
+    uuid: str | None
+    island: str | None
+    numa: int | None
+    usable: bool
+    reason: str | None
+    instances: list[Instance]
+    slices: int
+
+
 class Node(Reply):
     id: str | None
     name: str
@@ -26,6 +43,7 @@ class Node(Reply):
     heartbeat_timeout: float | None
     last_heartbeat: datetime | None
     capacity: Figures
+    gpus: list[Card] | None
     labels: dict[str, str]
     taints: list[Taint]
     free: Figures
@@ -53,6 +71,8 @@ class NodeChanges(Reply):
 class Heartbeat(Reply):
     name: str
     state: str
+    gpus: list[Card] | None
+    gpus_booked: list[int] | None
 
 
 class Nodes(Noun[Mode]):
@@ -108,8 +128,9 @@ class Nodes(Noun[Mode]):
         return NodeChanges(await self._http.send("PATCH", "nodes", changes, **query))
 
     @operation
-    async def heartbeat(self, name: str) -> Heartbeat:
-        return Heartbeat(await self._http.send("POST", route("nodes", name, "heartbeat")))
+    async def heartbeat(self, name: str, *, cards: bool = False) -> Heartbeat:
+        """With `cards`, the answer has the cards as they were declared, and which are booked now."""
+        return Heartbeat(await self._http.send("POST", route("nodes", name, "heartbeat"), cards=cards))
 
     @operation
     async def delete(self, name: str, *, force: bool = False) -> Node:

@@ -26,6 +26,9 @@ class GroupInput(TypedDict, total=False):
     exclusive: bool
     same: str | None
     apart: str | None
+    gpus_same: Literal["island", "numa"] | None
+    gpu_model: str | Sequence[str] | None
+    min_gpu_memory: str | int | None
 
 
 class ReservationRequest(GroupInput, total=False):
@@ -70,6 +73,9 @@ class Group(Reply):
     exclusive: bool
     same: str | None
     apart: str | None
+    gpus_same: str | None
+    gpu_model: list[str] | None
+    min_gpu_memory: int | None
 
 
 class Placement(Reply):

@@ -151,6 +151,26 @@ def undrain(
 
 @commands.command()
 @connected
+def card(
+    client: Client,
+    name: Name,
+    indexes: Annotated[list[int], typer.Argument(metavar="INDEX", help="The cards, from 0.")],
+    usable: Annotated[bool, options.flag("Whether they take work.", "--usable/--unusable")],
+    reason: Annotated[str | None, option("TEXT", "Why they do not.", "--reason")] = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Keep work off some of a node's cards, or let them take it again. It outlasts the agent."""
+    count = len(client.nodes.get(name).gpu_free)
+    if strangers := [index for index in indexes if not 0 <= index < count]:
+        raise bad_input(f"Node {name} has {units.count(count, 'card')}, from 0, and no card {strangers[0]}.")
+    change = {"usable": usable} | stated(reason=reason)
+    patch = {"gpus": [change if index in indexes else {} for index in range(count)]}
+    _report(_patch(client, [name], None, None, patch, dry_run), dry_run, as_json)
+
+
+@commands.command()
+@connected
 def label(
     client: Client,
     words: Annotated[
@@ -200,6 +220,18 @@ def describe(node: Document) -> None:
             "Heartbeat": timeout and f"{heard}; down after {timeout} of silence",
         }
     )
+    if node["gpus"]:
+        terminal.say()
+        headings = "CARD", "MODEL", "MEMORY", "ISLAND", "NUMA", "UUID", "NOTE"
+        terminal.table(headings, (_card_row(*numbered) for numbered in enumerate(node["gpus"])))
+
+
+def _card_row(index: int, card: Document) -> list[terminal.Piece]:
+    profiles = " ".join(instance["profile"] for instance in card["instances"])
+    note = (profiles and f"MIG {profiles}") if card["usable"] else f"Not usable. {card['reason'] or ''}"
+    memory = card["memory"] and units.amount("gpu_memory", card["memory"])
+    cells = index, card["model"], memory, card["island"], card["numa"], card["uuid"], note
+    return ["" if cell is None else str(cell) for cell in cells]
 
 
 def state_of(node: Document) -> terminal.Piece:

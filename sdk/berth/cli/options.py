@@ -2,7 +2,7 @@
 
 import math
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -30,6 +30,14 @@ Cpu = Annotated[str | None, option("CORES", "Cores, such as 4 or 500m.", "--cpu"
 Memory = Annotated[str | None, option("BYTES", "Memory, such as 16Gi.", "--memory")]
 Gpu = Annotated[str | None, option("CARDS", "Whole cards, or in a request a share of one.", "--gpu")]
 GpuMemory = Annotated[str | None, option("BYTES", "Memory on one card, such as 20Gi.", "--gpu-memory")]
+GpuModel = Annotated[
+    list[str] | None, option("MODEL", "Only cards of this model. Repeatable.", "--gpu-model")
+]
+MinGpuMemory = Annotated[str | None, option("BYTES", "Only cards of at least this size.", "--min-gpu-memory")]
+GpusSame = Annotated[
+    Literal["island", "numa"] | None,
+    option("DOMAIN", "Cards of one island, or one numa node.", "--gpus-same"),
+]
 Resources = Annotated[
     list[str] | None, option("NAME=AMOUNT", "Any resource, by name. Repeatable.", "--resource", "-r")
 ]

@@ -31,6 +31,9 @@ def reserve(
     memory: options.Memory = None,
     gpu: options.Gpu = None,
     gpu_memory: options.GpuMemory = None,
+    gpu_model: options.GpuModel = None,
+    min_gpu_memory: options.MinGpuMemory = None,
+    gpus_same: options.GpusSame = None,
     resource: options.Resources = None,
     count: Annotated[int | None, option("N", "How many members, each on one node.", "--count")] = None,
     selector: options.Selector = None,
@@ -68,6 +71,9 @@ def reserve(
     """Book resources, now or in a window. Options override what the file says."""
     flags = stated(
         resources=options.resources(cpu, memory, gpu, gpu_memory, resource),
+        gpu_model=gpu_model,
+        min_gpu_memory=min_gpu_memory,
+        gpus_same=gpus_same,
         count=count,
         selector=options.selector(selector),
         nodes=node,

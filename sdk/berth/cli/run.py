@@ -36,6 +36,9 @@ def run(
     memory: options.Memory = None,
     gpu: options.Gpu = None,
     gpu_memory: options.GpuMemory = None,
+    gpu_model: options.GpuModel = None,
+    min_gpu_memory: options.MinGpuMemory = None,
+    gpus_same: options.GpusSame = None,
     resource: options.Resources = None,
     exclusive: options.Exclusive = False,
     anywhere: Annotated[bool, options.flag("On any node that has room, by ssh.", "--anywhere")] = False,
@@ -74,6 +77,9 @@ def run(
     where = stated(pool=pool) if anywhere else _this_node(client, node or socket.gethostname(), pool)
     request = stated(
         resources=resources,
+        gpu_model=gpu_model,
+        min_gpu_memory=min_gpu_memory,
+        gpus_same=gpus_same,
         exclusive=exclusive,
         **where,
         selector=options.selector(selector),
