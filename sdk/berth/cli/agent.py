@@ -35,10 +35,13 @@ def agent(
             "DURATION", "Down after this long in silence; six intervals by default.", "--heartbeat-timeout"
         ),
     ] = None,
+    ignore_processes: Annotated[
+        bool, options.flag("Offer a card even while unbooked work runs on it.", "--ignore-processes")
+    ] = False,
     once: Annotated[bool, options.flag("Register and exit; no timeout by default.", "--once")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Register this machine's cores, memory and GPUs, and send heartbeats."""
+    """Register this machine's cores, memory and GPUs, watch them, and send heartbeats."""
     interval_seconds = options.seconds("--interval", interval)
     timeout_seconds = None if once else round(_HEARTBEATS_PER_TIMEOUT * interval_seconds, 3)
     if heartbeat_timeout is not None:
@@ -54,36 +57,82 @@ def agent(
         address=address,
         heartbeat_timeout=timeout_seconds,
     )
-    declaration = files.overlaid(machine.inspect(), given)
+    registration = _Registration(name, given, minds_processes=not ignore_processes)
     if not once:
         with suppress(SystemExit):  # a signal is how a daemon is meant to end
-            _keep_registered(client, name, declaration, interval_seconds)
+            _keep_registered(client, registration, interval_seconds)
         return
-    node = client.nodes.put(name, declaration) | client.nodes.heartbeat(name)
-    terminal.show(node, as_json, nodes.describe)
+    registration.renew(client)
+    terminal.show(registration.node, as_json, nodes.describe)
 
 
-def _keep_registered(client: Client, name: str, declaration: Document, interval_seconds: float) -> None:
+class _Registration:
+    """A node, which is declared anew whenever the machine is found to have changed."""
+
+    def __init__(self, name: str, given: Document, *, minds_processes: bool) -> None:
+        from berth.cli.card_watch import CardWatch  # NVIDIA's binding is slow to import
+
+        self.name, self._given = name, given
+        self.node: Document = {}
+        self._watch = CardWatch(minds_processes=minds_processes)
+        self._declared: Document | None = None
+
+    def renew(self, client: Client) -> bool:
+        """Send a heartbeat. True if it had to declare the node too."""
+        self._watch.look()
+        if self._declared is None:  # so that another machine's node is refused before it is kept alive
+            client.nodes.put(self.name, self._declaration([]), dry_run=True)
+        try:
+            heard: Document = client.nodes.heartbeat(self.name, cards=True)
+        except BerthError as error:
+            if error.code != "not_found":
+                raise
+            heard, self._declared = {}, None
+        listed = heard.get("gpus") or []
+        declaration = self._declaration(self._watch.cards(listed, heard.get("gpus_booked") or []))
+        # An import may have replaced the list.
+        uuids = [[card.get("uuid") for card in cards] for cards in (declaration["gpus"] or listed, listed)]
+        if declaration == self._declared and uuids[0] == uuids[1]:
+            self.node["state"] = heard["state"]
+            return False
+        self.node, self._declared = client.nodes.put(self.name, declaration), declaration
+        return True
+
+    def _declaration(self, cards: list[Document]) -> Document:
+        """Options override what was found. `gpu` keeps the first cards, or stands for unlisted ones."""
+        given = self._given.get("capacity", {})
+        models = ",".join(sorted({card["model"] for card in cards if card.get("model")}))
+        if "gpu" in given:
+            cards = cards[: int(given["gpu"])] if given["gpu"] in map(str, range(len(cards) + 1)) else []
+        if "gpu_memory" in given:
+            cards = [card | {"memory": None} for card in cards]
+        found = machine.inspect() | {"gpus": cards or None, "labels": stated(model=models or None)}
+        return files.overlaid(found, self._given)
+
+
+def _keep_registered(client: Client, registration: _Registration, interval_seconds: float) -> None:
     """For ever, through any outage. A refusal, which no retry would mend, ends it."""
     timeout_seconds = max(interval_seconds, _SHORTEST_REQUEST_SECONDS)
-    is_registered, last_message = False, None
+    last_message = None
     client = client.with_options(retry_for=interval_seconds, timeout=timeout_seconds)
 
     while True:
         began = time.monotonic()
         try:
-            if not is_registered:
-                node = client.nodes.put(name, declaration)
-                terminal.note(f"Registered {name} in pool {node['pool']}: {units.amounts(node['capacity'])}")
-                is_registered = True
-            message = f"Node {name} is {client.nodes.heartbeat(name).state}."
+            if registration.renew(client):
+                _announce(registration.node)
+            message = f"Node {registration.name} is {registration.node['state']}."
         except BerthError as error:
-            if is_registered and error.code == "not_found":
-                is_registered = False
-                continue
             if not error.transient:
                 raise
             message = f"{error} Still trying."
         if message != last_message:
             terminal.note(last_message := message)
         time.sleep(max(0, began + interval_seconds - time.monotonic()))
+
+
+def _announce(node: Document) -> None:
+    terminal.note(f"Registered {node['name']} in pool {node['pool']}: {units.amounts(node['capacity'])}")
+    for index, card in enumerate(node["gpus"] or ()):
+        if not card["usable"]:
+            terminal.note(f"Card {index} is not usable. {card['reason'] or ''}")

@@ -1,19 +1,17 @@
-"""What this machine has, as a node declares it."""
+"""What this process may use of this machine, as a node declares it."""
 
 import os
-import shutil
 import socket
-import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from berth.cli import terminal
 from berth.cli.options import stated
 from berth.replies import Document
 
 _MACHINE_ID = Path("/etc/machine-id")
-_CARD_QUERY = ("--query-gpu=name,memory.total", "--format=csv,noheader,nounits")
-_NVIDIA_SMI_SECONDS = 30
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def inspect() -> Document:
@@ -21,30 +19,31 @@ def inspect() -> Document:
 
     # The cores that this process may use, where the system can tell.
     cores = len(psutil.Process().cpu_affinity()) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
-    capacity: Document = {"cpu": cores, "memory": psutil.virtual_memory().total}
-    labels = {}
-    if cards := _cards():
-        capacity["gpu"] = len(cards)
-        labels["model"] = ",".join(sorted({model for model, _ in cards}))
-        # A node has one card size, and only the smallest is true of every card. Some report "[N/A]".
-        if all(mebibytes.isdecimal() for _, mebibytes in cards):
-            capacity["gpu_memory"] = f"{min(int(mebibytes) for _, mebibytes in cards)}Mi"
-    return stated(capacity=capacity, labels=labels, address=socket.gethostname(), machine_id=_machine_id())
+    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    memories = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    capacity = {
+        "cpu": min([cores or 1, *(round(quota / period, 3) for quota, period in quotas)]),
+        "memory": min([psutil.virtual_memory().total, *(limit for (limit,) in memories)]),
+    }
+    return stated(capacity=capacity, address=socket.gethostname(), machine_id=_machine_id())
 
 
-def _cards() -> list[tuple[str, str]]:
-    """Each card's model, and its memory in MiB."""
-    if (program := shutil.which("nvidia-smi")) is None:
-        return []
-    try:
-        listing = subprocess.check_output(
-            [program, *_CARD_QUERY], text=True, errors="replace", timeout=_NVIDIA_SMI_SECONDS
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        terminal.note(f"nvidia-smi failed, so no GPUs are registered: {error}")
-        return []
-    rows = (line.rpartition(",") for line in listing.splitlines())
-    return [(model.strip(), memory.strip()) for model, comma, memory in rows if comma]
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files of the process's cgroup and of each above it. Version 2 names no controller.
+
+    A container may have only its own cgroup mounted, and then finds it at the top.
+    """
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for folder in (own, *own.parents):
+                with suppress(OSError):
+                    words = " ".join(
+                        (_CGROUPS / controller / folder / name).read_text() for name in files
+                    ).split()
+                    if all(word.isdecimal() for word in words):  # no limit is `max`, or -1
+                        yield list(map(int, words))
 
 
 def _machine_id() -> str | None:
