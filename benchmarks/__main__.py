@@ -4,7 +4,17 @@ import argparse
 import subprocess
 import sys
 
-_WITH_DATA = ("conformance", "packing", "trace_replay", "psplib", "wfcommons", "margin", "queueing")
+_WITH_DATA = (
+    "conformance",
+    "packing",
+    "departures",
+    "islands",
+    "trace_replay",
+    "psplib",
+    "wfcommons",
+    "margin",
+    "queueing",
+)
 _WITHOUT = (
     "admission",
     "releases",

@@ -16,8 +16,9 @@ import numpy as np
 
 from app.ledger.amounts import CARD, CPU, GPU, MEMORY, MIB
 from app.ledger.arrays import Floats
+from app.ledger.cards import with_cards
 from app.ledger.fit import Footprint, Headroom
-from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, StrategyName, Window
+from app.ledger.model import Card, Demand, Gang, Group, NodeSpec, Policy, StrategyName, Window
 from app.ledger.times import HOUR
 from app.scheduler.placement import place
 from app.scheduler.scored_ledger import ScoredLedger
@@ -48,8 +49,8 @@ class PapersBestFit(Strategy):
 class Replay:
     """Pods booked as the service does it: the pool starts ignorant, and learns from what it admits."""
 
-    def __init__(self, nodes: Sequence[Node], strategy: str) -> None:
-        self._ledger = new_ledger(nodes, strategy)
+    def __init__(self, nodes: Sequence[Node], strategy: str, island_cards: int | None = None) -> None:
+        self._ledger = new_ledger(nodes, strategy, island_cards)
         self._workload = Workload()
         self.seats: dict[int, Seat] = {}
         self.seconds = 0.0
@@ -65,6 +66,14 @@ class Replay:
                 self.seats[number] = Seat(pod, hold.placements[0].node, hold.placements[0].cards)
         self.seconds += time.process_time() - began
 
+    def release(self, number: int) -> None:
+        if self.seats.pop(number, None):
+            self._ledger.put(("pod", str(number)), None)
+
+    @property
+    def gpu_milli(self) -> int:
+        return sum(seat.pod.gpu_milli for seat in self.seats.values())
+
 
 class Result(NamedTuple):
     allocated: Floats
@@ -76,13 +85,17 @@ Results = dict[tuple[str, str], list[Result]]
 """By trace and strategy, a result for each seed."""
 
 
-def new_ledger(nodes: Sequence[Node], strategy: str) -> ScoredLedger:
+def new_ledger(nodes: Sequence[Node], strategy: str, island_cards: int | None = None) -> ScoredLedger:
+    """With `island_cards`, a node that has more cards than that lists them, in islands of so many."""
     ledger = ScoredLedger(Policy(strategy=strategy if strategy in STRATEGIES else "best_fit"))
     if strategy == PAPERS_BEST_FIT:
         ledger.strategy = PapersBestFit(ledger.policy)
     for node in nodes:
         capacity = {CPU: node.cpu_milli, MEMORY: node.memory_mib * MIB, GPU: node.cards * CARD}
-        ledger.put_node(NodeSpec(node.name, capacity, {"model": node.model}))
+        spec = NodeSpec(node.name, capacity, {"model": node.model})
+        if island_cards and node.cards > island_cards:
+            spec = with_cards(spec, [Card(island=str(card // island_cards)) for card in range(node.cards)])
+        ledger.put_node(spec)
     return ledger
 
 
@@ -116,7 +129,7 @@ def book_ahead(nodes: Sequence[Node], pods: Sequence[Pod], strategy: str) -> flo
     replay.seats.clear()
     replay.submit(enumerate(pods), TOMORROW)
     alibaba.audit(nodes, replay.seats.values())
-    return 100 * sum(seat.pod.gpu_milli for seat in replay.seats.values()) / alibaba.capacity_milli(nodes)
+    return 100 * replay.gpu_milli / alibaba.capacity_milli(nodes)
 
 
 def mean_curve(runs: Sequence[Result]) -> Floats:
