@@ -89,6 +89,7 @@ class Problem(Reply):
     earliest_end: datetime | None
     latest_end: datetime | None
     group: str | None
+    alternative: int | None
     task: str | None
     step: str | None
     short: dict[str, int] | None

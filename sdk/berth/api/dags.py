@@ -20,6 +20,7 @@ class DagOptions(TypedDict, total=False):
 
     name: str | None
     pool: str
+    within: str | None
     tenant: str | None
     user: str | None
     start: Instant | None
@@ -56,6 +57,7 @@ class Task(Reply):
     timeout: float
     resources: Figures
     count: int
+    near: list[str]
     tags: list[str]
     same: str | None
     apart: str | None
@@ -84,6 +86,7 @@ class DagSummary(Reply):
     name: str | None
     state: str
     pool: str
+    within: str | None
     tenant: str
     user: str | None
     labels: dict[str, str]

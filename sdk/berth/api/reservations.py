@@ -20,9 +20,12 @@ class GroupInput(TypedDict, total=False):
     name: str | None
     resources: Amounts | None
     count: int | None
+    min_count: int | None
     selector: Mapping[str, str | Sequence[str]] | None
     tolerations: Sequence[Mapping[str, str | None]] | None
     nodes: Sequence[str] | None
+    every_node: bool
+    near: Sequence[str] | None
     exclusive: bool
     same: str | None
     apart: str | None
@@ -31,14 +34,23 @@ class GroupInput(TypedDict, total=False):
     min_gpu_memory: str | int | None
 
 
+class AlternativeInput(GroupInput, total=False):
+    groups: Sequence[GroupInput] | None
+    duration: Duration | None
+
+
 class ReservationRequest(GroupInput, total=False):
     groups: Sequence[GroupInput] | None
+    alternatives: Sequence[AlternativeInput] | None
     pool: str
+    within: str | None
+    open_to: Sequence[str] | None
     tenant: str | None
     user: str | None
     labels: Mapping[str, str] | None
     start: Instant | None
     duration: Duration | None
+    min_duration: Duration | None
     end: Instant | None
     when_full: Literal["reject", "later", "queue", "preempt"]
     deadline: Instant | None
@@ -56,6 +68,13 @@ class ReservationPatch(TypedDict, total=False):
     duration: Duration | None
     ttl: Duration | None
     resources: Amounts | None
+    count: int | None
+    drop: Sequence[int] | None
+
+
+class ReservationFilter(BookingFilter, total=False):
+    open_to: str | None
+    series: str | None
 
 
 class Toleration(Reply):
@@ -66,10 +85,13 @@ class Toleration(Reply):
 class Group(Reply):
     name: str
     count: int
+    min_count: int | None
     resources: Figures
     selector: dict[str, list[str]]
     tolerations: list[Toleration]
     nodes: list[str] | None
+    every_node: bool
+    near: list[str]
     exclusive: bool
     same: str | None
     apart: str | None
@@ -78,8 +100,14 @@ class Group(Reply):
     min_gpu_memory: int | None
 
 
+class Alternative(Reply):
+    groups: list[Group]
+    duration: float | None
+
+
 class Placement(Reply):
     group: str
+    member: int
     node: str
     granted: Figures
     quanta: dict[str, int]
@@ -101,6 +129,10 @@ class Reservation(Reply):
     end: datetime | None
     placements: list[Placement]
     groups: list[Group]
+    min_count: int | None
+    min_duration: float | None
+    alternatives: list[Alternative] | None
+    alternative: int | None
     labels: dict[str, str]
     requested_start: datetime
     duration: float | None
@@ -122,6 +154,9 @@ class Reservation(Reply):
     finished_at: datetime | None
     reason: str | None
     bank: str | None
+    open_to: list[str] | None
+    within: str | None
+    series: str | None
 
 
 class BatchResult(Reply):
@@ -195,7 +230,7 @@ class Reservations(Noun[Mode]):
 
     @listing
     def list(
-        self, *, limit: int | None = None, **filters: Unpack[BookingFilter]
+        self, *, limit: int | None = None, **filters: Unpack[ReservationFilter]
     ) -> AsyncIterator[Reservation]:
         return self._pages(Reservation, "reservations", limit, **filters)
 

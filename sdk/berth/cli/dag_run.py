@@ -19,6 +19,7 @@ def run(
     client: Client,
     file: options.File,
     pool: options.Pool = None,
+    within: options.Within = None,
     tenant: options.Tenant = None,
     name: options.BookingName = None,
     start: options.Start = None,
@@ -40,6 +41,7 @@ def run(
     graph, commands = _split(files.read_mapping(file))
     given = stated(
         pool=pool,
+        within=within,
         tenant=tenant,
         name=name,
         start=options.instant(start),

@@ -36,6 +36,7 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
             option("FORMAT", "berth, bijux, wfformat or argo; by default its keys tell.", "--format"),
         ] = None,
         pool: options.Pool = None,
+        within: options.Within = None,
         tenant: options.Tenant = None,
         user: options.User = None,
         name: options.BookingName = None,
@@ -58,6 +59,7 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
         start, deadline = options.instant(start), options.instant(deadline)
         given = stated(
             pool=pool,
+            within=within,
             tenant=tenant,
             user=user,
             name=name,
@@ -128,6 +130,7 @@ def list_dags(
     tenant: options.OfTenant = None,
     user: options.OfUser = None,
     node: options.OnNode = None,
+    within: options.InParent = None,
     name: options.OfName = None,
     label: options.Labels = None,
     limit: options.Limit = None,
@@ -136,6 +139,7 @@ def list_dags(
     """List the DAGs that are scheduled or running."""
     states = state or (None if everything else LIVE)
     query = stated(state=states, pool=pool, tenant=tenant, user=user, node=node, name=name, label=label)
+    query |= stated(within=within)
     terminal.show(
         list(client.dags.list(limit=limit, **query, order="newest"))[::-1], as_json, dag_views.tabulate
     )

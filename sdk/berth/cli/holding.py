@@ -1,5 +1,6 @@
 """Getting a reservation to the point where it is active, and giving it back."""
 
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,13 +13,21 @@ from berth.errors import BerthError, HoldLost
 from berth.replies import Document
 
 
-def acquire(client: Client, request: Document, on_exit: ExitStack, **options: Any) -> Booking:
+def acquire(
+    client: Client,
+    request: Document,
+    on_exit: ExitStack,
+    explain: Callable[[str], Iterable[str]] = lambda _id: (),
+    **options: Any,
+) -> Booking:
     """Book, and wait until it is active. Its release is on `on_exit` from the moment that it exists."""
     with signals.postponed():  # or it could be booked, and its id never be known here
         booking = client.reserve(request, **options)
         on_exit.callback(_release, booking)
     if booking.state in PENDING:
         terminal.note(f"Reservation {booking.id} is {describe_wait(booking)}.")
+        for line in explain(booking.id):
+            terminal.note("  ", line)
     try:
         with terminal.progress("Waiting") as update:
             booking.wait(on_pending=lambda pending: update(f"Waiting: {describe_wait(pending)}"))

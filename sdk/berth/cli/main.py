@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 
 from berth import __version__
-from berth.cli import agent, dags, history, login, nodes, pools, reservations, run, status, tenants, tokens
+from berth.cli import (
+    agent,
+    dags,
+    history,
+    login,
+    nodes,
+    pools,
+    reservations,
+    run,
+    series,
+    status,
+    tenants,
+    tokens,
+)
 from berth.cli.connection import Address, Token, Url
 
 _BOOK, _CLUSTER = "Book", "Look after the cluster"
@@ -24,6 +37,7 @@ cli.command(rich_help_panel=_BOOK)(reservations.reserve)
 cli.command(rich_help_panel=_BOOK)(reservations.release)
 cli.command(rich_help_panel=_BOOK, context_settings={"allow_interspersed_args": False})(run.run)
 cli.add_typer(reservations.commands, name="reservations", rich_help_panel=_BOOK)
+cli.add_typer(series.commands, name="series", rich_help_panel=_BOOK)
 cli.add_typer(dags.commands, name="dag", rich_help_panel=_BOOK)
 cli.command(rich_help_panel=_CLUSTER)(agent.agent)
 cli.command(rich_help_panel=_CLUSTER)(history.usage)

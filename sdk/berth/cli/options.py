@@ -52,6 +52,10 @@ Tolerations = Annotated[
 ]
 
 Pool = Annotated[str | None, option("NAME", f"The pool, if not `{defaults.POOL}`.", "--pool")]
+Within = Annotated[str | None, option("ID", "Inside this parent reservation, or series of them.", "--within")]
+OpenTo = Annotated[
+    list[str] | None, option("TENANT", "Make it a parent, in which they may book. Repeatable.", "--open-to")
+]
 Tenant = Annotated[str | None, option("NAME", "Whom it is for, if not the token's tenant.", "--tenant")]
 User = Annotated[str | None, option("NAME", "The person that it is for, if not the token's user.", "--user")]
 BookingName = Annotated[str | None, option("TEXT", "A name to find it by.", "--name")]
@@ -59,12 +63,24 @@ Start = Annotated[str | None, option("TIME", "When to start: 2027-03-01T09:00Z, 
 End = Annotated[str | None, option("TIME", "When to end.", "--end")]
 Deadline = Annotated[str | None, option("TIME", "It must end by then.", "--deadline")]
 Duration = Annotated[str | None, option("DURATION", "How long it lasts, such as 1h30m.", "--duration")]
+MinDuration = Annotated[
+    str | None, option("DURATION", "Take as long as is free, and at least this.", "--min-duration")
+]
 QueueTimeout = Annotated[
     str | None, option("DURATION", "Leave the queue after this long.", "--queue-timeout")
 ]
 Priority = Annotated[int | None, option("N", "Higher is served first.", "--priority")]
 Preemptible = Annotated[bool, flag("It may be evicted, and may borrow quota.", "--preemptible")]
 Exclusive = Annotated[bool, flag("Take whole nodes.", "--exclusive")]
+Count = Annotated[int | None, option("N", "How many members, each on one node.", "--count")]
+MinCount = Annotated[int | None, option("N", "Take as many as fit, from this up to --count.", "--min-count")]
+Nodes = Annotated[list[str] | None, option("NAME", "Only on this node. Repeatable.", "--node")]
+EveryNode = Annotated[bool, flag("One member on each node picked, whatever its state.", "--every-node")]
+Same = Annotated[str | None, option("LABEL", "A label on which all members agree.", "--same")]
+Apart = Annotated[str | None, option("LABEL", "A label on which all members differ.", "--apart")]
+Near = Annotated[
+    list[str] | None, option("LABEL", "Keep members close by this label; repeat for wider ones.", "--near")
+]
 IdempotencyKey = Annotated[
     str | None, option("KEY", "The same command with the same key books once.", "--idempotency-key")
 ]
@@ -73,6 +89,8 @@ InPool = Annotated[str | None, option("NAME", "Only in this pool.", "--pool")]
 OfTenant = Annotated[str | None, option("NAME", "Only this tenant's.", "--tenant")]
 OfUser = Annotated[str | None, option("NAME", "Only this user's.", "--user")]
 OnNode = Annotated[str | None, option("NAME", "Only on this node.", "--node")]
+InParent = Annotated[str | None, option("ID", "Only inside this parent reservation.", "--within")]
+OpenFor = Annotated[str | None, option("TENANT", "Only the parents that it may book in.", "--open-to")]
 OfName = Annotated[str | None, option("TEXT", "Only of this name.", "--name")]
 InStates = Annotated[list[str] | None, option("STATE", "Only in this state. Repeatable.", "--state")]
 Everything = Annotated[bool, flag("Also those that have ended.", "--all", "-a")]

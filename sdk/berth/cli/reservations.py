@@ -1,6 +1,6 @@
 """`berth reserve`, `berth release` and `berth reservations`."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import timedelta
@@ -16,7 +16,7 @@ from berth.cli.options import DryRun, Id, Json, option, stated
 from berth.client import Client
 from berth.replies import Document
 
-commands = typer.Typer(help="List, inspect, extend and renew reservations.", no_args_is_help=True)
+commands = typer.Typer(help="List, inspect, extend, resize and renew reservations.", no_args_is_help=True)
 _MOST_PLACEMENTS = 50
 _MOST_VICTIMS = 10
 
@@ -35,15 +35,19 @@ def reserve(
     min_gpu_memory: options.MinGpuMemory = None,
     gpus_same: options.GpusSame = None,
     resource: options.Resources = None,
-    count: Annotated[int | None, option("N", "How many members, each on one node.", "--count")] = None,
+    count: options.Count = None,
+    min_count: options.MinCount = None,
     selector: options.Selector = None,
-    node: Annotated[list[str] | None, option("NAME", "Only on this node. Repeatable.", "--node")] = None,
+    node: options.Nodes = None,
+    every_node: options.EveryNode = False,
     tolerate: options.Tolerations = None,
     exclusive: options.Exclusive = False,
-    same: Annotated[str | None, option("LABEL", "A label on which all members agree.", "--same")] = None,
-    apart: Annotated[str | None, option("LABEL", "A label on which all members differ.", "--apart")] = None,
+    same: options.Same = None,
+    apart: options.Apart = None,
+    near: options.Near = None,
     start: options.Start = None,
     duration: options.Duration = None,
+    min_duration: options.MinDuration = None,
     end: options.End = None,
     when_full: Annotated[
         Literal["reject", "later", "queue", "preempt"] | None,
@@ -60,6 +64,8 @@ def reserve(
     name: options.BookingName = None,
     label: options.Labels = None,
     pool: options.Pool = None,
+    within: options.Within = None,
+    open_to: options.OpenTo = None,
     tenant: options.Tenant = None,
     user: options.User = None,
     wait: Annotated[bool, options.flag("Queue if need be, and return once active.", "--wait")] = False,
@@ -75,14 +81,18 @@ def reserve(
         min_gpu_memory=min_gpu_memory,
         gpus_same=gpus_same,
         count=count,
+        min_count=min_count,
         selector=options.selector(selector),
         nodes=node,
+        every_node=every_node,
         tolerations=options.taints(tolerate),
         exclusive=exclusive,
         same=same,
         apart=apart,
+        near=near,
         start=options.instant(start),
         duration=duration,
+        min_duration=min_duration,
         end=options.instant(end),
         when_full=when_full,
         deadline=options.instant(deadline),
@@ -94,6 +104,8 @@ def reserve(
         name=name,
         labels=options.pairs(label),
         pool=pool,
+        within=within,
+        open_to=open_to,
         tenant=tenant,
         user=user,
     )
@@ -146,6 +158,9 @@ def list_reservations(
     tenant: options.OfTenant = None,
     user: options.OfUser = None,
     node: options.OnNode = None,
+    within: options.InParent = None,
+    open_to: options.OpenFor = None,
+    series: Annotated[str | None, option("ID", "Only this series' occurrences.", "--series")] = None,
     name: options.OfName = None,
     label: options.Labels = None,
     limit: options.Limit = None,
@@ -154,6 +169,7 @@ def list_reservations(
     """List the reservations that are queued, scheduled or active."""
     states = state or (None if everything else ["queued", "scheduled", "active"])
     query = stated(state=states, pool=pool, tenant=tenant, user=user, node=node, name=name, label=label)
+    query |= stated(within=within, open_to=open_to, series=series)
     with terminal.progress("Reading the reservations"):
         newest_first = list(client.reservations.list(limit=limit, **query, order="newest"))
     terminal.show(newest_first[::-1], as_json, _tabulate)
@@ -184,6 +200,23 @@ def extend(
         raise bad_input("Give one of --by, --end and --duration.")
     if by is not None:
         change = _longer(client.reservations.get(reservation_id), options.seconds("--by", by))
+    reservation = client.reservations.update(reservation_id, dry_run=dry_run, **change)
+    terminal.show_change(reservation, as_json, _describe, dry_run)
+
+
+@commands.command()
+@connected
+def resize(
+    client: Client,
+    reservation_id: Id,
+    count: Annotated[int | None, option("N", "Have exactly this many members.", "--count")] = None,
+    drop: Annotated[list[int] | None, option("MEMBER", "Give up this member. Repeatable.", "--drop")] = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Add members or give some up. Those that stay do not move."""
+    if len(change := stated(count=count, drop=drop)) != 1:
+        raise bad_input("Give one of --count and --drop.")
     reservation = client.reservations.update(reservation_id, dry_run=dry_run, **change)
     terminal.show_change(reservation, as_json, _describe, dry_run)
 
@@ -230,6 +263,12 @@ def _state(reservation: Document) -> terminal.Piece:
     return terminal.state(reservation["state"], degraded=reservation["degraded"], preempting=has_notice)
 
 
+def _choice(reservation: Reservation) -> str | None:
+    if reservation.alternative is None:
+        return None
+    return f"{reservation.alternative} ({units.asks(reservation)})"
+
+
 def _describe(reservation: Reservation) -> None:
     evicts = [describe_conflict(victim) for victim in reservation.evicts[:_MOST_VICTIMS]]
     if (more := len(reservation.evicts) - _MOST_VICTIMS) > 0:
@@ -245,7 +284,11 @@ def _describe(reservation: Reservation) -> None:
             "Pool": reservation["pool"],
             "Tenant": reservation["tenant"],
             "User": reservation.get("user"),
+            "Open to": ", ".join(reservation.open_to or ()),
+            "Within": reservation.within,
+            "Series": reservation.series,
             "Asks": None if placements else units.asks(reservation),
+            "Alternative": _choice(reservation),
             "Start": units.instant(start),
             "End": f"{units.instant(end)} ({units.duration(reservation['duration'])})"
             if end
@@ -257,16 +300,23 @@ def _describe(reservation: Reservation) -> None:
             "Labels": units.pairs(reservation["labels"]),
         }
     )
-    alike = Counter(
-        (p["group"], p["node"], p["lost"], ",".join(map(str, p["gpu_indexes"])), units.amounts(p["granted"]))
-        for p in placements
-    )
+    alike = defaultdict[tuple[str, str, bool, str, str], list[int]](list)
+    for position, p in enumerate(placements):
+        held = ",".join(map(str, p["gpu_indexes"])), units.amounts(p["granted"])
+        alike[p["group"], p["node"], p["lost"], *held].append(p.get("member", position))
     rows: list[list[terminal.Piece]] = [
-        [group, (f"{node} (lost)", "red") if lost else node, str(members), cards, granted]
+        [
+            group,
+            (f"{node} (lost)", "red") if lost else node,
+            str(len(members)),
+            cards,
+            granted,
+            units.ranges(members),
+        ]
         for (group, node, lost, cards, granted), members in alike.items()
     ]
     if rows:
         terminal.say()
-        terminal.table(("GROUP", "NODE", "MEMBERS", "CARDS", "GRANTED"), rows[:_MOST_PLACEMENTS])
+        terminal.table(("GROUP", "NODE", "MEMBERS", "CARDS", "GRANTED", "NUMBERS"), rows[:_MOST_PLACEMENTS])
     if len(rows) > _MOST_PLACEMENTS:
         terminal.say(f"and {len(rows) - _MOST_PLACEMENTS:,} more; --json lists them all")

@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Annotated
@@ -13,11 +14,12 @@ from typing import Annotated
 import typer
 
 from berth.booking import Booking
-from berth.cli import holding, launching, options, signals, terminal, units
+from berth.cli import holding, launching, options, signals, sooner, terminal, units
 from berth.cli.connection import connected
-from berth.cli.exits import CommandError, Exit, bad_input, found
+from berth.cli.exits import CommandError, Exit, bad_input, failure, found
 from berth.cli.options import option, stated
 from berth.client import Client
+from berth.errors import Refused
 from berth.launch import Job, Launcher
 from berth.launch.launcher import POLL_SECONDS
 from berth.replies import Document
@@ -44,11 +46,13 @@ def run(
     anywhere: Annotated[bool, options.flag("On any node that has room, by ssh.", "--anywhere")] = False,
     node: launching.Here = None,
     pool: options.Pool = None,
+    within: options.Within = None,
     selector: options.Selector = None,
     tolerate: options.Tolerations = None,
     duration: Annotated[
         str | None, option("DURATION", "Stop the command after this long.", "--duration")
     ] = None,
+    min_duration: options.MinDuration = None,
     wait: Annotated[bool, options.flag("Whether to queue when the node is full.")] = True,
     queue_timeout: options.QueueTimeout = None,
     ttl: launching.Ttl = launching.TTL,
@@ -82,9 +86,11 @@ def run(
         gpus_same=gpus_same,
         exclusive=exclusive,
         **where,
+        within=within,
         selector=options.selector(selector),
         tolerations=options.taints(tolerate),
         duration=duration,
+        min_duration=min_duration,
         when_full="queue" if wait else "reject",
         queue_timeout=queue_timeout,
         ttl=ttl,
@@ -97,17 +103,30 @@ def run(
         user=user,
     )
     with ExitStack() as on_exit:
-        booking = holding.acquire(client, request, on_exit, on_lost=lambda _: None)  # `_supervise` says it
+        booking = _acquire(client, request, on_exit)
         booking.start_renewing()
         environment["BERTH_RESERVATION"] = booking.id
         if anywhere:
             terminal.note(f"Running on {booking.placements[0].node}.")
+        if booking.end and (min_duration or not duration):
+            terminal.note(f"The room is booked until {units.instant(booking['end'])}.")
         received: SimpleQueue[int] = SimpleQueue()
         # Ctrl-Z is dropped: it would stop the renewals, and not the command.
         with signals.handled((*_ENDING, *_PASSED_ON, signal.SIGTSTP), received.put):
             job = _start(launcher, booking, command, environment)
             code = _supervise(job, booking, received, warning or None)
     raise typer.Exit(code)
+
+
+def _acquire(client: Client, request: Document, on_exit: ExitStack) -> Booking:
+    try:
+        explain = partial(sooner.explain, client, request)
+        return holding.acquire(client, request, on_exit, explain, on_lost=lambda _: None)  # see `_supervise`
+    except Refused as refusal:
+        error = failure(refusal)
+        if error.status in (Exit.NOT_NOW, Exit.NEVER):
+            error.notes += tuple(sooner.options(client, request))
+        raise error from None
 
 
 def _this_node(client: Client, name: str, pool: str | None) -> Document:

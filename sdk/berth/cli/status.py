@@ -119,7 +119,7 @@ def _holder_rows(node: Document, now: datetime) -> Iterator[Row]:
     for hold in sorted(node["holds"], key=lambda one: (not one["gpu_indexes"], one["gpu_indexes"])):
         until = _when(hold["end"], now) or "no end"
         yield [
-            _ranges(hold["gpu_indexes"]),
+            units.ranges(hold["gpu_indexes"]),
             units.owner(hold),
             (f"{until}, preemptible", "yellow") if hold["preemptible"] else until,
             "whole node" if hold["exclusive"] else units.amounts(hold["granted"]),
@@ -128,7 +128,7 @@ def _holder_rows(node: Document, now: datetime) -> Iterator[Row]:
         ]
     if unseen := node["unseen"]:
         yield [
-            _ranges(unseen["gpu_indexes"]),
+            units.ranges(unseen["gpu_indexes"]),
             ("others", "dim"),
             "",
             units.amounts(unseen["granted"]),
@@ -146,7 +146,7 @@ def _summary_row(node: Document, now: datetime) -> Row:
     holders = []
     for owner, holds in sorted(by_owner.items()):
         cards, ends = (
-            _ranges(card for hold in holds for card in hold["gpu_indexes"]),
+            units.ranges(card for hold in holds for card in hold["gpu_indexes"]),
             [h["end"] for h in holds],
         )
         until = f"until {_when(max(ends), now)}" if all(ends) else "with no end"
@@ -168,14 +168,7 @@ def _waiting_row(booking: Document, now: datetime) -> Row:
 
 
 def _free_cards(node: Document) -> str:
-    return _ranges(card for card, share in enumerate(node["cards"]) if not share)
-
-
-def _ranges(cards: Iterable[int]) -> str:
-    """Such as `0-3,6`."""
-    runs = groupby(enumerate(sorted(set(cards))), lambda pair: pair[1] - pair[0])
-    spans = ([card for _, card in run] for _, run in runs)
-    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+    return units.ranges(card for card, share in enumerate(node["cards"]) if not share)
 
 
 def _when(instant: str | None, now: datetime) -> str:

@@ -1,7 +1,8 @@
 """The API's plain numbers and UTC instants, as people read them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 _IN_LISTS = ("cpu", "memory", "gpu")
@@ -54,6 +55,12 @@ def duration(seconds: float | None) -> str:
     return "".join(parts[:2])
 
 
+def whole_duration(seconds: float) -> str:
+    """Rounded down to its largest unit: `2h`."""
+    size, suffix = next((unit for unit in _TIME_UNITS if seconds >= unit[0]), _TIME_UNITS[-1])
+    return f"{int(seconds // size)}{suffix}"
+
+
 def instant(text: str | None) -> str:
     """In local time, with its zone."""
     return f"{datetime.fromisoformat(text).astimezone():%Y-%m-%d %H:%M:%S %Z}" if text else ""
@@ -67,6 +74,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def ranges(numbers: Iterable[int]) -> str:
+    """Such as `0-3,6`."""
+    runs = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    spans = ([each for _, each in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
 def some(names: list[str], most: int = 8) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
@@ -77,10 +91,14 @@ def _decimal(number: float, places: int) -> str:
 
 
 def asks(reservation: Mapping[str, Any]) -> str:
-    members = (
-        (group["count"], amounts(group["resources"]) or "whole node") for group in reservation["groups"]
-    )
-    return "; ".join(each if number == 1 else f"{number} x {each}" for number, each in members)
+    return "; ".join(map(_group, reservation["groups"]))
+
+
+def _group(group: Mapping[str, Any]) -> str:
+    each, most = amounts(group["resources"]) or "whole node", group["count"]
+    if (least := group.get("min_count") or most) < most:
+        return f"{least} to {most} x {each}"
+    return each if most == 1 else f"{most} x {each}"
 
 
 def owner(booking: Mapping[str, Any]) -> str:

@@ -1,0 +1,204 @@
+"""`berth series`."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from berth.api.series import Series
+from berth.cli import files, options, terminal, units
+from berth.cli.connection import connected
+from berth.cli.exits import bad_input
+from berth.cli.options import Id, Json, option, stated
+from berth.client import Client
+from berth.replies import Document
+
+commands = typer.Typer(help="Book the same thing on many dates.", no_args_is_help=True)
+_MOST_DATES = 50
+
+
+@commands.command()
+@connected
+def create(
+    client: Client,
+    file: Annotated[
+        str | None, option("FILE", "A series in YAML or JSON; - is stdin.", "--file", "-f")
+    ] = None,
+    first: Annotated[
+        str | None, option("TIME", "When the rule begins, on the zone's clock: 2027-03-02T09:00.", "--first")
+    ] = None,
+    timezone: Annotated[
+        str | None, option("ZONE", "Such as Europe/Berlin; or else UTC.", "--timezone")
+    ] = None,
+    rrule: Annotated[
+        str | None, option("RULE", "Such as 'FREQ=WEEKLY;BYDAY=TU;COUNT=14'.", "--rrule")
+    ] = None,
+    left_out: Annotated[list[str] | None, option("DATE", "Leave this out. Repeatable.", "--except")] = None,
+    skip: Annotated[
+        bool, options.flag("Book the dates that fit, rather than all or none.", "--skip")
+    ] = False,
+    duration: options.Duration = None,
+    min_duration: options.MinDuration = None,
+    cpu: options.Cpu = None,
+    memory: options.Memory = None,
+    gpu: options.Gpu = None,
+    resource: options.Resources = None,
+    count: options.Count = None,
+    min_count: options.MinCount = None,
+    selector: options.Selector = None,
+    node: options.Nodes = None,
+    every_node: options.EveryNode = False,
+    tolerate: options.Tolerations = None,
+    exclusive: options.Exclusive = False,
+    same: options.Same = None,
+    apart: options.Apart = None,
+    near: options.Near = None,
+    priority: options.Priority = None,
+    name: options.BookingName = None,
+    label: options.Labels = None,
+    pool: options.Pool = None,
+    within: options.Within = None,
+    open_to: options.OpenTo = None,
+    tenant: options.Tenant = None,
+    user: options.User = None,
+    idempotency_key: options.IdempotencyKey = None,
+    dry_run: options.DryRun = False,
+    quiet: options.Quiet = False,
+    as_json: Json = False,
+) -> None:
+    """Book a reservation for each date of a rule. Options override what the file says."""
+    reservation = stated(
+        duration=duration,
+        min_duration=min_duration,
+        resources=options.resources(cpu, memory, gpu, None, resource),
+        count=count,
+        min_count=min_count,
+        selector=options.selector(selector),
+        nodes=node,
+        every_node=every_node,
+        tolerations=options.taints(tolerate),
+        exclusive=exclusive,
+        same=same,
+        apart=apart,
+        near=near,
+        priority=priority,
+        name=name,
+        labels=options.pairs(label),
+        pool=pool,
+        within=within,
+        open_to=open_to,
+        tenant=tenant,
+        user=user,
+    )
+    if file is None and not (
+        first and rrule and duration and reservation.keys() & {"resources", "exclusive"}
+    ):
+        raise bad_input("Give --first, --rrule, --duration and what to book, or a series with --file.")
+    flags = stated(
+        first=options.instant(first),
+        timezone=timezone,
+        rrule=rrule,
+        except_=left_out,
+        on_conflict=skip and "skip",
+        reservation=reservation,
+    )
+    request = files.overlaid(files.read_mapping(file), flags)
+    with terminal.progress("Booking"):
+        series = client.series.create(request, idempotency_key=idempotency_key, dry_run=dry_run)
+    terminal.show(series, as_json, terminal.say_id if quiet else _describe)
+    if series.skipped and quiet:
+        terminal.note(f"Skipped {units.count(len(series.skipped), 'date')}; `berth series show` says why.")
+    if dry_run:
+        terminal.note("Dry run: nothing was booked.")
+
+
+@commands.command("list")
+@connected
+def list_series(
+    client: Client,
+    everything: options.Everything = False,
+    pool: options.InPool = None,
+    tenant: options.OfTenant = None,
+    user: options.OfUser = None,
+    open_to: options.OpenFor = None,
+    name: options.OfName = None,
+    label: options.Labels = None,
+    limit: options.Limit = None,
+    as_json: Json = False,
+) -> None:
+    """List the series that have dates to come."""
+    query = stated(pool=pool, tenant=tenant, user=user, open_to=open_to, name=name, label=label)
+    newest_first = client.series.list(
+        limit=limit, state=None if everything else "active", order="newest", **query
+    )
+    terminal.show(list(newest_first)[::-1], as_json, _tabulate)
+
+
+@commands.command()
+@connected
+def show(client: Client, series_id: Id, as_json: Json = False) -> None:
+    """Show a series, and each date as it now stands."""
+    terminal.show(client.series.get(series_id), as_json, _describe)
+
+
+@commands.command()
+@connected
+def release(client: Client, series_id: Id, as_json: Json = False) -> None:
+    """Release the occurrences that have not begun."""
+    terminal.show(client.series.release(series_id), as_json, _describe)
+
+
+def _tabulate(some: Sequence[Document]) -> None:
+    terminal.table(
+        ("ID", "NAME", "STATE", "FROM", "UNTIL", "TENANT", "RULE"),
+        (
+            [
+                each["id"],
+                each["name"] or "",
+                terminal.state(each["state"]),
+                units.instant(each["start"]),
+                units.instant(each["end"]),
+                units.owner(each),
+                each["rrule"],
+            ]
+            for each in some
+        ),
+        "No series.",
+    )
+
+
+def _describe(series: Series) -> None:
+    terminal.details(
+        {
+            "Series": series.id,
+            "Name": series.name,
+            "State": terminal.state(series.state),
+            "Pool": series.pool,
+            "Tenant": units.owner(series),
+            "Open to": ", ".join(series.open_to or ()),
+            "Rule": f"{series.rrule} from {series.first} in {series.timezone}",
+            "Except": units.some(series["except"]),
+            "Dates": f"{len(series.occurrences):,} booked, {len(series.skipped):,} skipped",
+        }
+    )
+    booked: list[list[terminal.Piece]] = [
+        [
+            units.instant(each["start"]),
+            units.instant(each["end"]),
+            terminal.state(each.state or ""),
+            each.id or "",
+        ]
+        for each in series.occurrences
+    ]
+    _dates(("START", "END", "STATE", "RESERVATION"), booked)
+    _dates(
+        ("SKIPPED", "WHY"), [[units.instant(each["start"]), each.problem.detail] for each in series.skipped]
+    )
+
+
+def _dates(headings: Sequence[str], rows: Sequence[Sequence[terminal.Piece]]) -> None:
+    if rows:
+        terminal.say()
+        terminal.table(headings, rows[:_MOST_DATES])
+    if len(rows) > _MOST_DATES:
+        terminal.say(f"and {len(rows) - _MOST_DATES:,} more; --json lists them all")
