@@ -18,10 +18,10 @@ SEEDS = range(1, 8)
 EXPECTED = {
     "fault": ", ".join(FAULTS),
     "audit": """memory, no trace, what fits is booked, waits for a reason, claim is free, claim binds,
-        victim is needed""",
+        victim is needed, best of count_range, best of duration_range, best of alternatives, near is one rack""",
     "search": "off the writer",
     "command": """reserve (reject), reserve (later), reserve (queue), reserve (preempt), reserve with key,
-        replay, reserve dry run, amend, release, renew, read, plan dag, book dag, refuse dag, withdraw dag,
+        replay, reserve dry run, amend, resize, release, renew, read, plan dag, book dag, refuse dag, withdraw dag,
         report, cancel dag, put bank, delete bank, take slice, release slice, register nodes, take inventory,
         resize node, drain node, drain dry run, reopen node, heartbeat, delete node, put pool, delete pool,
         put tenant, delete tenant""",

@@ -61,6 +61,8 @@ def admit(
     if found.hold is not None:
         return states.book(tx, preemption.evict_for(tx, reservation, found), found.hold, claims)
     tx.emit("reservation.queued", reservation.id, reservation.tenant)
+    if tx.proposals:  # room may have been freed since the search
+        tx.state.dirty_pools.add(request.scope)
     not_before_ms = window.start_ms if window.start_ms > tx.now_ms else None
     return queue.join(tx, replace(reservation, not_before_ms=not_before_ms), found.claim)
 

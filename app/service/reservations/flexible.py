@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
-from app.errors import NoRoomError
+from app.errors import NoRoomError, RejectedHoldError
 from app.ledger import verifier
 from app.ledger.model import Hold, Window
 from app.ledger.times import DAY, FOREVER
@@ -95,6 +95,9 @@ class Options(NamedTuple):
         self, tx: Transaction, reservation: Reservation, found: Proposal, hold: Hold
     ) -> tuple[Reservation, Hold]:
         """Give the victims notice. Returns the reservation as it is to be booked, and its hold in full."""
+        gang = self.request.gang_of(hold, found.alternative)
+        if broken := verifier.misplaced(tx.ledger(reservation.scope), gang, hold.placements):
+            raise RejectedHoldError(broken)  # a node has changed or gone since the search
         reservation = preemption.evict_for(tx, reservation, found)
         start_ms, ends_ms = hold.window.start_ms, [hold.window.end_ms]
         for wanted in self._longest_windows(hold):
@@ -103,7 +106,6 @@ class Options(NamedTuple):
                 end_ms = free_until(ledger, hold, wanted.end_ms)
             ends_ms.append(end_ms if end_ms == FOREVER else min(end_ms, self.horizon_ms))
         hold = replace(hold, window=Window(start_ms, max(ends_ms)))
-        gang = self.request.gang_of(hold, found.alternative)
         request = replace(reservation.request, gang=gang, duration_ms=hold.window.duration_ms)
         return replace(
             reservation, request=request, alternative=found.alternative if request.alternatives else None

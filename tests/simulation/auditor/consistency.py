@@ -50,10 +50,14 @@ def _check_grants(booking, members, demand, count):
 
 
 def _check_standing(books, booking):
+    groups = booking.request.gang.groups if booking.KIND == "reservation" else ()
+    in_any_state = {group.name for group in groups if group.demand.every_node}
     for placement in booking.placements:
         node = books.nodes.get(placement.node)
         assert node and node.pool == booking.pool, f"on a node that its pool lacks: {booking}"
-        if has_started(booking):
+        if placement.group in in_any_state:
+            assert not placement.lost, f"maintenance has lost a node: {booking}"
+        elif has_started(booking):
             assert placement.lost == node.lost, f"wrong about a {node.state} node: {booking}"
         else:
             assert node.state == "ready", f"due to start on a node that is {node.state}: {booking}"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from app.ledger.times import DAY, FOREVER
 from app.records.reservations import Request
+from tests.simulation.auditor import forms
 from tests.simulation.auditor.capacity import holds
 from tests.simulation.auditor.fitting import as_booked, surely_fits
 
@@ -18,9 +19,10 @@ _WAITING_JUDGED = 12
 
 class Expectation(NamedTuple):
     request: Request
-    window: tuple
     now_ms: int
-    fits: bool
+    best: forms.Way | None
+    """The best way of meeting it that surely fits."""
+    fits_one_rack: bool
     claims: dict
     """Those that bind it and have a start, as bookings."""
     live: dict
@@ -47,25 +49,35 @@ class Fairness:
             or request.gang.tenant not in self._books.live["tenant"]
         ):
             return None
-        start_ms = max(request.start_ms or 0, now_ms)
-        window = (start_ms, start_ms + request.duration_ms if request.duration_ms else FOREVER)
+
+        def fits(way):
+            return self._fits(way.request, way.window, now_ms)
+
+        best = forms.best_way(self._books, request, max(request.start_ms or 0, now_ms), fits)
+        together = best and forms.in_one_rack(best)
         heads = [head for head in self._binding(request) if not head.start_unknown]
         claims = {at: claim for at, claim in _as_claims(heads).items() if self._is_clear(at, claim, now_ms)}
-        fits = self._fits(request, window, now_ms)
-        return Expectation(request, window, now_ms, fits, claims, dict(self._books.live["reservation"]))
+        return Expectation(
+            request,
+            now_ms,
+            best,
+            bool(together and fits(together)),
+            claims,
+            dict(self._books.live["reservation"]),
+        )
 
     def check_answer(self, expected, booked, error):
         request, now_ms = expected.request, expected.now_ms
-        if expected.fits:
+        if expected.best:
             self._tally["audit", "what fits is booked"] += 1
             assert getattr(error, "code", None) not in _FOR_ROOM, (
                 f"refused though it fits: {request}: {error}"
             )
         if error:
             return
-        if expected.fits:
-            assert booked.window == expected.window, f"put off though it fits: {booked}"
-            assert not booked.evicts, f"evicted needlessly for {booked}"
+        forms.check_as_asked(self._books, request, booked)
+        if expected.best:
+            self._check_best(expected, booked)
         at = ("reservation", booked.id)
         own = {booked.id, *(victim.id for victim in booked.evicts)}
         # The scheduling pass that followed the command may have changed other bookings.
@@ -83,12 +95,23 @@ class Fairness:
             for victim in booked.evicts:
                 self._check_evicted(expected.live[victim.id], at, expected)
 
+    def _check_best(self, expected, booked):
+        forms.check_no_worse(booked, expected.best)
+        assert not booked.evicts, f"evicted needlessly for {booked}"
+        for form in ("count_range", "duration_range", "alternatives"):
+            self._tally["audit", f"best of {form}"] += bool(getattr(booked.request, form))
+        if expected.fits_one_rack and (booked.gang, booked.window) == (
+            expected.best.request.gang,
+            expected.best.window,
+        ):
+            self._tally["audit", "near is one rack"] += 1
+            racks = {self._books.nodes[member.node].labels["rack"] for member in booked.placements}
+            assert len(racks) == 1, f"one rack has room: {booked}"
+
     def _check_waiting(self, queued, now_ms):
-        request, start_ms = queued.request, max(queued.not_before_ms or 0, now_ms)
-        window = (start_ms, start_ms + request.duration_ms if request.duration_ms else FOREVER)
         self._tally["audit", "waits for a reason"] += 1
-        in_time = window[1] <= (request.deadline_ms or FOREVER)
-        assert not (in_time and self._fits(request, window, now_ms, queued.id)), f"left waiting: {queued}"
+        for way in forms.least_ways(queued.request, max(queued.not_before_ms or 0, now_ms), is_stored=True):
+            assert not self._fits(way.request, way.window, now_ms, queued.id), f"left waiting: {queued}"
 
     def _check_claim(self, head, now_ms):
         ((at, claim),) = _as_claims([head]).items()

@@ -13,6 +13,8 @@ _MOST_TRIES = 400
 def belongs(demand, name, books):
     """Whether the node's name, labels and taints allow the demand."""
     node = books.nodes[name]
+    if demand.every_node:
+        return name in demand.nodes
     return (
         (not demand.nodes or name in demand.nodes)
         and all(node.labels.get(label) in values for label, values in demand.selector)
@@ -48,7 +50,7 @@ def as_booked(request, window, placements):
 def _is_known(group):
     demand = group.demand
     plain = Demand(demand.resources, demand.selector, demand.tolerations, demand.nodes)
-    is_plain = group == Group(plain, group.count, group.name, group.same, group.apart)
+    is_plain = group == Group(plain, group.count, group.name, group.same, group.apart, group.near)
     return is_plain and "gpu_memory" not in dict(demand.resources)
 
 

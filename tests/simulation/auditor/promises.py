@@ -6,6 +6,7 @@ from app.records.banks import Slice
 from app.records.dags import Task
 from app.records.reservations import Reservation
 from app.service.dags.admission import Progress
+from tests.simulation.auditor import forms
 
 
 class Promises:
@@ -75,9 +76,13 @@ class Promises:
             return
         moved = f"promise moved: {old} became {new}"
         assert new.window is not None, moved
+        forms.check_numbers(old, new)
         if old.state == "active":
-            assert new.window[0] == old.window[0] and len(new.placements) == len(old.placements), moved
-            for before, after in zip(old.placements, new.placements, strict=True):
+            were, are = forms.by_member(old), forms.by_member(new)
+            assert new.window[0] == old.window[0] and (
+                old.id in self._by_owner or were.keys() == are.keys()
+            ), moved
+            for before, after in ((were[number], are[number]) for number in were.keys() & are.keys()):
                 may_move = old.request.on_node_loss == "move" and (
                     before.lost or before.node in self._troubled
                 )
@@ -87,9 +92,12 @@ class Promises:
         if old.postponed and new.window[0] < old.window[0]:  # its victims left before their grace was over
             assert new.window[0] >= old.postponed.asked_start_ms, moved
             return
-        assert new.request == old.request, moved
         let_down = old.degraded or any(placement.node in self._troubled for placement in old.placements)
         let_down |= old.state == "scheduled" and ("pool", old.pool) in self._books.changes
+        if let_down and old.state == "scheduled" != new.state and new.request != old.request:
+            assert old.window[0] <= new.window[0] and forms.is_fair_reduction(old, new), moved
+            return
+        assert new.request == old.request, moved
         assert new.placements == old.placements or let_down, moved
         # One that waited for room past its start begins when it finds some.
         begins_late = let_down and old.window[0] < new.window[0] <= self._books.head.time_ms
@@ -118,9 +126,7 @@ class Promises:
             timed_out = (
                 request.queue_timeout_ms is not None and at_ms >= new.created_ms + request.queue_timeout_ms
             )
-            return timed_out or (
-                request.deadline_ms is not None and at_ms + (request.duration_ms or 0) > request.deadline_ms
-            )
+            return timed_out or not forms.least_ways(request, at_ms, is_stored=True)
         if old.lease_ms is not None:
             return at_ms >= min(new.window[1], old.lease_ms + self._books.head.paused_ms)
         return at_ms >= new.window[1] or (

@@ -24,6 +24,7 @@ EVERYDAY = Mix(
         reservations.reserve_with_key: 2,
         reservations.reserve_dry_run: 1,
         reservations.amend: 5,
+        reservations.resize: 2,
         reservations.release: 9,
         reservations.renew: 14,
         reservations.read: 2,

@@ -1,8 +1,10 @@
 """What a scheduler does with reservations."""
 
+from msgspec.structs import replace
+
 from app.api.bookings import book_once
 from app.ledger.model import Gang, Group
-from app.records.reservations import Request, Reservation
+from app.records.reservations import Alternative, CountRange, DurationRange, Request, Reservation
 from app.service import idempotency, standing
 from app.service.reservations import admission, amendment, states
 from tests.simulation.commands.world import Step
@@ -54,6 +56,12 @@ def amend(world):
     return _on_one(world, lambda tx, reservation: amendment.amend(tx, reservation, change), changes=True)
 
 
+def resize(world):
+    change = world.pick({"count": world.pick(1, 2, 3, 4)}, {"drop": [world.pick(0, 1, 2)]})
+    change |= world.pick({}, {}, {}, {"resources": world.resources()}, {"duration_ms": world.span_ms()})
+    return _on_one(world, lambda tx, reservation: amendment.amend(tx, reservation, change), changes=True)
+
+
 def release(world):
     return _on_one(world, states.release, changes=True)
 
@@ -80,7 +88,7 @@ def _request(world):
     may_be_late = when_full in ("later", "queue") and duration_ms and world.chance(0.2)
     groups = tuple(_group(world, name) for name in world.pick(*[["main"]] * 9, ["driver", "worker"]))
     preemptible = world.chance(0.3)
-    return Request(
+    request = Request(
         Gang(groups, world.tenant(), preemptible),
         world.pool(),
         world.new_name(),
@@ -94,9 +102,32 @@ def _request(world):
         on_node_loss=world.pick("keep", "move"),
         grace_ms=world.pick(0, 0, 5_000, 20_000) if preemptible else 0,
     )
+    return _flexible(world, request) if world.chance(0.25) else request
+
+
+def _flexible(world, request):
+    group, form = request.gang.groups[0], world.pick("count", "duration", "alternatives")
+    if form == "count" and not group.demand.every_node:
+        counts = CountRange(group.count, group.count + world.pick(0, 1, 2, 5))
+        gang = replace(request.gang, groups=(replace(group, count=counts.most),))
+        return replace(request, gang=gang, count_range=counts)
+    if form == "duration":
+        least_ms = world.span_ms()
+        bound = world.pick(
+            {}, {"duration_ms": least_ms + world.span_ms()}, {"end_ms": world.now_ms + 3 * world.span_ms()}
+        )
+        return replace(request, **{"duration_ms": None, "duration_range": DurationRange(least_ms)} | bound)
+    others = [
+        Alternative((_group(world, "main"),), world.pick(None, world.span_ms()))
+        for _ in range(world.pick(1, 2))
+    ]
+    return replace(request, alternatives=(Alternative(request.gang.groups), *others))
 
 
 def _group(world, name):
     count = world.pick(1, 1, 1, 1, 1, 1, 2, 3)
     bond = world.pick({}, {}, {"same": "rack"}, {"same": "node"}, {"apart": "node"}) if count > 1 else {}
-    return Group(world.demand(may_be_exclusive=True), count, name, **bond)
+    if world.chance(0.03):
+        return Group(replace(world.demand(), every_node=True, exclusive=world.chance(0.5)), name=name)
+    near = world.pick(("rack",), ("node", "rack")) if world.chance(0.4 if count > 1 else 0.05) else ()
+    return Group(world.demand(may_be_exclusive=True), count, name, near=near, **bond)
