@@ -2,7 +2,7 @@
 
 import heapq
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,6 +29,8 @@ class Conditions:
     """The share of attempts that fail."""
     others_load: float = 0.0
     """The share of the pool's cores that other bookings ask for, each at the earliest start that fits."""
+    true_ms: Mapping[str, int] | None = None
+    """By task id, what the run time is drawn around, if not the stated duration."""
 
 
 class Driver(SimulatedService):
@@ -91,7 +93,7 @@ class Driver(SimulatedService):
             elif arrival_ms <= self.now_ms:
                 self.reserve(others.randint(1, 4), round(others_ms * others.uniform(0.5, 1.5)))
                 arrival_ms += round(others.expovariate(arrivals_per_ms))
-            else:
+            elif not self.engine.state.dirty_pools:  # as the writer does, finish the pass before waiting
                 timer_ms = self.engine.state.timers.next_ms() or FOREVER
                 self.now_ms = min(ending[0][0] if ending else FOREVER, arrival_ms, timer_ms)
                 if self.now_ms == FOREVER:
@@ -103,4 +105,5 @@ class Driver(SimulatedService):
         dice = random.Random(f"{seed}/{task.spec.id}/{task.attempt}")
         factor = conditions.speed + dice.uniform(-conditions.spread, conditions.spread)
         status: reports.Status = "failed" if dice.random() < conditions.failures else "succeeded"
-        return self.now_ms + round(task.spec.duration_ms * factor), task.turn, task.attempt, status
+        duration_ms = conditions.true_ms[task.spec.id] if conditions.true_ms else task.spec.duration_ms
+        return self.now_ms + round(duration_ms * factor), task.turn, task.attempt, status

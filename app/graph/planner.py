@@ -53,6 +53,7 @@ def plan(
     margin: float = 0,
     prior: PriorTasks = NO_PRIOR_TASKS,
     user: str | None = None,
+    soon_enough_ms: int = 0,
 ) -> Plan:
     """The plan with the earliest end that the search finds. The same input gives the same plan."""
     from app.graph.search.search import Search
@@ -61,7 +62,7 @@ def plan(
     problem = Problem(
         chains, graph.max_parallel, PoolSteps(snapshot, Gang((), tenant, user=user), start_ms, prior)
     )
-    search = Search(problem, effort)
+    search = Search(problem, effort, soon_enough_ms - start_ms)
     if (stuck := search.run()) is not None:
         raise NoPlaceError(chains.tasks[stuck].id)
     windows, placements = problem.bookings(search.best)

@@ -118,7 +118,10 @@ def retry(tx: Transaction, pool: str) -> bool:
     turn, index.untried = index.untried[:_RETRIES_A_PASS], index.untried[_RETRIES_A_PASS:]
     for owner in turn:
         if owner in index.wanting_room:
+            held = index.ledger.holds.get(owner)
             _RECOVERIES[owner[0]].retry(tx, tx.state.get(owner))
+            # One that was tried before it may want the room that it has left.
+            index.is_retry_due |= held is not None and held != index.ledger.holds.get(owner)
     index.paused_at = index.ledger.mark
     return not index.untried
 

@@ -18,12 +18,14 @@ from app.store import journal
 from tests.simulation.auditor import consistency
 from tests.simulation.auditor.books import Books
 from tests.simulation.auditor.capacity import Capacity
+from tests.simulation.auditor.dags import Dags
 from tests.simulation.auditor.fairness import Fairness
 from tests.simulation.auditor.memory import check_memory
 from tests.simulation.auditor.promises import Promises
-from tests.simulation.commands import clearance, cluster, reservations
+from tests.simulation.auditor.tenants import Tenants
+from tests.simulation.commands import clearance, cluster, reservations, tenants
 from tests.simulation.commands.mix import EVERYDAY, NEW_LIMITS
-from tests.simulation.commands.world import NODES, Step, World
+from tests.simulation.commands.world import NODES, TENANTS, Step, World
 from tests.simulation.faults import STORE_FAULTS, PlannedCrashError, Replica
 
 EPISODE_STEPS = 10_000
@@ -68,6 +70,8 @@ class Episode:
         self._replica.database.migrate()
         self._capacity, self._promises = Capacity(self._books), Promises(self._books)
         self._fairness = Fairness(self._books, self._capacity, self.tally)
+        self._dags = Dags(self._books, self._capacity, self.tally)
+        self._tenants = Tenants(self._books, self.tally)
 
     def close(self):
         self._books.connection.close()
@@ -78,7 +82,7 @@ class Episode:
         world = self._world
         self._send([cluster.put_pool(world, "default"), cluster.put_pool(world, "side")])
         self._send([cluster.register_nodes(world, NODES)])
-        self._send([cluster.put_tenant(world, "red"), cluster.put_tenant(world, "blue")])
+        self._send([tenants.put_tenant(world, name) for name in TENANTS])
         while self.tally["steps"] < steps:
             self._pass_time()
             self._take_turn()
@@ -143,13 +147,20 @@ class Episode:
             self._audit_in_full()
 
     def _come_to_rest(self):
-        """Let the replica do all that it would before it sleeps. Returns its time."""
-        engine = self._replica.engine
+        """Let each replica do all that it would before it sleeps. Returns the present one's time."""
+        for replica in sorted(self._replicas, key=lambda one: one is self._replica):
+            self._replica = replica
+            self._run_until_idle()
+        now_ms = self._replica.engine.state.now_ms
+        self._fairness.check_at_rest(now_ms)
+        self._dags.check_at_rest(now_ms)
+        return now_ms
+
+    def _run_until_idle(self):
         for _ in range(_MOST_PASSES):
             self._send([])
-            if engine.wait_ms():
-                self._fairness.check_at_rest(engine.state.now_ms)
-                return engine.state.now_ms
+            if self._replica.engine.wait_ms():
+                return
         raise AssertionError("the scheduling pass never comes to rest")
 
     def _send(self, batch, fault=None):
@@ -165,8 +176,10 @@ class Episode:
             assert self._books.head == self._books.previous_head, "a batch that failed was committed"
         answered = list(zip(batch, outcomes, strict=True))
         consistency.check_commit(self._books)
+        self._tenants.check()
         self._capacity.check()
         self._promises.check(answered)
+        self._dags.check()
         self.tally.update(("event", event.type) for event in self._books.events)
         for step, outcome in answered:
             self._follow_up(step, *outcome, struck)
@@ -197,6 +210,7 @@ class Episode:
 
     def _audit_in_full(self):
         consistency.check_totals(self._books)
+        self._dags.check_totals()
         for replica in self._replicas:
             if replica.engine.state and replica.engine.state.head == self._books.head:
                 check_memory(replica.engine)

@@ -22,9 +22,9 @@ _STALE_GENERATIONS = 10
 
 
 class Search:
-    """It ends when no schedule can end earlier than `best`, or when its allowance is spent."""
+    """It ends when `best` cannot be beaten or is no longer than `enough_ms`, or its allowance is spent."""
 
-    def __init__(self, problem: Problem, effort: Effort) -> None:
+    def __init__(self, problem: Problem, effort: Effort, enough_ms: int = 0) -> None:
         self._problem = problem
         self._try_orders = compiled.load()
         tails_ms = np.array(problem.chains.tails_ms())
@@ -40,7 +40,8 @@ class Search:
         self._stuck = -1
         self._end_ms = FOREVER
         self.best = problem.blank_schedule()
-        self.lower_bound_ms = self._enough_ms = lower_bound_ms(problem, tails_ms)
+        self.lower_bound_ms = lower_bound_ms(problem, tails_ms)
+        self._enough_ms = max(self.lower_bound_ms, enough_ms)
 
     def run(self) -> int | None:
         """Leave the best schedule in `best`, or return a task for which no order found a place."""

@@ -110,7 +110,9 @@ def draft(given: AdditionInput, addition: Addition, finished: Mapping[str, Task]
         for spec in specs
     }
     prior = given.plan_input.prior._replace(release_ms=release_ms)
-    drafted = drafting.draft(given.plan_input._replace(graph=graph, prior=prior))
+    starts_ms = (task.window.start_ms for task_id in gained if (task := given.get(task_id)) and task.window)
+    enough_ms = min(starts_ms, default=dag.window.end_ms)
+    drafted = drafting.draft(given.plan_input._replace(graph=graph, prior=prior, soon_enough_ms=enough_ms))
     tasks = [
         replace(
             task,
@@ -219,9 +221,9 @@ def _faults(
 def _check_acyclic(
     given: AdditionInput, specs: Sequence[model.Task], gained: Mapping[str, Sequence[str]]
 ) -> None:
-    """A new cycle passes through a need that an older task gains, so only its ancestors are walked."""
+    """A new cycle passes through the needs that older tasks gain, so only their ancestors are walked."""
     new = {spec.id: spec for spec in specs}
-    ids = list(gained)
+    ids = list(dict.fromkeys(need for needs in gained.values() for need in needs))
     numbers, needs = {task_id: number for number, task_id in enumerate(ids)}, []
     for task_id in ids:  # it grows as ancestors are found
         spec = new.get(task_id) or ((task := given.get(task_id)) and task.spec)

@@ -38,6 +38,8 @@ class PlanInput(NamedTuple):
     """Those that the snapshot lacks, since they bind only tasks of over a day."""
     evictable: Sequence[Reservation]
     prior: planner.PriorTasks = NO_PRIOR_TASKS
+    soon_enough_ms: int = 0
+    """Added tasks that end by this instant delay nothing, so no shorter plan is sought."""
 
 
 class Draft(NamedTuple):
@@ -172,6 +174,7 @@ def _plan(given: PlanInput, tasks: list[Task]) -> tuple[list[Task], int]:
                 options.margin,
                 given.prior,
                 options.user,
+                given.soon_enough_ms,
             )
         except planner.NoPlaceError as error:
             if options.when_full != "queue":

@@ -58,6 +58,11 @@ class Books:
                 self.live[kind][key] = new
         self.nodes = {name: _machine(node) for name, node in self.live["node"].items()}
 
+    def lineage(self, name):
+        """A tenant and its ancestors."""
+        tenant = self.live["tenant"][name]
+        return [tenant, *self.lineage(tenant.parent)] if tenant.parent else [tenant]
+
     def stored(self, kind, key):
         """A record, live or retired."""
         mapping = MAPPINGS[kind]

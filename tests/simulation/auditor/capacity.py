@@ -128,16 +128,15 @@ class Capacity:
         """What it takes of each limit. A card, a bus and a node's seats each count as one whole."""
         books, takes = self._books, defaultdict(int)
         shared = books.live["pool"][booking.pool].policy.shared
-        tenant = books.live["tenant"][booking.tenant]
-        borrows = tenant.may_borrow and booking.KIND == "reservation" and booking.request.gang.preemptible
-        quota = {} if borrows else tenant.quotas.get(booking.pool, {})
+        quotas = self._quotas(booking)
         for placement in booking.placements:
             node, granted = placement.node, placement.granted
             capacity = books.nodes[node].capacity if node in books.nodes else {}
             takes["seats", node, None] += MILLIONTHS if placement.exclusive else 1
             for resource, units in granted.items():
-                if resource in quota:
-                    takes["quota", (booking.tenant, booking.pool), resource] += units
+                for whose, quota in quotas.items():
+                    if resource in quota:
+                        takes["quota", whose, resource] += units
                 if resource in shared:
                     takes["shared", booking.pool, resource] += units
                 elif resource.startswith("membw"):
@@ -151,10 +150,20 @@ class Capacity:
                     takes["card", node, card] += _share(min(granted["gpu"], MILLIONTHS), MILLIONTHS)
         return takes
 
+    def _quotas(self, booking):
+        """By tenant, pool and user: its tenant's and its ancestors'. None binds work that may borrow."""
+        lineage, pool, user = self._books.lineage(booking.tenant), booking.pool, booking.user
+        if booking.gang.preemptible and all(tenant.may_borrow for tenant in lineage):
+            return {}
+        return {(one.name, pool, None): one.quotas.get(pool, {}) for one in lineage} | {
+            (one.name, pool, user): one.user_quotas.get(pool, {}) for one in lineage if user
+        }
+
     def _size(self, limit, whole_slices):
         books, (kind, where, what) = self._books, limit
         if kind == "quota":
-            return books.live["tenant"][where[0]].quotas[where[1]][what]
+            tenant, pool, user = books.live["tenant"][where[0]], *where[1:]
+            return (tenant.user_quotas if user else tenant.quotas)[pool][what]
         if kind == "shared":
             return books.live["pool"][where].policy.shared[what]
         node = books.nodes[where]

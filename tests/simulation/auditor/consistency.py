@@ -30,7 +30,6 @@ def check_commit(books):
 def check_totals(books):
     _check_meters(books)
     _check_banks(books)
-    _check_dags(books)
 
 
 def check_empty(books):
@@ -76,10 +75,12 @@ def _check_meters(books):
     for booking in (*books.live["reservation"].values(), *books.live["task"].values()):
         if holds(booking) and (booking.begun if booking.KIND == "task" else booking.state == "active"):
             for placement in booking.placements:
-                in_use[booking.tenant, booking.pool].update(placement.granted)
-    metered = {(meter.tenant, meter.pool): meter.level for meter in books.live["meter"].values()}
+                in_use[booking.tenant, booking.pool, booking.user].update(placement.granted)
+    metered = defaultdict(Counter)
+    for meter in books.live["meter"].values():
+        metered[meter.tenant, meter.pool, meter.user].update(meter.level)
     for account in in_use.keys() | metered.keys():
-        assert Counter(metered.get(account)) == in_use[account], f"the meter of {account} is off"
+        assert metered[account] == in_use[account], f"the meter of {account} is off"
 
 
 def _check_banks(books):
@@ -91,19 +92,3 @@ def _check_banks(books):
         size = books.live["bank"][held.bank].slice
         assert all((held.index + 1) * size[name] <= granted[name] for name in size), f"overbooked: {held}"
     assert {block.bank for block in blocks.values()} <= {None, *books.live["bank"]}, "leaked: a block"
-
-
-def _check_dags(books):
-    tasks_of = defaultdict(dict)
-    for task in books.live["task"].values():
-        tasks_of[task.dag][task.spec.id] = task
-    assert tasks_of.keys() == books.live["dag"].keys(), "leaked: a DAG without tasks, or the reverse"
-    for dag_id, tasks in tasks_of.items():
-        dag = books.live["dag"][dag_id]
-        going = [task for task in tasks.values() if task.state != "waiting"]
-        assert all(tasks.keys().isdisjoint(task.spec.needs) for task in going), f"out of order: {dag}"
-        lasting = sum(task.spec.duration_ms > 0 for task in going)
-        assert lasting <= (dag.max_parallel or lasting), f"past its max_parallel: {dag}"
-        if dag.admitting_until_ms is None:
-            counted = Counter(task.state for task in tasks.values())
-            assert all(dag.counts.get(state) == n for state, n in counted.items()), f"miscounted: {dag}"

@@ -13,7 +13,7 @@ from tests.simulation.auditor import forms
 from tests.simulation.auditor.capacity import holds
 from tests.simulation.auditor.fitting import as_booked, surely_fits
 
-_FOR_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded")
+_FOR_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded", "budget_exceeded")
 _WAITING_JUDGED = 12
 
 

@@ -5,6 +5,7 @@ from itertools import combinations, islice
 from app.ledger.model import Demand, Group, Placement, Window
 from app.records.reservations import Reservation
 from tests.simulation.auditor.capacity import MILLIONTHS
+from tests.simulation.auditor.spending import shortfall
 
 PROBE = ("probe", "")
 _MOST_TRIES = 400
@@ -32,8 +33,8 @@ def surely_fits(books, capacity, request, window, now_ms):
         """Yields, for each partial placement that is tried, whether it is whole and sound."""
         for placement in _options(books, capacity, request.pool, members[len(placed)], placed):
             tried = (*placed, placement)
-            with capacity.supposing({PROBE: as_booked(request, window, tried)}):
-                is_sound = not capacity.excess(PROBE, now_ms)
+            with capacity.supposing({PROBE: (probe := as_booked(request, window, tried))}):
+                is_sound = not (capacity.excess(PROBE, now_ms) or shortfall(books, probe, now_ms))
             yield is_sound and len(tried) == len(members)
             if is_sound and len(tried) < len(members):
                 yield from tries(tried)

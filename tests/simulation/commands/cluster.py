@@ -1,8 +1,7 @@
-"""What operators and agents do to nodes, pools and tenants."""
+"""What operators and agents do to nodes and pools."""
 
 from app.ledger.model import NodeSpec, Policy, Taint
-from app.records.access import Tenant
-from app.service import nodes, pools, tenants
+from app.service import nodes, pools
 from tests.simulation.commands.world import CARD, GIB, NODES, Step
 
 
@@ -78,18 +77,6 @@ def delete_pool(world):
         pools.delete(tx, "side")
 
     return Step(decide)
-
-
-def put_tenant(world, name=None):
-    limits = world.pick({}, {"cpu": 3_000}, {"cpu": 12_000, "gpu": 2 * CARD}, {"gpu": 0}, {"memory": 9 * GIB})
-    name = name or world.pick("red", "blue")
-    tenant = Tenant(name, world.pick(1.0, 2.0), world.pick(None, 0), world.chance(0.7), {"default": limits})
-    return Step(lambda tx: tenants.put(tx, tenant))
-
-
-def delete_tenant(world):
-    name = world.pick("red", "blue")
-    return Step(lambda tx: tenants.delete(tx, tenants.get(tx, name)))
 
 
 def _patch(name, change):

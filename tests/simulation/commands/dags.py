@@ -2,12 +2,14 @@
 
 from functools import partial
 
+from app.errors import BerthError
 from app.graph import planner
-from app.graph.model import Retry, Task
+from app.graph.model import Graph, Retry, Task
 from app.graph.validation import build_graph
 from app.ledger.model import Demand
 from app.records.dags import DagOptions
 from app.service.dags import admission, control, drafting, refusals, reports
+from app.service.dags.failures import RetryWith
 from app.settings import Limits
 from tests.simulation.commands.world import Step
 
@@ -18,8 +20,9 @@ _MOST_LIVE = 3
 def plan_dag(world):
     if len(world.books.live["dag"]) >= _MOST_LIVE:
         return None
-    tasks = [_task(world, number) for number in range(world.pick(1, 3, 5, 8))]
-    graph = build_graph(tasks, _LIMITS, max_parallel=world.pick(None, None, 2))
+    tasks = [task(world, number) for number in range(world.pick(0, 1, 3, 5, 5, 8))]
+    limit = world.pick(None, None, 2)
+    graph = build_graph(tasks, _LIMITS, max_parallel=limit) if tasks else Graph((), "", None, limit)
     ask = DagOptions(
         world.pool(),
         world.tenant(),
@@ -29,26 +32,39 @@ def plan_dag(world):
         margin=world.pick(0, 0.25),
         on_failure=world.pick("fail", "continue"),
         idle_timeout_ms=world.span_ms(),
+        priority=world.pick(None, None, -1, 1),
+        when_full=world.pick("later", "queue"),
+        open=not tasks or world.chance(0.3),
+        ttl_ms=world.pick(None, None, 2 * world.span_ms()),
+        user=world.user(),
+        learn=world.chance(0.5),
     )
 
     def draft(plan_input):
         try:
-            return _book(world, drafting.draft(plan_input), None)
+            return book(world, drafting.draft(plan_input), None)
         except planner.NoPlaceError as error:
             stuck = tasks[int(error.task_id)]
+        except BerthError:
+            return None
         return Step(lambda tx: refusals.no_room(tx, ask, stuck), "refuse dag", dry_run=True)
 
     return Step(lambda tx: drafting.plan_input(tx, ask, graph), then=draft, dry_run=True)
 
 
 def report(world):
-    going = [task for task in world.books.live["task"].values() if task.state != "waiting"]
-    task = world.pick(*going) if going and world.chance(0.9) else world.any_live("task")
-    if task is None:
-        return None
-    usual = "succeeded" if task.state == "running" else "started"
+    going = [one for one in world.books.live["task"].values() if one.state != "waiting"]
+    chosen = world.pick(*going) if going and world.chance(0.9) else world.any_live("task")
+    sent = chosen and report_on(world, chosen)
+    return sent and Step(lambda tx: reports.report(tx, chosen.dag, *sent))
+
+
+def report_on(world, chosen):
+    usual = "succeeded" if chosen.state == "running" else "started"
     status = world.pick(*[usual] * 4, "started", "started", "succeeded", "failed", "skipped")
-    return Step(lambda tx: reports.report(tx, task.dag, task.spec.id, status, task.attempt))
+    figures = RetryWith(world.pick(None, world.resources()), world.pick(None, world.span_ms()))
+    retry_with = figures if status == "failed" and world.chance(0.5) else None
+    return reports.Report(chosen.spec.id, status, chosen.attempt, retry_with)
 
 
 def cancel_dag(world):
@@ -56,24 +72,28 @@ def cancel_dag(world):
     return dag and Step(lambda tx: control.cancel(tx, dag.id))
 
 
-def _book(world, draft, progress):
+def book(world, draft, progress):
     if progress and progress.is_complete:
         return None
     if progress and world.chance(0.1):
-        withdrawal = Step(lambda tx: admission.withdraw(tx, progress.dag.id), "withdraw dag")
+        withdrawal = Step(lambda tx: admission.abandon(tx, progress), "withdraw dag")
         return world.pick(withdrawal, None)
-    return Step(lambda tx: admission.book(tx, draft, progress), "book dag", partial(_book, world, draft))
+    return Step(lambda tx: admission.book(tx, draft, progress), "book dag", partial(book, world, draft))
 
 
-def _task(world, number):
+def task(world, number):
     return Task(
         str(number),
         world.pick(0, 1_000, 5_000, 5_000, 10_000, 20_000),
         Demand()
         if world.chance(0.1)
         else Demand.of(world.resources() if world.chance(0.4) else {"cpu": 1_000}),
-        tuple(str(earlier) for earlier in range(number) if world.chance(0.3)),
+        tuple(str(earlier) for earlier in range(number) if world.chance(min(0.3, 2 / number))),
         world.pick(1, 1, 1, 2),
         world.pick(None, world.span_ms()),
         Retry(world.pick(0, 2), world.pick(0, 3_000)),
+        kind=world.pick(None, "align", "sort"),
+        allow_failure=world.chance(0.15),
+        always_run=world.chance(0.15),
+        **world.pick(*[{}] * 6, {"same": "rack"}, {"apart": "node"}, {"near": ("rack",)}),
     )

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from tests.simulation.commands import banks, cluster, dags, reservations
+from tests.simulation.commands import banks, cluster, dag_changes, dags, reservations, tenants
 
 
 class Mix:
@@ -31,6 +31,10 @@ EVERYDAY = Mix(
         dags.plan_dag: 0.6,
         dags.report: 7,
         dags.cancel_dag: 0.1,
+        dag_changes.add_tasks: 0.6,
+        dag_changes.report_several: 0.5,
+        dag_changes.renew_dag: 0.3,
+        dag_changes.close_dag: 0.2,
         banks.put_bank: 0.4,
         banks.delete_bank: 0.3,
         banks.take_slice: 9,
@@ -40,7 +44,7 @@ EVERYDAY = Mix(
         cluster.drain_dry_run: 0.2,
         cluster.reopen_node: 1.5,
         cluster.delete_node: 0.08,
-        cluster.delete_tenant: 0.2,
+        tenants.delete_tenant: 0.2,
     }
 )
 NEW_LIMITS = Mix(
@@ -50,7 +54,7 @@ NEW_LIMITS = Mix(
         cluster.resize_node: 4,
         cluster.put_pool: 3,
         cluster.delete_pool: 1,
-        cluster.put_tenant: 4,
+        tenants.put_tenant: 7,
     }
 )
 """These lead a batch, so that the auditor knows what was held when the limit changed."""

@@ -89,7 +89,7 @@ def _request(world):
     groups = tuple(_group(world, name) for name in world.pick(*[["main"]] * 9, ["driver", "worker"]))
     preemptible = world.chance(0.3)
     request = Request(
-        Gang(groups, world.tenant(), preemptible),
+        Gang(groups, world.tenant(), preemptible, world.user()),
         world.pool(),
         world.new_name(),
         start_ms=world.now_ms + world.span_ms() if world.chance(0.25) else None,

@@ -12,7 +12,9 @@ from app.records.reservations import Request
 GIB = 2**30
 CARD = 1_000_000
 NODES = ("n0", "n1", "n2", "n3", "n4", "n5")
-TENANTS = ("default", "default", "red", "blue")
+TENANTS = ("physics", "red", "blue")
+_START_MS = 1_801_439_400_000
+"""Ten minutes before a week and a month begin."""
 
 
 @dataclass(slots=True)
@@ -40,7 +42,7 @@ class World:
     def __init__(self, dice, books):
         self.dice = dice
         self.books = books
-        self.now_ms = 1_800_000_000_000
+        self.now_ms = _START_MS
         self.follow_ups = deque()
         self._names = count()
 
@@ -61,7 +63,10 @@ class World:
         return "side" if self.chance(0.25) else "default"
 
     def tenant(self):
-        return self.pick(*TENANTS)
+        return self.pick("default", "default", "red", *TENANTS)
+
+    def user(self):
+        return self.pick(None, "ann", "ann", "bob")
 
     def span_ms(self):
         """Mostly round, so that windows often touch; sometimes a millisecond off."""

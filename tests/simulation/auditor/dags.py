@@ -1,0 +1,107 @@
+"""DAGs run in order, end for a cause, grow whole, learn only from what happened, and do not sleep on room."""
+
+from collections import Counter, defaultdict
+
+from app.records.reservations import Request
+from app.store.mappings import MAPPINGS
+from tests.simulation.auditor.fitting import belongs, surely_fits
+
+_SATISFYING = ("succeeded", "skipped")
+
+
+class Dags:
+    def __init__(self, books, capacity, tally):
+        self._books, self._capacity, self._tally = books, capacity, tally
+        self._run_times_ms = defaultdict(list)
+
+    def check(self):
+        changes = [change for change in self._books.changes.values() if change.new is not None]
+        for kind, _, new in changes:
+            if kind == "task" and new.state == "succeeded" and new.spec.kind:
+                self._run_times_ms[new.tenant, new.spec.kind].append(new.finished_ms - new.started_ms)
+        for kind, old, new in changes:
+            if kind == "task" and new.finished_ms is None:
+                self._check_task(old, new, self._books.live["dag"][new.dag])
+            elif kind == "dag" and new.admitting_until_ms is None:
+                self._check_dag(old, new)
+
+    def check_totals(self):
+        tasks_of = defaultdict(dict)
+        for task in self._books.live["task"].values():
+            tasks_of[task.dag][task.spec.id] = task
+        for dag in self._books.live["dag"].values():
+            tasks = tasks_of.pop(dag.id, {})
+            is_growing = dag.options.open or dag.admitting_until_ms or dag.adding_until_ms
+            assert tasks or (is_growing and not dag.has_ended), f"leaked: {dag}"
+            going = [task for task in tasks.values() if task.state != "waiting"]
+            assert all(tasks.keys().isdisjoint(task.spec.needs) for task in going), f"out of order: {dag}"
+            lasting = sum(task.spec.duration_ms > 0 for task in going)
+            assert lasting <= (dag.max_parallel or lasting), f"past its max_parallel: {dag}"
+        assert not tasks_of, f"leaked: {tasks_of}"
+
+    def check_at_rest(self, now_ms):
+        """With no queue to go first, a task that could start does not wait for room that is free."""
+        books = self._books
+        queues = {one.scope for one in books.live["reservation"].values() if one.state == "queued"}
+        for task in books.live["task"].values():
+            dag = books.live["dag"][task.dag]
+            is_staged = dag.admitting_until_ms is not None or task.turn >= sum(dag.counts.values())
+            if is_staged or dag.within or dag.pool in queues or dag.max_parallel or task.window:
+                continue
+            has_needs = any(f"{task.dag}/{need}" in books.live["task"] for need in task.waits_for)
+            if has_needs or max(task.not_before_ms, dag.options.start_ms or 0) > now_ms or task.lapses:
+                continue
+            self._tally["audit", "task waits for a reason"] += 1
+            window = (now_ms, now_ms + _booked_ms(task, dag))
+            fits = surely_fits(books, self._capacity, Request(task.gang, task.pool), window, now_ms)
+            assert not fits or dag.resume_ms, f"left waiting: {task}"
+
+    def _check_task(self, old, new, dag):
+        books, spec = self._books, new.spec
+        assert not new.queued or dag.options.when_full == "queue", f"queued unasked: {new}"
+        assert not old or set(old.spec.needs) <= set(spec.needs), f"lost a need: {old} became {new}"
+        if old and old.attempt == new.attempt:
+            assert old.spec.demand == spec.demand, f"other figures with no retry: {old} became {new}"
+        if new.state != "waiting" and (old is None or old.state == "waiting") and not spec.always_run:
+            for need in (books.stored("task", f"{new.dag}/{name}") for name in spec.needs):
+                is_allowed = need.state == "failed" and need.spec.allow_failure
+                assert need.state in _SATISFYING or is_allowed, f"ready too soon: {new} needs {need}"
+        if new.window and new.state != "running":
+            assert new.window[1] - new.window[0] >= _booked_ms(new, dag), f"booked too briefly: {new}"
+            assert all(belongs(spec.demand, one.node, books) for one in new.placements), f"misplaced: {new}"
+        if new.learned_ms and not (old and old.learned_ms == new.learned_ms):
+            self._tally["audit", "learned from runs"] += 1
+            times_ms = self._run_times_ms[new.tenant, spec.kind]
+            assert dag.options.learn and len(times_ms) >= 3, f"learned from too little: {new}"
+            assert new.learned_ms <= max(max(times_ms) + 100, 1_000), f"learned what never happened: {new}"
+
+    def _check_dag(self, old, new):
+        head, tasks = self._books.head, self._tasks_of(new)
+        seen = [task for task in tasks if task.turn < sum(new.counts.values())]
+        assert Counter(task.state for task in seen) == new.counts, f"miscounted: {new}"
+        assert len(seen) == len(tasks) or new.adding_until_ms or new.has_ended, f"added in part: {new}"
+        assert old is None or old.fingerprint == new.fingerprint, f"another fingerprint: {new}"
+        ends_ms = [task.window[1] for task in seen if task.window and task.finished_ms is None]
+        assert new.has_ended or new.window[1] >= max(ends_ms, default=0), f"ends before its tasks: {new}"
+        if new.options.ttl_ms and not new.has_ended:
+            left_ms = new.lease_ms + head.paused_ms - head.time_ms
+            assert 0 < left_ms <= new.options.ttl_ms, f"outlives its ttl: {new}"
+        if old and old.has_ended:
+            assert new.state == old.state, f"changed after its end: {old} became {new}"
+        elif new.state == "succeeded":
+            are_done = (
+                t.state in _SATISFYING or (t.state == "failed" and t.spec.allow_failure) for t in seen
+            )
+            assert all(are_done) and not new.options.open, f"succeeded too soon: {new}"
+        elif new.state == "failed":
+            assert any(t.state == "failed" and not t.spec.allow_failure for t in seen), f"no cause: {new}"
+            cut_off = [t for t in seen if t.spec.always_run and (t.state == "cancelled" or not t.finished_ms)]
+            assert not cut_off, f"did not wait for {cut_off}"
+
+    def _tasks_of(self, dag):
+        rows = self._books.connection.execute("SELECT document FROM tasks WHERE dag = ?", (dag.id,))
+        return [MAPPINGS["task"].decode(text) for (text,) in rows.fetchall()]
+
+
+def _booked_ms(task, dag):
+    return int((task.learned_ms or task.spec.duration_ms) * (1 + dag.options.margin))
