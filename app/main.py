@@ -15,6 +15,7 @@ from fastapi_offline import FastAPIOffline
 from app.api import (
     banks,
     batches,
+    browsing,
     dags,
     dashboard,
     docs,
@@ -65,6 +66,7 @@ _ROUTERS = (
     tokens.router,
     usage.router,
     summaries.router,
+    browsing.router,
     events.router,
     operations.router,
     operations.probes,

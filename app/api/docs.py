@@ -18,6 +18,13 @@ _PAGE = """<!doctype html>
     <div id="swagger-ui"></div>
     <script type="module">
       const described = await (await fetch("openapi.json")).json();
+      // The page would send a parameter's example as if it had been typed.
+      for (const operation of Object.values(described.paths).flatMap(Object.values)) {
+        for (const parameter of operation.parameters?.filter(({ required }) => !required) ?? []) {
+          delete parameter.example;
+          delete parameter.schema.examples;
+        }
+      }
       const servers = [{ url: new URL(".", location).href.slice(0, -1) }];
       SwaggerUIBundle({ spec: { ...described, servers }, dom_id: "#swagger-ui", deepLinking: true });
     </script>

@@ -78,7 +78,7 @@ async def list_events(
     wanted = events.wanted_by(call.caller, type, subject, user)
     after = await call.run(lambda tx: events.position(tx, cursor or "0"))
     found, following = await events.page(call.writer, wanted, after, limit)
-    return Json(EventPage(items=[_show(event) for event in found], next=str(following)))
+    return Json(EventPage(items=[show_event(event) for event in found], next=str(following)))
 
 
 @router.get(
@@ -105,7 +105,7 @@ async def stream_events(
 ) -> Response:
     """Send the same events as they happen. Each reader reads the log at its own pace, and holds up nobody."""
     wanted = events.wanted_by(call.caller, type, subject, user)
-    after = await call.run(lambda tx: events.position(tx, last_event_id or cursor or "0"))
+    after = await call.run(lambda tx: events.resuming(tx, last_event_id or cursor or "0"))
     texts = _kept_alive(call.state.feed.follow(call.caller, wanted, after))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(texts, media_type="text/event-stream", headers=headers)
@@ -113,7 +113,7 @@ async def stream_events(
 
 def render(event: base.Event) -> bytes:
     """As a server-sent event."""
-    return b"id: %d\ndata: %b\n\n" % (event.cursor, msgspec.json.encode(_show(event)))
+    return b"id: %d\ndata: %b\n\n" % (event.cursor, msgspec.json.encode(show_event(event)))
 
 
 async def _kept_alive(texts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -125,7 +125,7 @@ async def _kept_alive(texts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             yield text or b": keep-alive\n\n"
 
 
-def _show(event: base.Event) -> Event:
+def show_event(event: base.Event) -> Event:
     return {
         "cursor": str(event.cursor),
         "time": format_instant(event.time_ms),

@@ -13,7 +13,8 @@ from app.engine.caller import Caller
 from app.errors import InvalidRequestError
 from app.ledger.gauges import Gauges
 from app.ledger.ledger import Ledger
-from app.ledger.model import Window
+from app.ledger.model import NodeSpec, Window
+from app.ledger.names import natural_key
 from app.ledger.times import DAY, format_instant
 from app.service import pools, summaries
 
@@ -27,7 +28,7 @@ class TimelineQuery(BaseModel):
     search: str = Field(
         "",
         max_length=1024,
-        description="Only nodes with this text in their name, or in a label as `key=value`.",
+        description="Only nodes with this label as `key=value`, or with this in their name or a label.",
     )
     node: str | None = Field(None, description="Only this node.")
     tenant: str | None = Field(None, description="Only this tenant's holds, and the nodes that have some.")
@@ -49,15 +50,17 @@ def _window(now_ms: int, query: TimelineQuery) -> Window:
     return Window(start_ms, query.end)
 
 
+def _matches(spec: NodeSpec, text: str) -> bool:
+    labels = [f"{key}={value}".casefold() for key, value in spec.labels.items()]
+    if "=" in text[1:-1]:
+        return text in labels
+    return any(text in one for one in (spec.name.casefold(), *labels))
+
+
 def _choose(ledger: Ledger, window: Window, query: TimelineQuery) -> list[str]:
     specs = list(ledger.fleet.specs.values())
     if text := query.search.casefold():
-        specs = [
-            spec
-            for spec in specs
-            if text in spec.name.casefold()
-            or any(text in f"{key}={value}".casefold() for key, value in spec.labels.items())
-        ]
+        specs = [spec for spec in specs if _matches(spec, text)]
     names = {spec.name for spec in specs if query.node in (None, spec.name)}
     if query.tenant:
         names &= {
@@ -66,7 +69,7 @@ def _choose(ledger: Ledger, window: Window, query: TimelineQuery) -> list[str]:
             if hold.tenant == query.tenant and hold.window.overlaps(window)
             for placement in hold.placements
         }
-    return sorted(names)
+    return sorted(names, key=natural_key)
 
 
 def _shape(ledger: Ledger, live: summaries.Bookings, query: TimelineQuery, caller: Caller) -> Timeline:

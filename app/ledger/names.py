@@ -4,6 +4,7 @@ import re
 
 LONGEST_NAME = 253
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/]")
+_NUMBER = re.compile(r"[0-9]+")
 
 
 def check_name(text: str) -> str:
@@ -19,3 +20,8 @@ def check_user(text: str) -> str:
     if not 0 < len(text) <= LONGEST_NAME or not text.isprintable():
         raise ValueError(f"a user's name has 1 to {LONGEST_NAME} characters, all of them printable")
     return text
+
+
+def natural_key(name: str) -> str:
+    """Sorts names as people do: in any letter case, and `big-4` before `big-39`."""
+    return _NUMBER.sub(lambda number: number[0].zfill(20), name.casefold())

@@ -206,6 +206,10 @@ class Task(Booking, frozen=True):
     queued: bool = False
     """It was accepted with no room, and has had none since."""
     dag_within: Within | None = None
+    planned: Window | None = None
+    """The window that it was first given, once it has another or none."""
+    lost_node: str | None = None
+    """The last node that it had to leave."""
 
     @staticmethod
     def key_of(dag: str, task_id: str) -> str:

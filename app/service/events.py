@@ -34,6 +34,11 @@ def position(tx: Transaction, cursor: str) -> int:
     return tx.state.head.last_event if cursor == "now" else int(cursor)
 
 
+def resuming(tx: Transaction, cursor: str) -> int:
+    """A cursor from before the ledger was restored may lie past its end, and would hear nothing."""
+    return min(position(tx, cursor), position(tx, "now"))
+
+
 async def page(writer: Writer, wanted: EventFilter, after: int, limit: int) -> tuple[list[Event], int]:
     """The events after a cursor, and the cursor from which to go on."""
     return await writer.query(lambda connection: queries.events(connection, wanted, after, limit))

@@ -32,6 +32,11 @@ def bookings(tx: Transaction) -> Bookings:
     return Bookings(tx.now_ms, state.reservations.copy(), state.all(Task).copy(), state.all(Dag).copy())
 
 
+def snapshots(tx: Transaction, pool: str | None) -> list[Ledger]:
+    """Of that pool, or of all."""
+    return [ledger.snapshot() for ledger in (_ledgers(tx) if pool is None else [tx.ledger(pool)])]
+
+
 def closed_nodes(tx: Transaction) -> list[NodeSpec]:
     """Those that are draining or down."""
     return [spec for ledger in _ledgers(tx) for spec in ledger.fleet.specs.values() if spec.state != "ready"]

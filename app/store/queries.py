@@ -38,43 +38,43 @@ def bookings(
     """Reservations, series or DAGs in order of arrival, from after the id `cursor`."""
     mapping = MAPPINGS[record_type.KIND]
     key = mapping.table.c.key
-    query = select(mapping.table.c.document).where(*_conditions(mapping.table, wanted))
+    query = select(mapping.table.c.document).where(*conditions(mapping.table, wanted))
     if cursor is not None:
         query = query.where(key < cursor if newest_first else key > cursor)
     query = query.order_by(key.desc() if newest_first else key).limit(limit)
     return [mapping.decode(document) for document in connection.scalars(query)]
 
 
-def _conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]]:
+def conditions(table: Table, wanted: BookingFilter) -> list[ColumnElement[bool]]:
     columns = table.c
     exact = {name: getattr(wanted, name) for name in ("pool", "name", "user", "series")}
-    conditions = [columns[name] == value for name, value in exact.items() if value is not None]
+    found = [columns[name] == value for name, value in exact.items() if value is not None]
     if wanted.within is not None:
         parents = tables.reservations.alias().c
         named = select(parents.key).where(or_(parents.key == wanted.within, parents.series == wanted.within))
-        conditions.append(columns["within"].in_(named))
+        found.append(columns["within"].in_(named))
     if wanted.ids is not None:
-        conditions.append(columns.key.in_(list(wanted.ids)))
+        found.append(columns.key.in_(list(wanted.ids)))
     if wanted.tenants is not None:
-        conditions.append(columns.tenant.in_(list(wanted.tenants)))
+        found.append(columns.tenant.in_(list(wanted.tenants)))
     for key, value in wanted.labels.items():
-        conditions.append(columns.labels.contains(label_words({key: value}), autoescape=True))
+        found.append(columns.labels.contains(label_words({key: value}), autoescape=True))
     if wanted.states:
-        conditions.append(columns.state.in_(wanted.states))
+        found.append(columns.state.in_(wanted.states))
         if FINAL_STATES.isdisjoint(wanted.states):
-            conditions.append(columns.retired_ms.is_(None))  # indexed, so history is not scanned
+            found.append(columns.retired_ms.is_(None))  # indexed, so history is not scanned
     if table is tables.reservations:
         series = tables.series.c
         staged = select(series.key).where(series.retired_ms.is_(None), series.state.is_(None))
-        conditions.append(or_(columns.series.is_(None), columns.series.not_in(staged)))
+        found.append(or_(columns.series.is_(None), columns.series.not_in(staged)))
     else:
-        conditions.append(columns.state.is_not(None))  # one that is still being admitted has none
+        found.append(columns.state.is_not(None))  # one that is still being admitted has none
     if wanted.node is not None and table is tables.dags:
         on_node = tables.tasks.c.nodes.contains(words([wanted.node]), autoescape=True)
-        conditions.append(select(1).where(tables.tasks.c.dag == columns.key, on_node).exists())
+        found.append(select(1).where(tables.tasks.c.dag == columns.key, on_node).exists())
     elif wanted.node is not None:
-        conditions.append(columns.nodes.contains(words([wanted.node]), autoescape=True))
-    return conditions
+        found.append(columns.nodes.contains(words([wanted.node]), autoescape=True))
+    return found
 
 
 def tasks(
@@ -106,18 +106,21 @@ class EventFilter(NamedTuple):
 def events(connection: Connection, wanted: EventFilter, cursor: int, limit: int) -> tuple[list[Event], int]:
     """The events after a cursor, and the cursor from which to go on."""
     columns = tables.events.c
-    query = select(tables.events).where(columns.cursor > cursor).order_by(columns.cursor).limit(limit)
+    query = select(tables.events).where(columns.cursor > cursor, *event_conditions(wanted))
+    found = [Event(*row) for row in connection.execute(query.order_by(columns.cursor).limit(limit))]
+    return found, found[-1].cursor if len(found) == limit else max(cursor, last_event(connection))
+
+
+def event_conditions(wanted: EventFilter) -> list[ColumnElement[bool]]:
+    columns = tables.events.c
+    exact = {"subject": wanted.subject, "user": wanted.user}
+    found = [columns[name] == value for name, value in exact.items() if value is not None]
     if wanted.tenants is not None:
-        query = query.where(or_(columns.audience.is_(None), columns.audience.in_(list(wanted.tenants))))
+        found.append(or_(columns.audience.is_(None), columns.audience.in_(list(wanted.tenants))))
     if wanted.type is not None:
         of_noun = columns.type.startswith(f"{wanted.type}.", autoescape=True)
-        query = query.where(or_(columns.type == wanted.type, of_noun))
-    if wanted.subject is not None:
-        query = query.where(columns.subject == wanted.subject)
-    if wanted.user is not None:
-        query = query.where(columns.user == wanted.user)
-    found = [Event(*row) for row in connection.execute(query)]
-    return found, found[-1].cursor if len(found) == limit else max(cursor, last_event(connection))
+        found.append(or_(columns.type == wanted.type, of_noun))
+    return found
 
 
 def last_event(connection: Connection) -> int:

@@ -38,6 +38,12 @@ class Task(TypedDict):
     """When its hold begins; null while it has no place, or if it finished without running."""
     end: InstantText | None
     """When its hold ends, or ended."""
+    planned_start: InstantText | None
+    """The start of the first window that it was given; null if it has never had one."""
+    planned_end: InstantText | None
+    """The end of that window."""
+    lost_node: str | None
+    """The last node that it had to leave, as that drained, went down or shrank."""
     placements: list[Placement]
     """One for each member; none if it holds nothing."""
     duration: Figure
@@ -275,13 +281,18 @@ def _critical_path(dag: records.Dag, tasks: Sequence[records.Task]) -> list[str]
 def show_task(task: records.Task) -> Task:
     spec, window = task.spec, task.window
     unplaced = window is None and task.finished_ms is None
+    start, end = map(format_instant, window) if window else (None, None)
+    planned_start, planned_end = map(format_instant, task.planned) if task.planned else (start, end)
     return {
         "id": spec.id,
         "needs": list(spec.needs),
         "state": task.state,
         "attempt": task.attempt,
-        "start": None if window is None else format_instant(window.start_ms),
-        "end": None if window is None else format_instant(window.end_ms),
+        "start": start,
+        "end": end,
+        "planned_start": planned_start,
+        "planned_end": planned_end,
+        "lost_node": task.lost_node,
         "placements": [show_placement(placement, member) for member, placement in enumerate(task.placements)],
         "duration": to_seconds(task.duration_ms),
         "learned": task.learned_ms is not None,

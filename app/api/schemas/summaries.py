@@ -84,6 +84,8 @@ class Span(TypedDict):
     """Whom it is for."""
     user: str | None
     """The person that it is for."""
+    kind: str
+    """`reservation`, `task`, `block` (of a slice bank) or `pod`."""
     state: str
     """The state of the reservation or task."""
     start: InstantText
@@ -102,6 +104,24 @@ class Span(TypedDict):
     """Whether it takes the whole node."""
     degraded: bool
     """Whether it is a reservation that has lost room."""
+
+
+@documented
+class NodeHold(Span):
+    """What one reservation or DAG task holds on a named node."""
+
+    node: str
+    """The node's name."""
+
+
+@documented
+class Holds(TypedDict):
+    """What holds some nodes."""
+
+    total: int
+    """How many holds match. A booking counts once for each node."""
+    items: list[NodeHold]
+    """The earliest `limit` of them."""
 
 
 @documented
@@ -129,7 +149,7 @@ class Timeline(TypedDict):
     total: int
     """How many nodes match."""
     items: list[TimelineRow]
-    """From `offset` on, by name."""
+    """From `offset` on, by name, with numbers in names compared as numbers."""
 
 
 @documented
@@ -174,6 +194,7 @@ def show_span(booking: Reservation | Task, name: str | None, hold: Hold, spec: N
         "name": name,
         "tenant": booking.tenant,
         "user": booking.user,
+        "kind": _kind_of(booking),
         "state": booking.state,
         "start": format_instant(hold.window.start_ms),
         "end": instant_or_none(hold.window.end_ms),
@@ -184,3 +205,9 @@ def show_span(booking: Reservation | Task, name: str | None, hold: Hold, spec: N
         "exclusive": any(placement.exclusive for placement in here),
         "degraded": isinstance(booking, Reservation) and booking.degraded,
     }
+
+
+def _kind_of(booking: Reservation | Task) -> str:
+    if isinstance(booking, Task):
+        return "task"
+    return "block" if booking.bank else "pod" if booking.pod else "reservation"

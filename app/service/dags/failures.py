@@ -22,7 +22,10 @@ class RetryWith(NamedTuple):
 
 def fail(run: Run, task: Task, reason: str | None, retry_with: RetryWith | None = None) -> Task:
     """End a running attempt. A retry is left without a window, for `reschedule` to place."""
-    spec, why = task.spec, {"reason": reason} if reason else {}
+    spec = task.spec
+    why: dict[str, object] = {"reason": reason} if reason else {}
+    if lost := sorted({one.node for one in task.placements if run.tx.state.nodes[one.node].is_lost}):
+        task, why["nodes"] = replace(task, lost_node=lost[0]), lost
     is_wanted = not run.is_stopping or (spec.always_run and not run.dag.has_ended)
     if task.attempt < spec.retry.max_retries and is_wanted:
         run.emit("retried", task, **why)

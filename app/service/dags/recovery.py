@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from app.engine.transaction import Transaction
 from app.errors import quoted
 from app.ledger.verifier import infeasible_nodes
@@ -20,7 +22,7 @@ def react(tx: Transaction, task: Task, may_move: bool) -> Fate | None:
         return None
     if task.state != "running":
         must_move = infeasible_nodes(tx.ledger(task.scope), task.owner, task.gang)
-        return _move(tx, task, may_move) if must_move else None
+        return _move(tx, task, sorted(must_move), may_move) if must_move else None
     for placement in task.placements:
         if tx.state.nodes[placement.node].is_lost:
             return _lose(tx, task, f"Its node {quoted(placement.node)} went down.")
@@ -37,7 +39,7 @@ def evict(tx: Transaction, task: Task, node: str) -> None:
     if task.state == "running":
         _lose(tx, task, f"Its node {quoted(node)} was removed by force.")
     elif any(placement.node == node for placement in task.placements):
-        _move(tx, task, may_move=True)
+        _move(tx, task, [node], may_move=True)
 
 
 def _lose(tx: Transaction, task: Task, reason: str) -> Fate:
@@ -46,7 +48,7 @@ def _lose(tx: Transaction, task: Task, reason: str) -> Fate:
     return _fate(run, task)
 
 
-def _move(tx: Transaction, task: Task, may_move: bool) -> Fate:
+def _move(tx: Transaction, task: Task, nodes: list[str], may_move: bool) -> Fate:
     dag = tx.state.all(Dag)[task.dag]
     if dag.admitting_until_ms is not None:
         Run(tx, dag).unschedule(task)  # the last step of admission places it
@@ -54,18 +56,22 @@ def _move(tx: Transaction, task: Task, may_move: bool) -> Fate:
     with changing(tx, dag.id) as run:
         is_large = run.is_large
         run.blame(task, "no_room")
+        task = run.put(replace(task, lost_node=nodes[0]))
         if dag.has_ended:
             run.finish(task, "cancelled")
         elif not may_move or (is_large and dag.resume_ms is not None):
             run.unschedule(task)
             run.resume_later()
+            run.emit("displaced", task, nodes=nodes, placed=True)
             return "moved"
         elif not _move_in_its_window(run, task):
             replanning.unschedule(run, [task.turn])
             replanning.reschedule(run)
             if is_large:  # so that its other tasks on these nodes wait for the commands that follow
                 run.resume_later()
-    return _fate(run, task)
+        fate = _fate(run, task)
+        run.emit("displaced", task, nodes=nodes, placed=fate == "moved")
+    return fate
 
 
 def _move_in_its_window(run: Run, task: Task) -> bool:

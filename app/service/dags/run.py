@@ -97,6 +97,9 @@ class Run:
 
     def put(self, task: Task, claims: Claims | None = None) -> Task:
         before = self.tasks.get(task.turn)
+        if before is not None and task.turn < self.size:
+            planned = before.planned or (before.window if before.window != task.window else None)
+            task = task if planned == task.planned else replace(task, planned=planned)
         self.tx.put(task, claims)
         self._index = self.tx.state.task_indexes.get(task.dag, self._index)
         if before is not None and task.turn < self.size:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from app.engine.transaction import Transaction
 from app.errors import InsufficientCapacityError, InvalidRequestError, InvalidStateError, NoRoomError
 from app.ledger import verifier
-from app.ledger.amounts import Amounts
+from app.ledger.amounts import Amounts, to_numbers
 from app.ledger.model import Demand, Gang, Hold, Window
-from app.ledger.times import DAY, FOREVER, format_instant
+from app.ledger.times import DAY, FOREVER, format_instant, instant_or_none, seconds_or_none
 from app.records.reservations import DurationRange, Request, Reservation
 from app.scheduler import refusal
 from app.scheduler.conflicts import in_the_way
@@ -55,6 +55,7 @@ def _amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Rese
         "reservation.changed",
         reservation.id,
         reservation.tenant,
+        changes=_differences(tx, reservation, change),
         **{key: value for key, value in change.items() if key in ("count", "drop")},
     )
     if reservation.state == "queued":
@@ -64,6 +65,30 @@ def _amend(tx: Transaction, reservation: Reservation, change: Amendment) -> Rese
         reservation = members.drop(tx, reservation, leaving)
     reservation = _change(tx, reservation, change)
     return members.grow(tx, reservation, count) if count > reservation.gang.members else reservation
+
+
+def _differences(
+    tx: Transaction, reservation: Reservation, change: Amendment
+) -> dict[str, tuple[object, object]]:
+    """Each field that changes, with its value before and after, as replies write them."""
+    request, members = reservation.request, reservation.gang.members
+    before, after = reservation.window, _new_window(tx, reservation, change)
+    resources = request.gang.groups[0].demand.resources
+    pairs: dict[str, tuple[object, object]] = {
+        "ttl": (seconds_or_none(request.ttl_ms), seconds_or_none(change.get("ttl_ms", request.ttl_ms))),
+        "resources": (to_numbers(resources), to_numbers(change.get("resources", dict(resources)).items())),
+        "count": (members, change.get("count", members - len(change.get("drop", ())))),
+    }
+    if before is None:
+        pairs["start"] = (
+            instant_or_none(request.start_ms),
+            instant_or_none(change.get("start_ms", request.start_ms)),
+        )
+        pairs["duration"] = seconds_or_none(request.duration_ms), seconds_or_none(after.duration_ms)
+    else:
+        pairs["start"] = format_instant(before.start_ms), format_instant(after.start_ms)
+        pairs["end"] = instant_or_none(before.end_ms), instant_or_none(after.end_ms)
+    return {field: pair for field, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _check_resizable(tx: Transaction, reservation: Reservation, change: Amendment) -> None:

@@ -1,6 +1,6 @@
 """A reservation whose nodes change. One that has not started moves whole, ahead of the queue's claims."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Literal
 
@@ -30,7 +30,7 @@ def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal[
     nodes = verifier.infeasible_nodes(tx.ledger(reservation.scope), reservation.owner, reservation.gang)
     if not nodes:
         return None
-    if may_move and _move_whole(tx, reservation):
+    if may_move and _move_whole(tx, reservation, leaving=nodes):
         return "moved"
     # The members on sound nodes keep their room, so that the whole is easier to find again.
     _degrade(tx, reservation.without_room_on(nodes), nodes)
@@ -97,7 +97,9 @@ def _donors(tx: Transaction, reservation: Reservation) -> list[Owner]:
     return sorted(meeting)[-_MOST_DONORS:]
 
 
-def _move_whole(tx: Transaction, reservation: Reservation, donors: Sequence[Owner] = ()) -> bool:
+def _move_whole(
+    tx: Transaction, reservation: Reservation, donors: Sequence[Owner] = (), leaving: Collection[str] = ()
+) -> bool:
     window = _remaining(tx, reservation)
     hold = window and _seek(
         tx, reservation, window, "move with donors" if donors else "move", NO_CLAIMS, donors
@@ -111,7 +113,7 @@ def _move_whole(tx: Transaction, reservation: Reservation, donors: Sequence[Owne
         thinned = donor.without_room_on({member.node for member in donor.placements} if is_limited else short)
         if thinned.placements != donor.placements:
             tx.put(thinned)
-    tx.emit("reservation.moved", reservation.id, reservation.tenant)
+    tx.emit("reservation.moved", reservation.id, reservation.tenant, nodes=sorted(leaving))
     states.book(tx, reservation, hold, NO_CLAIMS)
     return True
 
@@ -159,7 +161,8 @@ def _move_lost(tx: Transaction, reservation: Reservation) -> bool:
     window = _remaining(tx, reservation)
     hold = window and _seek(tx, reservation, window, "replace", NO_CLAIMS)
     if hold is not None:
-        tx.emit("reservation.moved", reservation.id, reservation.tenant)
+        lost = {member.node for member in reservation.placements if member.lost}
+        tx.emit("reservation.moved", reservation.id, reservation.tenant, nodes=sorted(lost))
         tx.put(replace(reservation, placements=hold.placements, degraded=False), NO_CLAIMS)
     return hold is not None
 

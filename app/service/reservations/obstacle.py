@@ -1,0 +1,42 @@
+"""Why a reservation that is queued, or has lost its room, does not start."""
+
+from functools import partial
+
+from app.engine.transaction import Transaction
+from app.errors import NoRoomError
+from app.ledger.model import Window
+from app.records.reservations import Reservation
+from app.scheduler import refusal
+from app.scheduler.claims import binding
+from app.scheduler.placement import place
+from app.scheduler.proposal import Proposal
+from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
+from app.scheduler.steps import StepBudget
+from app.service import conflicts
+from app.service.reservations import search
+
+
+def find(tx: Transaction, reservation: Reservation) -> NoRoomError | None:
+    """The refusal that it would meet in the window that it wants. None if nothing is in its way."""
+    if reservation.state == "queued":
+        plan = tx.queue_plan(reservation.scope)
+        ahead = plan.claims_before(plan.lineup.position(reservation.id))
+        claims, window = binding(ahead, plan.rank(reservation)), plan.window(reservation)
+    elif reservation.state == "scheduled" and reservation.degraded and reservation.window:
+        start_ms, end_ms = reservation.window
+        claims, window = NO_CLAIMS, Window(max(start_ms, tx.now_ms), end_ms)
+    else:
+        return None
+    ledger = tx.ledger(reservation.scope, claims)
+    found = tx.search(reservation.gang, ledger, partial(_explain, reservation, window))
+    return conflicts.refusal(tx, found) if found.refusal else None
+
+
+def _explain(reservation: Reservation, window: Window, ledger: ScoredLedger, steps: StepBudget) -> Proposal:
+    gang = reservation.gang
+    with ledger.simulate({reservation.owner: None}):
+        if hopeless := refusal.unsatisfiable(ledger, gang, steps=steps):
+            return Proposal(refusal=hopeless)
+        if place(ledger, gang, window, steps=steps):
+            return Proposal()
+        return search.explain(ledger, gang, window, None, steps)
