@@ -20,7 +20,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from examples import lively
+from examples import lively, past
 
 HERE = Path(__file__).parent
 HOST = "127.0.0.1"
@@ -46,7 +46,7 @@ def main() -> None:
         book_reservation(client)
         book_dag(client)
         show_refusal(client)
-        console.print("\nFilling two more pools with a working day's load, for the dashboard.")
+        console.print("\nFilling the institute's two pools with a working day's load, for the dashboard.")
         lively.populate(client)
         console.print(f"\nBerth is serving. The dashboard is at {url}/", style="bold")
         console.print(f"The API is described at {url}/docs\nCtrl-C stops it and discards this ledger.")
@@ -66,10 +66,16 @@ def require_free(port: int) -> None:
 @contextmanager
 def serving(port: int) -> Iterator[subprocess.Popen[bytes]]:
     """The user's own BERTH_* settings are left out, so that the demo cannot touch a real ledger."""
-    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith("BERTH_")}
+    for name in [name for name in os.environ if name.upper().startswith("BERTH_")]:
+        del os.environ[name]
     command = [str(Path(sys.executable).with_name("berth")), "serve", "--port", str(port)]
     with tempfile.TemporaryDirectory(prefix="berth-demo-") as folder:
-        environment |= {"BERTH_DATABASE_URL": f"sqlite:///{folder}/berth.db", "BERTH_LOG_LEVEL": "warning"}
+        database_url = f"sqlite:///{folder}/berth.db"
+        console.print(
+            "Living through three weeks of an invented institute (a first run compiles the planner)."
+        )
+        past.write_history(database_url)
+        environment = os.environ | {"BERTH_DATABASE_URL": database_url, "BERTH_LOG_LEVEL": "warning"}
         with subprocess.Popen(command, env=environment) as server:
             try:
                 yield server
@@ -89,7 +95,7 @@ def wait_until_ready(server: subprocess.Popen[bytes], client: httpx.Client) -> N
 
 def register_fleet(client: httpx.Client) -> None:
     submit(client, "Registering a fleet", "/v1/nodes", "fleet.json")
-    nodes = client.get("/v1/nodes").raise_for_status().json()["items"]
+    nodes = client.get("/v1/nodes?pool=default").raise_for_status().json()["items"]
     show(
         ["Node", "Capacity", "Labels"],
         [
@@ -112,7 +118,7 @@ def book_reservation(client: httpx.Client) -> None:
 
 
 def book_dag(client: httpx.Client) -> None:
-    dag = submit(client, "Booking a DAG around it (a first run compiles the planner)", "/v1/dags", "dag.json")
+    dag = submit(client, "Booking a DAG around it", "/v1/dags", "dag.json")
 
     def minutes_to(instant: str) -> str:
         elapsed = datetime.fromisoformat(instant) - datetime.fromisoformat(dag["start"])

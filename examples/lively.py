@@ -1,104 +1,84 @@
-"""An invented cluster in the middle of a working day, to look at in the dashboard.
+"""The invented institute in the middle of a working day, to look at in the dashboard.
 
 `python -m examples.lively` fills the server at BERTH_URL; `make demo` does so for its own.
 """
 
 import os
 import random
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import httpx
 
-TENANTS = {
-    "genomics": {"quotas": {"training": {"gpu": 16}, "batch": {"cpu": 1792, "memory": "6Ti"}}},
-    "platform": {"max_priority": 10, "quotas": {"batch": {"cpu": 768}}},
-    "speech": {"weight": 2, "max_priority": 5, "quotas": {"training": {"gpu": 128}, "batch": {"cpu": 512}}},
-    "vision": {"weight": 2, "max_priority": 5, "quotas": {"training": {"gpu": 112}, "batch": {"cpu": 512}}},
-}
-GPU_JOBS = {
-    "speech": ["asr-finetune", "tts-vocoder", "diarise-eval", "asr-distil", "wake-word"],
-    "vision": ["detector-sweep", "depth-train", "clip-ablation", "segment-eval", "video-encode"],
-}
-CPU_JOBS = {
-    "genomics": ["joint-calling", "assembly", "imputation"],
-    "platform": ["index-rebuild", "log-compaction"],
-    "speech": ["resample-corpus"],
-    "vision": ["frame-extract"],
-}
+from examples.institute import CPU_JOBS, GPU_JOBS, PEOPLE, Institute, gpu_member, retraining, task
 
 
 def populate(client: httpx.Client) -> None:
     """Use only the pools `training` and `batch`, and only the public API."""
-    cluster = Cluster(client)
-    cluster.register()
-    cluster.start_dags()
-    cluster.open_banks()
-    cluster.fill_training()
-    cluster.fill_batch()
-    cluster.break_things()
-    cluster.queue_up()
+    day = WorkingDay(client)
+    day.register()
+    day.start_dags()
+    day.open_banks()
+    day.fill_training()
+    day.fill_batch()
+    day.break_things()
+    day.queue_up()
+    day.issue_tokens()
 
 
-class Cluster:
+class WorkingDay(Institute):
     def __init__(self, client: httpx.Client) -> None:
-        self._client = client
+        super().__init__(client)
         self._random = random.Random(7)
-        self._now = datetime.fromisoformat(self._send("GET", "whoami")["now"])
-
-    def register(self) -> None:
-        self._send("PUT", "pools/training", {})
-        self._send("PUT", "pools/batch", {"quantum": {"memory": "1Gi"}, "strategy": "spread"})
-        h100 = {"cpu": 112, "memory": "2Ti", "gpu": 8, "gpu_memory": "80Gi"}
-        a100 = {"cpu": 96, "memory": "1Ti", "gpu": 8, "gpu_memory": "40Gi"}
-        nodes = [
-            *_racks("training", "H100", ["a1", "a2"], h100),
-            *_racks("training", "A100", ["a3"], a100),
-            *_racks("batch", "EPYC", ["b1", "b2", "b3"], {"cpu": 128, "memory": "512Gi"}),
-        ]
-        self._send("POST", "nodes", {"nodes": nodes})
-        for name, limits in TENANTS.items():
-            self._send("PUT", f"tenants/{name}", limits)
+        self._now = self.now()
 
     def start_dags(self) -> None:
         """Nothing drives them, so their running tasks are long ones."""
         samples = [f"s{number}" for number in range(1, 7)]
-        calling = [_task("fetch-reads", [], "20m", 4), _task("index-genome", [], "30m", 16)]
+        calling = [task("fetch-reads", [], "20m", 4), task("index-genome", [], "30m", 16)]
         for number, sample in enumerate(samples):
             calling += [
-                _task(f"align-{sample}", ["fetch-reads", "index-genome"], f"{150 + 37 * number % 110}m", 48),
-                _task(f"dedup-{sample}", [f"align-{sample}"], f"{35 + 5 * number}m", 16),
-                _task(f"call-{sample}", [f"dedup-{sample}"], f"{130 - 9 * number}m", 32),
+                task(f"align-{sample}", ["fetch-reads", "index-genome"], f"{150 + 37 * number % 110}m", 48),
+                task(f"dedup-{sample}", [f"align-{sample}"], f"{35 + 5 * number}m", 16),
+                task(f"call-{sample}", [f"dedup-{sample}"], f"{130 - 9 * number}m", 32),
             ]
         calling += [
-            _task("genotype", [f"call-{sample}" for sample in samples], "90m", 64),
-            _task("coverage", [f"dedup-{sample}" for sample in samples[:3]], "40m", 8),
-            _task("report", ["genotype", "coverage"], "15m", 2),
+            task("genotype", [f"call-{sample}" for sample in samples], "90m", 64),
+            task("coverage", [f"dedup-{sample}" for sample in samples[:3]], "40m", 8),
+            task("report", ["genotype", "coverage"], "15m", 2),
         ]
         self._start_dag("variant-calling", "genomics", "batch", calling, ["fetch-reads", "index-genome"])
-        retraining = [
-            _task("snapshot", [], "15m", 8),
-            *(_task(f"train-fold-{n}", ["snapshot"], f"{4 + n}h", 24, gpu=2) for n in range(1, 4)),
-            *(_task(f"score-fold-{n}", [f"train-fold-{n}"], "45m", 8, gpu=1) for n in range(1, 4)),
-            _task("publish", [f"score-fold-{n}" for n in range(1, 4)], "10m", 2),
+        self._start_dag("nightly-retrain", "vision", "training", retraining(), ["snapshot"], learn=True)
+        on_every_node = {"count": 8, "apart": "node", "same": "rack", "selector": {"model": "H100"}}
+        sharding = [
+            task("list-clips", [], "10m", 2),
+            task("decode", ["list-clips"], "3h", 16)
+            | on_every_node
+            | {"retry": {"max_retries": 1, "backoff": "1h"}},
+            task("write-shards", ["decode"], "50m", 8),
         ]
-        self._start_dag("nightly-retrain", "vision", "training", retraining, ["snapshot"])
+        deadline = (self._now + timedelta(hours=4, minutes=10)).isoformat()
+        self._start_dag("corpus-shards", "speech", "training", sharding, ["list-clips"], deadline=deadline)
 
     def open_banks(self) -> None:
         for name, cpu, holders in (("notebooks", 2, 27), ("job-drivers", 1, 11)):
             block, size = ({"cpu": cpu * n, "memory": f"{4 * cpu * n}Gi"} for n in (8, 1))
             bank = {"pool": "batch", "tenant": "platform", "block": block, "slice": size, "spare": 4}
-            self._send("PUT", f"slice-banks/{name}", bank)
+            self.send("PUT", f"slice-banks/{name}", bank)
             for holder in range(1, holders + 1):
-                self._send("PUT", f"slice-banks/{name}/slices/user-{holder:02}", {})
+                self.send("PUT", f"slice-banks/{name}/slices/user-{holder:02}", {})
 
     def fill_training(self) -> None:
         h100, a100 = {"selector": {"model": "H100"}}, {"selector": {"model": "A100"}}
         self._book_gpus("asr-pretrain", "speech", 8, 31, count=6, same="rack", **h100)
         self._book_gpus("vit-giant", "vision", 8, 14, count=4, same="rack", **h100)
         rack = [f"a100-{number:02}" for number in range(5, 9)]
-        self._book("firmware-update", "platform", "training", 4, 40, nodes=rack, exclusive=True)
+        self._book(
+            "firmware-update", "platform", "training", 4, 40, nodes=rack, exclusive=True, every_node=True
+        )
+        self._teach()
         self._book_gpus("protein-fold", "genomics", 4, 20, count=3, apart="node", **a100)
+        self._book_gpus("msa-search", "genomics", 2, 9, count=3, min_count=1, preemptible=True, grace="5m")
         for number, share in enumerate((0.5, 0.25, 0.5, 0.25, 0.25, 0.5, 0.25)):
             tenant, node = list(GPU_JOBS)[number % 2], f"a100-{1 + number % 4:02}"
             self._book_gpus(f"notebook-{number + 1}", tenant, share, 5 + 4 * number, nodes=[node])
@@ -121,8 +101,12 @@ class Cluster:
             self._book(name, tenant, "batch", self._random.randint(3, 26), hours_ahead, resources=resources)
 
     def break_things(self) -> None:
-        self._send("PATCH", "nodes/h100-04", {"state": "down"})
-        self._send("PATCH", "nodes/epyc-07", {"state": "draining"})
+        self.send("PATCH", "nodes/h100-04", {"state": "down"})
+        cards = [
+            {"usable": False, "reason": "Uncorrectable ECC errors"} if card == 5 else {} for card in range(8)
+        ]
+        self.send("PATCH", "nodes/a100-03", {"gpus": cards})
+        self.send("PATCH", "nodes/epyc-07", {"state": "draining"})
 
     def queue_up(self) -> None:
         for name, tenant, count, hours, priority in (
@@ -132,57 +116,68 @@ class Cluster:
         ):
             self._book_gpus(name, tenant, 8, hours, count=count, priority=priority, when_full="queue")
 
-    def _start_dag(self, name: str, tenant: str, pool: str, tasks: list[Any], done: list[str]) -> None:
-        request = {"name": name, "tenant": tenant, "pool": pool, "tasks": tasks, "idle_timeout": "2d"}
-        dag = self._send("POST", "dags", request | {"deadline": self._after(hours=14)})
+    def issue_tokens(self) -> None:
+        self.send("POST", "tokens", {"role": "agent", "name": "Node agents"})
+        self.send("POST", "tokens", {"role": "scheduler", "tenant": "genomics", "name": "Snakemake"})
+        for tenant in GPU_JOBS:
+            for user in PEOPLE[tenant]:
+                self.send(
+                    "POST",
+                    "tokens",
+                    {"role": "scheduler", "tenant": tenant, "user": user, "expires_in": "90d"},
+                )
+
+    def _teach(self) -> None:
+        """A lab that is under way, and a weekly class, each a parent that the students book inside."""
+        room = {
+            "pool": "training",
+            "resources": gpu_member(4),
+            "selector": {"model": "A100"},
+            "open_to": ["students"],
+        }
+        room |= self.owner("teaching")
+        lab = self.send("POST", "reservations", room | {"name": "ml-course-lab", "duration": "6h"})
+        for student in PEOPLE["students"]:
+            seat = {"name": "exercise-4", "tenant": "students", "user": student, "resources": gpu_member(1)}
+            self.send(
+                "POST", "reservations", seat | {"pool": "training", "within": lab["id"], "duration": "3h"}
+            )
+        first = f"{self._now + timedelta(days=4):%Y-%m-%d}T09:00"
+        weekly = {"first": first, "timezone": "Europe/Berlin", "rrule": "FREQ=WEEKLY;COUNT=12"}
+        self.send("POST", "series", weekly | {"reservation": room | {"name": "ml-course", "duration": "3h"}})
+
+    def _start_dag(
+        self, name: str, tenant: str, pool: str, tasks: list[Any], done: list[str], **fields: object
+    ) -> None:
+        request = {"name": name, "pool": pool, "tasks": tasks, "idle_timeout": "2d", **self.owner(tenant)}
+        dag = self.send("POST", "dags", request | {"deadline": self._after(hours=14)} | fields)
         route = f"dags/{dag['id']}/tasks"
-        for task in done:
-            self._send("POST", f"{route}/{task}/report", {"status": "succeeded"})
-        for task in self._send("GET", f"{route}?state=ready&wait=5")["items"]:
-            self._send("POST", f"{route}/{task['id']}/report", {"status": "started"})
+        for finished in done:
+            self.send("POST", f"{route}/{finished}/report", {"status": "skipped"})
+        for ready in self.send("GET", f"{route}?state=ready&wait=5")["items"]:
+            self.send("POST", f"{route}/{ready['id']}/report", {"status": "started"})
 
     def _book_gpus(
         self, name: str, tenant: str, cards: float, hours: float, hours_ahead: float = 0, **fields: object
     ) -> None:
-        resources = {"gpu": cards, "cpu": 10 * cards, "memory": f"{round(112 * cards)}Gi"}
-        self._book(name, tenant, "training", hours, hours_ahead, resources=resources, **fields)
+        self._book(name, tenant, "training", hours, hours_ahead, resources=gpu_member(cards), **fields)
 
     def _book(
         self, name: str, tenant: str, pool: str, hours: float, hours_ahead: float, **fields: object
     ) -> None:
         request = {
             "name": name,
-            "tenant": tenant,
+            **self.owner(tenant),
             "pool": pool,
             "duration": 3600 * hours,
             "when_full": "later",
         }
         start = {"start": self._after(hours=hours_ahead)} if hours_ahead else {}
-        self._send("POST", "reservations", request | start | fields)
+        self.send("POST", "reservations", request | start | fields)
 
     def _after(self, hours: float) -> str:
         """On the hour, as people book."""
         return (self._now + timedelta(hours=hours + 1)).replace(minute=0, second=0, microsecond=0).isoformat()
-
-    def _send(self, method: str, route: str, body: object = None) -> Any:
-        return self._client.request(method, f"/v1/{route}", json=body).raise_for_status().json()
-
-
-def _racks(pool: str, model: str, racks: list[str], capacity: dict[str, Any]) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": f"{model.lower()}-{number + 1:02}",
-            "pool": pool,
-            "capacity": capacity,
-            "labels": {"model": model, "rack": racks[number // 8]},
-        }
-        for number in range(8 * len(racks))
-    ]
-
-
-def _task(name: str, needs: list[str], duration: str, cpu: int, gpu: int = 0) -> dict[str, Any]:
-    resources = {"cpu": cpu, "memory": f"{3 * cpu}Gi", "gpu": gpu}
-    return {"id": name, "needs": needs, "duration": duration, "resources": resources}
 
 
 if __name__ == "__main__":
