@@ -1,9 +1,11 @@
 // For app/dashboard. It imports nothing, so that `npx eslint` needs no installed packages.
 
-const BROWSER = `AbortController addEventListener clearTimeout crypto customElements devicePixelRatio
-  dispatchEvent document Event fetch FormData getComputedStyle history HTMLElement innerHeight innerWidth
-  localStorage location matchMedia performance removeEventListener requestAnimationFrame ResizeObserver
-  scrollTo sessionStorage setInterval setTimeout TextDecoder TextDecoderStream URL URLSearchParams`;
+const BROWSER = `AbortController AbortSignal addEventListener atob BroadcastChannel btoa clearTimeout
+  crypto customElements devicePixelRatio
+  dispatchEvent document Event fetch getComputedStyle history HTMLElement innerHeight innerWidth
+  localStorage location matchMedia navigator performance removeEventListener requestAnimationFrame ResizeObserver
+  scrollTo sessionStorage setInterval setTimeout TextDecoder TextDecoderStream TextEncoder
+  URL URLSearchParams`;
 
 const MISTAKES = `array-callback-return constructor-super eqeqeq getter-return no-cond-assign no-console
   no-const-assign no-constant-binary-expression no-constant-condition no-dupe-class-members no-dupe-else-if

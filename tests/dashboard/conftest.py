@@ -1,6 +1,7 @@
 """A page in real Chromium. A test fails if the page throws, logs an error or breaks its security policy."""
 
 import re
+from contextlib import ExitStack, closing
 
 import pytest
 from playwright.sync_api import expect
@@ -8,8 +9,9 @@ from playwright.sync_api import expect
 from tests.dashboard import chromium
 
 # Chromium logs every refusal and every broken connection, though the dashboard handles them.
-_HANDLED = re.compile(r"Failed to load resource: (the server responded with a status of (4|503)|net::)")
+_HANDLED = re.compile(r"Failed to load resource: (the server responded with a status of (4|50[23])|net::)")
 _PATIENCE_MS = 60_000
+_DESK = {"viewport": {"width": 1280, "height": 800}, "locale": "en-GB", "timezone_id": "Asia/Tokyo"}
 
 
 @pytest.fixture
@@ -29,7 +31,8 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def new_page(browser):
+    """Opens a page in a browser profile of its own. Options are those of Playwright's contexts."""
     faults = []
 
     def note(message):
@@ -37,10 +40,24 @@ def page(browser):
         if message.type == "error" and not from_the_api:
             faults.append(message.text)
 
-    tab = browser.new_page(viewport={"width": 1440, "height": 900}, locale="en-GB", timezone_id="Asia/Tokyo")
-    tab.set_default_timeout(_PATIENCE_MS)
-    tab.on("console", note)
-    tab.on("pageerror", lambda error: faults.append(error.stack))
-    yield tab
-    tab.close()
+    def open_page(**options):
+        context = contexts.enter_context(closing(browser.new_context(**_DESK | options)))
+        context.set_default_timeout(_PATIENCE_MS)
+        context.on("console", note)
+        context.on("weberror", lambda error: faults.append(error.error.stack))
+        return context.new_page()
+
+    with ExitStack() as contexts:
+        yield open_page
     assert not faults
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
+
+
+@pytest.fixture
+def phone(new_page):
+    viewport = {"width": 390, "height": 760}
+    return new_page(viewport=viewport, is_mobile=True, has_touch=True, timezone_id="America/New_York")

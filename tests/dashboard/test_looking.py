@@ -5,10 +5,12 @@ import re
 from playwright.sync_api import expect
 
 from examples.lively import populate
-from tests import harness
-from tests.harness import ADMIN_TOKEN, at
+from tests.dashboard.steps import fill, names_in, press
+from tests.harness import at
 
 HOSTILE = "<img src=x onerror=alert(1)> \"' & ?#%20"
+SECTIONS = ("", "timeline", "nodes", "pools", "reservations", "series", "dags", "kinds", "banks", "tenants")
+SECTIONS += ("tokens", "usage", "fit")
 
 
 def test_empty_pages_show_a_first_command_and_fill_in_live(berth, page):
@@ -29,7 +31,7 @@ def test_empty_pages_show_a_first_command_and_fill_in_live(berth, page):
     expect(page.locator(".meter").first).to_have_text(re.compile("1 of 4 free.*75%"))
 
 
-def test_every_page_shows_the_lively_cluster(berth, page, clock):
+def test_every_page_shows_the_lively_cluster(berth, page, phone, clock):
     populate(berth)
     clock.go_to(2 * 3600)
     page.goto(berth.url)
@@ -59,6 +61,12 @@ def test_every_page_shows_the_lively_cluster(berth, page, clock):
     page.get_by_role("button", name="Dark theme").click()
     page.reload()
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+    ids = {kind: berth.read(kind)["items"][0]["id"] for kind in ("reservations", "dags", "series")}
+    for route in (*SECTIONS, "nodes/h100-04", "banks/notebooks", *map("/".join, ids.items())):
+        phone.goto(f"{berth.url}/#/{route}")
+        expect(phone.locator("main[aria-busy=false] h1")).to_be_visible()
+        assert phone.evaluate("document.documentElement.scrollWidth") == phone.viewport_size["width"], route
 
 
 def test_the_timeline_opens_what_is_clicked_and_shares_its_zoom(berth, page):
@@ -160,41 +168,67 @@ def test_hostile_names_stay_text(berth, page):
         "dags", name=HOSTILE, tasks=[{"id": HOSTILE, "duration": 60, "resources": {"cpu": 1}}], **owner
     )
     create(f"slice-banks/{escaped}", block={"cpu": 2}, slice={"cpu": 1}, **owner)
+    create("tokens", role="viewer", name=HOSTILE, user=HOSTILE, tenant=HOSTILE)
+    recurrence = {"first": "2027-03-02T09:00", "rrule": "FREQ=DAILY;COUNT=1"}
+    create(
+        "series",
+        reservation={"name": HOSTILE, "resources": {"cpu": 1}, "duration": 60, **owner},
+        **recurrence,
+    )
 
-    lists = ("", "timeline", "nodes", "reservations", "dags", "banks", "tenants", "fit")
-    for route in (*lists, f"reservations/{booked['id']}", f"dags/{dag['id']}", "nodes"):
+    lists = [section for section in SECTIONS if section != "kinds"]
+    for route in (*lists, f"banks/{escaped}", f"reservations/{booked['id']}", f"dags/{dag['id']}", "nodes"):
         page.goto(f"{berth.url}/#/{route}")
-        page.reload()
-        expect(page.locator("main")).to_contain_text(HOSTILE)
+        expect(page.locator("main[aria-busy=false]")).to_contain_text(HOSTILE)
         expect(page.locator("main img")).to_have_count(0)
         expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined|native code"))
     page.get_by_role("link", name=HOSTILE).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(HOSTILE)
 
 
-def sign_in(page, token):
-    page.get_by_label("Token").fill(token)
-    page.get_by_role("button", name="Sign in").click()
+def test_a_list_is_searched_sorted_and_found_again_as_it_was_left(berth, page):
+    berth.node("a", cpu=99)
+    requests = [{"name": f"Big-{number}", "resources": {"cpu": 1}} for number in range(60)]
+    results = berth.post("/v1/reservations/batch", json={"requests": requests}).json()["results"]
+    finished = berth.release(results[7]["reservation"])
+    page.goto(f"{berth.url}/#/reservations")
+    expect(page.locator(".pager")).to_contain_text("50 of 59 reservations")
+    press(page, "Name")
+    expect(names_in(page).nth(4)).to_have_text("Big-4")
+    link = page.get_by_role("link", name="Big-45")
+    link.scroll_into_view_if_needed()
+    top = page.evaluate("scrollY")
+    link.click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Big-45")
+    page.go_back()
+    expect(link).to_be_focused()
+    assert page.evaluate("scrollY") == top > 0
+
+    for search in ("bIG-7", finished["id"]):
+        page.get_by_role("searchbox").fill("nothing like it")
+        expect(names_in(page)).to_have_count(0)
+        page.get_by_role("searchbox").fill(search)
+        expect(names_in(page)).to_have_text(["Big-7"])
 
 
-def test_a_token_opens_the_shared_link_and_only_what_its_role_may_do(secured, page):
-    secured.node("a", cpu=8)
-    secured.member("vision").reserve({"cpu": 1}, name="ours", start=at(60), duration=60)
-    secured.reserve({"cpu": 1}, name="theirs")
-    viewer = harness.expect(secured.post("/v1/tokens", json={"tenant": "vision", "role": "viewer"}), 201)
+def test_the_overview_rounds_nothing_away_and_its_forecast_is_read_by_key_and_touch(berth, page, phone):
+    nodes = [{"name": f"n{number}", "capacity": {"gpu": 8}} for number in range(30)]
+    berth.post("/v1/nodes", json={"nodes": nodes}).raise_for_status()
+    berth.reserve({"gpu": 0.5})
+    berth.reserve({"gpu": 8}, count=15, start=at(36 * 3600))
+    page.goto(berth.url)
+    expect(page.locator(".use")).to_contain_text(
+        re.compile("239.5 of 240 free.*GPU peaks at 50%, 2 Mar, 21:00")
+    )
+    page.locator("berth-forecast canvas[style]").wait_for()
+    page.locator("berth-forecast").press("End")
+    expect(page.locator(".tooltip")).to_contain_text("GPU 50%")
 
-    page.goto(f"{secured.url}/#/reservations")
-    sign_in(page, "not-a-token")
-    expect(page.get_by_role("alert")).to_contain_text("does not know this token")
-    sign_in(page, viewer["token"])
-    expect(page.locator("tbody a").first).to_have_text("ours")
-    expect(page.locator("tbody tr")).to_have_count(1)
-    expect(page.get_by_role("button", name="Release")).to_have_count(0)
-    expect(page.get_by_role("link", name="Will it fit?")).to_have_count(0)
-
-    expect(page.locator(".connection")).to_have_text("Live")
-    harness.expect(secured.delete(f"/v1/tokens/{viewer['id']}"), 200)
-    sign_in(page, ADMIN_TOKEN)
-    expect(page.get_by_role("button", name="Release")).to_have_count(2)
-    page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_label("Token")).to_be_visible()
+    phone.route("**/v1/events/stream*", lambda route: route.abort())
+    phone.goto(berth.url)
+    phone.locator("berth-forecast canvas[style]").tap(position={"x": 60, "y": 40})
+    expect(phone.locator(".tooltip")).to_contain_text("GPU <1%")
+    expect(phone.get_by_role("alert")).to_contain_text("Disconnected")
+    phone.locator("nav").get_by_role("link", name="Timeline").tap()
+    fill(phone, {"Go to a date": "2027-04-10"})
+    expect(phone).to_have_url(re.compile("from=2027-04-10T04"))

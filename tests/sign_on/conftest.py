@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from tests.dashboard.conftest import browser, page
+from tests.dashboard.conftest import browser, new_page, page
 from tests.harness import ADMIN_TOKEN, expect
 from tests.sign_on.provider import INSTALLED, Provider
 
-__all__ = ["browser", "page"]
+__all__ = ["browser", "new_page", "page"]
 GROUPS = {
     "vision": {"vision-lab": "scheduler"},
     "speech": {"speech-lab": "scheduler", "vision-lab-alumni": "viewer"},

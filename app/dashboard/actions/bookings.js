@@ -1,13 +1,17 @@
-// Releasing and extending a reservation, and cancelling a DAG.
+// Changing and releasing a reservation, and cancelling a DAG or a series.
 
-import { asked } from "../core/amounts.js";
-import { path, Problem, send } from "../core/api.js";
+import { asked, count, quantity, resourceName, resourcesOf } from "../core/amounts.js";
+import { fieldProblem, get, path, Problem, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { mayChange } from "../core/session.js";
-import { DAY, HOUR, instant, iso, MINUTE } from "../core/times.js";
-import { button, field, select } from "../parts/controls.js";
-import { ask } from "../parts/dialog.js";
-import { nameOf } from "../parts/marks.js";
+import { DAY, HOUR, instant, iso, MINUTE, period } from "../core/times.js";
+import { filled, instantIn, numeric, trimmed } from "../core/typed.js";
+import { button } from "../parts/controls.js";
+import { ask, askToConfirm } from "../parts/dialog.js";
+import { row } from "../parts/form.js";
+import { facts } from "../parts/layout.js";
+import { nameOf, nodeLinks, nodesOf } from "../parts/marks.js";
+import { isUnderWay } from "../parts/plan.js";
 
 const UNITS = [
   [MINUTE, "minutes"],
@@ -19,84 +23,185 @@ const CONSEQUENCES = {
   scheduled: "Its window is given up, and others may book it at once.",
   active: "Its capacity may go to others at once. Berth does not stop the work that runs there.",
 };
+const NODES_NAMED = 6;
+const routeOf = ({ id }) => path`reservations/${id}`;
+const isChangeable = (one) => mayChange(one) && !one.finished_at && !one.bank;
+const isResizable = (one) => one.groups.length === 1 && !one.groups[0].every_node;
 
+/** In a list, where they are `quiet`, only the commonest. */
 export function reservationActions(reservation, kind) {
-  if (!mayChange(reservation) || reservation.finished_at || reservation.bank) return null;
-  return [
-    reservation.end && button("Extend", () => extend(reservation), kind),
-    button("Release", () => release(reservation), kind),
-  ];
+  const action = (label, open) => button(label, () => open(reservation), kind);
+  const [onItsPage, mayGrow] = [!kind, !reservation.preempt_at];
+  return (
+    isChangeable(reservation) && [
+      onItsPage && reservation.state !== "active" && mayGrow && action("Move", move),
+      onItsPage && reservation.start && action(reservation.end ? "Shorten" : "Set an end", shorten),
+      reservation.end && mayGrow && action("Extend", extend),
+      onItsPage && isResizable(reservation) && action("Resize", resize),
+      action("Release", release),
+    ]
+  );
+}
+
+export function dropAction(reservation) {
+  const drop = ({ member, node }) =>
+    askToConfirm(`Drop the member on ${node}?`, "The others stay where they are.", "Drop", async () => {
+      await send("PATCH", routeOf(reservation), { json: { drop: [member] } });
+      return `Dropped member ${member} of ${nameOf(reservation)}.`;
+    });
+  const mayDrop = isChangeable(reservation) && isResizable(reservation) && reservation.placements.length > 1;
+  return mayDrop && ((placement) => button("Drop", () => drop(placement), "quiet"));
 }
 
 function release(reservation) {
   ask({
     title: `Release ${nameOf(reservation)}?`,
-    body: [h("p", asked(reservation)), h("p.muted", CONSEQUENCES[reservation.state])],
+    body: () => [
+      h("p", asked(reservation)),
+      h("p.muted", CONSEQUENCES[reservation.state]),
+      reservation.open_to?.length > 0 &&
+        h("p.notice.warning", "All that is booked inside it is released too."),
+    ],
     confirm: "Release",
     danger: true,
     async act() {
-      await send("DELETE", path`reservations/${reservation.id}`);
+      await send("DELETE", routeOf(reservation));
       return `Released ${nameOf(reservation)}.`;
     },
   });
 }
 
-function extend(reservation) {
+/**
+ * `patch(values, before)` gives absolute figures, so sending it twice does no more than sending it once. `before` is
+ * the reservation as the dialog describes it, and nothing is sent if someone else has changed that.
+ */
+function change(reservation, verb, { values, note, fields, patch }) {
+  const terms = (one) => [one.end, asked(one)].join();
+  const update = (json, query) => send("PATCH", routeOf(reservation), { json, query });
+  let before = reservation;
   ask({
-    title: `Extend ${nameOf(reservation)}`,
-    body: [
-      h(
-        "p.muted",
-        `It ends at ${instant(reservation.end)}. If there is no room after that, it stays as it is.`,
-      ),
-      h(
-        "div.fields",
-        field(
-          "Extend by",
-          h("input", {
-            name: "amount",
-            type: "number",
-            min: 0.01,
-            max: 99999,
-            step: "any",
-            value: 1,
-            required: true,
-          }),
-        ),
-        field("Unit", select({ name: "unit", value: HOUR }, UNITS)),
-      ),
-    ],
-    confirm: "Extend",
-    async act(values) {
-      const route = path`reservations/${reservation.id}`;
-      const { end } = await send("GET", route); // its owner may have changed it since the dialog opened
-      if (!end) throw new Problem({ detail: "It has become open-ended, so there is nothing to extend." });
-      const json = { end: iso(Date.parse(end) + values.get("amount") * values.get("unit")) };
-      return `${nameOf(reservation)} now ends at ${instant((await send("PATCH", route, { json })).end)}.`;
+    title: `${verb} ${nameOf(reservation)}`,
+    values,
+    body: (form) => [h("p.muted", note(before)), fields(form)],
+    preview: {
+      async run() {
+        const json = patch(values, before);
+        return Object.keys(json).length ? update(json, { dry_run: true }) : null;
+      },
+      show: (after) =>
+        facts([
+          ["Would be", after.start ? period(after.start, after.end) : "Still queued"],
+          ["Would end", after.end && instant(after.end)],
+          ["Would hold", asked(after)],
+          ["On", after.placements.length > 0 && nodeLinks(nodesOf(after), NODES_NAMED)],
+        ]),
     },
+    confirm: verb,
+    async act(_, after) {
+      const current = await get(routeOf(reservation));
+      if (![before, after].map(terms).includes(terms(current))) {
+        before = current;
+        throw new Problem({
+          changed: true,
+          detail: "Someone has changed it meanwhile, so nothing was done.",
+        });
+      }
+      const done = await update(patch(values, before));
+      return `${nameOf(done)} is now ${asked(done)}${done.end ? `, until ${instant(done.end)}` : ""}.`;
+    },
+  });
+}
+
+const endsAt = ({ end }) => (end ? `It ends at ${instant(end)}.` : "It has no end.");
+
+function extend(reservation) {
+  change(reservation, "Extend", {
+    values: { amount: "1", unit: HOUR },
+    note: endsAt,
+    fields: (form) =>
+      row(
+        form.text("amount", "Extend by", { inputmode: "decimal", loc: "end" }),
+        form.choice("unit", "Unit", UNITS),
+      ),
+    patch({ amount, unit }, { end }) {
+      if (!end) throw new Problem({ detail: "It has become open-ended, so there is nothing to extend." });
+      if (!(amount > 0 && amount < 100_000))
+        throw fieldProblem("amount", "Give a number above zero, such as 1.5.");
+      return { end: iso(Date.parse(end) + amount * unit) };
+    },
+  });
+}
+
+function shorten(reservation) {
+  change(reservation, reservation.end ? "Shorten" : "Set an end", {
+    values: { end: reservation.end },
+    note: endsAt,
+    fields: (form) => form.moment("end", "New end"),
+    patch(values, before) {
+      const end = instantIn(values, "end");
+      if (Date.parse(end) > Date.parse(before.end))
+        throw fieldProblem("end", "This is later than its end; use Extend.");
+      return end && end !== before.end ? { end } : {};
+    },
+  });
+}
+
+function move(reservation) {
+  change(reservation, "Move", {
+    values: { start: reservation.start },
+    note: ({ start }) =>
+      `${start ? `It starts at ${instant(start)}. ` : ""}It keeps its length, and may change nodes.`,
+    fields: (form) => form.moment("start", "New start", { hint: "Now if empty" }),
+    patch(values, before) {
+      const start = instantIn(values, "start");
+      return start === before.start ? {} : { start };
+    },
+  });
+}
+
+function resize(reservation) {
+  const [group] = reservation.groups;
+  const resources = resourcesOf({ gpu: 0, cpu: 0, memory: 0, ...group.resources });
+  const nameFor = (resource) => `resources.${resource}`;
+  const typed = (values) =>
+    filled(Object.fromEntries(resources.map((one) => [one, trimmed(values[nameFor(one)])])));
+  const first = {
+    count: String((reservation.min_count && reservation.placements.length) || group.count),
+    ...Object.fromEntries(
+      Object.entries(group.resources).map(([one, value]) => [nameFor(one), quantity(one, value)]),
+    ),
+  };
+  change(reservation, "Resize", {
+    values: { ...first },
+    note: (before) => `It holds ${asked(before)}. Running members stay on their nodes.`,
+    fields: (form) => [
+      row(resources.map((resource) => form.text(nameFor(resource), resourceName(resource)))),
+      form.text("count", "Members", { inputmode: "numeric", hint: "Each takes the above" }),
+    ],
+    patch: (values) => ({
+      ...(values.count !== first.count && { count: numeric(values.count) ?? "" }),
+      ...(JSON.stringify(typed(values)) !== JSON.stringify(typed(first)) && { resources: typed(values) }),
+    }),
   });
 }
 
 export function cancelButton(dag, kind) {
-  return (
-    mayChange(dag) &&
-    ["scheduled", "running"].includes(dag.state) &&
-    button("Cancel", () => cancel(dag), kind)
-  );
-}
-
-function cancel(dag) {
-  ask({
-    title: `Cancel ${nameOf(dag)}?`,
-    body: h(
-      "p.muted",
-      "Every task that has not finished is cancelled, and its capacity is freed. This cannot be undone.",
-    ),
-    confirm: "Cancel the DAG",
-    danger: true,
-    async act() {
+  const consequence =
+    "Every task that has not finished is cancelled, and its capacity is freed. This cannot be undone.";
+  const cancel = () =>
+    askToConfirm(`Cancel ${nameOf(dag)}?`, consequence, "Cancel the DAG", async () => {
       await send("DELETE", path`dags/${dag.id}`);
       return `Cancelled ${nameOf(dag)}.`;
-    },
-  });
+    });
+  return mayChange(dag) && isUnderWay(dag) && button("Cancel", cancel, kind);
+}
+
+export function endSeriesButton(series, ahead) {
+  const consequence = `This releases the ${count(ahead, "occurrence")} still to come. One that has begun stays.`;
+  const end = () =>
+    askToConfirm(`End ${nameOf(series)}?`, consequence, "End the series", async () => {
+      await send("DELETE", path`series/${series.id}`);
+      return `Ended ${nameOf(series)}.`;
+    });
+  return mayChange(series) && ahead > 0 && button("End the series", end);
 }

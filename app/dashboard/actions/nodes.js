@@ -1,76 +1,209 @@
-// Draining a node, after a dry run that shows what would move, and bringing it back.
+// Draining nodes, returning them and booking them for maintenance, each after a preview of what it meets.
+//
+// A choice of nodes has the `nodes`, a `title`, and the `query` that picks them: a label, a pool, or the names.
 
+import { bookingOf } from "../charts/timeline.js";
+import { href } from "../core/address.js";
 import { count, number } from "../core/amounts.js";
-import { get, path, send } from "../core/api.js";
+import { fieldProblem, get, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { isAdmin } from "../core/session.js";
-import { instant } from "../core/times.js";
+import { period } from "../core/times.js";
+import { durationIn, filled, instantIn, trimmed } from "../core/typed.js";
 import { button } from "../parts/controls.js";
-import { ask, toast } from "../parts/dialog.js";
-import { badge, nameOf } from "../parts/marks.js";
+import { ask } from "../parts/dialog.js";
+import { row } from "../parts/form.js";
+import { shortList } from "../parts/lists.js";
+import { badge, bookingLink, nodesOf } from "../parts/marks.js";
+import { gistOf, heldTo } from "../parts/promise.js";
+import { conflictList } from "../parts/refusal.js";
 
-const NAMED_IN_A_PREVIEW = 8;
-const setState = (name, state, query) => send("PATCH", path`nodes/${name}`, { json: { state }, query });
+const MOST_LISTED = 200;
+const IN_THE_WAY = [
+  ["reject", "Only show it"],
+  ["later", "Book the first free window"],
+  ["preempt", "Evict what is preemptible"],
+];
+const setState = ({ query }, state, dry_run) =>
+  send("PATCH", "nodes", { json: { state }, query: { ...query, dry_run } });
+const loadHolds = ({ query }, window) => get("summaries/holds", { ...query, ...window, limit: MOST_LISTED });
+const touched = ({ updated, unchanged }) => [...updated, ...unchanged].sort();
 
-export function nodeActions({ name, state }, kind) {
-  if (!isAdmin()) return null;
-  const reporting = (action) => () => action(name).catch((problem) => toast(problem.message));
-  return state === "ready"
-    ? button("Drain", reporting(drain), kind)
-    : button("Return to service", reporting(resume), kind);
+export const byNames = (nodes) => ({
+  nodes,
+  title: nodes.length === 1 ? nodes[0].name : count(nodes.length, "node"),
+  query: { name: nodes.map(({ name }) => name) },
+});
+
+export function nodeActions(choice, kind) {
+  const some = (test) => choice.nodes.some(test);
+  const action = (label, open) => button(label, () => open(choice), kind);
+  return (
+    isAdmin() && [
+      some(({ state }) => state === "ready") && action("Drain", drain),
+      some(({ state }) => state !== "ready") && action("Return to service", resume),
+      !kind && action("Book maintenance", maintain),
+    ]
+  );
 }
 
-async function drain(name) {
-  const { moved, degraded } = await setState(name, "draining", { dry_run: true });
-  const fates = [
-    ...degraded.map((id) => [id, badge("no room", "bad")]),
-    ...moved.map((id) => [id, badge("moves", "info")]),
-  ];
-  const lines = await Promise.all(fates.slice(0, NAMED_IN_A_PREVIEW).map(previewLine));
+/** The reservations and DAGs that a change to nodes moves or leaves without room. */
+export async function loadDisplaced({ moved, degraded }) {
+  const ids = [...new Set([...degraded, ...moved])];
+  const id = ids.slice(0, MOST_LISTED);
+  const find = async (of) =>
+    id.length
+      ? (await get(`summaries/${of}s`, { id, limit: MOST_LISTED })).items.map((one) => ({ ...one, of }))
+      : [];
+  const found = (await Promise.all(["reservation", "dag"].map(find))).flat();
+  const bookings = found.map((one) => ({ ...one, stranded: degraded.includes(one.id) }));
+  return { total: ids.length, bookings: bookings.sort((a, b) => b.stranded - a.stranded) };
+}
+
+const line = (booking, mark) =>
+  h(
+    "li",
+    h(
+      "div.grow",
+      bookingLink(booking),
+      h(
+        "small",
+        [booking.tenant, booking.node, booking.start && period(booking.start, booking.end)]
+          .filter(Boolean)
+          .join(" · "),
+      ),
+    ),
+    mark,
+  );
+
+export function displacedList({ moved, degraded }, { total, bookings }) {
   const outcome = [
     moved.length && `${count(moved.length, "booking")} would move to other nodes.`,
     degraded.length && `${count(degraded.length, "booking")} would find no room.`,
   ];
+  const fate = ({ stranded }) => (stranded ? badge("no room", "bad") : badge("moves", "info"));
+  return [
+    h("p", outcome.filter(Boolean).join(" ") || "Nothing would have to move."),
+    shortList(
+      bookings.map((one) => line(one, fate(one))),
+      total,
+    ),
+  ];
+}
+
+const holdList = (title, { total, items }) =>
+  total > 0 && [
+    h("h3", `${title} (${number(total)})`),
+    shortList(
+      items.map((hold) => line(bookingOf(hold), badge(hold.state))),
+      total,
+    ),
+  ];
+
+function drain(choice) {
   ask({
-    title: `Drain ${name}?`,
-    body: [
-      h("p.muted", "It takes nothing new. What is running there stays until it ends."),
-      h("p", outcome.filter(Boolean).join(" ") || "Nothing would have to move."),
-      h(
-        "ul.list",
-        lines,
-        fates.length > lines.length && h("li.muted", `and ${number(fates.length - lines.length)} more`),
-      ),
-    ],
+    title: `Drain ${choice.title}?`,
+    body: () => h("p.muted", "A draining node takes nothing new. What is running there stays until it ends."),
+    preview: {
+      async run() {
+        const changes = await setState(choice, "draining", true);
+        const [displaced, running] = await Promise.all([
+          loadDisplaced(changes),
+          loadHolds(choice, { begun: true }),
+        ]);
+        return { changes, displaced, running };
+      },
+      show: ({ changes, displaced, running }) => [
+        displacedList(changes, displaced),
+        holdList("Running there, and staying", running),
+      ],
+      gist: ({ changes }) => [touched(changes), changes.moved, "without room", changes.degraded],
+    },
     confirm: "Drain",
     danger: true,
     async act() {
-      const done = await setState(name, "draining");
-      return `${name} is draining: ${number(done.moved.length)} moved, ${number(done.degraded.length)} without room.`;
+      const { moved, degraded } = await setState(choice, "draining");
+      return `Draining ${choice.title}: ${number(moved.length)} moved, ${number(degraded.length)} without room.`;
     },
   });
 }
 
-/** The ids are of reservations and of DAGs alike. */
-async function previewLine([id, fate]) {
-  const booking = await get(path`reservations/${id}`).catch(() => get(path`dags/${id}`));
-  const note = [booking.tenant, booking.start && `from ${instant(booking.start)}`]
-    .filter(Boolean)
-    .join(" · ");
-  return h("li", h("div.grow", h("div", nameOf(booking)), h("small", note)), fate);
+function resume(choice) {
+  const down = choice.nodes.filter(({ state }) => state === "down").length;
+  ask({
+    title: `Return ${choice.title} to service?`,
+    preview: {
+      run: () => setState(choice, "ready", true),
+      show: ({ updated }) => [
+        h("p", `${count(updated.length, "node")} would take new work again.`),
+        down > 0 &&
+          h("p.muted", "A node that is down goes down again if it sends heartbeats and they stay away."),
+      ],
+      gist: ({ updated }) => updated,
+    },
+    confirm: "Return to service",
+    async act() {
+      await setState(choice, "ready");
+      return `Returned ${choice.title} to service.`;
+    },
+  });
 }
 
-async function resume(name) {
-  // Clearing what an operator set lets heartbeats and imports decide again.
-  const { state } = await setState(name, null, { dry_run: true });
-  const note =
-    state === "ready"
-      ? "It takes new work again."
-      : `Its heartbeats or its inventory say that it is ${state}.`;
+function maintain(choice) {
+  const pools = new Set(choice.nodes.map(({ pool }) => pool));
+  const book = (json, options) => send("POST", "reservations", { json, ...options });
+
+  function requestOf(values) {
+    if (pools.size > 1)
+      throw fieldProblem("", "A booking is in one pool; choose nodes of one pool at a time.");
+    const [start, duration] = [instantIn(values, "start"), durationIn(values, "duration")];
+    if (!duration) throw fieldProblem("duration", "Say how long it takes.");
+    return {
+      ...filled({ name: trimmed(values.name), start, duration, when_full: values.when_full }),
+      pool: [...pools][0],
+      nodes: choice.nodes.map(({ name }) => name),
+      every_node: true,
+      exclusive: true,
+    };
+  }
+
+  /** A refusal names only the first few in the way, so all of them are looked up. */
+  async function run(values) {
+    const json = requestOf(values);
+    try {
+      return { json, booking: await book(json, { query: { dry_run: true } }) };
+    } catch (problem) {
+      if (problem.code !== "insufficient_capacity") throw problem;
+      const holds = await loadHolds(choice, { start: json.start, duration: json.duration });
+      throw Object.assign(problem, { reasons: [], closest: null, inTheWay: holdList("In the way", holds) });
+    }
+  }
+
   ask({
-    title: `Return ${name} to service?`,
-    body: h("p.muted", note),
-    confirm: "Return to service",
-    act: async () => `${name} is ${(await setState(name, state === "ready" ? null : "ready")).state}.`,
+    title: `Book ${choice.title} for maintenance`,
+    values: { name: "maintenance", duration: "2h", when_full: "reject" },
+    body: (form) => [
+      h("p.muted", "Nothing else can be booked on these nodes for that time. They work as usual until then."),
+      row(form.moment("start", "Start", { hint: "Now if empty" }), form.text("duration", "Duration")),
+      row(form.text("name", "Name"), form.choice("when_full", "If work is in the way", IN_THE_WAY)),
+    ],
+    preview: {
+      run,
+      show: ({ booking }) => [
+        h(
+          "p",
+          h("strong", `${count(nodesOf(booking).length, "node")}: `),
+          period(booking.start, booking.end),
+        ),
+        conflictList("It would evict", booking.evicts),
+      ],
+      gist: ({ booking }) => gistOf(booking),
+    },
+    confirm: "Book it",
+    wide: true,
+    async act(_, { json, booking }, key) {
+      const booked = await book(heldTo(json, booking), { headers: { "Idempotency-Key": key } });
+      return { text: `Booked: ${period(booked.start, booked.end)}.`, go: href("reservations", booked.id) };
+    },
   });
 }

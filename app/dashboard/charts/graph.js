@@ -15,8 +15,10 @@ class Graph extends Chart {
   #moved = null;
 
   receive({ tasks }) {
-    this.#layout ??= layOut(tasks); // a DAG's shape never changes
-    this.#edges ??= tasks.flatMap(({ id, needs }) => needs.map((need) => [need, id]));
+    const edges = tasks.flatMap(({ id, needs }) => needs.map((need) => [need, id]));
+    // A DAG only ever gains tasks and needs.
+    if (tasks.length !== this.#layout?.places.size || edges.length !== this.#edges.length)
+      [this.#layout, this.#edges] = [layOut(tasks), edges];
     this.style.setProperty("--content", `${this.#layout.height + 2 * MARGIN}px`);
     this.style.aspectRatio = `${this.#layout.width} / ${1.1 * this.#layout.height}`;
   }
@@ -40,6 +42,7 @@ class Graph extends Chart {
   /** Show a view; null fits the whole graph. */
   show(view) {
     this.#moved = view;
+    this.stopReading();
     this.invalidate();
   }
 
@@ -54,7 +57,7 @@ class Graph extends Chart {
     this.show({ scale, x: x + dx, y: y + dy });
   }
 
-  draw(pen) {
+  draw(canvas) {
     const { tasks, critical, selected, onselect } = this.data;
     const { scale, x, y } = this.#view;
     const [width, height] = [BOX.width * scale, BOX.height * scale];
@@ -68,21 +71,22 @@ class Graph extends Chart {
       }
     };
     const edges = this.#edges;
-    if (edges.length <= MOST_EDGES) pen.path("strong-line", { width: 1 }, curves(edges));
-    pen.path(CRITICAL_HUE, { width: 2 }, curves(edges.filter(([need, id]) => critical.get(id) === need)));
-    pen.path(
+    if (edges.length <= MOST_EDGES) canvas.path("strong-line", { width: 1 }, curves(edges));
+    canvas.path(CRITICAL_HUE, { width: 2 }, curves(edges.filter(([need, id]) => critical.get(id) === need)));
+    canvas.path(
       "accent",
       { width: 1.25 },
       curves(edges.filter((edge) => edge.includes(selected)).slice(0, MOST_EDGES)),
     );
     for (const task of tasks) {
       const [left, top] = at(task.id);
-      if (left > pen.width || top > pen.height || left + width < 0 || top + height < 0) continue;
+      if (left > canvas.width || top > canvas.height || left + width < 0 || top + height < 0) continue;
       const box = [left, top, Math.max(width, 1), Math.max(height, 1)];
-      if (scale >= READABLE_SCALE) drawNamed(pen, task, box, scale);
-      else pen.box(...box, taskHue(task), { alpha: task.state === "waiting" ? 0.35 : 0.9 });
+      if (scale >= READABLE_SCALE) drawNamed(canvas, task, box, scale);
+      else canvas.box(...box, taskHue(task), { alpha: task.state === "waiting" ? 0.35 : 0.9 });
       const outline = task.id === selected ? "accent" : critical.has(task.id) && CRITICAL_HUE;
-      if (outline) pen.box(...box, outline, { radius: 7 * scale, outline: task.id === selected ? 2.5 : 1.5 });
+      if (outline)
+        canvas.box(...box, outline, { radius: 7 * scale, outline: task.id === selected ? 2.5 : 1.5 });
       this.region(
         ...box,
         () => describeTask(task, critical.has(task.id)),
@@ -92,12 +96,12 @@ class Graph extends Chart {
   }
 }
 
-function drawNamed(pen, task, box, scale) {
+function drawNamed(canvas, task, box, scale) {
   const [left, top, width, height] = box;
   const [running, radius] = [task.state === "running", 7 * scale];
-  pen.box(...box, "surface", { radius });
-  pen.box(...box, taskHue(task), { radius, alpha: running ? 1 : 0.14 });
-  pen.box(
+  canvas.box(...box, "surface", { radius });
+  canvas.box(...box, taskHue(task), { radius, alpha: running ? 1 : 0.14 });
+  canvas.box(
     left + 9 * scale,
     top + height / 2 - 3.5 * scale,
     7 * scale,
@@ -106,7 +110,7 @@ function drawNamed(pen, task, box, scale) {
     { radius },
   );
   const size = Math.max(12 * scale, 8);
-  pen.text(task.id, left + 23 * scale, top + height / 2 + 0.5, running ? "on-hue" : "text", {
+  canvas.text(task.id, left + 23 * scale, top + height / 2 + 0.5, running ? "on-hue" : "text", {
     size,
     weight: 500,
     room: width - 28 * scale,

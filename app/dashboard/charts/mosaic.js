@@ -26,13 +26,13 @@ class Mosaic extends Chart {
     return Math.ceil(this.data.nodes.length / columns) * pitch;
   }
 
-  draw(pen) {
+  draw(canvas) {
     const { pitch, columns } = this.#grid();
     const size = pitch - GAP;
     this.data.nodes.forEach((node, position) => {
       const [x, y] = [(position % columns) * pitch, Math.floor(position / columns) * pitch];
-      if (alarmHue(node)) pen.box(x, y, size, size, alarmHue(node));
-      else drawUse(pen, node, x, y, size);
+      if (alarmHue(node)) canvas.box(x, y, size, size, alarmHue(node));
+      else drawUse(canvas, node, x, y, size);
       this.region(
         x,
         y,
@@ -47,10 +47,10 @@ class Mosaic extends Chart {
 
 const shade = (share) => (share > 0 ? 0.12 + 0.73 * Math.min(share, 1) ** 2 : 0);
 
-function drawUse(pen, node, x, y, size) {
-  pen.box(x, y, size, size, "track");
+function drawUse(canvas, node, x, y, size) {
+  canvas.box(x, y, size, size, "track");
   if (!node.cards.length) {
-    pen.box(x, y, size, size, "cpu", { alpha: shade(Math.max(0, ...Object.values(node.held))) });
+    canvas.box(x, y, size, size, "cpu", { alpha: shade(Math.max(0, ...Object.values(node.held))) });
     return;
   }
   const across = Math.ceil(Math.sqrt(node.cards.length * 2) / 2) * 2;
@@ -58,7 +58,7 @@ function drawUse(pen, node, x, y, size) {
   const [width, height] = [size / perRow, size / Math.ceil(node.cards.length / perRow)];
   node.cards.forEach((share, card) => {
     const [left, top] = [x + (card % perRow) * width, y + Math.floor(card / perRow) * height];
-    pen.box(left, top, width, height, "gpu", { alpha: shade(share) });
+    canvas.box(left, top, width, height, "gpu", { alpha: shade(share) });
   });
 }
 
@@ -66,7 +66,7 @@ function describe(node) {
   const use = resourcesOf(node.held).map(
     (resource) => `${resourceName(resource)} ${percent(node.held[resource])}`,
   );
-  return [node.name, nodeBadges(node), use.join(" · "), node.cards.length > 0 && slots(node.cards)];
+  return [node.name, nodeBadges(node), use.join(" · "), node.cards.length > 0 && slots(node.cards, node)];
 }
 
 customElements.define("berth-mosaic", Mosaic);

@@ -7,6 +7,8 @@ import { badge, stateBadges } from "../parts/marks.js";
 
 export const CRITICAL_HUE = "warn";
 export const taskHue = (task) => (task.overdue ? "bad" : stateHue(task.state));
+export const wasReplanned = (task) =>
+  Boolean(task.planned_start) && (task.planned_start !== task.start || task.planned_end !== task.end);
 
 export function describeTask(task, critical) {
   const [first] = task.placements;
@@ -16,5 +18,6 @@ export function describeTask(task, critical) {
     [stateBadges(task), " ", critical && badge("critical path", CRITICAL_HUE)],
     first && `${amounts(first.granted)} on ${first.node}${more}`,
     task.start ? period(task.start, task.end) : "No place in the plan",
+    wasReplanned(task) && `First planned: ${period(task.planned_start, task.planned_end)}`,
   ];
 }

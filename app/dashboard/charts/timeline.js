@@ -1,11 +1,11 @@
 // Nodes against time. A hold is as tall as its share of the node, so a full row is a full node.
 
-import { href } from "../core/address.js";
+import { href, hrefOf } from "../core/address.js";
 import { amounts, number, percent } from "../core/amounts.js";
 import { stateHue, tenantHue } from "../core/theme.js";
 import { period } from "../core/times.js";
 import { badge, tenantMark } from "../parts/marks.js";
-import { Lanes } from "./lanes.js";
+import { TimeRows } from "./time-rows.js";
 
 const PADDING = 3;
 const THINNEST_SHARE = 0.04;
@@ -37,86 +37,86 @@ export function stack(spans, now) {
 }
 
 /** `data` also has `rows` from `offset` on, each with its stacked `bars`, and the `ahead` window of their peaks. */
-class Timeline extends Lanes {
+class Timeline extends TimeRows {
   get rowHeight() {
     return this.data.rowHeight;
   }
 
-  drawLabel(pen, position, y) {
+  drawLabel(canvas, position, y) {
     const row = this.data.rows[position - this.data.offset];
-    pen.box(0, y + this.rowHeight - 1, this.gutter, 1, "line");
+    canvas.box(0, y + this.rowHeight - 1, this.gutter, 1, "line");
     if (!row) return;
     const note =
       row.state !== "ready" ? row.state : row.omitted ? `${number(row.omitted)} more: zoom in` : null;
     const middle = y + this.rowHeight / 2;
-    pen.text(row.node, 12, middle - (note ? 7 : 0), "text", {
+    canvas.text(row.node, 12, middle - (note ? 7 : 0), "text", {
       size: 12,
       weight: 500,
       room: this.gutter - 20,
     });
-    if (note) pen.text(note, 12, middle + 8, row.state === "ready" ? "muted" : stateHue(row.state));
+    if (note) canvas.text(note, 12, middle + 8, row.state === "ready" ? "muted" : stateHue(row.state));
     this.region(
       0,
       y,
       this.gutter,
       this.rowHeight,
-      () => [row.node, row.state],
+      () => [row.node, row.state, `At most ${percent(Math.max(...row.peaks))} held in this time`],
       () => (location.hash = href("nodes", row.node)),
     );
   }
 
-  drawRow(pen, position, y) {
+  drawRow(canvas, position, y) {
     const row = this.data.rows[position - this.data.offset];
-    pen.box(0, y + this.rowHeight - 1, pen.width, 1, "line");
+    canvas.box(0, y + this.rowHeight - 1, canvas.width, 1, "line");
     if (!row) return;
     const height = this.rowHeight - 2 * PADDING - 1;
     const floor = y + PADDING + height;
     if (row.state !== "ready")
-      pen.box(0, y, pen.width, this.rowHeight - 1, stateHue(row.state), { alpha: 0.08 });
-    if (this.data.partial || row.omitted) this.#drawPeaks(pen, row, floor, height);
+      canvas.box(0, y, canvas.width, this.rowHeight - 1, stateHue(row.state), { alpha: 0.08 });
+    if (this.data.partial || row.omitted) this.#drawPeaks(canvas, row, floor, height);
     for (const { span, from, to, base, size } of row.bars) {
       const [x, right] = [this.xOf(from), this.xOf(to)];
-      if (right <= this.gutter || x >= pen.width) continue;
+      if (right <= this.gutter || x >= canvas.width) continue;
       const box = [
         x + 0.5,
         floor - (base + size) * height + 0.5,
         Math.max(right - x - 1, 1),
         Math.max(size * height - 1, 1),
       ];
-      this.#drawBar(pen, span, ...box);
+      this.#drawBar(canvas, span, ...box);
       this.region(
         ...box,
         () => describe(span),
-        () => (location.hash = addressOf(span)),
+        () => (location.hash = hrefOf(bookingOf(span))),
       );
     }
   }
 
-  #drawBar(pen, span, x, y, width, height) {
+  #drawBar(canvas, span, x, y, width, height) {
     const hue = tenantHue(span.tenant);
     const begun = span.state === "active" || span.state === "running";
-    pen.box(x, y, width, height, hue, { radius: 3, alpha: begun ? 0.92 : 0.3 });
-    if (!begun) pen.box(x, y, Math.min(2, width), height, hue);
+    canvas.box(x, y, width, height, hue, { radius: 3, alpha: begun ? 0.92 : 0.3 });
+    if (!begun) canvas.box(x, y, Math.min(2, width), height, hue);
     if (span.degraded)
-      pen.box(x + 1, y + 1, Math.max(width - 2, 1), Math.max(height - 2, 1), "bad", {
+      canvas.box(x + 1, y + 1, Math.max(width - 2, 1), Math.max(height - 2, 1), "bad", {
         radius: 3,
         outline: 2,
       });
     const left = Math.max(x, this.gutter) + 7;
     const label = span.task ?? span.name ?? span.id;
     if (height >= 10)
-      pen.text(label, left, y + height / 2 + 0.5, begun ? "on-hue" : "text", {
+      canvas.text(label, left, y + height / 2 + 0.5, begun ? "on-hue" : "text", {
         size: height < 14 ? 9 : 11,
         weight: 500,
-        room: Math.min(x + width, pen.width) - left - 4,
+        room: Math.min(x + width, canvas.width) - left - 4,
       });
   }
 
   /** What is held in all, behind the holds that this view names. */
-  #drawPeaks(pen, { peaks }, floor, height) {
+  #drawPeaks(canvas, { peaks }, floor, height) {
     const { start, end } = this.data.ahead;
     const xAt = (part) => this.xOf(start + (part / peaks.length) * (end - start));
-    pen.path("idle", { alpha: 0.2 }, (path) => {
+    canvas.path("idle", { alpha: 0.2 }, (path) => {
       path.moveTo(xAt(0), floor);
       peaks.forEach((share, part) =>
         [part, part + 1].forEach((edge) => path.lineTo(xAt(edge), floor - Math.min(share, 1) * height)),
@@ -126,8 +126,7 @@ class Timeline extends Lanes {
   }
 }
 
-const addressOf = (span) =>
-  span.task ? href("dags", span.id, { task: span.task }) : href("reservations", span.id);
+export const bookingOf = (span) => ({ ...span, of: span.task ? "dag" : "reservation" });
 
 function describe(span) {
   return [

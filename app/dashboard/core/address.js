@@ -16,10 +16,13 @@ export function href(section, name, query) {
   return `#/${section}${name ? `/${encodeURIComponent(name)}` : ""}${queryText(query)}`;
 }
 
+/** The page of a node, a reservation or a DAG, as replies name one. */
+export const hrefOf = ({ of, id, task }) => href(`${of}s`, id, { task });
+
 /** Change filters without adding to the browser's history. */
 export function replaceQuery(changes) {
   const { section, name, query } = currentAddress();
-  history.replaceState(null, "", href(section, name, { ...query, ...changes }));
+  history.replaceState(history.state, "", href(section, name, { ...query, ...changes }));
 }
 
 function decoded(text) {

@@ -2,14 +2,20 @@
 
 import { forgetSignOn, signOnToken } from "./sign-on.js";
 
-const TOKEN_KEY = "berth.token";
+export const TOKEN_KEY = "berth.token";
+const READ_TIMEOUT_MS = 60_000;
+const NO_REPLY = "No reply came, so this may or may not have been done.";
 
+/** A problem document. `unanswered` means that a change may have been made all the same. */
 export class Problem extends Error {
   constructor(document) {
     super(document.detail);
     Object.assign(this, document);
   }
 }
+
+/** What the server would say of one field. */
+export const fieldProblem = (loc, message) => new Problem({ detail: message, errors: [{ loc, message }] });
 
 export function storedToken() {
   return sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY);
@@ -26,16 +32,21 @@ export function path(parts, ...names) {
   return String.raw({ raw: parts }, ...names.map(encodeURIComponent));
 }
 
+/** A list repeats its name. */
 export function queryText(query = {}) {
-  const given = Object.entries(query).filter(([, value]) => ![null, undefined, "", false].includes(value));
+  const given = Object.entries(query)
+    .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
+    .filter(([, value]) => ![null, undefined, "", false].includes(value));
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-export async function request(method, route, { query, json, body, headers, signal } = {}) {
+/** Resolves to what `read` makes of the response. */
+export async function request(method, route, { query, json, body, headers, signal }, read) {
   const token = storedToken() ?? (await signOnToken());
+  const changes = method !== "GET" && !query?.dry_run;
   const options = {
     method,
-    signal,
+    signal: signal ?? (method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : null),
     cache: "no-store",
     body: json ? JSON.stringify(json) : body,
     headers: {
@@ -44,16 +55,22 @@ export async function request(method, route, { query, json, body, headers, signa
       ...headers,
     },
   };
-  const response = await fetch(`v1/${route}${queryText(query)}`, options).catch(() => {
-    throw new Problem({ code: "unreachable", detail: "Berth cannot be reached." });
-  });
-  if (response.ok) return response;
-  const fallback = { status: response.status, detail: `The server answered with status ${response.status}.` };
-  throw new Problem(await response.json().catch(() => fallback));
+  const lost = () => {
+    throw new Problem({ unanswered: changes, detail: changes ? NO_REPLY : "Berth cannot be reached." });
+  };
+  const response = await fetch(`v1/${route}${queryText(query)}`, options).catch(lost);
+  if (response.ok) return Promise.resolve(read(response)).catch(lost);
+  const { status } = response;
+  const refusal = await response.json().catch(() => null);
+  if (status === 401) dispatchEvent(new Event("unauthenticated"));
+  if (refusal?.code) throw new Problem({ ...refusal, unanswered: changes && status >= 500 });
+  if (status >= 500) lost();
+  const why = status === 413 ? "refused this as too large" : `answered with status ${status}`;
+  throw new Problem({ status, detail: `A proxy in front of Berth ${why}.` });
 }
 
-export async function send(method, route, options) {
-  return (await request(method, route, options)).json();
+export function send(method, route, options = {}) {
+  return request(method, route, options, (response) => response.json());
 }
 
 export function get(route, query) {

@@ -6,12 +6,11 @@ const SILENCE_MS = 40_000; // the server sends a sign of life every 15 seconds
 const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 8_000;
 
-/** Calls `onChange` when events arrive, and `onConnection` with true or the failure. Never returns. */
+/** Calls `onChange` when events arrive, and `onConnection` with whether it is open. Never returns. */
 export async function follow({ onChange, onConnection }) {
   let lastEventId = null;
   let retryMs = FIRST_RETRY_MS;
   for (;;) {
-    let failure = new Error("The stream ended.");
     try {
       for await (const text of stream(lastEventId, () => onConnection(true))) {
         retryMs = FIRST_RETRY_MS;
@@ -21,15 +20,15 @@ export async function follow({ onChange, onConnection }) {
           onChange();
         }
       }
-    } catch (error) {
-      failure = error;
+    } catch {
+      // It is opened again below, however it ended.
     }
     if (document.hidden) {
       lastEventId = null; // the page loads afresh when it is shown, so there is nothing to catch up on
       await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
       continue;
     }
-    onConnection(failure);
+    onConnection(false);
     await new Promise((resolve) => setTimeout(resolve, retryMs));
     retryMs = Math.min(2 * retryMs, LONGEST_RETRY_MS);
   }
@@ -44,13 +43,14 @@ async function* stream(lastEventId, onOpen) {
   const hangUpLater = () => setTimeout(() => connection.abort(), SILENCE_MS);
   let watchdog = hangUpLater();
   try {
-    const response = await request("GET", "events/stream", {
+    const options = {
       query: { cursor: "now" },
       headers: lastEventId && { "Last-Event-ID": lastEventId },
       signal: connection.signal,
-    });
+    };
+    const body = await request("GET", "events/stream", options, (response) => response.body);
     onOpen();
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    const reader = body.pipeThrough(new TextDecoderStream()).getReader();
     let pending = "";
     for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
       clearTimeout(watchdog);

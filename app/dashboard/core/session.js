@@ -1,6 +1,9 @@
 // Who is signed in, what they may do, and the ledger's time.
 
-import { get } from "./api.js";
+import { get, storeToken, TOKEN_KEY } from "./api.js";
+
+const REASON_KEY = "berth.signed-out";
+const tabs = new BroadcastChannel("berth.sign-out");
 
 export const session = { role: null, tenant: null, tenants: [], roles: {}, user: null, authenticated: false };
 let clockOffsetMs = 0;
@@ -18,3 +21,32 @@ export const mayBook = () => isAdmin() || Object.values(session.roles).includes(
 export const mayBookFor = (tenant) => isAdmin() || session.roles[tenant] === "scheduler";
 export const mayChange = ({ tenant, user }) =>
   mayBookFor(tenant) && (!session.own_only || user === session.user);
+export const mayChangeBank = (bank) => mayBookFor(bank.tenant) && !session.own_only;
+export const seesSeveralTenants = () => isAdmin() || session.tenants.length > 1;
+
+/** Signs out in every tab. */
+export function signOut() {
+  tabs.postMessage(null);
+  leave("You have signed out.");
+}
+
+/** Leave the page, with all that it shows, as soon as its sign-in no longer holds. */
+export function watchSignIn() {
+  tabs.onmessage = () => leave("You signed out in another tab.");
+  const ended = () => leave("Your sign-in has expired, or its token was revoked.");
+  addEventListener("unauthenticated", ended, { once: true });
+  addEventListener("storage", ({ key, newValue }) => key === TOKEN_KEY && newValue && location.reload());
+}
+
+/** Why the last sign-in ended. It is told once. */
+export function takeSignOutReason() {
+  const reason = sessionStorage.getItem(REASON_KEY);
+  sessionStorage.removeItem(REASON_KEY);
+  return reason;
+}
+
+function leave(reason) {
+  if (!sessionStorage.getItem(REASON_KEY)) sessionStorage.setItem(REASON_KEY, reason);
+  storeToken(null);
+  location.reload();
+}

@@ -3,11 +3,10 @@
 import { overlay } from "./dom.js";
 
 const THEME_KEY = "berth.theme";
-const TENANT_COLOURS = 8;
+const TENANT_COLOURS = 17;
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const probe = overlay("span", "unseen");
 const resolved = new Map();
-const tenantNumbers = new Map();
 
 export const isDark = () =>
   (localStorage.getItem(THEME_KEY) ?? (prefersDark.matches ? "dark" : "")) === "dark";
@@ -26,10 +25,11 @@ export function colour(name) {
   return resolved.get(name);
 }
 
-/** Tenants take colours in the order in which they are first seen. */
-export function tenantHue(tenant) {
-  if (!tenantNumbers.has(tenant)) tenantNumbers.set(tenant, tenantNumbers.size % TENANT_COLOURS);
-  return `tenant-${tenantNumbers.get(tenant)}`;
+/** A name's colour follows from the name alone (by FNV-1a), so it is the same for everyone at every visit. */
+export function tenantHue(name) {
+  let hash = 0x811c9dc5;
+  for (const letter of name) hash = Math.imul(hash ^ letter.codePointAt(0), 0x01000193);
+  return `tenant-${(hash >>> 0) % TENANT_COLOURS}`;
 }
 
 export const resourceHue = (resource) => (["gpu", "cpu", "memory"].includes(resource) ? resource : "other");
@@ -38,8 +38,8 @@ const STATE_HUES = {
   good: ["active", "succeeded"],
   accent: ["running"],
   info: ["scheduled", "ready"],
-  warn: ["queued", "draining", "late", "overdue", "preempted"],
-  bad: ["down", "failed", "degraded", "overcommitted", "lost"],
+  warn: ["queued", "draining", "late", "overdue", "preempted", "being evicted"],
+  bad: ["down", "failed", "degraded", "overcommitted", "lost", "silent", "impossible"],
 };
 
 export function stateHue(state) {

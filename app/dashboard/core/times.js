@@ -24,7 +24,8 @@ export const date = formatter(DATE);
 const near = formatter({ ...DATE, ...TIME, timeZoneName: "short" });
 const far = formatter({ year: "numeric", ...DATE, ...TIME, timeZoneName: "short" });
 
-export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone.replaceAll("_", " ");
+export const zoneName = Intl.DateTimeFormat().resolvedOptions().timeZone;
+export const zone = zoneName.replaceAll("_", " ");
 export const iso = (ms) => new Date(ms).toISOString();
 
 /** Takes milliseconds or RFC 3339. It always names the zone. */
@@ -57,3 +58,24 @@ export function period(start, end) {
     ? `${instant(start)}, for ${duration(new Date(end) - new Date(start))}`
     : `From ${instant(start)}, open-ended`;
 }
+
+export const inSeconds = (seconds) => (seconds ? duration(seconds * SECOND) : null);
+
+/** Seconds as one would type them, with nothing rounded off. */
+export function durationText(seconds) {
+  if (!seconds) return "";
+  const [size, name] = UNITS.find(([ms]) => (seconds * SECOND) % ms === 0) ?? UNITS.at(-1);
+  return `${(seconds * SECOND) / size}${name}`;
+}
+
+/** An instant on the browser's wall clock, as a date and time field holds it; empty for anything else. */
+export function wallClock(when) {
+  const at = new Date(when || NaN);
+  return Number.isNaN(+at) ? "" : iso(at - at.getTimezoneOffset() * MINUTE).slice(0, 16);
+}
+
+const UTC_INSTANT = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
+
+/** A text of the server's, with its instants in local time. */
+export const inLocalTime = (text) =>
+  text?.replace(UTC_INSTANT, (found) => (Date.parse(found) ? instant(found) : found));

@@ -1,176 +1,165 @@
 // "Will it fit?": dry-runs a request or a workflow file as it is typed, and then books exactly that.
 
-import { currentAddress, href, replaceQuery } from "../core/address.js";
-import { getAll, send } from "../core/api.js";
+import { replaceQuery } from "../core/address.js";
+import { getAll } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { loader, refresh } from "../core/loader.js";
+import { Preview } from "../core/preview.js";
 import { mayBookFor, session } from "../core/session.js";
-import { stage } from "../core/stage.js";
-import { button, segments } from "../parts/controls.js";
-import { ask, toast } from "../parts/dialog.js";
+import { refused } from "../fit/answers.js";
+import { answerTo, book, isSameAnswer, isSamePlace, tryCall } from "../fit/booking.js";
+import { DEFAULTS, requestCall, valuesOf, workflowCall } from "../fit/calls.js";
+import { requestFields, workflowFields } from "../fit/fields.js";
+import { button, confirmButton, segments } from "../parts/controls.js";
+import { ask } from "../parts/dialog.js";
 import { noNodes } from "../parts/first-steps.js";
-import { dagAnswer, refused, reservationAnswer } from "../parts/fit-answer.js";
-import {
-  DEFAULTS,
-  guessFormat,
-  reservationCall,
-  requestFields,
-  valueOf,
-  workflowCall,
-  workflowFields,
-} from "../parts/fit-forms.js";
+import { dropTarget, Form } from "../parts/form.js";
 import { empty, heading } from "../parts/layout.js";
 import { poolsInUse } from "../parts/pools.js";
+import { changedNotice, conflictList, sentence } from "../parts/refusal.js";
+import { toast, toastFailure } from "../parts/toasts.js";
 
-const TYPING_PAUSE_MS = 350;
 const MODES = [
   ["", "A request"],
   ["workflow", "A workflow file"],
 ];
 
-export function fitPage() {
-  const { query } = currentAddress();
+/** The series, and the other parents, that a tenant may book inside. */
+async function openTo(tenant) {
+  const load = (route) => getAll(route, { open_to: tenant }).catch(() => []); // the dry run tells of a wrong tenant
+  const [series, parents] = await Promise.all(["series", "reservations"].map(load));
+  return [...series, ...parents.filter((parent) => !parent.series)];
+}
+
+export function fitPage(query) {
   // A link that this form wrote names its pool, and has no duration only if that was emptied.
   const values = {
     mode: "",
     ...DEFAULTS,
-    ...(query.pool && { duration: "" }),
+    ...((query.pool || query.end) && { duration: "" }),
     tenant: session.tenants.find(mayBookFor),
     ...query,
   };
-  let file = null;
-  let trial = null; // the latest dry run: its `call`, and its `reply` or `problem`
-  let opened = false;
-  let edits = 0;
-  let booking = false;
-  let typing = null;
+  const page = { title: "Will it fit?", load, view };
+  const form = new Form(values, onchange);
+  const preview = new Preview(dryRun, () => loader.redraw());
+  let [file, opened, busy] = [null, false, false];
 
   async function load() {
-    const [pools, tenants] = await Promise.all([poolsInUse(), getAll("tenants")]);
+    const [pools, tenants, parents] = await Promise.all([
+      poolsInUse(),
+      getAll("tenants"),
+      openTo(values.tenant),
+    ]);
     values.pool ??= pools[0]?.name;
-    if (!opened && pools.length) check();
+    if (!opened && pools.length) preview.check();
     opened = pools.length > 0;
-    return { pools, tenants };
+    return { pools, tenants, parents };
   }
 
-  async function check() {
-    clearTimeout(typing);
-    const tried = { edits, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-    try {
-      tried.call = values.mode ? workflowCall(values, file) : reservationCall(values);
-      tried.reply = tried.call && (await post(tried.call, { dry_run: true }));
-    } catch (problem) {
-      tried.problem = problem;
-    }
-    if (tried.edits !== edits) return;
-    trial = tried;
-    stage.redraw();
+  function dryRun() {
+    const call = values.mode ? workflowCall(values, file) : requestCall(values);
+    return call && tryCall(call);
   }
 
-  function change(changes) {
-    Object.assign(values, changes);
+  function onchange({ end, duration, tenant, within }) {
+    if (tenant) refresh();
+    if (within) values.pool = loader.data.parents.find(({ id }) => id === within)?.pool ?? values.pool;
+    if (end) values.duration = "";
+    else if (duration) values.end = "";
     replaceQuery(values);
-    edits += 1;
-    clearTimeout(typing);
-    typing = setTimeout(check, TYPING_PAUSE_MS);
-    stage.redraw();
+    preview.edited();
+    loader.redraw();
   }
 
-  async function take(chosen) {
-    if (!chosen) return;
-    const content = await chosen.arrayBuffer();
-    file = { name: chosen.name, content, text: new TextDecoder().decode(content) };
-    change({ mode: "workflow", format: guessFormat(file.text) });
+  function take(chosen) {
+    file = chosen;
+    onchange({});
+    form.set({ mode: "workflow", ...valuesOf(file) });
   }
 
-  /** The key makes a second click, after a lost answer, return the same booking. */
-  async function commit({ call, key }) {
-    const booked = await post(call, {}, { "Idempotency-Key": key });
-    location.hash = href(booked.tasks ? "dags" : "reservations", booked.id);
-    return booked.state === "queued" ? "Queued." : "Booked.";
-  }
-
-  async function book() {
-    const tried = trial;
-    if (tried.call.json?.when_full === "preempt") {
-      const body = h(
-        "p.muted",
-        "If there is no other room, preemptible reservations are evicted to make it.",
-      );
-      ask({
-        title: "Book it, and evict if need be?",
-        body,
-        confirm: "Book it",
-        danger: true,
-        act: () => commit(tried),
-      });
-      return;
+  async function commit() {
+    // Other nodes are worth asking about once. On a busy pool they would be others at every try.
+    const mindsNodes = !preview.changed;
+    const isSame = (shown, trial) => isSameAnswer(shown, trial) && (!mindsNodes || isSamePlace(shown, trial));
+    busy = true;
+    loader.redraw();
+    try {
+      const booked = await preview.confirm(isSame, book);
+      if (booked) toast(booked.text);
+      if (booked && loader.page === page) location.hash = booked.address;
+    } catch (problem) {
+      const isElsewhere = loader.page !== page;
+      if (isElsewhere || (!problem.unanswered && problem.status !== 409))
+        toastFailure(`Booking: ${sentence(problem)}`);
+      else if (!problem.unanswered) await preview.askAgain();
     }
-    booking = true;
-    stage.redraw();
-    await commit(tried).then(toast, (problem) =>
-      problem.status < 500 ? (tried.problem = problem) : toast(problem.message),
-    );
-    booking = false;
-    stage.redraw();
+    busy = false;
+    loader.redraw();
+  }
+
+  function onbook() {
+    const { evicts } = preview.reply.reply;
+    if (!evicts?.length || preview.unanswered) return commit();
+    const body = () => conflictList("These lose their room", evicts);
+    return ask({ title: "Book it, and evict others?", body, confirm: "Book it", danger: true, act: commit });
   }
 
   function answer() {
-    if (trial?.problem) {
-      const later = trial.problem.earliest_start && !values.mode && values.when_full !== "later";
+    const { problem, reply: trial } = preview;
+    if (problem) {
+      const mayWait =
+        problem.earliest_start && !values.mode && !values.repeat && values.when_full !== "later";
       return refused(
-        trial.problem,
-        later && button("Try the earliest start", () => change({ when_full: "later" })),
+        problem,
+        mayWait && button("Try the earliest start", () => form.set({ when_full: "later" })),
       );
     }
-    if (!trial?.reply) {
+    if (!trial) {
       return empty(
         values.mode ? "Choose a workflow file" : "Say what each member needs",
         "The answer appears here. Nothing is booked until you say so.",
       );
     }
-    const action = h(
-      "button.button.primary",
-      { onclick: book, disabled: booking || trial.edits !== edits },
-      "Book it",
-    );
-    return (trial.reply.tasks ? dagAnswer : reservationAnswer)(trial.reply, action);
+    const props = { type: "button", class: "primary", disabled: busy || !preview.fresh };
+    return answerTo(trial, confirmButton("Book it", props, onbook));
   }
 
-  const form = {
-    oninput: ({ target }) =>
-      target.type === "file" ? take(target.files[0]) : change({ [target.name]: valueOf(target) }),
-    onsubmit(event) {
-      event.preventDefault();
-      check();
-    },
-  };
-  const dropping = {
-    ondragover: (event) => event.preventDefault(),
-    ondrop(event) {
-      event.preventDefault();
-      take(event.dataTransfer.files[0]);
-    },
-  };
+  function onsubmit(event) {
+    event.preventDefault();
+    preview.check();
+  }
 
   function view(cluster) {
     const top = heading("Will it fit?", {
       below: "A dry run against everything that is booked, by the same rules as a real request.",
     });
     if (!cluster.pools.length) return [top, noNodes()];
-    const fields = values.mode ? workflowFields(values, cluster, file) : requestFields(values, cluster);
-    const modes = segments("What to try", MODES, values.mode, (mode) => change({ mode }));
+    form.errors = preview.problem?.errors ?? [];
     const panel = h(
       "form.card",
-      form,
-      modes,
-      h("div.stack", { key: values.mode }, fields),
-      h("button.button", "Check again"),
+      { onsubmit, novalidate: true },
+      segments("What to try", MODES, values.mode, (mode) => form.set({ mode })),
+      h(
+        "div.stack",
+        { key: values.mode },
+        values.mode ? workflowFields(form, cluster, file, take) : requestFields(form, cluster),
+      ),
+      h("button.button", { disabled: preview.unanswered }, "Check again"),
     );
-    return [top, h("div.bench", dropping, panel, h("div.stack", answer()))];
+    const notices = [
+      preview.changed && changedNotice(),
+      preview.unanswered &&
+        h(
+          "p.notice",
+          { role: "alert" },
+          "No reply came, so it may have been booked. Book it again to find out: that cannot book it twice.",
+        ),
+    ];
+    const [first, ...rest] = [answer()].flat();
+    const answers = h("div.stack", h("div.outcome", notices, first), rest);
+    return [top, h("div.bench", dropTarget(take), panel, answers)];
   }
 
-  return { title: "Will it fit?", load, view };
+  return page;
 }
-
-const post = ({ route, query, json, body }, more, headers) =>
-  send("POST", route, { query: { ...query, ...more }, json, body, headers });

@@ -1,74 +1,97 @@
-// One node: what it has, what holds it, and when.
+// One node: what it has, what holds it and when, and what its loss did.
 
-import { nodeActions } from "../actions/nodes.js";
-import { amount, amounts, percent, resourcesOf } from "../core/amounts.js";
+import { byNames, nodeActions } from "../actions/nodes.js";
+import { bookingOf } from "../charts/timeline.js";
+import { amount, amounts, number, resourcesOf } from "../core/amounts.js";
 import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { duration, SECOND } from "../core/times.js";
-import { LIVE_RESERVATIONS, reservationTable } from "../parts/bookings.js";
-import { cursorPager } from "../parts/controls.js";
-import { card, facts, heading } from "../parts/layout.js";
-import { bar, chips, link, meter, nodeBadges, when } from "../parts/marks.js";
+import { isAdmin, now } from "../core/session.js";
+import { inSeconds, instant } from "../core/times.js";
+import { cardsCard } from "../parts/cards.js";
+import { historyCard, loadHistory } from "../parts/history.js";
+import { card, facts, flushCard, heading } from "../parts/layout.js";
+import { listOf, shortList } from "../parts/lists.js";
+import {
+  badge,
+  bookingLink,
+  chips,
+  link,
+  meter,
+  nodeBadges,
+  ownerMark,
+  stateBadges,
+  twoLines,
+  when,
+  whenInCell,
+} from "../parts/marks.js";
 import { timelinePanel } from "../parts/timeline-panel.js";
 
 const ROW_HEIGHT = 180;
+const MOST_HOLDS = 1000;
+const FATES = {
+  moved: ["moved", "info"],
+  degraded: ["lost its room", "bad"],
+  retried: ["failed, and is retried", "warn"],
+  failed: ["failed", "bad"],
+};
 
 export function nodePage(name, firstQuery) {
   const panel = timelinePanel(firstQuery, ROW_HEIGHT);
 
-  async function load({ cursor }) {
-    const node = await get(path`nodes/${name}`);
-    const [timeline, reservations] = await Promise.all([
-      panel.load(node.pool, { node: name }),
-      get("reservations", { node: name, state: LIVE_RESERVATIONS, order: "newest", limit: 50, cursor }),
+  async function load(query) {
+    const [node, holds, detail, history] = await Promise.all([
+      get(path`nodes/${name}`),
+      get("summaries/holds", { name, limit: MOST_HOLDS }),
+      get(path`summaries/nodes/${name}`),
+      loadHistory(name, query, "node"),
     ]);
-    return { node, timeline, reservations };
+    return { node, holds, detail, history, timeline: await panel.load(node.pool, { node: name }) };
   }
 
-  const view = ({ node, timeline, reservations }) => [
+  const view = ({ node, holds, detail, history, timeline }) => [
     heading(name, {
       above: link("nodes", null, "Nodes"),
       beside: nodeBadges(node),
       below: amounts(node.capacity),
-      actions: nodeActions(node),
+      actions: nodeActions(byNames([node])),
     }),
+    lossCard(detail),
     h("div.halves", card("Held now", {}, use(node)), card("About", {}, about(node))),
-    h(
-      "section.card.flush",
-      h("header", h("h2", "Timeline"), h("div.row", panel.controls())),
-      panel.chart(timeline),
+    cardsCard(
+      node,
+      detail.cards,
+      holds.items.filter(({ start }) => Date.parse(start) <= now()),
     ),
-    h(
-      "section.card.flush",
-      h("header", h("h2", "Reservations")),
-      reservations.items.length
-        ? reservationTable(reservations.items)
-        : h("p.muted", "No live reservation is placed here."),
-      cursorPager(reservations.next),
-    ),
+    flushCard("Timeline", { key: "timeline", aside: panel.controls() }, panel.chart(timeline)),
+    flushCard("Holders", { key: "holders" }, holderList(holds)),
+    historyCard(history),
   ];
 
   return { title: name, load, view };
 }
 
-function use({ share, free, gpu_free: freeOnCards }) {
-  const note = (resource) =>
-    resource in free &&
-    `${amount(resource, Math.abs(free[resource]))} ${free[resource] < 0 ? "over" : "free"}`;
-  const gpu = (left, index) =>
+function lossCard({ displaced, total }) {
+  const line = (one) =>
     h(
-      "div.gpu",
-      h("small", `GPU ${index}`),
-      h("strong", left >= 1 ? "free" : percent(1 - left)),
-      bar(1 - left, "gpu"),
+      "li",
+      h("div.grow", bookingLink(one), h("small", `${one.tenant} · ${instant(one.time)}`)),
+      badge(...FATES[one.fate]),
     );
-  return [
-    h(
-      "div.meters",
-      resourcesOf(share).map((resource) => meter(resource, share[resource], note(resource))),
-    ),
-    freeOnCards.length > 0 && h("div.gpus", freeOnCards.map(gpu)),
-  ];
+  return (
+    total > 0 &&
+    card("What its loss did", { key: "loss", aside: number(total) }, shortList(displaced.map(line), total))
+  );
+}
+
+function use({ share, free, state }) {
+  const idle = state === "ready" ? "free" : `idle, but the node is ${state}`;
+  const note = (resource) =>
+    resource in free && `${amount(resource, Math.abs(free[resource]))} ${free[resource] < 0 ? "over" : idle}`;
+  const offline = (resource) => (state === "ready" ? 0 : 1 - share[resource]);
+  return h(
+    "div.meters",
+    resourcesOf(share).map((resource) => meter(resource, share[resource], note(resource), offline(resource))),
+  );
 }
 
 function about(node) {
@@ -79,7 +102,31 @@ function about(node) {
     ["Labels", chips(node.labels)],
     ["Taints", chips(Object.fromEntries(node.taints.map(({ key, value }) => [key, value ?? ""])))],
     ["Last heartbeat", when(node.last_heartbeat)],
-    ["Down after", node.heartbeat_timeout && `${duration(node.heartbeat_timeout * SECOND)} of silence`],
+    ["Down after", node.heartbeat_timeout && `${inSeconds(node.heartbeat_timeout)} of silence`],
     ["Id", h("code", node.id)],
   ]);
+}
+
+function holderList({ items, total }) {
+  const columns = {
+    Holder: (hold) => twoLines(bookingLink(bookingOf(hold)), hold.kind),
+    State: stateBadges,
+    Tenant: ownerMark,
+    Holds: (hold) => (hold.exclusive ? "The whole node" : amounts(hold.granted)),
+    Start: ({ start }) => whenInCell(start),
+    End: ({ end }) => whenInCell(end, "open-ended"),
+  };
+  const sortBy = {
+    Holder: ({ name, id }) => name ?? id,
+    Tenant: ({ tenant }) => tenant,
+    Start: ({ start }) => Date.parse(start),
+    End: ({ end }) => (end ? Date.parse(end) : Infinity),
+  };
+  return [
+    items.length
+      ? listOf("holder", items, ({ id, task }) => `${id} ${task}`, columns, { sortBy })
+      : h("p.muted", isAdmin() ? "Nothing is booked here." : "Nothing of yours is booked here."),
+    total > items.length && h("p.muted", `These are the earliest of ${number(total)}.`),
+    items.length > 0 && !isAdmin() && h("p.muted", "Other tenants' bookings are not listed."),
+  ];
 }

@@ -1,12 +1,19 @@
 // How full are we, and is anything wrong?
 
-import "../charts/forecast.js";
+import { described } from "../charts/chart.js";
+import { describePeak } from "../charts/forecast.js";
 import { href } from "../core/address.js";
-import { amount, count, number, resourcesOf } from "../core/amounts.js";
+import { count, freeOf, number, resourcesOf, sum } from "../core/amounts.js";
 import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { adjust, filter } from "../core/stage.js";
-import { attentionCard, CONCERNS_OF_A_KIND, dagsCard, queueCard } from "../parts/bulletins.js";
+import { adjust, filter } from "../core/loader.js";
+import {
+  attentionCard,
+  CONCERNS_OF_A_KIND,
+  dagsCard,
+  queueCard,
+  QUEUED_OF_A_POOL,
+} from "../parts/status-cards.js";
 import { poolFilter, searchFilter, segments } from "../parts/controls.js";
 import { noNodes } from "../parts/first-steps.js";
 import { card, heading } from "../parts/layout.js";
@@ -18,7 +25,6 @@ const HORIZONS = ["1d", "3d", "7d"];
 const MOST_POOLS = 12;
 const MOST_METERS = 5;
 const DAGS_SHOWN = 4;
-const QUEUED_OF_A_POOL = 5;
 const horizonOf = (query) => (HORIZONS.includes(query.ahead) ? query.ahead : "3d");
 
 export const overviewPage = () => ({ title: "Overview", load, view });
@@ -29,7 +35,8 @@ async function load(query) {
     get("summaries/attention", { limit: CONCERNS_OF_A_KIND }),
     get("dags", { pool: query.pool, state: "scheduled,running", limit: DAGS_SHOWN }),
   ]);
-  const chosen = pools.filter(({ name }) => !query.pool || name === query.pool).slice(0, MOST_POOLS);
+  const wanted = pools.filter(({ name }) => !query.pool || name === query.pool);
+  const chosen = wanted.filter(({ queued }, position) => position < MOST_POOLS || queued > 0);
   return {
     pools,
     attention,
@@ -50,7 +57,7 @@ async function loadPool(pool, duration) {
 function view({ pools, attention, dags, shown }, query) {
   if (!pools.length) return [heading("Overview"), noNodes()];
   const actions = [
-    pools.length > 2 && poolFilter(pools),
+    pools.length > 1 && poolFilter(pools),
     searchFilter("search", "Node or label", adjust),
     segments(
       "Time ahead",
@@ -72,7 +79,7 @@ function view({ pools, attention, dags, shown }, query) {
       h(
         "div.stack.side",
         attentionCard(attention),
-        queueCard(shown, attention.reservations.queued ?? 0),
+        queueCard(shown, query.pool),
         dags.length > 0 && dagsCard(dags),
       ),
     ),
@@ -80,7 +87,6 @@ function view({ pools, attention, dags, shown }, query) {
 }
 
 function summary(pools, { reservations, dags }) {
-  const sum = (values) => values.reduce((a, b) => a + b, 0);
   const gpus = sum(pools.map(({ capacity }) => capacity.gpu ?? 0));
   const parts = [
     count(sum(pools.map(({ nodes }) => nodes)), "node"),
@@ -95,8 +101,7 @@ function summary(pools, { reservations, dags }) {
 function poolCard({ pool, use, nodes }, query) {
   const resources = resourcesOf(use.held).slice(0, MOST_METERS);
   const note = (resource) =>
-    resource in pool.free &&
-    `${amount(resource, pool.free[resource])} of ${amount(resource, pool.capacity[resource])} free`;
+    resource in pool.free && freeOf(resource, pool.free[resource], pool.capacity[resource]);
   const aside = [
     count(pool.nodes, "node"),
     h("a", { href: href("timeline", null, { pool: pool.name }) }, "Timeline"),
@@ -112,11 +117,14 @@ function poolCard({ pool, use, nodes }, query) {
           meter(resource, use.held[resource], note(resource), use.offline[resource]),
         ),
       ),
-      h("berth-forecast", {
-        data: { load: use, resources: resources.slice(0, 3) },
-        role: "img",
-        "aria-label": `What is booked in ${pool.name} from now on`,
-      }),
+      h(
+        "div.forecast",
+        h("berth-forecast", {
+          data: { load: use, resources: resources.slice(0, 3) },
+          ...described(`What is booked in ${pool.name} from now on`),
+        }),
+        resources.length > 0 && h("small", describePeak(use, resources[0])),
+      ),
     ),
     nodeMap(matching(nodes, query.search)),
   );

@@ -3,7 +3,7 @@
 import { count } from "../core/amounts.js";
 import { getAll } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { choiceFilter, searchFilter, tenantFilter } from "../parts/controls.js";
+import { choiceFilter, names, searchFilter, tenantFilter } from "../parts/controls.js";
 import { noMatches, noNodes } from "../parts/first-steps.js";
 import { heading } from "../parts/layout.js";
 import { swatch, tenantMark } from "../parts/marks.js";
@@ -35,12 +35,7 @@ export function timelinePage(firstQuery) {
       }),
       h(
         "div.filters",
-        choiceFilter(
-          "pool",
-          "Pool",
-          pools.map(({ name }) => name),
-          { fallback: pool },
-        ),
+        choiceFilter("pool", "Pool", names(pools), { fallback: pool }),
         tenantFilter(tenants),
         searchFilter("search", "Node or label"),
         h("span.grow"),

@@ -1,17 +1,29 @@
-// Buttons, fields and filters.
+// Buttons and filters.
 
-import { currentAddress, href } from "../core/address.js";
+import { currentAddress } from "../core/address.js";
+import { byName } from "../core/amounts.js";
 import { h } from "../core/dom.js";
-import { session } from "../core/session.js";
-import { filter } from "../core/stage.js";
+import { filter } from "../core/loader.js";
+import { seesSeveralTenants, session } from "../core/session.js";
 
-export function button(label, onclick, kind) {
-  return h("button.button", { type: "button", key: label, class: kind, onclick }, label);
+export const names = (items) => items.map(({ name }) => name).sort(byName);
+
+export function button(label, onclick, kind, spoken) {
+  return h(
+    "button.button",
+    { type: "button", key: label, class: kind, "aria-label": spoken, onclick },
+    label,
+  );
 }
 
-export const field = (label, control, hint) =>
-  h("label.field", h("span", label), control, hint && h("small", hint));
-export const checkbox = (label, props) => h("label.check", h("input", { type: "checkbox", ...props }), label);
+/** It submits its form or calls `act`, but not on the second click of a double click, which meant something else. */
+export function confirmButton(label, props, act) {
+  const onclick = (event) => {
+    if (event.detail > 1) event.preventDefault();
+    else act?.();
+  };
+  return h("button.button", { key: "confirm", onclick, ...props }, label);
+}
 
 /** Each choice is a value, or a pair of a value and its label. */
 export function select(props, choices) {
@@ -31,6 +43,11 @@ export function searchFilter(name, label, apply = filter) {
   return h("input", { type: "search", key: name, placeholder: label, "aria-label": label, value, oninput });
 }
 
+/** Whether any of the texts has what was searched for, in any letter case. */
+export function matches(search = "", ...texts) {
+  return texts.some((text) => text?.toLowerCase().includes(search.trim().toLowerCase()));
+}
+
 export function choiceFilter(name, label, choices, { apply = filter, fallback = "" } = {}) {
   const value = currentAddress().query[name] ?? fallback;
   const onchange = (event) => apply({ [name]: event.target.value, page: null });
@@ -38,13 +55,18 @@ export function choiceFilter(name, label, choices, { apply = filter, fallback = 
 }
 
 export const poolFilter = (pools, options) =>
-  choiceFilter("pool", "Pool", [["", "All pools"], ...pools.map(({ name }) => name)], options);
+  choiceFilter("pool", "Pool", [["", "All pools"], ...names(pools)], options);
 
-export function tenantFilter(tenants) {
-  return (
-    (session.role === "admin" || session.tenants.length > 1) &&
-    choiceFilter("tenant", "Tenant", [["", "All tenants"], ...tenants.map(({ name }) => name)])
-  );
+export const tenantFilter = (tenants, options) =>
+  seesSeveralTenants() && choiceFilter("tenant", "Tenant", [["", "All tenants"], ...names(tenants)], options);
+
+/** One's own, or whoever a link names. */
+export function userFilter() {
+  const { user } = currentAddress().query;
+  const shown = user ?? session.user;
+  const onchange = ({ target }) => filter({ user: target.checked && shown });
+  const box = h("input", { type: "checkbox", checked: Boolean(user), onchange });
+  return shown && h("label.check", box, shown === session.user ? "Mine" : `Only ${shown}'s`);
 }
 
 export function segments(label, choices, chosen, choose) {
@@ -54,15 +76,5 @@ export function segments(label, choices, chosen, choose) {
       { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) },
       text,
     );
-  return h("div.segments", { role: "group", "aria-label": label }, choices.map(segment));
-}
-
-/** Links through a list that the server pages. The browser's Back button goes to the page before. */
-export function cursorPager(next) {
-  const { section, name, query } = currentAddress();
-  const to = (cursor, text) => h("a.button", { href: href(section, name, { ...query, cursor }) }, text);
-  return (
-    (next || query.cursor) &&
-    h("div.pager", query.cursor && to(null, "First page"), next && to(next, "Next page"))
-  );
+  return h("div.segments", { key: label, role: "group", "aria-label": label }, choices.map(segment));
 }

@@ -49,11 +49,4 @@ export const noBanks = () =>
     ),
   );
 
-export const onlyDefaultTenant = () =>
-  empty(
-    "Share the cluster",
-    "Add a tenant for each team, with a quota in each pool.",
-    curl("PUT", "tenants/vision", '{"quotas": {"default": {"gpu": 16}}}'),
-  );
-
 export const noMatches = () => empty("Nothing matches", "Change or clear the filters.");

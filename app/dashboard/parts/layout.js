@@ -19,6 +19,12 @@ export function card(title, { aside, key } = {}, ...content) {
   return h("section.card", { key }, h("header", h("h2", title), aside && h("div.row.muted", aside)), content);
 }
 
+/** A card whose table or chart reaches its edges. */
+export function flushCard(title, { aside, key } = {}, ...content) {
+  const header = title && h("header", h("h2", title), aside && h("div.row", aside));
+  return h("section.card.flush", { key }, header, content);
+}
+
 /** Pairs of a label and a value. A pair with no value is left out. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value || value === 0);
@@ -32,20 +38,6 @@ export function figures(items) {
   const figure = ([label, value, note]) =>
     h("div.figure.card", h("span.muted", label), h("strong", value), h("small", note));
   return h("div.figures", items.filter(Boolean).map(figure));
-}
-
-/** `columns` maps each header to a function of an item. A header that starts with "_" is only read aloud. */
-export function table(items, keyOf, columns) {
-  const shown = Object.entries(columns).filter(([, cell]) => cell);
-  const header = ([name]) =>
-    h("th", { scope: "col" }, name.startsWith("_") ? h("span.unseen", name.slice(1)) : name);
-  const row = (item, position) =>
-    h(
-      "tr",
-      { key: keyOf(item, position) },
-      shown.map(([, cell]) => h("td", cell(item))),
-    );
-  return h("div.scroller", h("table", h("thead", h("tr", shown.map(header))), h("tbody", items.map(row))));
 }
 
 export function empty(title, text, command) {

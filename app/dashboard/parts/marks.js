@@ -1,6 +1,6 @@
 // Small things that stand in a line of text or a table's cell.
 
-import { href } from "../core/address.js";
+import { href, hrefOf } from "../core/address.js";
 import { count, number, percent, resourceName } from "../core/amounts.js";
 import { h } from "../core/dom.js";
 import { resourceHue, stateHue, tenantHue, tinted } from "../core/theme.js";
@@ -10,6 +10,7 @@ const REASONS = new Map(
   Object.entries({
     queue: "its turn",
     quota: "quota",
+    budget: "budget",
     selector: "labels",
     needs: "an earlier task",
     taint: "taints",
@@ -26,17 +27,31 @@ export const nameOf = (booking) => booking.name || booking.bank || booking.id;
 export const reasonName = (reason) => REASONS.get(reason) ?? resourceName(reason);
 export const twoLines = (first, second) => [h("div", first), h("small", second)];
 
-export function nodeBadges({ state, overcommitted }) {
+export const ownerMark = ({ tenant, user }) =>
+  user ? twoLines(tenantMark(tenant), user) : tenantMark(tenant);
+
+/** For `{ of, id, name, task }`, whose id is null if it is not the caller's to see. */
+export function bookingLink(booking) {
+  if (!booking.id) return h("span.muted", `Another tenant's ${booking.of === "dag" ? "DAG" : "reservation"}`);
+  return h("a", { href: hrefOf(booking) }, [nameOf(booking), booking.task].filter(Boolean).join(" › "));
+}
+
+export function nodeBadges({ state, overcommitted, silent }) {
   return h(
     "span.badges",
     badge(state, state === "ready" ? "good" : stateHue(state)),
     overcommitted && badge("overcommitted"),
+    silent && state !== "down" && badge("silent"),
   );
 }
 
 /** For a reservation, a DAG or a task. */
 export function stateBadges(booking) {
-  const flags = ["degraded", "late", "overdue"].filter((flag) => booking[flag]);
+  const flags = [
+    ...["degraded", "late", "overdue"].filter((flag) => booking[flag]),
+    booking.preempt_at && !booking.finished_at && "being evicted",
+    booking.state === "queued" && booking.reason && "impossible",
+  ].filter(Boolean);
   return h(
     "span.badges",
     [booking.state, ...flags].map((text) => badge(text)),
@@ -61,8 +76,9 @@ export function chips(labels) {
     : null;
 }
 
-export function nodeLinks(placements, most = 2) {
-  const names = [...new Set(placements.map(({ node }) => node))];
+export const nodesOf = ({ placements }) => [...new Set(placements.map(({ node }) => node))];
+
+export function nodeLinks(names, most = 2) {
   const more = names.length > most && h("span.muted", `+${number(names.length - most)}`);
   return h(
     "span.chips",
@@ -100,9 +116,11 @@ export function meter(resource, share, note, offline) {
   );
 }
 
-/** One cell for each GPU card or slice, filled as far as it is held. */
-export function slots(shares, noun = "card") {
+/** One cell for each GPU card or slice, filled as far as it is held. Out of service, none of them is free. */
+export function slots(shares, { noun = "card", state = "ready" } = {}) {
   const cell = (share) => h("i", { style: { "--share": `${100 * Math.min(share, 1)}%` } });
-  const label = `${shares.filter((share) => share <= 0).length} of ${count(shares.length, noun)} free`;
-  return h("span.slots", { role: "img", "aria-label": label }, shares.map(cell));
+  const idle = `${shares.filter((share) => share <= 0).length} of ${count(shares.length, noun)}`;
+  const label = state === "ready" ? `${idle} free` : `${idle} not held, on a node that is ${state}`;
+  const props = { role: "img", "aria-label": label, class: state !== "ready" && "offline" };
+  return h("span.slots", props, shares.map(cell));
 }

@@ -1,11 +1,13 @@
 // A pool's nodes: named tiles by rack while they are few enough to read, and a mosaic beyond that.
 
+import { described } from "../charts/chart.js";
 import { alarmHue } from "../charts/mosaic.js";
 import { href } from "../core/address.js";
-import { count, percent, resourceName, resourcesOf } from "../core/amounts.js";
+import { byName, count, percent, resourceName, resourcesOf } from "../core/amounts.js";
 import { getAll, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { resourceHue, tinted } from "../core/theme.js";
+import { matches } from "./controls.js";
 import { bar, slots, swatch } from "./marks.js";
 
 const MOST_TILES = 160;
@@ -17,15 +19,18 @@ const MOSAIC_LEGEND = [
 ];
 const GROUPING_LABELS = ["rack", "topology.kubernetes.io/zone", "zone", "partition"];
 
-export const loadNodes = (pool) => getAll(path`summaries/pools/${pool}/nodes`);
+export async function loadNodes(pool) {
+  const nodes = await getAll(path`summaries/pools/${pool}/nodes`);
+  return nodes.sort((a, b) => byName(a.name, b.name)).map((node) => Object.assign(node, { pool }));
+}
 
+/** A search for `key=value` finds that label exactly, and any other finds a part of a name or a label. */
 export function matching(nodes, search) {
   const text = search?.trim().toLowerCase();
-  const words = (node) => [
-    node.name,
-    ...Object.entries(node.labels).map(([key, value]) => `${key}=${value}`),
-  ];
-  return text ? nodes.filter((node) => words(node).some((word) => word.toLowerCase().includes(text))) : nodes;
+  const labels = (node) => Object.entries(node.labels).map(([key, value]) => `${key}=${value}`);
+  if (!text) return nodes;
+  if (/.=./.test(text)) return nodes.filter((node) => labels(node).some((one) => one.toLowerCase() === text));
+  return nodes.filter((node) => matches(text, node.name, ...labels(node)));
 }
 
 export function nodeMap(nodes) {
@@ -34,8 +39,7 @@ export function nodeMap(nodes) {
     return [
       h("berth-mosaic", {
         data: { nodes },
-        role: "img",
-        "aria-label": `A map of ${count(nodes.length, "node")}`,
+        ...described(`A map of ${count(nodes.length, "node")}`),
       }),
       h(
         "small.legend",
@@ -46,9 +50,7 @@ export function nodeMap(nodes) {
     ];
   }
   const label = GROUPING_LABELS.find((key) => nodes.some((node) => key in node.labels));
-  const groups = [...Map.groupBy(nodes, (node) => node.labels[label] ?? "")].sort(([a], [b]) =>
-    a.localeCompare(b),
-  );
+  const groups = [...Map.groupBy(nodes, (node) => node.labels[label] ?? "")].sort(([a], [b]) => byName(a, b));
   const group = ([name, some]) =>
     h(
       "div.rack",
@@ -76,7 +78,7 @@ function tile(node) {
       title: [node.name, trouble, ...use].join(" · "),
     },
     h("span.name", node.name),
-    node.cards.length > 0 && slots(node.cards),
+    node.cards.length > 0 && slots(node.cards, node),
     alarm
       ? h("span.trouble", trouble)
       : h(

@@ -1,45 +1,111 @@
-// Why Berth said no.
+// Why Berth said no, or not yet.
 
-import { amounts, count } from "../core/amounts.js";
+import { href } from "../core/address.js";
+import { amounts, count, resourceName } from "../core/amounts.js";
 import { h } from "../core/dom.js";
-import { instant } from "../core/times.js";
+import { inLocalTime, period } from "../core/times.js";
 import { facts } from "./layout.js";
-import { bar, link, reasonName, when } from "./marks.js";
+import { shortList } from "./lists.js";
+import { bar, bookingLink, link, reasonName, when } from "./marks.js";
 
-const UTC_INSTANT = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z/g;
+const MOST_FAULTS = 12;
+const MOST_BOOKINGS = 50;
+const PLACES_NAMED = 3;
+const NOT_OF_NODES = ["quota", "budget", "queue"];
 
 /** The server's sentence, with its instants in local time. */
-export const sentence = (problem) =>
-  problem.message.replace(UTC_INSTANT, (text) => (Date.parse(text) ? instant(text) : text));
+export const sentence = (problem) => inLocalTime(problem.message ?? problem.detail);
+
+export const changedNotice = () =>
+  h(
+    "p.notice.warning",
+    { key: "changed", role: "alert" },
+    "The answer has changed since it was shown, so nothing was done. This is the new one.",
+  );
+
+export const warningsNotice = (warnings) =>
+  warnings?.length > 0 &&
+  h(
+    "div.notice.warning",
+    { key: "warnings" },
+    h(
+      "ul",
+      warnings.map((text) => h("li", inLocalTime(text))),
+    ),
+  );
 
 export function problemNotice(problem) {
-  const fault = ({ loc, message }) => h("li", loc && h("code", loc), " ", message);
+  return [
+    h(
+      "div.notice",
+      { key: "problem", role: "alert" },
+      problem.errors?.length ? faults(problem.errors) : sentence(problem),
+    ),
+    refusalDetails(problem),
+  ];
+}
+
+/** Faults that differ only in which item they are about are told once. */
+function faults(errors) {
+  const kindOf = ({ loc, message }) => `${loc.replace(/\d+/g, "")} ${message.replace(/'[^']*'/g, "")}`;
+  const kinds = [...Map.groupBy(errors, kindOf).values()];
+  const line = ([{ loc, message }, ...others]) => {
+    const places = others.slice(0, PLACES_NAMED).map((other) => other.loc);
+    const more = ` The same goes for ${others.length} more (${places.join(", ")}${others.length > PLACES_NAMED ? ", …" : ""}).`;
+    return h("li", loc && h("code", loc), " ", inLocalTime(message), others.length > 0 && h("div", more));
+  };
+  const unshown = kinds.length - MOST_FAULTS;
   return h(
-    "div.notice",
-    { role: "alert" },
-    problem.errors?.length ? h("ul", problem.errors.slice(0, 20).map(fault)) : sentence(problem),
+    "ul",
+    kinds.slice(0, MOST_FAULTS).map(line),
+    unshown > 0 && h("li", `and ${count(unshown, "more fault")}`),
   );
 }
 
 export function reasonBars(reasons) {
-  const most = Math.max(...reasons.map(({ nodes }) => nodes), 1);
+  const ofNodes = (reasons ?? []).filter(({ reason }) => !NOT_OF_NODES.includes(reason));
+  const most = Math.max(...ofNodes.map(({ nodes }) => nodes), 1);
   const line = ({ reason, nodes }) => [
     h("span", reasonName(reason)),
     bar(nodes / most, "warn"),
     h("span.muted", count(nodes, "node")),
   ];
-  return reasons.length > 0 && [h("h3", "What rules nodes out"), h("div.reasons", reasons.map(line))];
+  return ofNodes.length > 0 && [h("h3", "What rules nodes out"), h("div.reasons", ofNodes.map(line))];
 }
 
-export function refusalDetails({ reasons, closest, task, earliest_start: start, earliest_end: end }) {
+/** `conflicts` or `evicts`, as replies list them. */
+export function conflictList(title, conflicts) {
+  const line = (one) =>
+    h(
+      "li",
+      h("div.grow", bookingLink(one), h("small", period(one.start, one.end))),
+      h("small", "on ", link("nodes", one.node)),
+    );
+  return (
+    conflicts?.length > 0 && [
+      title && h("h3", title),
+      shortList(conflicts.slice(0, MOST_BOOKINGS).map(line), conflicts.length),
+    ]
+  );
+}
+
+export function refusalDetails(problem) {
+  const { closest, tenant, user, resource } = problem;
   const lacks = closest && amounts(closest.short);
-  return [
-    reasonBars(reasons ?? []),
-    facts([
-      ["Task", task],
-      ["Closest node", closest && [link("nodes", closest.node), lacks && `, short of ${lacks}`]],
-      ["Earliest start", when(start)],
-      ["Earliest end", when(end)],
-    ]),
+  const limit = `${resourceName(resource)} ${problem.code === "budget_exceeded" ? "budget" : "quota"}`;
+  const owner = h("a", { href: href("tenants", null, { search: tenant }) }, tenant);
+  const known = [
+    ["Task", problem.task],
+    ["Limit", tenant && resource && [`${limit} of `, user && `${user} in `, owner]],
+    ["Closest node", closest && [link("nodes", closest.node), lacks && `, short of ${lacks}`]],
+    ["Occurrence", when(problem.start)],
+    ["Earliest start", when(problem.earliest_start)],
+    ["Earliest end", when(problem.earliest_end)],
+    ["Latest end", when(problem.latest_end)],
   ];
+  return [
+    known.some(([, value]) => value) && facts(known),
+    problem.inTheWay ?? conflictList("In the way", problem.conflicts),
+    reasonBars(problem.reasons),
+  ].filter(Boolean);
 }

@@ -1,13 +1,12 @@
 // What surrounds every page: the navigation, the connection's state and who is signed in.
 
 import { currentAddress, href } from "../core/address.js";
-import { storeToken } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { session } from "../core/session.js";
-import { stage } from "../core/stage.js";
+import { session, signOut } from "../core/session.js";
+import { loader } from "../core/loader.js";
 import { isDark, tinted, toggleTheme } from "../core/theme.js";
 import { zone } from "../core/times.js";
-import { sections } from "../pages/sections.js";
+import { sectionAt, sections } from "../pages/sections.js";
 import { icon } from "./icons.js";
 import { empty } from "./layout.js";
 import { showShortcuts } from "./shortcuts.js";
@@ -22,8 +21,8 @@ export const brand = () =>
   h("a.brand", { href: href("") }, h("img", { src: "dashboard/icon.svg", alt: "" }), "Berth");
 
 export function shell(connection) {
-  const { page, data, failure } = stage;
-  const { section, query } = currentAddress();
+  const { page, data, failure } = loader;
+  const { section, name, query } = currentAddress();
   const shown = failure?.status === 404 ? null : data;
   const stale =
     connection === "disconnected"
@@ -37,7 +36,7 @@ export function shell(connection) {
       "main",
       { tabindex: -1, "aria-busy": String(!data && !failure) },
       stale && h("p.banner", { role: "alert" }, stale),
-      h("div.page", shown ? page.view(shown, query) : placeholder(failure)),
+      h("div.page", !name && tabs(section), shown ? page.view(shown, query) : placeholder(failure)),
     ),
   ];
 }
@@ -47,15 +46,25 @@ function placeholder(failure) {
   return empty(failure.status === 404 ? "Not found" : "This page cannot be loaded", failure.message);
 }
 
+const topOf = (at) => sectionAt(at)?.under ?? at;
+
 function navigation(current) {
   const entry = ({ at, label, icon: name }) =>
     h(
       "a",
-      { href: href(at), "aria-current": at === current && "page", class: at === "fit" && "call" },
+      { href: href(at), "aria-current": at === topOf(current) && "page", class: at === "fit" && "call" },
       icon(name),
       label,
     );
-  return h("nav", { "aria-label": "Sections" }, sections().map(entry));
+  const entries = sections().filter(({ under }) => !under);
+  return h("nav", { "aria-label": "Sections" }, entries.map(entry));
+}
+
+/** The pages that share one entry of the navigation. */
+function tabs(current) {
+  const pages = sections().filter(({ at }) => topOf(at) === topOf(current));
+  const tab = ({ at, label }) => h("a", { href: href(at), "aria-current": at === current && "page" }, label);
+  return pages.length > 1 && h("div.tabs", pages.map(tab));
 }
 
 function footer(connection) {
@@ -78,12 +87,8 @@ function footer(connection) {
       "div.row",
       tool(isDark() ? "sun" : "moon", isDark() ? "Light theme" : "Dark theme", toggleTheme),
       tool("keys", "Keyboard shortcuts", showShortcuts),
+      h("a.tool", { href: "docs", title: "API docs", "aria-label": "API docs" }, icon("book")),
       session.authenticated && tool("leave", "Sign out", signOut),
     ),
   );
-}
-
-function signOut() {
-  storeToken(null);
-  location.reload();
 }

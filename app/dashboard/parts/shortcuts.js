@@ -9,7 +9,7 @@ import { facts } from "./layout.js";
 export function listenForShortcuts() {
   let previous = null;
   addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.target.closest("input, select, textarea, dialog")) return;
     const section = previous === "g" && sections().find(({ key }) => key === event.key);
     previous = event.key;
@@ -25,11 +25,16 @@ export function showShortcuts() {
   const keys = (...names) => names.map((name) => h("kbd", name));
   ask({
     title: "Keyboard shortcuts",
-    body: facts([
-      ...sections().map(({ label, key }) => [label, keys("g", key)]),
-      ["Search", keys("/")],
-      ["Move in a chart", keys("←", "→", "↑", "↓")],
-      ["Zoom a chart, or reset it", keys("+", "−", "0")],
-    ]),
+    body: () =>
+      facts([
+        ...sections()
+          .filter(({ key }) => key)
+          .map(({ label, key }) => [label, keys("g", key)]),
+        ["Search", keys("/")],
+        ["Move in a chart", keys("←", "→", "↑", "↓")],
+        ["Read a chart's next or previous figure", keys("n", "p")],
+        ["Open what is being read", keys("Enter")],
+        ["Zoom a chart, or reset it", keys("+", "−", "0")],
+      ]),
   });
 }

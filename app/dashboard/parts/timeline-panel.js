@@ -1,12 +1,13 @@
 // A timeline that loads the rows and the time in sight, and keeps its window in the address.
 
+import { described } from "../charts/chart.js";
 import { stack } from "../charts/timeline.js";
 import { currentAddress } from "../core/address.js";
 import { get, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { isAdmin, now } from "../core/session.js";
-import { filter, refresh } from "../core/stage.js";
-import { DAY, HOUR, iso } from "../core/times.js";
+import { filter, refresh } from "../core/loader.js";
+import { DAY, HOUR, iso, wallClock } from "../core/times.js";
 import { segments } from "./controls.js";
 import { zoomButtons } from "./zoom.js";
 
@@ -50,6 +51,13 @@ export function timelinePanel(query, rowHeight = 52) {
     filter({ range: chosen, from: null, to: null });
   }
 
+  function jumpTo({ target }) {
+    const { start: from, end: to } = view.window ?? home();
+    const midnight = Date.parse(`${target.value}T00:00`);
+    if (midnight > 0)
+      document.querySelector("berth-timeline")?.show({ start: midnight, end: midnight + to - from });
+  }
+
   return {
     async load(pool, filters) {
       const shown = view.window ?? home();
@@ -70,6 +78,13 @@ export function timelinePanel(query, rowHeight = 52) {
     },
 
     controls: () => [
+      h("input", {
+        type: "date",
+        "aria-label": "Go to a date",
+        max: "9999-12-31",
+        value: wallClock(view.window?.start ?? now()).slice(0, 10),
+        onchange: jumpTo,
+      }),
       segments(
         "Time in view",
         [...RANGES.keys()].map((name) => [name, name]),
@@ -80,11 +95,9 @@ export function timelinePanel(query, rowHeight = 52) {
     ],
 
     chart: (loaded) =>
-      h("berth-timeline.lanes", {
+      h("berth-timeline.time-rows", {
         data: { ...loaded, rowHeight, home: home(), window: view.window, onview },
-        tabindex: 0,
-        role: "img",
-        "aria-label": "Nodes against time. Arrow keys move, and plus and minus zoom.",
+        ...described("Nodes against time. Arrow keys move, and plus and minus zoom."),
       }),
   };
 }

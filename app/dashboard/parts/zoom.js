@@ -1,4 +1,4 @@
-import { ZOOM_STEP } from "../charts/steering.js";
+import { ZOOM_STEP } from "../charts/pan-zoom.js";
 import { h } from "../core/dom.js";
 
 /** Buttons for the page's chart of that tag. */

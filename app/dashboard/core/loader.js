@@ -8,34 +8,35 @@ import { currentAddress, replaceQuery } from "./address.js";
 const SHORTEST_REST_MS = 400;
 const REST_PER_LOAD_TIME = 4; // so that an open dashboard takes a small share of a busy server
 
-export const stage = { page: null, data: null, failure: null, redraw: () => {} };
+export const loader = { page: null, data: null, failure: null, redraw: () => {} };
 let loading = null;
 let wanted = false;
 let timer = null;
 let restUntil = 0;
 
+/** Resolves once the page has been drawn with its data. */
 export function open(page) {
-  Object.assign(stage, { page, data: null, failure: null });
+  Object.assign(loader, { page, data: null, failure: null });
   loading = null;
-  stage.redraw();
-  refresh();
+  loader.redraw();
+  return refresh();
 }
 
 /** Load now, as the user has done something. */
 export async function refresh() {
   wanted = true;
-  if (loading || !stage.page) return;
-  const [page, began] = [stage.page, performance.now()];
+  if (loading || !loader.page) return;
+  const [page, began] = [loader.page, performance.now()];
   wanted = false;
   loading = page;
   const outcome = await page.load(currentAddress().query).then(
     (data) => ({ data, failure: null }),
     (failure) => ({ failure }),
   );
-  if (stage.page !== page) return;
+  if (loader.page !== page) return;
   loading = null;
-  Object.assign(stage, outcome);
-  stage.redraw();
+  Object.assign(loader, outcome);
+  loader.redraw();
   const finished = performance.now();
   restUntil = finished + Math.max(SHORTEST_REST_MS, REST_PER_LOAD_TIME * (finished - began));
   if (wanted) refresh();
@@ -55,13 +56,13 @@ export function refreshSoon() {
 
 /** Change what the server is asked for. */
 export function filter(changes) {
-  replaceQuery({ cursor: null, ...changes });
-  stage.redraw();
+  replaceQuery({ page: null, ...changes });
+  loader.redraw();
   refresh();
 }
 
 /** Change how what is already loaded is shown. */
 export function adjust(changes) {
   replaceQuery(changes);
-  stage.redraw();
+  loader.redraw();
 }

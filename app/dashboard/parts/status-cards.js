@@ -1,8 +1,9 @@
 // The overview's side cards: what is wrong, what waits, and what is under way.
 
 import { href } from "../core/address.js";
-import { asked, number } from "../core/amounts.js";
+import { asked, number, sum } from "../core/amounts.js";
 import { h } from "../core/dom.js";
+import { isAdmin } from "../core/session.js";
 import { tinted } from "../core/theme.js";
 import { relative, timeUntil } from "../core/times.js";
 import { icon } from "./icons.js";
@@ -11,17 +12,18 @@ import { badge, link, nameOf, tenantMark, waitingFor } from "./marks.js";
 import { progress, tally } from "./plan.js";
 
 export const CONCERNS_OF_A_KIND = 4;
+export const QUEUED_OF_A_POOL = 5;
 const NOTES = {
   down: "Node is down",
   draining: "Node takes nothing new",
   overcommitted: "Node holds more than it has",
-  degraded: "Has lost capacity",
+  degraded: "Lacks the room that it needs",
   overdue: "A task ran past its hold",
-  late: "DAG will miss its deadline",
+  late: "DAG misses its deadline",
 };
 
 export function attentionCard({ counts, concerns }) {
-  const total = Object.values(counts).reduce((a, b) => a + b, 0);
+  const total = sum(Object.values(counts));
   if (!total)
     return h(
       "section.card.verdict",
@@ -55,7 +57,7 @@ export function attentionCard({ counts, concerns }) {
   );
 }
 
-export function queueCard(shown, total) {
+export function queueCard(shown, chosenPool) {
   const line = (waiting) =>
     h(
       "li",
@@ -76,13 +78,28 @@ export function queueCard(shown, total) {
         ),
       ),
     );
-  const queues = shown
-    .filter(({ queue }) => queue.length)
-    .map(({ pool, queue }) => [h("h3", pool.name), h("ul.list", { key: pool.name }, queue.map(line))]);
-  const aside =
-    total > 0 &&
-    h("a", { href: href("reservations", null, { state: "queued" }) }, `${number(total)} waiting`);
-  return card("Queue", { key: "queue", aside }, queues.length ? queues : h("p.muted", "Nothing is waiting."));
+  // A pool counts everybody's requests, and lists only those that the caller may see.
+  function ofPool({ pool, queue }) {
+    const unlisted = pool.queued - queue.length;
+    const whose = queue.length < QUEUED_OF_A_POOL && !isAdmin() ? "of other tenants" : "more";
+    return [
+      h("h3", pool.name),
+      h(
+        "ul.list",
+        { key: pool.name },
+        queue.map(line),
+        unlisted > 0 && h("li.muted", `${number(unlisted)} ${whose}`),
+      ),
+    ];
+  }
+  const queues = shown.filter(({ pool }) => pool.queued > 0);
+  const total = sum(queues.map(({ pool }) => pool.queued));
+  const address = href("reservations", null, { state: "queued", pool: chosenPool });
+  return card(
+    "Queue",
+    { key: "queue", aside: total > 0 && h("a", { href: address }, `${number(total)} waiting`) },
+    total ? queues.map(ofPool) : h("p.muted", `Nothing is waiting${chosenPool ? ` in ${chosenPool}` : ""}.`),
+  );
 }
 
 export function dagsCard(dags) {

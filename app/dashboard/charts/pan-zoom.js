@@ -13,7 +13,7 @@ const KEYS = {
   0: (chart) => chart.show(null),
 };
 
-export function steer(chart) {
+export function listenForPanAndZoom(chart) {
   chart.onkeydown = (event) => {
     if (!KEYS[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();

@@ -4,18 +4,18 @@ import { colour } from "../core/theme.js";
 
 const SMALLEST_ROUNDED_PX = 6;
 
-export class Pen {
-  constructor(canvas, width, height) {
+export class Canvas {
+  constructor(element, width, height) {
     const [pixelsWide, pixelsHigh] = [width, height].map((size) => Math.round(size * devicePixelRatio));
-    if (canvas.width !== pixelsWide || canvas.height !== pixelsHigh) {
-      Object.assign(canvas, { width: pixelsWide, height: pixelsHigh });
+    if (element.width !== pixelsWide || element.height !== pixelsHigh) {
+      Object.assign(element, { width: pixelsWide, height: pixelsHigh });
     }
-    Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+    Object.assign(element.style, { width: `${width}px`, height: `${height}px` });
     Object.assign(this, {
       width,
       height,
-      context: canvas.getContext("2d"),
-      family: getComputedStyle(canvas).fontFamily,
+      context: element.getContext("2d"),
+      family: getComputedStyle(element).fontFamily,
     });
     this.context.reset();
     this.context.scale(devicePixelRatio, devicePixelRatio);
@@ -23,7 +23,7 @@ export class Pen {
   }
 
   box(x, y, width, height, hue, { alpha = 1, radius = 0, outline = 0 } = {}) {
-    const context = this.#ink(hue, alpha);
+    const context = this.#setColour(hue, alpha);
     if (!outline && (!radius || Math.min(width, height) < SMALLEST_ROUNDED_PX)) {
       context.fillRect(x, y, width, height);
       return;
@@ -37,7 +37,7 @@ export class Pen {
 
   /** `trace` gets the context, to lay a path. A `width` strokes it, and none fills it. */
   path(hue, { alpha = 1, width }, trace) {
-    const context = this.#ink(hue, alpha);
+    const context = this.#setColour(hue, alpha);
     context.beginPath();
     trace(context);
     Object.assign(context, { lineWidth: width, lineJoin: "round" });
@@ -48,7 +48,7 @@ export class Pen {
   /** Text that is cut to `room`, or left out where that leaves too little of it. */
   text(text, x, y, hue, { size = 11, weight = 400, align = "left", room = Infinity } = {}) {
     if (room < 2 * size) return;
-    const context = this.#ink(hue, 1);
+    const context = this.#setColour(hue, 1);
     const font = `${weight} ${size}px ${this.family}`;
     if (font !== this.font) this.font = context.font = font;
     context.textAlign = align;
@@ -68,7 +68,7 @@ export class Pen {
     this.font = this.hue = null; // the context has forgotten them
   }
 
-  #ink(hue, alpha) {
+  #setColour(hue, alpha) {
     if (hue !== this.hue) this.context.fillStyle = this.context.strokeStyle = colour(hue);
     this.hue = hue;
     this.context.globalAlpha = alpha;

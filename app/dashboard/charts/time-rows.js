@@ -9,10 +9,10 @@ const AXIS_HEIGHT = 32;
 const [SHORTEST_MS, LONGEST_MS] = [10 * SECOND, 1800 * DAY];
 
 /**
- * `data` has `total` rows, the `home` window, an optional first `window`, and an optional `onview`.
- * A subclass has `rowHeight`, `drawLabel(pen, row, y)` and `drawRow(pen, row, y)`.
+ * `data` has `total` rows, the `home` window, and perhaps a first `window`, `onview` and a `deadline`.
+ * A subclass has `rowHeight`, `drawLabel(canvas, row, y)` and `drawRow(canvas, row, y)`.
  */
-export class Lanes extends Chart {
+export class TimeRows extends Chart {
   #spacer = document.createElement("div");
   #moved = null;
 
@@ -57,38 +57,45 @@ export class Lanes extends Chart {
     if (dx) this.show({ start: start + shift, end: end + shift });
   }
 
-  draw(pen) {
+  draw(canvas) {
     const { start, end } = this.window;
-    const [left, width] = [this.gutter, pen.width - this.gutter];
+    const [left, width] = [this.gutter, canvas.width - this.gutter];
     this.xOf = (ms) =>
-      Math.min(Math.max(left + ((ms - start) / (end - start)) * width, left - 8), pen.width + 8);
+      Math.min(Math.max(left + ((ms - start) / (end - start)) * width, left - 8), canvas.width + 8);
     for (const { at, major, label } of ticks(start, end, width)) {
       const x = Math.round(this.xOf(at));
-      pen.box(x, major ? 8 : AXIS_HEIGHT - 6, 1, pen.height, major ? "strong-line" : "line");
-      pen.text(label, x + 5, 15, major ? "text" : "muted", { weight: major ? 600 : 400 });
+      canvas.box(x, major ? 8 : AXIS_HEIGHT - 6, 1, canvas.height, major ? "strong-line" : "line");
+      canvas.text(label, x + 5, 15, major ? "text" : "muted", { weight: major ? 600 : 400 });
     }
-    pen.text(date(start), 12, 15, "muted", { weight: 600 });
-    pen.box(0, AXIS_HEIGHT - 1, pen.width, 1, "strong-line");
+    canvas.text(date(start), 12, 15, "muted", { weight: 600 });
+    canvas.box(0, AXIS_HEIGHT - 1, canvas.width, 1, "strong-line");
     const first = Math.max(Math.floor(this.scrollTop / this.rowHeight), 0);
     const rows = Array.from(
-      { length: Math.min(Math.ceil(pen.height / this.rowHeight), this.data.total - first) },
+      { length: Math.min(Math.ceil(canvas.height / this.rowHeight), this.data.total - first) },
       (_, n) => first + n,
     );
     const yOf = (row) => AXIS_HEIGHT + row * this.rowHeight - Math.round(this.scrollTop);
-    pen.within(left, AXIS_HEIGHT, width, pen.height, () =>
-      rows.forEach((row) => this.drawRow(pen, row, yOf(row))),
+    canvas.within(left, AXIS_HEIGHT, width, canvas.height, () =>
+      rows.forEach((row) => this.drawRow(canvas, row, yOf(row))),
     );
-    pen.within(0, AXIS_HEIGHT, left, pen.height, () =>
-      rows.forEach((row) => this.drawLabel(pen, row, yOf(row))),
+    canvas.within(0, AXIS_HEIGHT, left, canvas.height, () =>
+      rows.forEach((row) => this.drawLabel(canvas, row, yOf(row))),
     );
-    pen.box(left, 0, 1, pen.height, "strong-line");
+    const { deadline } = this.data;
+    if (deadline > start && deadline < end) {
+      const x = this.xOf(deadline);
+      canvas.box(x - 1, AXIS_HEIGHT - 4, 2, canvas.height, "bad");
+      canvas.text("Deadline", x - 5, AXIS_HEIGHT + 11, "bad", { align: "right", weight: 600 });
+    }
+    canvas.box(left, 0, 1, canvas.height, "strong-line");
     if (now() > start && now() < end) {
-      pen.box(this.xOf(now()) - 0.75, AXIS_HEIGHT - 4, 1.5, pen.height, "text");
-      pen.box(this.xOf(now()) - 3.5, AXIS_HEIGHT - 7, 7, 7, "text", { radius: 4 });
+      canvas.box(this.xOf(now()) - 0.75, AXIS_HEIGHT - 4, 1.5, canvas.height, "text");
+      canvas.box(this.xOf(now()) - 3.5, AXIS_HEIGHT - 7, 7, 7, "text", { radius: 4 });
     }
   }
 
   #changed() {
+    this.stopReading();
     this.invalidate();
     this.data.onview?.({ window: this.#moved, firstRow: Math.floor(this.scrollTop / this.rowHeight) });
   }

@@ -1,0 +1,56 @@
+// Each pool's policy.
+
+import { addPool, deletePool, editPool, ORDERS, STRATEGIES } from "../actions/pools.js";
+import { href } from "../core/address.js";
+import { amounts, byName, count } from "../core/amounts.js";
+import { getAll } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { isAdmin } from "../core/session.js";
+import { inSeconds } from "../core/times.js";
+import { button } from "../parts/controls.js";
+import { card, facts, heading } from "../parts/layout.js";
+import { onPage, pager } from "../parts/lists.js";
+
+export const poolsPage = () => ({ title: "Pools", load: () => getAll("pools"), view });
+
+function view(pools) {
+  pools.sort((a, b) => byName(a.name, b.name));
+  return [
+    heading("Pools", {
+      below: "A pool is a set of nodes with one policy.",
+      actions: isAdmin() && button("Add a pool", addPool),
+    }),
+    h("div.grid", onPage(pools).map(poolCard)),
+    pager(pools.length, "pool"),
+  ];
+}
+
+function poolCard(pool) {
+  const { name, queue } = pool;
+  const aside = isAdmin() && [
+    button("Edit policy", () => editPool(pool), "quiet", `Edit the policy of ${name}`),
+    name !== "default" && !pool.nodes && button("Delete", () => deletePool(pool), "quiet", `Delete ${name}`),
+  ];
+  return card(
+    name,
+    { key: name, aside },
+    facts([
+      ["Nodes", h("a", { href: href("nodes", null, { pool: name }) }, count(pool.nodes, "node"))],
+      ["Capacity", amounts(pool.capacity)],
+      ["Placement", new Map(STRATEGIES).get(pool.strategy)],
+      [
+        "Queue",
+        [
+          new Map(ORDERS).get(queue.order),
+          queue.patience && `, with ${inSeconds(queue.patience)} of patience`,
+        ],
+      ],
+      ["Default duration", inSeconds(pool.default_duration)],
+      ["Longest duration", inSeconds(pool.max_duration) ?? "No limit"],
+      ["Eviction", pool.auto_preempt ? "Whenever firm work needs the room" : "Only when asked for"],
+      ["Longest grace", inSeconds(pool.max_grace)],
+      ["Rounds up to", amounts(pool.quantum)],
+      ["Shared", amounts(pool.shared)],
+    ]),
+  );
+}

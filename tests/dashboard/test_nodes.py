@@ -1,0 +1,116 @@
+"""Looking after nodes and pools."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.dashboard.steps import button, complete, drop, fill, names_in, press
+from tests.harness import at
+
+
+def states(berth):
+    return {node["name"]: node["state"] for node in berth.read("nodes")["items"]}
+
+
+def test_a_rack_is_drained_after_a_preview_and_some_of_it_returned(berth, page):
+    for name in ("big-39", "big-4"):
+        berth.node(name, {"rack": "r1"}, cpu=4)
+    berth.reserve({"cpu": 1}, name="running")
+    movable = berth.reserve({"cpu": 1}, name="movable", start=at(600), duration=60)
+    berth.reserve({"cpu": 1}, name="pinned", start=at(600), duration=60, selector={"rack": "r1"})
+    berth.node("other", {"rack": "r10"}, cpu=4)
+    page.goto(f"{berth.url}/#/nodes?search=rack=r1")
+    dialog = page.get_by_role("dialog")
+    expect(names_in(page)).to_have_text(["big-4", "big-39"])
+
+    page.get_by_label("Select all 2").check()
+    button(page.get_by_role("group", name="Selected nodes"), "Drain").dblclick()
+    fates = [re.compile(text) for text in ("pinned.*no room", "movable.*moves", "running.*active")]
+    expect(dialog.get_by_role("listitem")).to_have_text(fates)
+    berth.reserve({"cpu": 1}, name="latecomer", start=at(600), duration=60, nodes=["big-4"])
+    press(dialog, "Drain")
+    expect(dialog).to_contain_text(re.compile("The answer has changed.*latecomer"))
+    assert set(states(berth).values()) == {"ready"}
+    press(dialog, "Drain")
+    expect(page.locator("tbody .badge")).to_have_text(["draining"] * 2)
+    assert berth.now(movable)["placements"][0]["node"] == "other"
+
+    page.get_by_role("searchbox").fill("")
+    page.get_by_label("Select big-39").uncheck()
+    page.get_by_label("Select other").check()
+    press(page.get_by_role("group", name="Selected nodes"), "Return to service")
+    press(dialog, "Return to service")
+    expect(dialog).to_have_count(0)
+    assert states(berth) == {"big-39": "draining", "big-4": "ready", "other": "ready"}
+
+
+def test_maintenance_lists_all_that_is_in_its_way_and_takes_the_first_free_window(berth, page):
+    for name in "ab":
+        berth.node(name, cpu=16)
+    requests = [{"resources": {"cpu": 1}, "duration": "3h"}] * 25
+    berth.post("/v1/reservations/batch", json={"requests": requests}).raise_for_status()
+    page.goto(f"{berth.url}/#/nodes")
+    dialog = page.get_by_role("dialog")
+    page.get_by_label("Select all 2").check()
+    press(page, "Book maintenance")
+    expect(dialog.get_by_role("listitem")).to_have_count(25)
+    fill(dialog, {"If work is in the way": "Book the first free window"})
+    expect(dialog).to_contain_text("2 nodes: 1 Mar, 12:00 GMT+9, for 2h")
+    press(dialog, "Book it")
+    expect(page.get_by_role("heading", level=1)).to_have_text("maintenance")
+    (booked,) = berth.read("reservations", name="maintenance")["items"]
+    assert (booked["start"], [one["node"] for one in booked["placements"]]) == (at(3 * 3600), ["a", "b"])
+
+
+def test_a_node_shows_its_cards_its_holders_and_what_its_loss_did(berth, page):
+    cards = [{"island": f"nv{card // 2}", "model": "A100"} for card in range(4)]
+    berth.put("/v1/nodes/a", json={"capacity": {"cpu": 8}, "gpus": cards}).raise_for_status()
+    berth.reserve({"gpu": 0.5}, name="notebook")
+    berth.reserve({"cpu": 1}, name="tomorrow", start=at(86_400), duration=60)
+    tasks = [{"id": "fit"}, {"id": "plot", "needs": ["fit"]}]
+    defaults = {"resources": {"cpu": 3}, "duration": "1h", "retry": {"max_retries": 1}}
+    dag = berth.post("/v1/dags", json={"name": "etl", "tasks": tasks, "defaults": defaults}).json()
+    berth.post(f"/v1/dags/{dag['id']}/tasks/fit/report", json={"status": "started"}).raise_for_status()
+    page.goto(f"{berth.url}/#/nodes/a")
+    expect(page.locator(".gpus")).to_have_count(2)
+    expect(page.locator(".gpu", has_text="notebook")).to_contain_text("50%")
+    expect(names_in(page)).to_have_text(
+        [re.compile(text) for text in ("etl . fit", "notebook", "plot", "tomorrow")]
+    )
+    complete(page, "Take out card 3", {"Reason": "ECC errors"}, "Take out")
+    expect(page.locator(".gpu").last).to_contain_text(re.compile("unusable.*ECC errors"))
+
+    berth.node("b", cpu=8)
+    berth.patch("/v1/nodes/a", json={"state": "down"}).raise_for_status()
+    loss = page.locator("section", has_text="What its loss did")
+    expect(loss).to_contain_text(re.compile("notebook.*lost its room.*tomorrow.*moved.*fit.*is retried"))
+    expect(page.locator("main")).not_to_contain_text("free")
+    loss.get_by_role("link", name="tomorrow").click()
+    expect(page.locator("section", has_text="History")).to_contain_text("because of a")
+    page.go_back()
+    loss.get_by_role("link", name="notebook").click()
+    expect(page.locator(".notice")).to_contain_text("Its members on a are lost")
+
+
+def test_an_inventory_is_dropped_and_a_pools_policy_set(berth, page):
+    berth.node("old", cpu=4)
+    page.goto(f"{berth.url}/#/pools")
+    page.locator("nav").get_by_role("link", name="Nodes").click()
+    dialog = page.get_by_role("dialog")
+    drop(page.locator("tbody"), "NodeName=n[1-3] CPUs=8 RealMemory=64000\n")
+    fill(dialog, {"Nodes that the file lacks": "Drain them"})
+    expect(dialog.locator(".facts")).to_have_text("New3 nodes: n1, n2, n3Not in the file1 node: old")
+    press(dialog, "Import")
+    expect(page.locator("tbody .badge")).to_have_text(["ready"] * 3 + ["draining"])
+
+    button(page, "Drain").first.click()
+    expect(dialog).to_have_count(1)
+    page.go_back()
+    expect(dialog).to_have_count(0)
+
+    policy = {"Longest duration": "3d", "Queue order": "Smallest first", "Patience": "24h"}
+    complete(page, "Edit the policy of default", policy, "Save")
+    complete(page, "Add a pool", {"Name": "batch", "Shared resources": "license=2"}, "Add")
+    batch, default = berth.read("pools")["items"]
+    assert (default["max_duration"], default["queue"]) == (259_200, {"order": "smallest", "patience": 86_400})
+    assert batch["shared"] == {"license": 2}
