@@ -43,7 +43,7 @@ openapi: $(VENV)/installed ## Write openapi/openapi.json from the code
 publish-api: openapi ## Make the document a promise: CI then fails on a change that breaks it
 	$(BIN)/python -m openapi.compatibility --publish
 
-clients: $(CLIENTS)/python/generated $(CLIENTS)/typescript/generated ## Generate clients in build/clients (needs npm)
+clients: $(CLIENTS)/python/generated $(CLIENTS)/python-0.1.0/generated $(CLIENTS)/typescript/generated ## Generate clients in build/clients (needs npm)
 
 integrations: build/integrations/airflow/installed build/integrations/snakemake/installed ## Install Airflow and Snakemake, for their tests
 
@@ -84,10 +84,18 @@ $(CLIENTS)/venv/installed: requirements-clients.txt
 	@$(@D)/bin/python $(INSTALL) --requirement $<
 	@touch $@
 
-$(CLIENTS)/python/generated: openapi/openapi.json openapi/python-client.yaml $(CLIENTS)/venv/installed
+define generate-client
 	PATH="$(abspath $(CLIENTS))/venv/bin:$$PATH" openapi-python-client generate --fail-on-warning \
 		--path $< --config openapi/python-client.yaml --meta setup --output-path $(@D) --overwrite
+endef
+
+$(CLIENTS)/python/generated: openapi/openapi.json openapi/python-client.yaml $(CLIENTS)/venv/installed
+	$(generate-client)
 	@$(CLIENTS)/venv/bin/python $(INSTALL) --editable $(@D)
+	@touch $@
+
+$(CLIENTS)/python-%/generated: openapi/published/%.json openapi/python-client.yaml $(CLIENTS)/venv/installed
+	$(generate-client)
 	@touch $@
 
 $(CLIENTS)/typescript/generated: openapi/openapi.json $(wildcard examples/typescript/*.json examples/typescript/*.ts)

@@ -55,20 +55,27 @@ class Booker:
 
     def book(self, key, **resources):
         """The id of what was booked under the name `key`, or None if there was no room."""
-        status, reply = until(lambda: self._send(key, resources), f"{key} is decided")
+        status, reply = self.send("POST", "reservations", key, {"name": key, "resources": resources})
         assert status == 201 or reply["code"] == "insufficient_capacity", reply
         return reply.get("id")
+
+    def send(self, method, path, key=None, body=None):
+        return until(lambda: self._try(method, path, key, body), f"{key or path} is decided")
+
+    def expect(self, status, *request):
+        answer, reply = self.send(*request)
+        assert answer == status, (request[:3], reply)
+        return reply
 
     def close(self):
         for connection in self.connections:
             connection.close()
 
-    def _send(self, key, resources):
+    def _try(self, method, path, key, body):
         connection = self.connections[self.turn % len(self.connections)]
-        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
+        headers = {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
         try:
-            body = json.dumps({"name": key, "resources": resources}).encode()
-            connection.request("POST", "/v1/reservations", body, headers)
+            connection.request(method, f"/v1/{path}", body and json.dumps(body).encode(), headers)
             response = connection.getresponse()
             reply = json.loads(response.read())
             if response.status not in (429, 503):

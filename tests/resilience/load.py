@@ -52,7 +52,7 @@ class Load:
 
     def audit(self):
         acknowledged = {key: booked for key, booked in self.answers.items() if booked}
-        stored = list(self.servers[0].listing("/v1/reservations"))
+        stored = list(self.servers[0].listing("/v1/reservations", pool="default"))
         assert [name for name, times in Counter(item["name"] for item in stored).items() if times > 1] == []
         assert {item["name"]: item["id"] for item in stored if item["state"] == "active"} == acknowledged
         seats = sum(item["placements"][0]["granted"].get("seat", 0) for item in stored)

@@ -10,6 +10,7 @@ import pytest
 from tests.harness import expect
 from tests.resilience.clients import Booker, add_node, ask, is_ready, until
 from tests.resilience.load import CLIENTS, CORES, SEATS, Load, freeze_under_the_lock, kill
+from tests.resilience.workflows import Workflows
 
 FAULTS = int(os.environ.get("RESILIENCE_FAULTS", "5"))
 
@@ -48,7 +49,7 @@ def test_no_booking_is_lost_or_doubled_by_kills_freezes_and_database_crashes(ser
     until(lambda: is_ready(servers[0]), "it is ready")
     add_node(servers[0], cpu=CORES, seat=SEATS)
     victims = random.Random(7)
-    with Load(servers) as load:
+    with Load(servers) as load, Workflows(servers) as workflows:
         for fault in itertools.islice(
             itertools.cycle(["freeze", "crash", "kill", "freeze", "crash"]), FAULTS
         ):
@@ -63,6 +64,7 @@ def test_no_booking_is_lost_or_doubled_by_kills_freezes_and_database_crashes(ser
             load.goes_on_at(servers)
             print(f"Service resumed after a {fault}")
     load.audit()
+    workflows.audit()
 
 
 def test_two_processes_on_one_sqlite_file_survive_each_others_death(serve, sqlite_url):

@@ -26,7 +26,17 @@ KEYED_REQUEST = {
     "json": {"requests": [{"resources": {"cpu": 1}}, {"resources": {"cpu": 1000}}]},
     "headers": {"Idempotency-Key": "once"},
 }
-_LISTS = ("pools", "nodes", "tenants", "tokens", "reservations", "dags", "task-kinds", "slice-banks")
+_LISTS = (
+    "pools",
+    "nodes",
+    "tenants",
+    "tokens",
+    "reservations",
+    "series",
+    "dags",
+    "task-kinds",
+    "slice-banks",
+)
 
 
 def _add_nodes(berth):
@@ -84,6 +94,10 @@ def _add_dags(berth):
     grows = Driven(berth, cpu_task("a", 60, kind="align"), open=True, learn=True, ttl="1h")
     for status in ("started", "succeeded"):
         grows.report("a", status)
+    blocked = {"id": "a", "duration": 60, "resources": {"disk": 1}, "allow_failure": True}
+    Driven(
+        berth, blocked, cpu_task("tidy", 60, "a", always_run=True), when_full="queue", answer=202, ttl="1h"
+    )
     running = Driven(
         berth,
         *(cpu_task(name, 60) for name in ("runs", "skipped", "ready")),
@@ -109,6 +123,67 @@ def _add_banks(berth):
     bank.take("leased", ttl="1h")
 
 
+def _add_people(berth):
+    policy = {
+        "default_duration": "4h",
+        "max_duration": "2d",
+        "auto_preempt": True,
+        "max_grace": "10m",
+        "queue": {"order": "smallest", "patience": "24h"},
+    }
+    expect(berth.put("/v1/pools/campus", json=policy), 201)
+    for number in range(4):
+        berth.node(f"c{number}", {"rack": f"r{number // 2}"}, pool="campus", cpu=16, gpu=2, bench=1)
+    expect(berth.put("/v1/tenants/science", json={"budgets": {"campus": {"gpu": 5000}}}), 201)
+    terms = {
+        "parent": "science",
+        "user_quotas": {"campus": {"gpu": 4}},
+        "budget_period": "week",
+        "budgets": {"campus": {"cpu": 9000}},
+        "oidc_groups": {"physics-lab": "scheduler"},
+    }
+    expect(berth.put("/v1/tenants/physics", json=terms), 201)
+    token = {"tenant": "physics", "role": "scheduler", "user": "u1", "expires_in": "30d"}
+    person = berth.client(expect(berth.post("/v1/tokens", json=token), 201)["token"])
+    person.reserve({"gpu": 1}, pool="campus", labels={"project": "optics"})
+    person.reserve({"bench": 1}, pool="campus", nodes=["c0"], preemptible=True, grace="5m")
+    berth.reserve({"bench": 1}, pool="campus", nodes=["c0"])
+
+
+def _add_forms(berth):
+    campus = {"pool": "campus", "tenant": "physics"}
+    parent = berth.reserve({"cpu": 8}, count=2, duration="1d", open_to=["physics"], **campus)["id"]
+    berth.reserve({"cpu": 6}, count=2, within=parent, **campus)
+    expect(berth.ask({"cpu": 8}, duration="1h", when_full="queue", within=parent, **campus), 202)
+    Driven(berth, cpu_task("a", 60), within=parent, **campus)
+    berth.reserve({"cpu": 1}, count=9, min_count=2, apart="node", near=["rack"], **campus)
+    berth.reserve({"cpu": 1}, duration="8h", min_duration="1h", **campus)
+    berth.reserve(alternatives=[{"resources": {"cpu": 99}}, {"resources": {"cpu": 1}}], **campus)
+    rack = {"every_node": True, "selector": {"rack": "r1"}, "exclusive": True}
+    berth.reserve(pool="campus", start=at(2 * 86_400), duration="1h", **rack)
+    lesson = {"resources": {"gpu": 2}, "duration": "2h", "open_to": ["physics"], **campus}
+    series = {"first": "2027-03-02T09:00", "timezone": "Europe/Berlin", "rrule": "FREQ=DAILY;COUNT=4"}
+    expect(berth.post("/v1/series", json=series | {"except": ["2027-03-04"], "reservation": lesson}), 201)
+
+
+def _add_cards(berth):
+    cards = [
+        *({"memory": "80Gi", "model": "H100", "uuid": f"GPU-{n}", "island": "nv0", "numa": 0} for n in "ab"),
+        {"memory": "4Gi", "model": "T400", "usable": False, "reason": "display"},
+        {"memory": "40Gi", "model": "A100", "instances": [{"profile": "3g.20gb", "uuid": "MIG-c"}]},
+    ]
+    expect(berth.put("/v1/nodes/mixed", json={"pool": "campus", "capacity": {"cpu": 8}, "gpus": cards}), 201)
+    berth.reserve({"gpu": 2}, pool="campus", gpus_same="island", gpu_model="H100", min_gpu_memory="40Gi")
+    berth.reserve({"nvidia.com/mig-3g.20gb": 1}, pool="campus")
+
+
+def use_every_feature(berth):
+    for add in (_add_nodes, _add_reservations, _add_dags, _add_banks, _add_people, _add_forms, _add_cards):
+        add(berth)
+    berth.clock.go_to(10)
+    berth.read("pools")  # lets what is due happen
+
+
 def _answers(berth):
     paths = [f"/v1/{name}" for name in _LISTS]
     paths += [f"/v1/dags/{dag['id']}" for dag in berth.read("dags")["items"]]
@@ -124,11 +199,8 @@ def record():
     with tempfile.TemporaryDirectory() as folder:
         url, clock = f"sqlite:///{folder}/berth.db", Clock()
         with closing(Berth(url, clock, admin_token=ADMIN_TOKEN)) as berth:
-            for add in (_add_nodes, _add_reservations, _add_dags, _add_banks):
-                add(berth)
+            use_every_feature(berth)
             token = expect(berth.post("/v1/tokens", json={"tenant": "vision", "role": "viewer"}), 201)
-            clock.go_to(10)
-            berth.read("pools")  # lets what is due happen
             answers = _answers(berth)
         with closing(Database(url, 60)) as database, database.snapshot() as connection:
             revision = MigrationContext.configure(connection).get_current_revision()

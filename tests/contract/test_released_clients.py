@@ -1,0 +1,106 @@
+"""What was built on the first release works against a server whose data uses every later feature."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests import first_release
+from tests.harness import ADMIN_TOKEN
+from tests.store.recording import use_every_feature
+
+ROOT = Path(__file__).parents[2]
+GENERATED = ROOT / "build/clients/python-0.1.0"
+PYTHON = ROOT / "build/clients/venv/bin/python"
+CALL_EACH = """
+import importlib, json, os, sys
+import berth_client
+
+assert berth_client.__file__.startswith(os.getcwd())
+client = berth_client.AuthenticatedClient(os.environ["BERTH_URL"], os.environ["BERTH_TOKEN"])
+for operation, arguments in json.load(sys.stdin):
+    response = importlib.import_module(f"berth_client.api.{operation}").sync_detailed(*arguments, client=client)
+    print(operation, int(response.status_code), type(response.parsed).__name__)
+"""
+
+
+@pytest.fixture
+def busy(launch):
+    berth = launch(admin_token=ADMIN_TOKEN)
+    use_every_feature(berth)
+    return berth
+
+
+def run(berth, command, folder, given=None):
+    settings = {"BERTH_URL": berth.url, "BERTH_TOKEN": ADMIN_TOKEN, "no_proxy": "127.0.0.1"}
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | settings,
+        input=given,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, (command, done.stderr)
+    return done.stdout
+
+
+def subjects(berth):
+    """For each collection, the arguments that name each of its items."""
+    found = {
+        name: [[item[key]] for item in berth.read(name)["items"]]
+        for key, names in {"id": ["reservations", "dags"], "name": ["nodes", "pools", "tenants"]}.items()
+        for name in names
+    }
+    return found | {"slice-banks": [["drivers"]], "summaries": found["pools"]}
+
+
+@pytest.mark.skipif(not (GENERATED / "generated").exists(), reason="run `make clients` first; it needs npm")
+def test_the_generated_client_reads_everything(busy):
+    paths = json.loads((ROOT / "openapi/published/0.1.0.json").read_bytes())["paths"]
+    named, calls = subjects(busy), []
+    for path, methods in paths.items():
+        if (read := methods.get("get")) and path.startswith("/v1") and not path.endswith("/stream"):
+            operation = f"{read['tags'][0].lower().replace(' ', '_')}.{read['operationId']}"
+            items = named[path.split("/")[2]] if "{" in path else [[]]
+            calls += [(operation, item + ["kept"] * ("{holder}" in path)) for item in items]
+    calls += [("reservations.release_reservation", item) for item in named["reservations"]]
+
+    answers = run(busy, [PYTHON, "-c", CALL_EACH], GENERATED, json.dumps(calls)).splitlines()
+
+    assert len(answers) == len(calls) > 100
+    assert [answer for answer in answers if " 200 " not in answer or answer.endswith("NoneType")] == []
+
+
+@pytest.mark.skipif(not first_release.is_in_history(), reason="this clone lacks the first release's commit")
+def test_the_command_shows_everything_and_wipes_no_later_field(busy, tmp_path):
+    named, release = subjects(busy), first_release.unpack(tmp_path)
+    nouns = {
+        "reservations": "reservations",
+        "dags": "dag",
+        "nodes": "nodes",
+        "pools": "pools",
+        "tenants": "tenants",
+    }
+    lines = [[noun, "list"] for noun in (*nouns.values(), "tokens")] + [["usage"], ["events"]]
+    lines += [[noun, "show", *item] for name, noun in nouns.items() for item in named[name]]
+    lines += [
+        ["pools", "set", "campus", "--strategy", "spread"],
+        ["tenants", "set", "physics", "--weight", "3"],
+        ["nodes", "label", "mixed", "rack=r9"],
+        ["reserve", "--pool", "campus", "--cpu", "1", "--name", "from-the-old-command"],
+    ]
+    each = "import json, sys\nfrom app.cli.main import cli\nfor line in json.load(sys.stdin):\n"
+    each += "    assert not cli(line, standalone_mode=False), line"
+
+    shown = run(busy, [*first_release.command()[:2], each], release, json.dumps(lines))
+
+    assert all(item in shown for [item] in named["reservations"] + named["dags"] + named["nodes"])
+    pool, tenant, node = (busy.read(path) for path in ("pools/campus", "tenants/physics", "nodes/mixed"))
+    assert (pool["strategy"], pool["auto_preempt"], pool["queue"]["order"]) == ("spread", True, "smallest")
+    assert (tenant["weight"], tenant["parent"], tenant["budget_period"]) == (3, "science", "week")
+    assert (node["labels"]["rack"], len(node["gpus"])) == ("r9", 4)
+    assert "from-the-old-command" in [item["name"] for item in busy.read("reservations")["items"]]
