@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from app.ledger.times import DAY, FOREVER
+from app.ledger.times import DAY
 from app.records.reservations import Request
 from tests.simulation.auditor import forms
 from tests.simulation.auditor.capacity import holds
