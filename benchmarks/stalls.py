@@ -12,6 +12,7 @@ from typing import Any
 
 import httpx
 
+from benchmarks.dag_scale import layered_jobs
 from benchmarks.server import Server, on_sqlite
 from benchmarks.tables import Row, print_table
 
@@ -212,7 +213,43 @@ def deep_queue(server: Server) -> Steps:
     yield "Releasing all that they wait for", send(server, "POST", "reservations/release", {"ids": held})
 
 
-CASES = {case.__name__: case for case in (tight_gang, booked_deep, distinct_groups, wide_batches, deep_queue)}
+def large_dag(server: Server) -> Steps:
+    fleet(server, 1_000)
+    tasks = [
+        {"id": name, "duration": job.duration // 1000, "resources": job.resources, "needs": job.needs}
+        for name, job in layered_jobs(20_000, 20).items()
+    ]
+    send(server, "POST", "dags?dry_run=true", {"tasks": tasks[:1]})()  # the first may wait for the compiler
+    yield "Admitting a DAG of 20,000 tasks", send(server, "POST", "dags", {"tasks": tasks})
+    (dag,) = server.listing("/v1/dags")
+    yield "Cancelling it", send(server, "DELETE", f"dags/{dag['id']}")
+
+
+def long_series(server: Server) -> Steps:
+    fleet(server, 1_000)
+    series = {
+        "first": in_hours(1),
+        "rrule": "FREQ=HOURLY;COUNT=1000",
+        "reservation": {"resources": {"gpu": 8}, "count": 4, "duration": HOUR},
+    }
+    yield "A series of 1,000 gangs", send(server, "POST", "series", series)
+    (booked,) = server.listing("/v1/series")
+    yield "Releasing it", send(server, "DELETE", f"series/{booked['id']}")
+
+
+def full_parent(server: Server) -> Steps:
+    fleet(server, 200)
+    window = {"start": in_hours(1), "duration": 24 * HOUR}
+    (parent,) = book_all(server, [{"resources": {"cpu": 64}, "count": 100, "open_to": ["default"], **window}])
+    inside = [{"resources": {"cpu": "500m"}, "within": parent, "when_full": "later"}] * 10_000
+    path = f"reservations/{parent}"
+    yield "Booking 10,000 inside a parent", lambda: len(book_all(server, inside))
+    yield "Moving the parent", send(server, "PATCH", path, {"start": in_hours(2), "duration": 24 * HOUR})
+    yield "Releasing it", send(server, "DELETE", path)
+
+
+_REQUESTS = (tight_gang, booked_deep, distinct_groups, wide_batches, deep_queue)
+CASES = {case.__name__: case for case in (*_REQUESTS, large_dag, long_series, full_parent)}
 HEADER = ("Request", "Answer", "Took, s", "Memory, MiB", "Lone booking, ms", "Longest wait, ms", "Times")
 
 

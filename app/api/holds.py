@@ -6,7 +6,7 @@ import heapq
 from pydantic import BaseModel, Field
 
 from app.api.call import Call
-from app.api.paging import DEFAULT_LIMIT
+from app.api.paging import DEFAULT_LIMIT, MOST_NAMED
 from app.api.schemas.fields import Instant, Name, PositiveDuration, read_pairs
 from app.api.schemas.summaries import Holds, NodeHold, show_span
 from app.engine.caller import Caller
@@ -18,7 +18,9 @@ from app.service import summaries
 class HoldsQuery(BaseModel):
     pool: Name | None = Field(None, description="Only on this pool's nodes.")
     selector: list[str] = Field([], max_length=64, description="Only on nodes with this `key=value`.")
-    name: list[Name] = Field([], max_length=1000, description="Only on these nodes; repeat it for several.")
+    name: list[Name] = Field(
+        [], max_length=MOST_NAMED, description="Only on these nodes; repeat it for several."
+    )
     start: Instant | None = Field(
         None, description="Only what is held at some time from then; now by default."
     )

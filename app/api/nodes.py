@@ -10,7 +10,7 @@ from fastapi import Path, Query, Response
 from app.api.bookings import DryRun
 from app.api.call import Call, Json
 from app.api.guard import READERS, file_body, granted_to, guarded_router
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Cursor, Limit, page_of_keys
 from app.api.problems import conflicts
 from app.api.schemas.fields import Instant, Name, read_pairs
 from app.api.schemas.nodes import (
@@ -142,19 +142,27 @@ async def list_nodes(
 
 @router.patch("/nodes", response_model=NodeChanges)
 async def update_nodes(
-    call: Call, patch: NodePatch, selector: Selector = None, pool: InPool = None, dry_run: DryRun = False
+    call: Call,
+    patch: NodePatch,
+    selector: Selector = None,
+    pool: InPool = None,
+    name: Annotated[
+        list[Name] | None, Query(max_length=MOST_NAMED, description="Only these; repeat it for several.")
+    ] = None,
+    dry_run: DryRun = False,
 ) -> Response:
     """Change every node that matches: drain a rack, say, after a dry run that shows what would move."""
     labels = _read_selector(selector)
-    if not labels and pool is None:
+    if not (labels or pool or name):
         raise InvalidRequestError.at(
-            "selector", "say which nodes to change, as ?selector=rack=r1 or ?pool=default"
+            "selector", "say which nodes to change, as ?selector=rack=r1, ?pool=default or ?name=gpu-01"
         )
 
     def change(tx: Transaction) -> nodes.Report:
-        return nodes.patch(
-            tx, [tx.state.nodes[name] for name in sorted(_matching(tx, pool, labels))], patch.to_patch()
-        )
+        chosen = set(_matching(tx, pool, labels))
+        if name:
+            chosen &= {nodes.get(tx, one).key for one in name}
+        return nodes.patch(tx, [tx.state.nodes[one] for one in sorted(chosen)], patch.to_patch())
 
     return await _change_many(call, dry_run, change)
 

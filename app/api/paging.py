@@ -10,6 +10,8 @@ T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items to return.")]
 Cursor = Annotated[str | None, Query(max_length=1024, description="The `next` of the page before.")]
 DEFAULT_LIMIT = 100
+MOST_NAMED = 200
+"""Names or ids in one query. That many of the longest still fit in a request line."""
 
 
 def page_of_keys(keys: Iterable[str], cursor: str | None, limit: int) -> tuple[list[str], str | None]:

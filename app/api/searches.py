@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 
 from app.api.bookings import read_states
 from app.api.call import Call
-from app.api.paging import DEFAULT_LIMIT
-from app.api.schemas.fields import Text
+from app.api.paging import DEFAULT_LIMIT, MOST_NAMED
+from app.api.schemas.fields import Name, Text
 from app.engine.transaction import B
 from app.store import queries, searches
 from app.store.searches import SortKey
@@ -22,7 +22,7 @@ class SearchQuery(BaseModel):
     user: Text | None = Field(None, description="Only this user's.")
     name: Text | None = Field(None, description="Only those of this name.")
     state: list[str] = Field([], max_length=16, description="Only in these states; repeat it, or use commas.")
-    id: list[Text] = Field([], max_length=1000, description="Only these; repeat it for several.")
+    id: list[Name] = Field([], max_length=MOST_NAMED, description="Only these; repeat it for several.")
     within: Text | None = Field(None, description="Only those inside this parent reservation.")
     degraded: bool = Field(False, description="Only those that lack room.")
     sort: SortKey | None = Field(

@@ -1,8 +1,9 @@
 """The bookings that stand in a request's way, or that it evicts, as the caller may see them."""
 
 from collections.abc import Iterable, Set
-from typing import Literal, cast
+from typing import Annotated, Literal, cast
 
+from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
 from app.engine.caller import Caller
@@ -17,6 +18,7 @@ from app.records.reservations import Obstacle, Reservation
 from app.scheduler.proposal import Proposal
 
 MOST_CONFLICTS = 20
+_Instant = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
 
 
 class Conflict(TypedDict):
@@ -30,9 +32,9 @@ class Conflict(TypedDict):
     """Null if it has none, or the caller may not see it."""
     node: str
     """The node on which it is in the way."""
-    start: str
+    start: _Instant
     """When its hold there begins."""
-    end: str | None
+    end: _Instant | None
     """When its hold there ends; null if it is open-ended."""
 
 

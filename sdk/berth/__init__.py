@@ -11,7 +11,7 @@ from berth.errors import BerthError, HoldLost, InvalidArgument, Refused, Unavail
 from berth.functions import in_task, in_thread
 from berth.replies import Problem
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncBooking",
     "AsyncClient",

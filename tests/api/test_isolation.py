@@ -27,9 +27,11 @@ WORKFLOW = {
     "spec": {"entrypoint": "main", "templates": [{"name": "main", "container": {"image": "busybox"}}]},
 }
 ONE_CORE = {"resources": {"cpu": 1}, "duration": 9}
+RECURRENCE = {"first": "2027-03-02T09:00", "rrule": "FREQ=DAILY;COUNT=2"}
 BOOKINGS = {
     "/v1/reservations": lambda whose: {"json": ONE_CORE | whose},
     "/v1/reservations/batch": lambda whose: {"json": {"requests": [ONE_CORE | whose]}},
+    "/v1/series": lambda whose: {"json": RECURRENCE | {"reservation": ONE_CORE | whose}},
     "/v1/dags": lambda whose: {"json": {"tasks": [TASK], **whose}},
     "/v1/dags/from/{format}": lambda whose: {"json": WORKFLOW, "params": {"default_duration": 9, **whose}},
 }
@@ -51,7 +53,9 @@ class Scene:
         bank = Bank(admin, SECRET)
         bank.create(tenant="team")
         bank.take(SECRET)
+        series = ada.post("/v1/series", json=RECURRENCE | {"reservation": ONE_CORE | NAMED})
         self.ids = {
+            "series": expect(series, 201)["id"],
             "reservations": ada.reserve({"cpu": 4}, duration=90, ttl=500, **NAMED)["id"],
             "dags": dag.id,
             "slice-banks": SECRET,
@@ -74,7 +78,7 @@ class Scene:
     def on_her_bookings(self, client):
         """Each answer's method, route and status. What ends a booking comes last, and its parts first."""
         for method, path, _ in sorted(self.operations, key=lambda op: (op[0] == "delete", -len(op[1]))):
-            noun, *rest = path.split("/")[2:]
+            noun, *rest = path.removeprefix("/v1/").removeprefix("summaries/").split("/")
             if rest and rest[0] in ("{id}", "{name}") and noun not in ("nodes", "pools"):
                 url = re.sub(r"\{.*?\}", SECRET, path.replace(rest[0], self.ids[noun]))
                 yield (
@@ -96,8 +100,9 @@ class Scene:
         """Every list and summary, plain and with each filter that could single her out."""
         filters = {"tenant": "team", "user": "ada", "node": "n1", "name": SECRET, "by": ["user", "project"]}
         filters |= {"subject": self.ids["reservations"], "label": f"project={SECRET}"}
+        filters |= {"search": SECRET, "id": self.ids["reservations"], "series": self.ids["series"]}
         for method, path, operation in self.operations:
-            noun = path.split("/")[2]
+            noun = path.removeprefix("/v1/").removeprefix("summaries/").split("/")[0]
             if method == "get" and not (noun in self.ids and "{" in path) and not path.endswith("/stream"):
                 url = path.format(name="n1" if noun == "nodes" else "default")
                 names = [each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"]

@@ -201,3 +201,12 @@ def test_bad_input_names_its_field(berth):
         ("except.1", body() | {"except": ["2027-03-03", "3/4/2027"]}),
     ]:
         assert expect(berth.post("/v1/series", json=sent), 422)["errors"][0]["loc"] == loc, sent
+
+
+def test_a_date_that_only_an_earlier_one_keeps_out_is_told_so(berth):
+    berth.node("a", cpu=2)
+    refused = book(berth, 409, "insufficient_capacity", rrule="FREQ=HOURLY;COUNT=3")
+    assert refused["start"] == at(DAY + HOUR) and "earlier occurrence" in refused["detail"]
+    series = book(berth, rrule="FREQ=HOURLY;COUNT=3", on_conflict="skip")
+    assert starts(series["occurrences"]) == [at(DAY), at(DAY + 2 * HOUR)]
+    assert starts(series["skipped"]) == [at(DAY + HOUR)]

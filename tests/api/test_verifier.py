@@ -13,7 +13,7 @@ from app.ledger.model import Demand, Gang, Group, Placement, Window
 from app.records.reservations import Request, Reservation
 from app.service import lifecycle
 from app.service.dags import drafting, finder
-from app.service.reservations import admission
+from app.service.reservations import search
 from app.store.database import Database
 from tests.banks import Bank
 from tests.dags import Driven, cpu_task, submit, windows
@@ -101,7 +101,7 @@ def test_a_fault_in_placement_is_a_refusal(berth, monkeypatch):
     berth.node("n", cpu=1)
     berth.reserve({"cpu": 1})
     always = lambda ledger, gang, window, **_: gang.holding(window, (Placement("n", {"cpu": 1_000}),))  # noqa: E731
-    monkeypatch.setattr(admission, "place", always)
+    monkeypatch.setattr(search, "place", always)
     berth.refusal("insufficient_capacity", {"cpu": 1})
     assert berth.read("nodes/n")["free"] == {"cpu": 0}
 

@@ -21,7 +21,8 @@ import berth_client
 assert berth_client.__file__.startswith(os.getcwd())
 client = berth_client.AuthenticatedClient(os.environ["BERTH_URL"], os.environ["BERTH_TOKEN"])
 for operation, arguments in json.load(sys.stdin):
-    response = importlib.import_module(f"berth_client.api.{operation}").sync_detailed(*arguments, client=client)
+    module = importlib.import_module(f"berth_client.api.{operation}")
+    response = module.sync_detailed(*arguments, client=client)
     print(operation, int(response.status_code), type(response.parsed).__name__)
 """
 

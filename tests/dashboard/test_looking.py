@@ -103,7 +103,7 @@ def test_updates_leave_focus_typed_text_and_scroll_alone(berth, page):
     berth.node("one-more", cpu=4)
     expect(page.locator(".heading")).to_contain_text("202 nodes")
     page.locator("berth-timeline canvas").click(position={"x": 40, "y": 58})
-    expect(page.get_by_role("heading", level=1)).to_have_text("node-100")
+    expect(page.get_by_role("heading", level=1)).to_have_text("node-099")  # node-19x sorts before it
 
 
 def test_it_says_when_it_is_disconnected_and_then_catches_up(berth, page):

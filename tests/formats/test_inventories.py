@@ -6,7 +6,7 @@ import yaml
 from app.errors import InvalidRequestError
 from app.formats import INVENTORY_READERS, NODE_READERS
 from app.ledger.amounts import CARD
-from app.ledger.model import NodeSpec, Taint
+from app.ledger.model import Card, NodeSpec, Taint
 from app.settings import Limits
 
 GIB = 2**30
@@ -83,8 +83,9 @@ def test_a_slurm_node_offers_what_jobs_can_use():
         gres="gpu:h100:4(S:0-1)",
     )
     labels = {"feature.avx": "true", "feature.ib": "true", "partition.batch": "true", "model": "h100"}
+    cards = tuple(Card(model="h100", numa=socket) for socket in (0, 0, 1, 1))
     assert node == NodeSpec(
-        "n1", {"cpu": 6000, "memory": GIB, "gpu": 4 * CARD}, labels, (), "ready", "lab", "n1.lab"
+        "n1", {"cpu": 6000, "memory": GIB, "gpu": 4 * CARD}, labels, (), "ready", "lab", "n1.lab", cards=cards
     )
 
 

@@ -5,7 +5,7 @@ import pytest
 from app.errors import InvalidRequestError
 from app.formats import slurm_nodes
 from app.ledger.amounts import CARD
-from app.ledger.model import NodeSpec
+from app.ledger.model import Card, NodeSpec
 from app.settings import Limits
 
 GIB = 2**30
@@ -64,10 +64,11 @@ def by_name(text):
 def test_a_conf_reads_the_same_however_it_was_typed(text):
     batch = {"partition.batch": "true"}
     big = batch | {"feature.ib": "true", "feature.nvme": "true", "model": "l40"}
+    cards = (Card(model="l40"),) * 4
     nodes = [
         NodeSpec("w09", {"cpu": 12_000, "memory": 4 * GIB}, batch, address="10.0.0.7"),
         NodeSpec("w10", {"cpu": 12_000, "memory": 4 * GIB}, batch, address="10.0.0.3"),
-        NodeSpec("big", {"cpu": 6000, "memory": 3 * GIB, "gpu": 4 * CARD}, big, address="big"),
+        NodeSpec("big", {"cpu": 6000, "memory": 3 * GIB, "gpu": 4 * CARD}, big, address="big", cards=cards),
     ]
     assert inventory(text) == (nodes, ())
 
@@ -147,8 +148,9 @@ def test_what_a_conf_does_not_carry_over_is_named(line, named):
 def test_scontrols_text_is_read(text):
     labels = {"feature.flat": "true", "partition.batch": "true", "partition.long": "true", "model": "l40"}
     capacity = {"cpu": 14_000, "memory": 3 * GIB, "gpu": 2 * CARD, "shard": 4}
+    cards = (Card(model="l40", numa=0), Card(model="l40", numa=1))
     assert inventory(text).nodes == [
-        NodeSpec("a", capacity, labels, state="draining", address="10.0.0.1"),
+        NodeSpec("a", capacity, labels, state="draining", address="10.0.0.1", cards=cards),
         NodeSpec("b", {"cpu": 12_000, "memory": 2 * GIB}, state="down"),
     ]
 

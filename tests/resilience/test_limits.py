@@ -33,6 +33,7 @@ JSON_ROUTES = [
     "POST /v1/kubernetes/default/filter",
     "POST /v1/kubernetes/default/prioritize",
     "POST /v1/kubernetes/default/bind",
+    "POST /v1/kubernetes/default/preempt",
     "PUT /v1/slice-banks/x",
     "PUT /v1/slice-banks/x/slices/x",
     "PUT /v1/nodes/x",

@@ -36,6 +36,7 @@ class Workflows:
 
     def __enter__(self):
         http = self.servers[0].http
+        expect(http.put(f"/v1/pools/{POOL['pool']}", json={}), 201)
         expect(http.put("/v1/nodes/w1", json={"capacity": CAPACITY, **POOL}), 201)
         budget = {"budgets": {POOL["pool"]: {"meter": BUDGET_HOURS}}}
         expect(http.put("/v1/tenants/department", json=budget), 201)

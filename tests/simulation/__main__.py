@@ -4,6 +4,7 @@ import argparse
 import time
 from collections import Counter
 
+from tests.simulation.coverage import never_reached
 from tests.simulation.driver import EPISODE_STEPS, run_episode
 
 
@@ -25,6 +26,7 @@ def main():
         )
     for (group, name), count in sorted(item for item in tally.items() if isinstance(item[0], tuple)):
         print(f"{group:8} {name or 'set-up and clearance':28} {count:>9,}")
+    print("Never reached:", ", ".join(map(" ".join, sorted(never_reached(tally)))) or "nothing")
     print(f"{tally['steps']:,} steps in {tally['batches']:,} batches, and the auditor found nothing.")
 
 

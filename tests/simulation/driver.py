@@ -1,7 +1,6 @@
 """One episode: two replicas on a new database take batches of commands and faults, and all is audited."""
 
 import logging
-import random
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -14,6 +13,7 @@ from app.engine import transaction
 from app.engine.engine import Command, Deferred
 from app.errors import BerthError, StoreUnavailableError
 from app.service.dags import admission
+from app.service.series import booking
 from app.store import journal
 from tests.simulation.auditor import consistency
 from tests.simulation.auditor.books import Books
@@ -21,11 +21,12 @@ from tests.simulation.auditor.capacity import Capacity
 from tests.simulation.auditor.dags import Dags
 from tests.simulation.auditor.fairness import Fairness
 from tests.simulation.auditor.memory import check_memory
+from tests.simulation.auditor.parents import Parents
 from tests.simulation.auditor.promises import Promises
 from tests.simulation.auditor.tenants import Tenants
-from tests.simulation.commands import clearance, cluster, reservations, tenants
+from tests.simulation.commands import clearance, cluster, parents, reservations, tenants
 from tests.simulation.commands.mix import EVERYDAY, NEW_LIMITS
-from tests.simulation.commands.world import NODES, TENANTS, Step, World
+from tests.simulation.commands.world import TENANTS, Step, World
 from tests.simulation.faults import STORE_FAULTS, PlannedCrashError, Replica
 
 EPISODE_STEPS = 10_000
@@ -41,8 +42,9 @@ def run_episode(seed, steps):
     """Send at least that many commands, then release everything. Returns a count of all that happened."""
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(dir=_RAM if _RAM.is_dir() else None))
-        # So that small DAGs, too, are booked over several commands.
+        # So that small DAGs and series, too, are booked over several commands.
         stack.enter_context(patch.object(admission, "TASKS_A_COMMAND", 4))
+        stack.enter_context(patch.object(booking, "MEMBERS_A_COMMAND", 2))
         if seed % 2:  # so that easy searches, too, leave the writer
             stack.enter_context(patch.object(transaction, "ON_WRITER", 600))
         stack.enter_context(patch.object(journal, "_TRIAL_BYTES", 16))  # no disk fills up here
@@ -64,14 +66,14 @@ class Episode:
         self.tally = Counter()
         self._logged = logged
         self._books = Books(path)
-        self._world = World(random.Random(seed), self._books)
+        self._world = World(seed, self._books)
         self._replicas = [Replica(f"sqlite:///{path}", lambda: self._world.now_ms) for _ in range(2)]
         self._replica = self._replicas[0]
         self._replica.database.migrate()
         self._capacity, self._promises = Capacity(self._books), Promises(self._books)
         self._fairness = Fairness(self._books, self._capacity, self.tally)
         self._dags = Dags(self._books, self._capacity, self.tally)
-        self._tenants = Tenants(self._books, self.tally)
+        self._tenants, self._parents = Tenants(self._books, self.tally), Parents(self._books, self.tally)
 
     def close(self):
         self._books.connection.close()
@@ -81,7 +83,7 @@ class Episode:
     def run(self, steps):
         world = self._world
         self._send([cluster.put_pool(world, "default"), cluster.put_pool(world, "side")])
-        self._send([cluster.register_nodes(world, NODES)])
+        self._send([cluster.register_nodes(world, world.nodes)])
         self._send([tenants.put_tenant(world, name) for name in TENANTS])
         while self.tally["steps"] < steps:
             self._pass_time()
@@ -154,6 +156,7 @@ class Episode:
         now_ms = self._replica.engine.state.now_ms
         self._fairness.check_at_rest(now_ms)
         self._dags.check_at_rest(now_ms)
+        self._parents.check_at_rest(now_ms)
         return now_ms
 
     def _run_until_idle(self):
@@ -180,6 +183,7 @@ class Episode:
         self._capacity.check()
         self._promises.check(answered)
         self._dags.check()
+        self._parents.check(answered)
         self.tally.update(("event", event.type) for event in self._books.events)
         for step, outcome in answered:
             self._follow_up(step, *outcome, struck)
@@ -218,7 +222,9 @@ class Episode:
 
     def _release_everything(self):
         self._send([])
+        self._send(parents.clearance(self._books))
         self._send(clearance.steps(self._books))
+        self._run_until_idle()
         consistency.check_empty(self._books)
         for replica in self._replicas:
             self._replica = replica

@@ -5,40 +5,25 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from app.engine import usage_index
 from app.engine.transaction import Transaction
+from app.ledger import card_rules
 from app.ledger.fit import Constraint
-from app.ledger.model import Window
+from app.ledger.model import Placement, Window
+from app.scheduler import allocator
 from app.service import idempotency, preemption, queue
+from app.service.parents import carrying, sites
 from app.service.reservations import search, states
 from app.store import journal
+from tests.simulation.coverage import RARE, never_reached
 from tests.simulation.driver import EPISODE_STEPS, SimulationError, run_episode
-from tests.simulation.faults import FAULTS
 
 SEEDS = range(1, 8)
-EXPECTED = {
-    "fault": ", ".join(FAULTS),
-    "audit": """memory, no trace, what fits is booked, waits for a reason, claim is free, claim binds,
-        victim is needed, best of count_range, best of duration_range, best of alternatives, near is one rack""",
-    "search": "off the writer",
-    "command": """reserve (reject), reserve (later), reserve (queue), reserve (preempt), reserve with key,
-        replay, reserve dry run, amend, resize, release, renew, read, plan dag, book dag, refuse dag, withdraw dag,
-        report, cancel dag, put bank, delete bank, take slice, release slice, register nodes, take inventory,
-        resize node, drain node, drain dry run, reopen node, heartbeat, delete node, put pool, delete pool,
-        put tenant, delete tenant""",
-    "refusal": """insufficient_capacity, unsatisfiable, quota_exceeded, deadline_unreachable, forbidden,
-        in_use, invalid_state, store_unavailable""",
-    "event": """reservation.queued, reservation.scheduled, reservation.activated, reservation.expired,
-        reservation.preempted, reservation.preempting, reservation.reprieved, reservation.impossible,
-        reservation.moved, reservation.degraded, reservation.recovered, node.down,
-        node.ready, dag.succeeded, dag.failed, dag.expired, task.retried, task.extended, task.overdue,
-        task.lapsed, slice.expired, slice.lost, bank.stalled, bank.recovered""",
-}
 
 
 def test_no_promise_is_broken_under_any_kind_of_command_or_fault():
     tally = sum((run_episode(seed, EPISODE_STEPS) for seed in SEEDS), Counter())
-    expected = {(group, name.strip()) for group, names in EXPECTED.items() for name in names.split(",")}
-    assert not expected - tally.keys()
+    assert never_reached(tally) <= RARE
 
 
 def test_a_seed_gives_the_same_run_again():
@@ -121,6 +106,21 @@ def grace_is_ignored(monkeypatch):
     monkeypatch.setattr(preemption, "_may_lose", lambda *_: True)
 
 
+def islands_are_ignored(monkeypatch):
+    monkeypatch.setattr(allocator, "_choose", lambda devices, count, *_: devices[-count:])
+    monkeypatch.setattr(card_rules, "domains_of", lambda cards, _: [0] * len(cards))
+
+
+def instances_cost_nothing(monkeypatch):
+    monkeypatch.setattr(Placement, "charged", property(lambda member: member.granted))
+    monkeypatch.setattr(usage_index, "_by_model", lambda _, member: [(None, member.granted)])
+
+
+def nothing_follows_its_parent(monkeypatch):
+    monkeypatch.setattr(carrying, "follow", lambda *_: None)
+    monkeypatch.setattr(sites, "left_behind", lambda *_: [])
+
+
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
@@ -135,6 +135,9 @@ def grace_is_ignored(monkeypatch):
         (victims_go_a_second_early, "evicted (early|without grace)"),
         (every_candidate_is_evicted, "needlessly"),
         (grace_is_ignored, "without grace"),
+        (islands_are_ignored, "(cards apart|one island has room)"),
+        (instances_cost_nothing, "meter"),
+        (nothing_follows_its_parent, "left behind"),
     ],
 )
 def test_a_planted_bug_is_caught_with_its_seed_and_step(monkeypatch, plant, finding):

@@ -156,9 +156,11 @@ def _add_forms(berth):
     berth.reserve({"cpu": 6}, count=2, within=parent, **campus)
     expect(berth.ask({"cpu": 8}, duration="1h", when_full="queue", within=parent, **campus), 202)
     Driven(berth, cpu_task("a", 60), within=parent, **campus)
-    berth.reserve({"cpu": 1}, count=9, min_count=2, apart="node", near=["rack"], **campus)
+    berth.reserve({"cpu": 1}, count=9, min_count=2, apart="node", near=["rack"], duration="1h", **campus)
     berth.reserve({"cpu": 1}, duration="8h", min_duration="1h", **campus)
-    berth.reserve(alternatives=[{"resources": {"cpu": 99}}, {"resources": {"cpu": 1}}], **campus)
+    berth.reserve(
+        alternatives=[{"resources": {"cpu": 99}}, {"resources": {"cpu": 1}}], duration="1h", **campus
+    )
     rack = {"every_node": True, "selector": {"rack": "r1"}, "exclusive": True}
     berth.reserve(pool="campus", start=at(2 * 86_400), duration="1h", **rack)
     lesson = {"resources": {"gpu": 2}, "duration": "2h", "open_to": ["physics"], **campus}

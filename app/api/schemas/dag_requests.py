@@ -156,7 +156,9 @@ class TasksRequest(Input):
 
     tasks: Annotated[list[TaskInput], IN_TURN] = []
     """They may need each other, and tasks that the DAG has, finished ones too."""
-    needs: dict[str, Annotated[list[str], Field(fail_fast=True)]] = {}
+    needs: dict[str, Annotated[list[str], Field(fail_fast=True, description="Ids of tasks.")]] = Field(
+        default_factory=dict
+    )
     """By the id of a task that has not started, the needs that it gains."""
     defaults: TaskDefaults | None = None
     """For the fields that these tasks leave out, ahead of the DAG's own defaults."""

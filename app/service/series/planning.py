@@ -17,6 +17,7 @@ from app.service import preemption
 from app.service.reservations import admission, flexible
 
 _STEPS_A_SERIES = 2 * IN_FULL
+_OCCURRENCE = "occurrence"
 
 
 class PlanInput(NamedTuple):
@@ -53,12 +54,21 @@ def plan(given: PlanInput, starts_ms: list[int], *, skips: bool) -> list[Date]:
         allowed = min(max(steps_left, ON_WRITER), IN_FULL)
         found = options.propose(ledger, steps := StepBudget(allowed))
         steps_left -= allowed - steps.left
-        owner = "occurrence", str(start_ms)
+        owner = _OCCURRENCE, str(start_ms)
         window = _hold(ledger, request, owner, found, found.hold) if found.hold else None
-        dates.append(Date(start_ms, found, window))
+        dates.append(Date(start_ms, _without_own_dates(found), window))
         if found.refusal and not skips:
             break
     return dates
+
+
+def _without_own_dates(found: Proposal) -> Proposal:
+    """An earlier date of the series is no booking yet, so the refusal can only tell of it."""
+    others = [(owner, node) for owner, node in found.in_the_way if owner[0] != _OCCURRENCE]
+    if found.refusal is None or len(others) == len(found.in_the_way):
+        return found
+    detail = f"{found.refusal.detail} An earlier occurrence of this series is in the way."
+    return found._replace(refusal=type(found.refusal)(detail, **found.refusal.facts), in_the_way=others)
 
 
 def _hold(ledger: ScoredLedger, request: Request, owner: Owner, found: Proposal, hold: Hold) -> Window:

@@ -122,9 +122,10 @@ class Nodes(Noun[Mode]):
         *,
         selector: Labels | None = None,
         pool: str | None = None,
+        names: Sequence[str] | None = None,
         dry_run: bool = False,
     ) -> NodeChanges:
-        query = {"selector": selector, "pool": pool, "dry_run": dry_run}
+        query = {"selector": selector, "pool": pool, "name": names, "dry_run": dry_run}
         return NodeChanges(await self._http.send("PATCH", "nodes", changes, **query))
 
     @operation

@@ -137,6 +137,20 @@ def drain(
 
 @commands.command()
 @connected
+def down(
+    client: Client,
+    names: Names = None,
+    selector: Selector = None,
+    pool: InPool = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Say that nodes have failed. What runs there is degraded, until `undrain` brings them back."""
+    _report(_patch(client, names, selector, pool, {"state": "down"}, dry_run), dry_run, as_json)
+
+
+@commands.command()
+@connected
 def undrain(
     client: Client,
     names: Names = None,

@@ -6,11 +6,24 @@ from typing import NamedTuple
 from app.records.base import Event, Head
 from app.store.mappings import MAPPINGS
 
-_KINDS = ("pool", "workload", "node", "tenant", "reservation", "dag", "task", "bank", "slice", "meter")
+_KINDS = (
+    "pool",
+    "workload",
+    "node",
+    "tenant",
+    "reservation",
+    "dag",
+    "task",
+    "bank",
+    "slice",
+    "meter",
+    "series",
+)
+_MAY_BE_INSIDE = ("reservation", "dag", "task")
 _RECENT = " UNION ALL ".join(
     f"SELECT '{kind}', key, document, retired_ms FROM {MAPPINGS[kind].table.name} WHERE retired_ms {test}"
     for kind in _KINDS
-    for test in (["IS NULL", ">= :since_ms"] if kind in ("reservation", "dag", "task") else ["IS NULL"])
+    for test in (["IS NULL", ">= :since_ms"] if kind in (*_MAY_BE_INSIDE, "series") else ["IS NULL"])
 )
 
 
@@ -23,6 +36,7 @@ class Machine(NamedTuple):
     labels: dict
     taints: tuple
     lost: bool
+    cards: tuple
 
 
 class Change(NamedTuple):
@@ -36,8 +50,10 @@ class Books:
         self.connection = sqlite3.connect(path, isolation_level=None)
         self.head = self.previous_head = Head(0, 0, 0, 0, 0, 0)
         self.live = {kind: {} for kind in _KINDS}
+        self.inside = {kind: {} for kind in _MAY_BE_INSIDE}
+        """What is inside parent reservations is kept apart from the rest, and so are its changes."""
         self.nodes = self.previous_nodes = {}
-        self.changes = {}
+        self.changes, self.changes_inside = {}, {}
         """By kind and key, what the last `read` found to be different."""
         self.events = []
         self._rows = set()
@@ -51,11 +67,13 @@ class Books:
         rows = set(query(_RECENT, {"since_ms": self.previous_head.time_ms}))
         found = {(kind, key): None for kind, key, _, retired_ms in self._rows - rows if retired_ms is None}
         found |= {(kind, key): MAPPINGS[kind].decode(text) for kind, key, text, _ in rows - self._rows}
-        self._rows, self.changes = rows, {}
+        self._rows, self.changes, self.changes_inside = rows, {}, {}
         for (kind, key), new in sorted(found.items()):
-            self.changes[kind, key] = Change(kind, self.live[kind].pop(key, None), new)
+            is_inside = kind in _MAY_BE_INSIDE and (key in self.inside[kind] or (new and new.within))
+            live, changes = (self.inside, self.changes_inside) if is_inside else (self.live, self.changes)
+            changes[kind, key] = Change(kind, live[kind].pop(key, None), new)
             if new is not None and getattr(new, "finished_ms", None) is None:
-                self.live[kind][key] = new
+                live[kind][key] = new
         self.nodes = {name: _machine(node) for name, node in self.live["node"].items()}
 
     def lineage(self, name):
@@ -82,4 +100,5 @@ def _machine(node):
         declared.labels | overrides.labels,
         declared.taints if overrides.taints is None else overrides.taints,
         node.silent or state == "down",
+        declared.cards or (),
     )

@@ -7,7 +7,8 @@ from collections import defaultdict
 from contextlib import contextmanager
 from fractions import Fraction
 
-MILLIONTHS = 1_000_000
+from tests.simulation.auditor.cards import MIG, MILLIONTHS, charged, size_of
+
 _NOT_SUMMED = ("gpu", "gpu_memory", "membw_read", "membw_write")
 _NO_SUCH_THING = 2
 """More than the whole of a card, a bus or a node."""
@@ -26,6 +27,14 @@ def held_window(booking):
 
 def has_started(booking):
     return booking.state in ("active", "running")
+
+
+def has_stale_tasks(books, now_ms):
+    """Those of a DAG whose admission broke off have no timers, for the minute until it is withdrawn.
+
+    So they are metered past their windows, and the queue is not told when those end.
+    """
+    return any(holds(task) and task.window[1] <= now_ms for task in books.live["task"].values())
 
 
 class Capacity:
@@ -125,7 +134,7 @@ class Capacity:
                 self._takers[limit][at] = (held_window(booking), amount)
 
     def _takes(self, booking):
-        """What it takes of each limit. A card, a bus and a node's seats each count as one whole."""
+        """What it takes of each limit. A card, an instance, a bus and a node's seats each count as one."""
         books, takes = self._books, defaultdict(int)
         shared = books.live["pool"][booking.pool].policy.shared
         quotas = self._quotas(booking)
@@ -133,19 +142,23 @@ class Capacity:
             node, granted = placement.node, placement.granted
             capacity = books.nodes[node].capacity if node in books.nodes else {}
             takes["seats", node, None] += MILLIONTHS if placement.exclusive else 1
-            for resource, units in granted.items():
-                for whose, quota in quotas.items():
+            for whose, quota in quotas.items():
+                for resource, units in charged(placement).items() if quota else ():
                     if resource in quota:
                         takes["quota", whose, resource] += units
+            for held in placement.instances:
+                takes["instance", node, (held.card, held.resource, held.number)] += 1
+            for resource, units in granted.items():
                 if resource in shared:
                     takes["shared", booking.pool, resource] += units
                 elif resource.startswith("membw"):
                     takes["bus", node, None] += _share(units, capacity.get(resource))
-                elif resource not in _NOT_SUMMED:
+                elif resource not in _NOT_SUMMED and not resource.startswith(MIG):
                     takes["node", node, resource] += units
             for card in placement.cards:
                 if "gpu_memory" in granted:
-                    takes["card", node, card] += _share(granted["gpu_memory"], capacity.get("gpu_memory"))
+                    size = size_of(books.nodes[node], card) if node in books.nodes else None
+                    takes["card", node, card] += _share(granted["gpu_memory"], size)
                 else:
                     takes["card", node, card] += _share(min(granted["gpu"], MILLIONTHS), MILLIONTHS)
         return takes

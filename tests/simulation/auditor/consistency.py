@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from tests.simulation.auditor import cards
 from tests.simulation.auditor.capacity import MILLIONTHS, has_started, held_window, holds
 from tests.simulation.auditor.fitting import belongs
 
@@ -33,8 +34,9 @@ def check_totals(books):
 
 
 def check_empty(books):
-    for kind in ("reservation", "dag", "task", "bank", "slice"):
+    for kind in ("reservation", "dag", "task", "bank", "slice", "series"):
         assert not books.live[kind], f"leaked: {books.live[kind]}"
+    assert not any(books.inside.values()), f"leaked: {books.inside}"
     _check_meters(books)
 
 
@@ -64,6 +66,11 @@ def _check_standing(books, booking):
         demands = {group.name: group.demand for group in booking.request.gang.groups}
         for member in booking.placements:
             assert belongs(demands[member.group], member.node, books), f"where it does not belong: {booking}"
+    if not has_started(booking):
+        demands = {group.name: group.demand for group in booking.gang.groups}
+        for member in (one for one in booking.placements if one.group not in in_any_state):
+            flaw = cards.flaw(books.nodes[member.node], demands[member.group], member)
+            assert not flaw, f"due to start on {flaw}: {booking}"
     if booking.KIND == "reservation":
         now_ms, (start_ms, end_ms) = books.head.time_ms, held_window(booking)
         assert now_ms < end_ms, f"outlived its window: {booking}"
@@ -75,7 +82,7 @@ def _check_meters(books):
     for booking in (*books.live["reservation"].values(), *books.live["task"].values()):
         if holds(booking) and (booking.begun if booking.KIND == "task" else booking.state == "active"):
             for placement in booking.placements:
-                in_use[booking.tenant, booking.pool, booking.user].update(placement.granted)
+                in_use[booking.tenant, booking.pool, booking.user].update(cards.charged(placement))
     metered = defaultdict(Counter)
     for meter in books.live["meter"].values():
         metered[meter.tenant, meter.pool, meter.user].update(meter.level)

@@ -16,8 +16,8 @@ class Dags:
 
     def check(self):
         changes = [change for change in self._books.changes.values() if change.new is not None]
-        for kind, _, new in changes:
-            if kind == "task" and new.state == "succeeded" and new.spec.kind:
+        for kind, _, new in (*changes, *self._books.changes_inside.values()):
+            if kind == "task" and new and new.state == "succeeded" and new.spec.kind:
                 self._run_times_ms[new.tenant, new.spec.kind].append(new.finished_ms - new.started_ms)
         for kind, old, new in changes:
             if kind == "task" and new.finished_ms is None:

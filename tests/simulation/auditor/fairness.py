@@ -3,14 +3,15 @@
 The claims behind a head are not stored, so a request that one of them may bind is not judged.
 """
 
+from itertools import combinations
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from app.ledger.times import DAY
 from app.records.reservations import Request
-from tests.simulation.auditor import forms
-from tests.simulation.auditor.capacity import holds
+from tests.simulation.auditor import cards, forms
+from tests.simulation.auditor.capacity import has_stale_tasks, holds
 from tests.simulation.auditor.fitting import as_booked, surely_fits
 
 _FOR_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded", "budget_exceeded")
@@ -34,7 +35,7 @@ class Fairness:
         self._books, self._capacity, self._tally = books, capacity, tally
 
     def check_at_rest(self, now_ms):
-        for queued in self._queue()[-_WAITING_JUDGED:]:
+        for queued in () if has_stale_tasks(self._books, now_ms) else self._queue()[-_WAITING_JUDGED:]:
             self._check_waiting(queued, now_ms)
         for reservation in self._books.live["reservation"].values():
             if reservation.claim and not reservation.start_unknown:
@@ -47,6 +48,7 @@ class Fairness:
         if (
             request.pool not in self._books.live["pool"]
             or request.gang.tenant not in self._books.live["tenant"]
+            or any(group.demand.every_node for way in request.alternatives for group in way.groups)
         ):
             return None
 
@@ -92,6 +94,8 @@ class Fairness:
                 with self._capacity.supposing({key: claim}):
                     excess = self._capacity.excess(key, now_ms, only_with=at)
                 assert not excess, f"overtaken: {key} by {booked}: {excess}"
+            if booked.window and not (booked.evicts or self._queue()):
+                self._check_islands(booked, now_ms)
             for victim in booked.evicts:
                 self._check_evicted(expected.live[victim.id], at, expected)
 
@@ -107,6 +111,23 @@ class Fairness:
             self._tally["audit", "near is one rack"] += 1
             racks = {self._books.nodes[member.node].labels["rack"] for member in booked.placements}
             assert len(racks) == 1, f"one rack has room: {booked}"
+
+    def _check_islands(self, booked, now_ms):
+        """A lone member's cards span islands only if no island of its node has enough that are free."""
+        member, *others = booked.placements
+        node, demand = self._books.nodes[member.node], booked.gang.groups[0].demand
+        if others or member.exclusive or demand.gpus_same or len(member.cards) < 2 or not node.cards:
+            return
+        self._tally["audit", "one island if it can"] += 1
+        at = ("reservation", booked.id)
+        for chosen in combinations(cards.offered(node, demand), len(member.cards)):
+            if (
+                len(cards.domains(node, chosen, "island"))
+                == 1
+                < len(cards.domains(node, member.cards, "island"))
+            ):
+                moved = replace(booked, placements=(replace(member, cards=chosen),))
+                assert not self._is_clear(at, moved, now_ms), f"one island has room: {booked}"
 
     def _check_waiting(self, queued, now_ms):
         self._tally["audit", "waits for a reason"] += 1

@@ -2,9 +2,12 @@
 
 from itertools import combinations, islice
 
-from app.ledger.model import Demand, Group, Placement, Window
+from msgspec.structs import replace
+
+from app.ledger.model import Demand, Placement, Window
 from app.records.reservations import Reservation
-from tests.simulation.auditor.capacity import MILLIONTHS
+from tests.simulation.auditor import cards
+from tests.simulation.auditor.cards import MIG, MILLIONTHS
 from tests.simulation.auditor.spending import shortfall
 
 PROBE = ("probe", "")
@@ -51,8 +54,8 @@ def as_booked(request, window, placements):
 def _is_known(group):
     demand = group.demand
     plain = Demand(demand.resources, demand.selector, demand.tolerations, demand.nodes)
-    is_plain = group == Group(plain, group.count, group.name, group.same, group.apart, group.near)
-    return is_plain and "gpu_memory" not in dict(demand.resources)
+    general = replace(demand, gpus_same=None, gpu_models=(), min_gpu_memory=0)
+    return general == plain and not any(name.startswith(("gpu_memory", MIG)) for name, _ in demand.resources)
 
 
 def _options(books, capacity, pool, group, placed):
@@ -71,8 +74,10 @@ def _options(books, capacity, pool, group, placed):
             continue
         if cards_needed and capacity.holds_absent_cards(name):
             continue
-        for cards in combinations(range(node.capacity.get("gpu", 0) // MILLIONTHS), cards_needed):
-            yield Placement(name, granted, group.name, cards)
+        same = group.demand.gpus_same
+        for chosen in combinations(cards.offered(node, group.demand), cards_needed):
+            if not same or len(cards.domains(node, chosen, same)) <= 1:
+                yield Placement(name, granted, group.name, chosen)
 
 
 def _domain(books, node, label):

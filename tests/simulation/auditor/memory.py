@@ -51,8 +51,15 @@ def _ledger(ledger, now_ms):
     yield "holds", dict(ledger.holds)
     yield "terms", (ledger.policy, ledger.book.tree._quotas, ledger.workload)
     # Rows are in order of first sight, which differs from one replica to the next.
-    plain = sorted(fleet.rows, key=fleet.rows.get)
-    rows = ["seats", "membw", *plain, *range(len(fleet.offered) - fleet.first_card_row)]
+    named = {row: resource for resource, row in fleet.rows.items()}
+    for resource, instances in fleet.instance_rows.items():
+        named |= {row: (resource, position) for position, row in enumerate(instances)}
+    rows = [
+        "seats",
+        "membw",
+        *map(named.get, sorted(named)),
+        *range(len(fleet.offered) - fleet.first_card_row),
+    ]
     for node, column in fleet.columns.items():
         yield f"node {node}", (fleet.specs[column], dict(ledger.owners_on(node)))
         yield f"timeline {node}", _from_now(*ledger.timelines.steps(column), rows, now_ms)

@@ -48,7 +48,8 @@ class Promises:
     def _check_new(self, new, requested):
         if new.bank is None:
             assert new.request.name in requested, f"a refusal or a dry run booked {new}"
-            assert self._ids_by_name.setdefault(new.request.name, new.id) == new.id, f"doubled: {new}"
+            asked = (new.request.name, new.request.series and new.request.start_ms)
+            assert self._ids_by_name.setdefault(asked, new.id) == new.id, f"doubled: {new}"
         assert not new.window or new.window[0] >= self._books.previous_head.time_ms, f"in the past: {new}"
 
     def _check_acknowledged(self, value):
@@ -120,7 +121,11 @@ class Promises:
             return new.finished_ms == new.preempt_at_ms
         if new.state == "released":
             on_removed_node = any(placement.node in self._removed for placement in new.placements)
-            return old.id in self._by_owner or old.bank is not None or on_removed_node
+            return (
+                {old.id, old.request.series or old.id} & self._by_owner
+                or old.bank is not None
+                or on_removed_node
+            )
         request, at_ms = new.request, new.finished_ms
         if new.window is None:
             timed_out = (

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from app.ledger.times import FOREVER, HOUR
 from app.store.mappings import MAPPINGS
 from tests.simulation.auditor.capacity import held_window, holds
+from tests.simulation.auditor.cards import charged
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _READINGS = "SELECT document FROM readings WHERE meter = ? AND at_ms {} LIMIT 1"
@@ -92,7 +93,7 @@ def _shown_earlier(books, meter, resource, instant_ms):
 
 
 def _units(booking, resource):
-    return sum(placement.granted.get(resource, 0) for placement in booking.placements)
+    return sum(charged(placement)[resource] for placement in booking.placements)
 
 
 def _charge(booking, resource, period, now_ms):

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from tests.simulation.auditor.capacity import holds
+from tests.simulation.auditor.capacity import has_stale_tasks, holds
+from tests.simulation.auditor.cards import charged
 from tests.simulation.auditor.spending import budgets_on, is_charged, period_at, shortfall, shown, spent
 
 
@@ -43,6 +44,8 @@ class Tenants:
 
     def _check_paid(self, old, new):
         books = self._books
+        if has_stale_tasks(books, books.head.time_ms):
+            return
         for tenant, *_ in budgets_on(books, new):
             self._tally["audit", "own budget" if tenant.name == new.tenant else "ancestor's budget"] += 1
         short = shortfall(books, new, books.head.time_ms, old, is_stored=True)
@@ -73,10 +76,12 @@ class Tenants:
         }
         pairs |= {at: change[1:] for at, change in books.changes.items() if at[0] in ("reservation", "task")}
         for (kind, key), (old, new) in pairs.items():
-            if old is None or old.within is not None:
+            if old is None:
+                if began.get(key, now_ms) < now_ms:  # a timer that was overdue booked it
+                    unjudged.add((new.tenant, new.pool, new.user))
                 continue
             whose = (old.tenant, old.pool, old.user)
-            if old != new and (kind == "task" or old.placements != new.placements):
+            if old != new and (kind == "task" or new is None or old.placements != new.placements):
                 unjudged.add(whose)
             elif holds(old):
                 was_in_use = old.begun if kind == "task" else old.state == "active"
@@ -96,4 +101,4 @@ class Tenants:
 
 
 def _granted(booking):
-    return sum((Counter(placement.granted) for placement in booking.placements), Counter())
+    return sum((charged(placement) for placement in booking.placements), Counter())

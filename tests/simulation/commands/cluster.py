@@ -2,12 +2,13 @@
 
 from app.ledger.model import NodeSpec, Policy, Taint
 from app.service import nodes, pools
-from tests.simulation.commands.world import CARD, GIB, NODES, Step
+from tests.simulation.commands import cards
+from tests.simulation.commands.world import CARD, GIB, Step
 
 
 def register_nodes(world, names=None):
-    absent = [name for name in NODES if name not in world.books.live["node"]]
-    specs = [_spec(world, name) for name in names or absent or [world.pick(*NODES)]]
+    absent = [name for name in world.nodes if name not in world.books.live["node"]]
+    specs = [_spec(world, name) for name in names or absent or [world.pick(*world.nodes)]]
     reset = world.chance(0.5)
     return Step(lambda tx: nodes.register(tx, specs, reset=reset))
 
@@ -21,11 +22,12 @@ def take_inventory(world):
 def resize_node(world):
     smaller = {"cpu": 2_000}, {"memory": 4 * GIB}, {"gpu": CARD}, {"gpu_memory": 12 * GIB}
     slower = {"membw_read": 21, "membw_write": 10}
-    return _patch(world.pick(*NODES), {"capacity": world.pick(*smaller, slower, None, None)})
+    sizes = smaller[:2] if world.lists_cards else smaller
+    return _patch(world.pick(*world.nodes), {"capacity": world.pick(*sizes, slower, None, None)})
 
 
 def drain_node(world):
-    return _patch(world.pick(*NODES), {"state": world.pick("draining", "down")})
+    return _patch(world.pick(*world.nodes), {"state": world.pick("draining", "down")})
 
 
 def drain_dry_run(world):
@@ -44,12 +46,12 @@ def reopen_node(world):
 
 
 def heartbeat(world):
-    name = world.pick(*NODES)
+    name = world.pick(*world.nodes)
     return Step(lambda tx: nodes.heartbeat(tx, nodes.get(tx, name)))
 
 
 def delete_node(world):
-    name, force = world.pick(*NODES), world.chance(0.7)
+    name, force = world.pick(*world.nodes), world.chance(0.7)
     return Step(lambda tx: nodes.delete(tx, nodes.get(tx, name), force=force))
 
 
@@ -84,9 +86,12 @@ def _patch(name, change):
 
 
 def _spec(world, name):
-    number = NODES.index(name)
+    number = world.nodes.index(name)
     capacity = {"cpu": world.pick(4_000, 8_000, 8_000), "memory": world.pick(8, 16) * GIB + GIB // 2}
-    if number % 2 == 0:
+    listed = None
+    if number % 2 == 0 and world.lists_cards:
+        listed = cards.with_some_ill(world, cards.listed(name, number))
+    elif number % 2 == 0:
         capacity |= {"gpu": world.pick(2, 4) * CARD, "gpu_memory": world.pick(16, 24) * GIB}
     if number % 3 != 2:
         capacity |= {"membw_read": world.pick(21, 40), "membw_write": 19}
@@ -95,8 +100,9 @@ def _spec(world, name):
     return NodeSpec(
         name,
         capacity,
-        {"rack": f"r{number % 2}"},
+        {"rack": f"r{number % 2 + number // 12 * 2}"},
         (Taint("team"),) if world.chance(0.1) else (),
-        pool="side" if (number >= 4) != world.chance(0.05) else "default",
-        heartbeat_timeout_ms=world.pick(None, None, 15_000),
+        pool="side" if (number % 6 >= 4) != world.chance(0.05) else "default",
+        heartbeat_timeout_ms=world.pick(None, None, 15_000 * len(world.nodes) // 6),
+        cards=listed,
     )

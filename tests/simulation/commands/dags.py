@@ -38,6 +38,7 @@ def plan_dag(world):
         ttl_ms=world.pick(None, None, 2 * world.span_ms()),
         user=world.user(),
         learn=world.chance(0.5),
+        within=world.within(),
     )
 
     def draft(plan_input):

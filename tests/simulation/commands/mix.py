@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from tests.simulation.commands import banks, cluster, dag_changes, dags, reservations, tenants
+from tests.simulation.commands import banks, cluster, dag_changes, dags, parents, reservations, tenants
 
 
 class Mix:
@@ -35,6 +35,13 @@ EVERYDAY = Mix(
         dag_changes.report_several: 0.5,
         dag_changes.renew_dag: 0.3,
         dag_changes.close_dag: 0.2,
+        parents.open_parent: 0.5,
+        parents.change_parent: 0.5,
+        parents.reserve_inside: 3,
+        parents.plan_dag_inside: 0.2,
+        parents.act_inside: 4,
+        parents.plan_series: 0.2,
+        parents.release_series: 0.1,
         banks.put_bank: 0.4,
         banks.delete_bank: 0.3,
         banks.take_slice: 9,

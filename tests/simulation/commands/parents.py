@@ -56,7 +56,7 @@ def open_parent(world):
         return None
     request = replace(
         _parent_request(world),
-        start_ms=world.pick(None, world.now_ms + world.span_ms()),
+        start_ms=world.pick(None, world.now_ms + world.span_ms(), world.now_ms + 90_000),
         duration_ms=world.pick(None, 60_000, 120_000, 120_000, 240_000),
         when_full=world.pick("later", "later", "preempt"),
         ttl_ms=world.pick(None, None, None, 60_000),
@@ -88,7 +88,7 @@ def reserve_inside(world):
         request,
         gang=replace(request.gang, preemptible=False),
         grace_ms=0,
-        when_full="later" if request.when_full == "preempt" else request.when_full,
+        when_full=request.when_full if request.when_full in ("reject", "later") else "queue",
         within=inside.within(),
     )
     return _apart(Step(lambda tx: admission.admit(tx, request), books=request.name))
@@ -138,7 +138,8 @@ def clearance(books):
         while not ending.withdraw(tx, key):
             pass
 
-    return [Step(partial(withdraw, key)) for key in books.live["series"]]
+    staged = [key for key, series in books.live["series"].items() if series.admitting_until_ms is not None]
+    return [Step(partial(withdraw, key), changes=key) for key in staged]
 
 
 def _book(world, dates, progress):

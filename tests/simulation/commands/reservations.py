@@ -9,20 +9,18 @@ from app.service import idempotency, standing
 from app.service.reservations import admission, amendment, states
 from tests.simulation.commands.world import Step
 
-_CROWD = 30
-"""With this many reservations live, schedulers release as often as they ask."""
-
 
 def reserve(world):
-    if world.dice.random() * _CROWD < len(world.books.live["reservation"]) - _CROWD / 2:
+    crowd = world.scale.crowd
+    if world.dice.random() * crowd < len(world.books.live["reservation"]) - crowd / 2:
         return None
-    request = _request(world)
+    request = any_request(world)
     kind = f"reserve ({request.when_full})"
     return Step(lambda tx: admission.admit(tx, request), kind, books=request.name, request=request)
 
 
 def reserve_with_key(world):
-    request = _request(world)
+    request = any_request(world)
     key = idempotency.Key(request.name, "digest")
 
     def decide(tx):
@@ -35,7 +33,7 @@ def reserve_with_key(world):
 
 
 def reserve_dry_run(world):
-    request = _request(world)
+    request = any_request(world)
 
     def decide(tx):
         with tx.trial():
@@ -82,8 +80,10 @@ def _on_one(world, act, changes=False):
     )
 
 
-def _request(world):
-    when_full = world.pick("reject", "reject", "reject", "later", "later", "queue", "preempt")
+def any_request(world):
+    when_full = world.pick(
+        "reject", "reject", "reject", "later", "later", *["queue"] * world.scale.queueing, "preempt"
+    )
     duration_ms = None if world.chance(0.1) else world.span_ms()
     may_be_late = when_full in ("later", "queue") and duration_ms and world.chance(0.2)
     groups = tuple(_group(world, name) for name in world.pick(*[["main"]] * 9, ["driver", "worker"]))
@@ -125,7 +125,7 @@ def _flexible(world, request):
 
 
 def _group(world, name):
-    count = world.pick(1, 1, 1, 1, 1, 1, 2, 3)
+    count = world.pick(1, 1, 1, 1, 1, 1, 2, world.pick(3, world.scale.nodes // 2))
     bond = world.pick({}, {}, {"same": "rack"}, {"same": "node"}, {"apart": "node"}) if count > 1 else {}
     if world.chance(0.03):
         return Group(replace(world.demand(), every_node=True, exclusive=world.chance(0.5)), name=name)

@@ -1,17 +1,19 @@
-"""What generators draw on: the seeded dice, the committed records, and a small cluster's vocabulary."""
+"""What generators draw on: the seeded dice, the committed records, and a cluster's vocabulary."""
 
+import random
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 from app.engine.engine import Command
 from app.ledger.model import Demand, Toleration
 from app.records.reservations import Request
+from tests.simulation.commands import cards
+from tests.simulation.commands.cards import GIB
 
-GIB = 2**30
 CARD = 1_000_000
-NODES = ("n0", "n1", "n2", "n3", "n4", "n5")
 TENANTS = ("physics", "red", "blue")
 _START_MS = 1_801_439_400_000
 """Ten minutes before a week and a month begin."""
@@ -38,9 +40,23 @@ class Step:
     """Whether it has an idempotency key, and so is sent again if its outcome is unknown."""
 
 
+class Scale(NamedTuple):
+    nodes: int
+    crowd: int
+    """With this many reservations live, schedulers release as often as they ask."""
+    queueing: int = 1
+    """The weight of `queue` among the seven ways of asking."""
+
+
+SCALES = (Scale(6, 30), Scale(6, 30), Scale(18, 80), Scale(6, 120, queueing=12), Scale(72, 150, queueing=2))
+
+
 class World:
-    def __init__(self, dice, books):
-        self.dice = dice
+    def __init__(self, seed, books):
+        self.dice = random.Random(seed)
+        self.scale = SCALES[seed % len(SCALES)]
+        self.lists_cards = seed % 3 != 0
+        self.nodes = tuple(f"n{number}" for number in range(self.scale.nodes))
         self.books = books
         self.now_ms = _START_MS
         self.follow_ups = deque()
@@ -62,6 +78,9 @@ class World:
     def pool(self):
         return "side" if self.chance(0.25) else "default"
 
+    def within(self):
+        return None
+
     def tenant(self):
         return self.pick("default", "default", "red", *TENANTS)
 
@@ -80,14 +99,17 @@ class World:
             {"gpu_memory": self.pick(4, 8, 12) * GIB},
             {"membw_read": self.pick(0, 7, 10, 21), "membw_write": self.pick(1, 5, 19)},
             {"licence": self.pick(1, 2)},
+            {f"nvidia.com/mig-{self.pick(*cards.PROFILES)}": 1} if self.lists_cards else {},
+            {"gpu": self.pick(1, 2, 2, 3) * CARD} if self.lists_cards else {},
         )
         return resources | self.pick({}, {}, {}, extras[0], *extras)
 
     def demand(self, *, may_be_exclusive=False):
-        return Demand.of(
+        demand = Demand.of(
             self.resources(),
             {"rack": [self.pick("r0", "r1")]} if self.chance(0.1) else None,
             [Toleration("team")] if self.chance(0.3) else (),
-            self.dice.sample(NODES, 2) if self.chance(0.05) else (),
+            self.dice.sample(self.nodes, 2) if self.chance(0.05) else (),
             exclusive=may_be_exclusive and self.chance(0.04),
         )
+        return cards.particular(self, demand) if self.chance(0.3) else demand
