@@ -68,7 +68,8 @@ def test_the_generated_client_reads_everything(busy):
             operation = f"{read['tags'][0].lower().replace(' ', '_')}.{read['operationId']}"
             items = named[path.split("/")[2]] if "{" in path else [[]]
             calls += [(operation, item + ["kept"] * ("{holder}" in path)) for item in items]
-    calls += [("reservations.release_reservation", item) for item in named["reservations"]]
+    owned = [item["id"] for item in busy.read("reservations")["items"] if not item["bank"]]
+    calls += [("reservations.release_reservation", [key]) for key in owned]
 
     answers = run(busy, [PYTHON, "-c", CALL_EACH], GENERATED, json.dumps(calls)).splitlines()
 

@@ -28,6 +28,7 @@ strings:
   kind: train
   label: run=7
   Last-Event-ID: "1042"
+  lost_node: gpu-02
   machine_id: 4c4c4544003510
   missing: gpu-04
   moved: *id
@@ -140,6 +141,8 @@ instants:
   last_run_at: "2027-03-01T07:00:00.000Z"
   latest_end: "2027-03-01T16:00:00.000Z"
   now: *start
+  planned_end: *end
+  planned_start: *start
   preempt_at: "2027-03-01T12:00:00.000Z"
   requested_start: *start
   start: *start

@@ -81,6 +81,13 @@ class Books:
         tenant = self.live["tenant"][name]
         return [tenant, *self.lineage(tenant.parent)] if tenant.parent else [tenant]
 
+    def was_staged(self, reservation):
+        """Whether it is a date of a series that had not been acknowledged before the last commit."""
+        key = reservation.request.series
+        change = self.changes.get(("series", key))
+        series = change.old if change else self.live["series"].get(key)
+        return bool(series and series.admitting_until_ms is not None)
+
     def stored(self, kind, key):
         """A record, live or retired."""
         mapping = MAPPINGS[kind]

@@ -58,6 +58,8 @@ class Fairness:
         best = forms.best_way(self._books, request, max(request.start_ms or 0, now_ms), fits)
         together = best and forms.in_one_rack(best)
         heads = [head for head in self._binding(request) if not head.start_unknown]
+        if request.when_full == "queue":  # its tenant's turn, or its size, may put it before its equals
+            heads = [head for head in heads if head.priority > request.priority]
         claims = {at: claim for at, claim in _as_claims(heads).items() if self._is_clear(at, claim, now_ms)}
         return Expectation(
             request,

@@ -36,7 +36,7 @@ class Promises:
         for kind, old, new in books.changes.values():
             if kind == "reservation" and old is None:
                 self._check_new(new, requested)
-            elif kind == "reservation":
+            elif kind == "reservation" and (new or not books.was_staged(old)):
                 self._check_reservation(old, new)
             elif kind == "task" and old is not None and old.state == "running":
                 self._check_running_task(old, new)
@@ -56,7 +56,7 @@ class Promises:
         books = self._books
         if isinstance(value, Reservation):
             stored = books.live["reservation"].get(value.id) or books.stored("reservation", value.id)
-            if stored != value:
+            if stored != value and not books.was_staged(value):
                 self._check_reservation(value, stored)
         elif isinstance(value, Task) and value.state == "running":
             self._check_running_task(value, books.stored("task", value.key))

@@ -19,6 +19,8 @@ class Tenants:
             return
         self._check_tree()
         self._check_meters()
+        if has_stale_tasks(books, books.head.time_ms):
+            return
         for kind, old, new in books.changes.values():
             if kind == "slice" and new and not old:
                 self._check_not_overdrawn(books.live["reservation"][new.block], "was given a slice")
@@ -44,8 +46,6 @@ class Tenants:
 
     def _check_paid(self, old, new):
         books = self._books
-        if has_stale_tasks(books, books.head.time_ms):
-            return
         for tenant, *_ in budgets_on(books, new):
             self._tally["audit", "own budget" if tenant.name == new.tenant else "ancestor's budget"] += 1
         short = shortfall(books, new, books.head.time_ms, old, is_stored=True)
