@@ -81,7 +81,7 @@ def _run(institute: Institute, dag: str, clock: Clock, chance: random.Random) ->
 
 @contextmanager
 def _serving(database_url: str, clock: Clock) -> Iterator[httpx.Client]:
-    server = Server(Settings(database_url=database_url, log_level="warning"), "127.0.0.1", 0, clock)
+    server = Server(Settings(database_url=database_url, log_level="error"), "127.0.0.1", 0, clock)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:

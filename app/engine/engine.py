@@ -120,6 +120,7 @@ class Engine:
             # A fault in Berth, or rows that the database refuses: trust nothing in memory, find the culprit.
             self.state = None
             if len(commands) > 1:
+                logger.warning("A batch of %d failed, and is tried in halves", len(commands), exc_info=True)
                 half = len(commands) // 2
                 return self.execute(commands[:half]) + self.execute(commands[half:])
             logger.exception("A command failed")

@@ -171,7 +171,9 @@ class Transaction:
                 found[key] = cast(R, retired[-1])
             else:
                 stored.append(key)
-        return found | journal.read(self.connection, record_type, stored)
+        # A row that is live, and not in memory, has been deleted by this batch.
+        rows = journal.read(self.connection, record_type, stored)
+        return found | {key: record for key, record in rows.items() if record.retired_ms is not None}
 
     def booking(self, record_type: type[B], key: str) -> B:
         """A booking that the caller may see. Another tenant's is as absent as one that never was."""

@@ -85,7 +85,6 @@ export class TimeRows extends Chart {
     if (deadline > start && deadline < end) {
       const x = this.xOf(deadline);
       canvas.box(x - 1, AXIS_HEIGHT - 4, 2, canvas.height, "bad");
-      canvas.text("Deadline", x - 5, AXIS_HEIGHT + 11, "bad", { align: "right", weight: 600 });
     }
     canvas.box(left, 0, 1, canvas.height, "strong-line");
     if (now() > start && now() < end) {
