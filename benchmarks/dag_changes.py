@@ -1,27 +1,23 @@
-"""What adding 100 tasks to a running DAG costs, and how long others wait while a large DAG changes.
-
-python -m benchmarks.dag_changes [--sizes 100 10000] [--tasks 20000] [--only additions|stalls]
-"""
+"""What adding 100 tasks to a running DAG costs."""
 
 import argparse
 import time
-from functools import partial
 from statistics import median
+from typing import Any
 
-from benchmarks import stalls
 from benchmarks.dag_scale import CAPACITY, layered_jobs
 from benchmarks.server import Server, on_sqlite
 from benchmarks.tables import Row, print_table
 
-_ADDED, _REPEATS, _LAYERS, _NODES = 100, 7, 20, 100
+_ADDED, _REPEATS, _LAYERS, NODES = 100, 7, 20, 100
 
 
 def prepare(server: Server) -> None:
-    server.register([{"name": f"node-{number}", "capacity": CAPACITY} for number in range(_NODES)])
+    server.register([{"name": f"node-{number}", "capacity": CAPACITY} for number in range(NODES)])
     server.http.post("/v1/dags?dry_run=true", json=layered(1)).raise_for_status()  # waits for the compiler
 
 
-def layered(tasks: int) -> stalls.Body:
+def layered(tasks: int) -> dict[str, Any]:
     return {
         "open": True,
         "tasks": [
@@ -31,7 +27,7 @@ def layered(tasks: int) -> stalls.Body:
     }
 
 
-def addition(name: str, before: str | None = None) -> stalls.Body:
+def addition(name: str, before: str | None = None) -> dict[str, Any]:
     """Parts that follow the first task and, if one is named, come before a task that the DAG has."""
     ids = [f"{name}-{number}" for number in range(_ADDED)]
     tasks = [{"id": task_id, "duration": 60, "resources": {"cpu": 1}, "needs": ["t0"]} for task_id in ids]
@@ -67,28 +63,11 @@ def additions(size: int) -> Row:
         return f"{size:,}", alone_ms(), *times_ms
 
 
-def large_dag(tasks: int, server: Server) -> stalls.Steps:
-    prepare(server)
-    blockers = stalls.book_all(server, [{"resources": CAPACITY, "count": _NODES, "duration": "1h"}])
-    yield f"Admitting {tasks:,} tasks", stalls.send(server, "POST", "dags", layered(tasks))
-    dag = f"dags/{next(server.listing('/v1/dags'))['id']}"
-    yield "Releasing what they wait behind", stalls.send(server, "DELETE", f"reservations/{blockers[0]}")
-    yield "Reading the DAG", stalls.send(server, "GET", dag)
-    yield "Adding 100 tasks", stalls.send(server, "POST", f"{dag}/tasks", addition("a", f"t{tasks - 1}"))
-    yield "Cancelling it", stalls.send(server, "DELETE", dag)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[100, 10_000])
-    parser.add_argument("--tasks", type=int, default=20_000)
-    parser.add_argument("--only", choices=("additions", "stalls"))
-    options = parser.parse_args()
-    if options.only != "stalls":
-        header = ("Tasks before", "As their own DAG, ms", "Added, ms", "With `needs`, ms", "Whole reply, ms")
-        print_table("Adding 100 tasks", header, map(additions, options.sizes))
-    if options.only != "additions":
-        print_table("Stalls", stalls.HEADER, stalls.measure(partial(large_dag, options.tasks)))
+    header = ("Tasks before", "As their own DAG, ms", "Added, ms", "With `needs`, ms", "Whole reply, ms")
+    print_table("Adding 100 tasks", header, map(additions, parser.parse_args().sizes))
 
 
 if __name__ == "__main__":

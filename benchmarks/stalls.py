@@ -12,7 +12,8 @@ from typing import Any
 
 import httpx
 
-from benchmarks.dag_scale import layered_jobs
+from benchmarks import dag_changes
+from benchmarks.dag_scale import CAPACITY
 from benchmarks.server import Server, on_sqlite
 from benchmarks.tables import Row, print_table
 
@@ -214,15 +215,14 @@ def deep_queue(server: Server) -> Steps:
 
 
 def large_dag(server: Server) -> Steps:
-    fleet(server, 1_000)
-    tasks = [
-        {"id": name, "duration": job.duration // 1000, "resources": job.resources, "needs": job.needs}
-        for name, job in layered_jobs(20_000, 20).items()
-    ]
-    send(server, "POST", "dags?dry_run=true", {"tasks": tasks[:1]})()  # the first may wait for the compiler
-    yield "Admitting a DAG of 20,000 tasks", send(server, "POST", "dags", {"tasks": tasks})
-    (dag,) = server.listing("/v1/dags")
-    yield "Cancelling it", send(server, "DELETE", f"dags/{dag['id']}")
+    dag_changes.prepare(server)
+    (blocker,) = book_all(server, [{"resources": CAPACITY, "count": dag_changes.NODES, "duration": HOUR}])
+    yield "Admitting a DAG of 20,000 tasks", send(server, "POST", "dags", dag_changes.layered(20_000))
+    dag = f"dags/{next(server.listing('/v1/dags'))['id']}"
+    yield "Releasing what it waits behind", send(server, "DELETE", f"reservations/{blocker}")
+    yield "Reading it", send(server, "GET", dag)
+    yield "Adding 100 tasks", send(server, "POST", f"{dag}/tasks", dag_changes.addition("a", "t19999"))
+    yield "Cancelling it", send(server, "DELETE", dag)
 
 
 def long_series(server: Server) -> Steps:

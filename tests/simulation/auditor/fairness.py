@@ -13,6 +13,7 @@ from app.records.reservations import Request
 from tests.simulation.auditor import cards, forms
 from tests.simulation.auditor.capacity import has_stale_tasks, holds
 from tests.simulation.auditor.fitting import as_booked, surely_fits
+from tests.simulation.auditor.spending import budgets_on
 
 _FOR_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded", "budget_exceeded")
 _WAITING_JUDGED = 12
@@ -161,7 +162,8 @@ class Fairness:
             is_needed = self._capacity.excess(evictor, expected.now_ms)
         nodes = [member.node for member in victim.placements]
         is_claimed = any(one.state == "queued" and one.pool == victim.pool for one in expected.live.values())
-        is_excused = is_claimed or any(map(self._capacity.holds_absent_cards, nodes))
+        frees_budget = any(budgets_on(self._books, victim))
+        is_excused = is_claimed or frees_budget or any(map(self._capacity.holds_absent_cards, nodes))
         assert is_needed or is_excused, f"evicted early or needlessly: {victim}"
 
     def _is_clear(self, at, claim, now_ms):

@@ -48,8 +48,8 @@ class Promises:
     def _check_new(self, new, requested):
         if new.bank is None:
             assert new.request.name in requested, f"a refusal or a dry run booked {new}"
-            asked = (new.request.name, new.request.series and new.request.start_ms)
-            assert self._ids_by_name.setdefault(asked, new.id) == new.id, f"doubled: {new}"
+            key = new.request.series or new.id
+            assert self._ids_by_name.setdefault(new.request.name, key) == key, f"doubled: {new}"
         assert not new.window or new.window[0] >= self._books.previous_head.time_ms, f"in the past: {new}"
 
     def _check_acknowledged(self, value):
