@@ -68,7 +68,7 @@ class Ledger:
             self.book.set_shared(policy.shared)
         if before.quantum != policy.quantum or before.shared.keys() != policy.shared.keys():
             for spec in list(self.fleet.specs.values()):
-                self.put_node(spec)
+                self.put_node(spec, recount=True)
 
     def set_span(self, span: Window) -> None:
         self.span = span
@@ -78,13 +78,15 @@ class Ledger:
         if self.book.set_quota(tenant, quota):
             self._forget()
 
-    def put_node(self, spec: NodeSpec) -> None:
-        """Add or change a node. Its holds stay, and are counted anew against its new limits."""
+    def put_node(self, spec: NodeSpec, *, recount: bool = False) -> None:
+        """Add or change a node. Its holds stay, and are counted anew if its limits are new."""
+        old = self.fleet.specs.get(self.fleet.columns.get(spec.name, -1))
         self._add_rows(spec.capacity, spec.capacity.get(GPU, 0) // CARD, instance_counts(spec.cards or ()))
         column = self.fleet.put(spec, self.policy.quantum)
-        self.timelines.reset(column, self.fleet.offered[:, column])
-        for owner, placements in self._owners_on.setdefault(spec.name, {}).items():
-            self.timelines.take(column, self._counted[owner], self.taken(column, placements))
+        if recount or old is None or (old.capacity, old.cards) != (spec.capacity, spec.cards):
+            self.timelines.reset(column, self.fleet.offered[:, column])
+            for owner, placements in self._owners_on.setdefault(spec.name, {}).items():
+                self.timelines.take(column, self._counted[owner], self.taken(column, placements))
         self._touch(column)
         self._forget()
 
