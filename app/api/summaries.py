@@ -93,6 +93,7 @@ async def list_node_summaries(
                 capacity=to_numbers(spec.capacity.items()),
                 held=held,
                 cards=cards,
+                unusable_cards=[index for index, card in enumerate(spec.cards or ()) if not card.usable],
             )
             for spec, held, cards in zip(specs, gauges.node_shares(), gauges.card_shares(), strict=True)
         ]

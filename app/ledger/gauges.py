@@ -1,5 +1,6 @@
 """How full nodes are, as shares to draw. They are read from a snapshot, off the writer."""
 
+from collections import Counter
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +17,7 @@ class Gauges:
 
     def __init__(self, ledger: Ledger, columns: Ints, window: Window) -> None:
         self.window = window
-        self.fleet = ledger.fleet
+        self._ledger, self.fleet = ledger, ledger.fleet
         self._columns = columns
         slots, self._firsts = ledger.timelines.slots_in(columns, window)
         self._starts_ms = ledger.timelines.starts[slots]
@@ -43,8 +44,23 @@ class Gauges:
         """For each node, the share that is held of each of its cards at the window's start."""
         offered = self.fleet.offered[self.fleet.first_card_row :, self._columns]
         held = offered - self._free[self.fleet.first_card_row :, self._firsts]
-        counts = [self.fleet.specs[column].capacity.get(GPU, 0) // CARD for column in self._columns.tolist()]
-        return [cards[:count] for cards, count in zip(_ratio(held, offered).T.tolist(), counts, strict=True)]
+        by_node = zip(self._columns.tolist(), _ratio(held, offered).T.tolist(), strict=True)
+        return [self._with_unoffered(column, shares) for column, shares in by_node]
+
+    def _with_unoffered(self, column: int, shares: list[float]) -> list[float]:
+        """A card that is partitioned or not usable has nothing in its row, yet work may be on it."""
+        spec, layout = self.fleet.specs[column], self.fleet.layouts.get(column)
+        shares = shares[: spec.capacity.get(GPU, 0) // CARD]
+        if layout is None or len(layout.offered) == len(shares):
+            return shares
+        units = Counter[int]()
+        for owner, members in self._ledger.owners_on(spec.name).items():
+            start_ms, end_ms = self._ledger.holds[owner].window
+            for member in members if start_ms <= self.window.start_ms < end_ms else ():
+                units.update({card: min(member.granted[GPU], CARD) for card in member.cards})
+                for instance in member.instances:
+                    units[instance.card] += instance.share
+        return [share if card in layout.offered else units[card] / CARD for card, share in enumerate(shares)]
 
     def node_peaks(self, points: int) -> list[list[float]]:
         """For each node, its fullest resource's highest share in each of equal parts of the window."""

@@ -78,6 +78,15 @@ def test_status_shows_holders_by_card_and_hides_other_tenants(secured, command_f
     assert ([node["name"] for node in pool["nodes"]], pool["waiting"]) == (["g1"], [])
 
 
+def test_status_calls_no_card_free_that_is_ill_or_has_an_instance_in_use(cli, berth):
+    gpus = [{}, {"usable": False}, {"instances": [{"profile": "3g.20gb"}]}]
+    expect(berth.put("/v1/nodes/g", json={"capacity": {"cpu": 1}, "gpus": gpus}), 201)
+    berth.reserve({"nvidia.com/mig-3g.20gb": 1})
+    shown = [row[2:4] for row in cells(cli("status"))[2:]]
+    assert shown == [["2", "default"], ["1", "not usable"], ["0", "free"]]
+    assert berth.read("summaries/pools/default/nodes")["items"][0]["cards"] == [0, 0, 0.428571]
+
+
 def test_status_of_a_large_pool_keeps_to_a_screen(cli, berth):
     assert "No nodes" in cli("status").stderr
     nodes = [{"name": f"n{number:03}", "capacity": {"gpu": 2}} for number in range(250)]

@@ -123,6 +123,7 @@ numbers:
   timeout: 64800
   total: 12
   ttl: 60
+  unusable_cards: 3
   wait: 30
   weight: 2
 

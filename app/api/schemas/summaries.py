@@ -8,6 +8,7 @@ from app.api.schemas import reservations
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText, Numbers
 from app.ledger.amounts import GPU_MEMORY, to_numbers
+from app.ledger.cards import cards_under
 from app.ledger.model import Hold, NodeSpec, NodeState
 from app.ledger.times import format_instant, instant_or_none
 from app.records.dags import Task
@@ -50,6 +51,8 @@ class NodeSummary(TypedDict):
     """What is held over what it offers, with bandwidth as one `membw`."""
     cards: list[float]
     """The share of each GPU card that is held."""
+    unusable_cards: list[int]
+    """The indexes of those that take nothing new."""
 
 
 @documented
@@ -199,7 +202,7 @@ def show_span(booking: Reservation | Task, name: str | None, hold: Hold, spec: N
         "start": format_instant(hold.window.start_ms),
         "end": instant_or_none(hold.window.end_ms),
         "granted": to_numbers(granted.items()),
-        "gpu_indexes": sorted({card for placement in here for card in placement.cards}),
+        "gpu_indexes": sorted({card for placement in here for card in cards_under(placement)}),
         "preemptible": hold.preemptible,
         "share": max((granted.get(resource, 0) / units for resource, units in capacity.items()), default=0),
         "exclusive": any(placement.exclusive for placement in here),

@@ -117,9 +117,14 @@ export function meter(resource, share, note, offline) {
 }
 
 /** One cell for each GPU card or slice, filled as far as it is held. Out of service, none of them is free. */
-export function slots(shares, { noun = "card", state = "ready" } = {}) {
-  const cell = (share) => h("i", { style: { "--share": `${100 * Math.min(share, 1)}%` } });
-  const idle = `${shares.filter((share) => share <= 0).length} of ${count(shares.length, noun)}`;
+export function slots(shares, { noun = "card", state = "ready", unusable_cards: unusable = [] } = {}) {
+  const cell = (share, at) =>
+    h("i", {
+      class: unusable.includes(at) && "unusable",
+      style: { "--share": `${100 * Math.min(share, 1)}%` },
+    });
+  const free = shares.filter((share, at) => share <= 0 && !unusable.includes(at));
+  const idle = `${free.length} of ${count(shares.length, noun)}`;
   const label = state === "ready" ? `${idle} free` : `${idle} not held, on a node that is ${state}`;
   const props = { role: "img", "aria-label": label, class: state !== "ready" && "offline" };
   return h("span.slots", props, shares.map(cell));

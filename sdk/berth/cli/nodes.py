@@ -121,46 +121,23 @@ def import_nodes(
     _report(changes, dry_run, as_json)
 
 
-@commands.command()
-@connected
-def drain(
-    client: Client,
-    names: Names = None,
-    selector: Selector = None,
-    pool: InPool = None,
-    dry_run: DryRun = False,
-    as_json: Json = False,
-) -> None:
-    """Keep new work off nodes. What runs stays, and what has not started moves."""
-    _report(_patch(client, names, selector, pool, {"state": "draining"}, dry_run), dry_run, as_json)
+def _add_state_command(verb: str, state: str, summary: str) -> None:
+    @commands.command(verb, help=summary)
+    @connected
+    def set_state(
+        client: Client,
+        names: Names = None,
+        selector: Selector = None,
+        pool: InPool = None,
+        dry_run: DryRun = False,
+        as_json: Json = False,
+    ) -> None:
+        _report(_patch(client, names, selector, pool, {"state": state}, dry_run), dry_run, as_json)
 
 
-@commands.command()
-@connected
-def down(
-    client: Client,
-    names: Names = None,
-    selector: Selector = None,
-    pool: InPool = None,
-    dry_run: DryRun = False,
-    as_json: Json = False,
-) -> None:
-    """Say that nodes have failed. What runs there is degraded, until `undrain` brings them back."""
-    _report(_patch(client, names, selector, pool, {"state": "down"}, dry_run), dry_run, as_json)
-
-
-@commands.command()
-@connected
-def undrain(
-    client: Client,
-    names: Names = None,
-    selector: Selector = None,
-    pool: InPool = None,
-    dry_run: DryRun = False,
-    as_json: Json = False,
-) -> None:
-    """Let nodes take work again."""
-    _report(_patch(client, names, selector, pool, {"state": "ready"}, dry_run), dry_run, as_json)
+_add_state_command("drain", "draining", "Keep new work off nodes. What runs stays, and the rest moves.")
+_add_state_command("down", "down", "Say that nodes have failed. What runs there is degraded.")
+_add_state_command("undrain", "ready", "Let nodes take work again.")
 
 
 @commands.command()

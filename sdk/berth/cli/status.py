@@ -135,6 +135,8 @@ def _holder_rows(node: Document, now: datetime) -> Iterator[Row]:
             "",
             "",
         ]
+    if node["unusable_cards"]:
+        yield [units.ranges(node["unusable_cards"]), ("not usable", "red"), "", "", "", ""]
     if _free_cards(node) or not (node["holds"] or unseen):
         yield [_free_cards(node), ("free", "green"), "", "", "", ""]
 
@@ -168,7 +170,8 @@ def _waiting_row(booking: Document, now: datetime) -> Row:
 
 
 def _free_cards(node: Document) -> str:
-    return units.ranges(card for card, share in enumerate(node["cards"]) if not share)
+    idle = {card for card, share in enumerate(node["cards"]) if not share}
+    return units.ranges(sorted(idle.difference(node["unusable_cards"])))
 
 
 def _when(instant: str | None, now: datetime) -> str:
