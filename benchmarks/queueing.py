@@ -54,7 +54,7 @@ def release_ms(length: int, shapes: int) -> float:
             ]
             return [
                 outcome.value.id
-                for outcome in engine.execute([Command(partial(admission.admit, ask=a)) for a in asks])
+                for outcome in engine.execute([Command(partial(admission.admit, request=a)) for a in asks])
             ]
 
         running, times = submit(100), []

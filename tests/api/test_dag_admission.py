@@ -212,3 +212,14 @@ def test_a_dag_does_not_delay_the_head_of_the_queue(berth, clock):
     assert windows(submit(berth, cpu_task("long", 150))) == {"long": (200, 350)}
     clock.go_to(100)
     assert berth.now(head)["start"] == at(100)
+
+
+def test_the_reply_is_the_plan_as_admitted_although_brief_tasks_lapse_at_once(berth, clock, monkeypatch):
+    def ticking(_):
+        clock.now_ms += 100
+        return clock.now_ms
+
+    berth.node("n", cpu=1)
+    monkeypatch.setattr(type(clock), "__call__", ticking)
+    dag = submit(berth, cpu_task("a", 0.035), cpu_task("b", 60, "a"))
+    assert dag["makespan"] == 60.035

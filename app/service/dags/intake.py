@@ -135,33 +135,36 @@ class Intake:
         raise await self._writer.run(lambda tx: refusals.no_room(tx, options, stuck), caller)
 
     async def _book(self, draft: Draft, key: idempotency.Key | None, caller: Caller) -> Admitted | Replay:
-        def step(done: Progress | None, tx: Transaction) -> Progress | Replay:
+        def step(done: Progress | None, tx: Transaction) -> Progress | Admitted | Replay:
             if replay := _recall(tx, key, draft.dag.tenant):
                 return replay
             done = admission.book(tx, draft, done)
-            if done.is_complete:
-                idempotency.remember(tx, key, draft.dag.tenant, [done.dag.id])
-            return done
+            if not done.is_complete:
+                return done
+            idempotency.remember(tx, key, draft.dag.tenant, [done.dag.id])
+            # In the same command, since a brief task may have lapsed by the next.
+            return _as_booked(tx, done, draft)
 
-        done: Progress | None = None
+        staged: Progress | None = None
         try:
-            while done is None or not done.is_complete:
-                outcome = await self._writer.run(partial(step, done), caller, run.TASKS_A_COMMAND)
-                if isinstance(outcome, Replay):
-                    return outcome
-                done = outcome
+            while isinstance(
+                outcome := await self._writer.run(partial(step, staged), caller, run.TASKS_A_COMMAND),
+                Progress,
+            ):
+                staged = outcome
+            if isinstance(outcome, Admitted):
+                staged = None
         finally:
-            if done is not None and not done.is_complete:
-                with suppress(BerthError):  # its timer withdraws it if this cannot
-                    left: Progress | None = done
-                    while left:
-                        left = await self._writer.run(partial(admission.abandon, progress=left))
-        if done.dag.resume_ms is not None:
-            await self.go_on(done.dag.id)
-        return await self._writer.run(partial(_as_booked, done=done, draft=draft), caller)
+            with suppress(BerthError):  # its timer withdraws it if this cannot
+                while staged:
+                    staged = await self._writer.run(partial(admission.abandon, progress=staged))
+        if isinstance(outcome, Replay) or outcome.dag.resume_ms is None:
+            return outcome
+        await self.go_on(outcome.dag.id)
+        return await self._writer.run(partial(_as_booked, done=outcome, draft=draft), caller)
 
 
-def _as_booked(tx: Transaction, done: Progress, draft: Draft) -> Admitted:
+def _as_booked(tx: Transaction, done: Progress | Admitted, draft: Draft) -> Admitted:
     """The DAG, with the draft's tasks and those that gained needs."""
     dag_id = done.dag.id
     index = tx.state.task_indexes.get(dag_id)
