@@ -135,7 +135,7 @@ class ScoredLedger(Ledger):
         freed, taken = self._freed[mark.frees :], self._taken[mark.takes :] if hold else []
         if (freed or taken) and self.accounts(gang):  # any node's holds may draw on those
             return True
-        if freed and self.usable(gang)[freed].any():
+        if freed and any(map(self.usable(gang).item, freed)):  # the log may be long, and the first will do
             return True
         columns = self.fleet.columns
         return bool(hold and taken and not set(taken).isdisjoint(columns[p.node] for p in hold.placements))

@@ -19,7 +19,7 @@ from app.service.reservations import recovery
 
 Fate = Literal["moved", "degraded"]
 _MOVES_A_RUN = 1_000
-_RETRIES_A_PASS = 64
+_RETRIES_A_PASS = 24
 
 
 class Recovery(NamedTuple):
