@@ -161,7 +161,9 @@ class Intake:
         if isinstance(outcome, Replay) or outcome.dag.resume_ms is None:
             return outcome
         await self.go_on(outcome.dag.id)
-        return await self._writer.run(partial(_as_booked, done=outcome, draft=draft), caller)
+        readied = await self._writer.run(partial(_as_booked, done=outcome, draft=draft), caller)
+        is_same_plan = [task.window for task in readied.tasks] == [task.window for task in outcome.tasks]
+        return readied if is_same_plan else outcome
 
 
 def _as_booked(tx: Transaction, done: Progress | Admitted, draft: Draft) -> Admitted:
