@@ -1,7 +1,6 @@
-"""The dashboard in Chromium with 5,000 nodes, 50,000 reservations and a DAG of 2,000 tasks."""
+"""The dashboard in Chromium with 5,000 nodes, 100,000 reservations and a DAG of 2,000 tasks."""
 
 import argparse
-import os
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from benchmarks.server import on_sqlite
 from benchmarks.tables import Row, print_table
 from tests.dashboard import chromium
 
-NODES, RESERVATIONS, TASKS = 5_000, 50_000, 2_000
+NODES, RESERVATIONS, TASKS = 5_000, 100_000, 2_000
 TENANTS = [f"team-{number}" for number in range(1, 8)]
 REPEATS, FRAMES = 3, 120
 DRAWN = "tag => document.querySelector(`${tag} canvas`)?.style.width"
@@ -171,7 +170,6 @@ def main() -> None:
         raise SystemExit("This benchmark needs Chromium on PATH.")
     with on_sqlite() as server, chromium.launch() as browser:
         dag = fill(server.http)
-        print(f"Load average: {os.getloadavg()[0]:.1f}")
         print_table("Routes", ("GET", "Median ms", "kB"), time_routes(server.http, dag))
         print_table(
             "Charts",

@@ -61,6 +61,15 @@ def run_episode(seed, steps):
         return episode.tally
 
 
+def findings(seeds):
+    """What the auditor finds in the episode of each seed. A planted bug may trip another check first."""
+    for seed in seeds:
+        try:
+            run_episode(seed, EPISODE_STEPS)
+        except SimulationError as error:
+            yield str(error)
+
+
 class Episode:
     def __init__(self, seed, path, logged):
         self.tally = Counter()

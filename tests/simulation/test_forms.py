@@ -1,12 +1,14 @@
 """The audit of ranges, alternatives, `near` and `every_node` can fail."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
 from app.records.reservations import Request, Reservation
 from app.scheduler.gang import domains
 from app.service.reservations import every_node, flexible
-from tests.simulation.driver import EPISODE_STEPS, SimulationError, run_episode
+from tests.simulation.driver import findings
 
 
 def only_the_minimum_is_taken(monkeypatch):
@@ -55,6 +57,4 @@ def a_node_is_left_out(monkeypatch):
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
     plant(monkeypatch)
-    with pytest.raises(SimulationError, match=finding):
-        for seed in range(1, 12):
-            run_episode(seed, EPISODE_STEPS)
+    assert any(re.search(finding, found) for found in findings(range(1, 12)))

@@ -1,5 +1,6 @@
 """The service passes the audit under every kind of command and fault, and the audit can fail."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -16,7 +17,7 @@ from app.service.parents import carrying, sites
 from app.service.reservations import search, states
 from app.store import journal
 from tests.simulation.coverage import RARE, never_reached
-from tests.simulation.driver import EPISODE_STEPS, SimulationError, run_episode
+from tests.simulation.driver import EPISODE_STEPS, findings, run_episode
 
 SEEDS = range(1, 8)
 
@@ -142,6 +143,4 @@ def nothing_follows_its_parent(monkeypatch):
 )
 def test_a_planted_bug_is_caught_with_its_seed_and_step(monkeypatch, plant, finding):
     plant(monkeypatch)
-    with pytest.raises(SimulationError, match=rf"Seed \d, step \d+: .*{finding}"):
-        for seed in SEEDS:
-            run_episode(seed, EPISODE_STEPS)
+    assert any(re.match(rf"Seed \d, step \d+: .*{finding}", found) for found in findings(SEEDS))

@@ -81,13 +81,14 @@ class Tenants:
                     unjudged.add((new.tenant, new.pool, new.user))
                 continue
             whose = (old.tenant, old.pool, old.user)
-            if old != new and (kind == "task" or new is None or old.placements != new.placements):
+            if old != new and (kind == "task" or books.was_staged(old) or old.placements != new.placements):
                 unjudged.add(whose)
             elif holds(old):
                 was_in_use = old.begun if kind == "task" else old.state == "active"
                 first_ms = since_ms if was_in_use else began.get(key, now_ms)
+                active_ms = max(min(new.finished_ms or now_ms, now_ms) - first_ms, 0)
                 for resource, units in _granted(old).items():
-                    grown[whose][resource] += units * (min(new.finished_ms or now_ms, now_ms) - first_ms)
+                    grown[whose][resource] += units * active_ms
         totals = defaultdict(Counter)
         for meter in books.live["meter"].values():
             totals[meter.tenant, meter.pool, meter.user].update(shown(meter, now_ms))
