@@ -68,13 +68,15 @@ def send(server, route, content):
 
 
 def refusal(server, route, content):
-    """What was said to be wrong. The extender's protocol says it in a 200, or scores no node."""
+    """What was said to be wrong. The extender's protocol says it in a 200, or names no node."""
     response = send(server, route, content)
     if "/kubernetes/" not in route:
         return expect(response, 422, "invalid_request")["detail"]
     reply = expect(response, 200)
-    assert reply == [] or (reply["Error"] and "internal" not in reply["Error"]), reply
-    return reply["Error"] if reply else ""
+    if reply in ([], {"NodeNameToMetaVictims": {}}):
+        return ""
+    assert reply["Error"] and "internal" not in reply["Error"], reply
+    return reply["Error"]
 
 
 def many(item, count):
@@ -90,9 +92,10 @@ def test_every_json_route_refuses_a_body_too_large_too_deep_or_of_too_many_value
     bodies = [operation.get("requestBody", {"content": {}}) for path in paths for operation in path.values()]
     assert len(JSON_ROUTES) == sum("application/json" in body["content"] for body in bodies)
     tiny_items, unknown_fields = many("0", BODY_BYTES // 2 - 1), wide("0", 200_000)
+    dag = expect(capped.http.post("/v1/dags", json={"tasks": [], "open": True}), 201)["id"]
     for route in JSON_ROUTES:
         for body in (tiny_items, unknown_fields, "[" * 10**6, '{"a":' * 65 + "0" + "}" * 65):
-            refusal(capped, route, body)
+            refusal(capped, route.replace("dags/x", f"dags/{dag}"), body)
     for body in (b" " * (BODY_BYTES + 1), iter([b" " * MIB] * 33)):
         expect(send(capped, "POST /v1/reservations", body), 413, "too_large")
 

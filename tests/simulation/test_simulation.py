@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from app.engine import usage_index
 from app.engine.transaction import Transaction
+from app.errors import InsufficientCapacityError
 from app.ledger import card_rules
 from app.ledger.fit import Constraint
 from app.ledger.model import Placement, Window
 from app.scheduler import allocator
+from app.scheduler.proposal import Proposal
 from app.service import idempotency, preemption, queue
 from app.service.parents import carrying, sites
 from app.service.reservations import search, states
@@ -69,13 +71,14 @@ def the_heads_claim_is_ignored(monkeypatch):
 
 
 def the_first_node_is_never_offered(monkeypatch):
-    place = search.place
+    propose = search.propose
 
-    def choosy(ledger, gang, window, **options):
-        hold = place(ledger, gang, window, **options)
-        return None if hold and hold.placements[0].node == "n0" and not gang.may_overdraw else hold
+    def choosy(request, *arguments):
+        found = propose(request, *arguments)
+        is_first = found.hold and found.hold.placements[0].node == "n0" and not request.gang.may_overdraw
+        return Proposal(refusal=InsufficientCapacityError("It is full.")) if is_first else found
 
-    monkeypatch.setattr(search, "place", choosy)
+    monkeypatch.setattr(search, "propose", choosy)
 
 
 def nothing_is_backfilled(monkeypatch):
