@@ -71,7 +71,7 @@ agent:
   extraArgs: []
   # Mount the host's /etc/machine-id, which the Pod Security Standards `baseline` and `restricted` forbid.
   machineId: false
-  # To find GPUs: the NVIDIA runtime's class, which brings nvidia-smi into the container.
+  # To find GPUs: the NVIDIA runtime's class, which brings its management library into the container.
   gpuRuntimeClassName: ""
   # With `extender`, a request or limit here keeps the node from ever being booked `exclusive`.
   resources: {}
