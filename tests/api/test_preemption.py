@@ -124,3 +124,15 @@ def test_with_auto_preempt_firm_work_evicts_and_is_served_first(berth):
     soft, hard = queue(berth, 4, preemptible=True, duration=10), queue(berth, 4, duration=10)
     berth.release(firm)
     assert states(berth, soft, hard) == ["queued", "active"]
+
+
+def test_a_queued_evictor_of_a_resource_that_has_left_the_pool_troubles_nobody(berth):
+    berth.node("a", cpu=1)
+    berth.node("b", cpu=1, fpga=1)
+    expect(berth.put("/v1/pools/default", json={"auto_preempt": True}), 200)
+    berth.reserve({"cpu": 1, "fpga": 1})
+    berth.reserve({"cpu": 1}, preemptible=True)
+    waiting = expect(berth.ask({"cpu": 1, "fpga": 1}, when_full="queue", min_count=1, count=2), 202)
+    expect(berth.delete("/v1/nodes/b?force=true"), 200)
+    berth.restart()
+    assert berth.now(waiting)["state"] == "queued"

@@ -16,7 +16,9 @@ GPU_ROW = MEMBERS_ROW
 def taken(room: Headroom, footprint: Footprint) -> dict[int, Floats | float]:
     """What one member takes from each node that it fits on, by row of `FleetIndex.sizes`."""
     fleet, columns, _ = room
-    takes: dict[int, Floats | float] = {fleet.rows[name]: units for name, units in footprint.plain.items()}
+    takes: dict[int, Floats | float] = {
+        fleet.rows[name]: units for name, units in footprint.plain.items() if name in fleet.rows
+    }
     if footprint.read or footprint.write:
         read_limit, write_limit = fleet.bandwidth.take(columns, axis=1)
         takes[MEMBW_ROW] = footprint.read / read_limit + footprint.write / write_limit

@@ -36,6 +36,7 @@ def book(tx: Transaction, progress: Progress, dates: list[Date]) -> Progress:
     stored = tx.state.all(Series).get(series.id) if series.id else replace(series, id=tx.new_id())
     if stored is None or stored.state != "active":
         raise StoreUnavailableError("Booking this series was held up for too long; send it again.")
+    tx.pool(series.pool)  # it may have been deleted since the dates were tried
     request = replace(series.request, series=stored.id)
     tx.put(replace(stored, admitting_until_ms=tx.uptime_ms + _ABANDONED_MS))
     occurrences, skipped, members = list(series.occurrences), list(series.skipped), 0

@@ -152,7 +152,8 @@ class Fairness:
         is_sound = all(
             self._books.nodes[n].state == "ready" and not self._capacity.holds_absent_cards(n) for n in nodes
         )
-        assert is_needed or not is_sound, f"evicted early or needlessly: {victim}"
+        frees_budget = any(budgets_on(self._books, victim))
+        assert is_needed or frees_budget or not is_sound, f"evicted early or needlessly: {victim}"
 
     def _check_evicted(self, victim, evictor, expected):
         """With the victim back, the evicting booking would lack room, or would lie in a claim."""

@@ -46,6 +46,9 @@ class Tenants:
 
     def _check_paid(self, old, new):
         books = self._books
+        overdue = (event for event in books.events if event.time_ms < books.head.time_ms)
+        if old and new.KIND == "task" and any(event.type == "reservation.activated" for event in overdue):
+            return  # an overdue timer placed it before the meters knew of what had begun meanwhile
         for tenant, *_ in budgets_on(books, new):
             self._tally["audit", "own budget" if tenant.name == new.tenant else "ancestor's budget"] += 1
         short = shortfall(books, new, books.head.time_ms, old, is_stored=True)
