@@ -54,6 +54,15 @@ def test_a_node_that_lost_cards_under_its_holds_takes_neither_a_dag_nor_a_reserv
     berth.refusal("insufficient_capacity", {"gpu": 1})
 
 
+def test_a_dag_is_refused_a_priority_that_its_tenant_lost_while_it_was_planned(berth, monkeypatch):
+    berth.node("n", cpu=2)
+    expect(berth.put("/v1/tenants/lab", json={"max_priority": 5}), 201)
+    while_planning(monkeypatch, partial(berth.client().put, "/v1/tenants/lab", json={"max_priority": 1}))
+    dag = {"tasks": [cpu_task("a", 60)], "tenant": "lab", "priority": 5}
+    expect(berth.post("/v1/dags", json=dag), 403, "forbidden")
+    assert berth.get("/v1/dags").json()["items"] == []
+
+
 def test_a_dag_runs_at_its_tenants_highest_priority_where_that_is_below_zero(berth):
     berth.node("n", cpu=2)
     expect(berth.put("/v1/tenants/low", json={"max_priority": -5}), 201)

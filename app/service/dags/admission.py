@@ -129,6 +129,7 @@ def _open(tx: Transaction, draft: Draft) -> Progress:
     if dag.id:
         dag = additions.begin(tx, draft, until_ms)
     else:
+        tenants.priority_for(tx, dag.tenant, dag.priority)  # its limit may have fallen during planning
         refusals.check_end(tx, dag.options, dag.window.end_ms + delay_ms)
         dag = replace(dag, id=tx.new_id(), admitting_until_ms=until_ms)
     return Progress(tx.put(dag), 0, delay_ms, False)
