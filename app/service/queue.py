@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from app.engine.claims import QueuePlan
 from app.engine.pending import Sweep
 from app.engine.pool_index import PoolIndex
+from app.engine.searches import Key
 from app.engine.transaction import Transaction
 from app.ledger.arrays import Mask
 from app.ledger.model import Window
 from app.records.reservations import Reservation
 from app.scheduler.choices import Binding
-from app.scheduler.claims import Claim, waits_for_own_limits
+from app.scheduler.claims import Claim, Rank, waits_for_own_limits
 from app.scheduler.placement import candidates, place
 from app.scheduler.proposal import Proposal, fitting
 from app.scheduler.scored_ledger import Claims, ScoredLedger
@@ -86,9 +87,8 @@ def _start(tx: Transaction, plan: QueuePlan, position: int, claim: Claim | None 
     ):
         evictable = preemption.candidates(tx, reservation.scope) if rank.evicts else []
         search = partial(_find_start, reservation, window, evictable)
-        found = tx.pool(reservation.scope).searches.result(
-            (reservation.id, "start"), gang, window, claims, search
-        )
+        key = _search_key(reservation, "start", rank)
+        found = tx.pool(reservation.scope).searches.result(key, gang, window, claims, search)
         found = found and found.retimed(window)
     if not (found and found.hold and _is_sound(tx.ledger(reservation.scope, claims), reservation, found)):
         return False
@@ -109,10 +109,8 @@ def _start_flexible(tx: Transaction, plan: QueuePlan, position: int, claim: Clai
     evictable = preemption.candidates(tx, reservation.scope) if rank.evicts else []
     options = flexible.Options(request, request.choices(window.start_ms), binding, tx.horizon_ms, evictable)
     claimed = claim and Proposal(claim.hold, alternative=claim.alternative or 0)
-    key, searches = (
-        (reservation.id, "start in claim" if claim else "start"),
-        tx.pool(reservation.scope).searches,
-    )
+    key = _search_key(reservation, "start in claim" if claim else "start", rank)
+    searches = tx.pool(reservation.scope).searches
     found = searches.result(key, request.all_groups, window, binding.lasting, partial(options.start, claimed))
     if found is None or found.hold is None:
         return False
@@ -141,6 +139,11 @@ def _find_start(
     return preemption.propose(ledger, reservation.request, window, evictable, steps)
 
 
+def _search_key(reservation: Reservation, purpose: str, rank: Rank) -> Key:
+    """What was found while the request could evict is of no use once it cannot."""
+    return reservation.id, f"{purpose}, evicting" if rank.evicts else purpose
+
+
 def _is_sound(ledger: ScoredLedger, reservation: Reservation, found: Proposal) -> bool:
     """A result from the background, or a claim on preemptible work, may not fit as things stand."""
     with ledger.simulate(dict.fromkeys(found.victims)):
@@ -164,7 +167,7 @@ def _backfill(tx: Transaction, pool: str) -> bool:
             continue
         if _start(tx, plan, position):
             started = True
-        elif not index.searches.is_unfinished((reservation.id, "start")):
+        elif not index.searches.is_unfinished(_search_key(reservation, "start", plan.rank(reservation))):
             _rule_out_larger(tx, plan, position, sweep, at)
     if sweep.untried.any():
         return False

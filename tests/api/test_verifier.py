@@ -14,6 +14,7 @@ from app.records.reservations import Request, Reservation
 from app.service import lifecycle
 from app.service.dags import drafting, finder
 from app.service.reservations import search
+from app.service.series import planning
 from app.store.database import Database
 from tests.banks import Bank
 from tests.dags import Driven, cpu_task, submit, windows
@@ -61,6 +62,39 @@ def test_a_dag_is_refused_a_priority_that_its_tenant_lost_while_it_was_planned(b
     dag = {"tasks": [cpu_task("a", 60)], "tenant": "lab", "priority": 5}
     expect(berth.post("/v1/dags", json=dag), 403, "forbidden")
     assert berth.get("/v1/dags").json()["items"] == []
+
+
+@pytest.mark.parametrize(
+    ("route", "module", "planner_name", "asked"),
+    [
+        ("dags", drafting, "draft", {"tasks": [cpu_task("a", 60)]}),
+        (
+            "series",
+            planning,
+            "plan",
+            {
+                "first": "2027-03-02T00:00",
+                "rrule": "FREQ=DAILY;COUNT=2",
+                "reservation": {"resources": {"cpu": 1}, "duration": 60},
+            },
+        ),
+    ],
+)
+def test_nobody_is_evicted_once_the_pool_has_stopped_preempting(
+    berth, monkeypatch, route, module, planner_name, asked
+):
+    berth.node("n", cpu=1)
+    expect(berth.put("/v1/pools/default", json={"auto_preempt": True}), 200)
+    borrower = berth.reserve({"cpu": 1}, preemptible=True)
+    plan, admin = getattr(module, planner_name), berth.client()
+
+    def plan_and_stop_preempting(*arguments, **options):
+        expect(admin.put("/v1/pools/default", json={"auto_preempt": False}), 200)
+        return plan(*arguments, **options)
+
+    monkeypatch.setattr(module, planner_name, plan_and_stop_preempting)
+    expect(berth.post(f"/v1/{route}", json=asked), 409, "insufficient_capacity")
+    assert berth.now(borrower) == borrower
 
 
 def test_a_dag_runs_at_its_tenants_highest_priority_where_that_is_below_zero(berth):

@@ -6,7 +6,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
-from app.errors import DeadlineUnreachableError, InvalidRequestError, NoRoomError
+from app.errors import DeadlineUnreachableError, InvalidRequestError, NoRoomError, RejectedHoldError
 from app.ledger.model import Gang, Group, Window
 from app.ledger.times import FOREVER, SECOND, format_instant
 from app.records.cluster import PoolWorkload
@@ -39,6 +39,8 @@ def admit(
     found = proposed or tx.search(request.gang, ledger, propose)
     if found.refusal is not None:
         raise entry.reworded(conflicts.refusal(tx, found)) if request.within else conflicts.refusal(tx, found)
+    if found.victims and not evicts:
+        raise RejectedHoldError("the pool has stopped preempting")
     if tx.proposals or proposed:  # time has passed since a search off the writer
         found = _repaired(
             ledger, request, options.brought_up_to_date(found, ledger) if options else found.retimed(window)
