@@ -247,6 +247,14 @@ def test_an_overrun_ends_where_the_budget_does(lab, clock):
     assert (dag.task("a")["overdue"], dag.windows()["a"], hours_left(lab)) == (True, (0, 6 * HOUR), 0)
 
 
+@pytest.mark.parametrize("hour", [9, 11])
+def test_an_overrun_pays_for_the_time_by_which_its_timer_was_late(lab, clock, hour):
+    dag = Driven(lab, cpu_task("a", 8 * HOUR), tenant="lab")
+    dag.report("a", "started")
+    clock.go_to(hour * HOUR)
+    assert (dag.windows()["a"], hours_left(lab)) == ((0, 10 * HOUR), 0)
+
+
 def test_a_retry_that_the_budget_cannot_pay_for_waits_until_it_can(lab, clock):
     dag = Driven(lab, cpu_task("a", 6 * HOUR, retry={"max_retries": 1}), tenant="lab")
     dag.report("a", "started")

@@ -22,7 +22,9 @@ def displace(
     run: Run, ledger: ScoredLedger, task: Task, hold: Hold, wanted_end_ms: int, movable: Mask
 ) -> tuple[int, list[int]]:
     """How far the task's hold reaches if the `movable` tasks give way, and the turns of those that must."""
-    wanted_end_ms = affordable_end(ledger, hold, wanted_end_ms)
+    # A budget charges from now on, but a late timer's extension also covers time that has passed.
+    late_ms = max(ledger.now_ms - hold.window.end_ms, 0)
+    wanted_end_ms = max(affordable_end(ledger, hold, wanted_end_ms + late_ms) - late_ms, hold.window.end_ms)
     if reach(ledger, hold, wanted_end_ms) == wanted_end_ms:
         return wanted_end_ms, []
     others = _competitors(run, hold, wanted_end_ms, movable)
