@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 MOST_FINDINGS = 1_000
 """A reply stays readable, and small, when a generator got every item wrong."""
@@ -65,6 +65,12 @@ class NotFoundError(BerthError):
 
 class NoRoomError(BerthError):
     """The ledger cannot take the work as asked."""
+
+    def restated(self, detail: str, **facts: object) -> Self:
+        """The same kind of refusal in other words, with these facts added or replaced."""
+        other = self.__new__(type(self))
+        BerthError.__init__(other, detail, **self.facts | facts)
+        return other
 
 
 class InsufficientCapacityError(NoRoomError):

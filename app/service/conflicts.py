@@ -85,4 +85,4 @@ def naming(tx: Transaction, error: NoRoomError, holds: Iterable[tuple[Owner, str
     conflicts, detail = show(tx.caller, some, names), error.detail
     if parent := next((one for one in some if not names.isdisjoint(one.open_to)), None):
         detail += f" Reservation {parent.id} is in the way and is open to you; book inside it with `within`."
-    return type(error)(detail, **error.facts | {"conflicts": conflicts})
+    return error.restated(detail, conflicts=conflicts)

@@ -21,6 +21,11 @@ from tests.dags import Driven, cpu_task, submit, windows
 from tests.harness import at, expect
 
 CARD = 1_000_000
+SERIES = {
+    "first": "2027-03-02T00:00",
+    "rrule": "FREQ=DAILY;COUNT=1",
+    "reservation": {"resources": {"cpu": 1}, "duration": 60},
+}
 
 
 def while_planning(monkeypatch, change):
@@ -31,6 +36,10 @@ def while_planning(monkeypatch, change):
         return plan(plan_input)
 
     monkeypatch.setattr(drafting, "draft", plan_after_the_change)
+
+
+def place_on_n(ledger, gang, window, **_):
+    return gang.holding(window, (Placement("n", {"cpu": 1_000}),))
 
 
 def nodes_of(dag):
@@ -68,16 +77,7 @@ def test_a_dag_is_refused_a_priority_that_its_tenant_lost_while_it_was_planned(b
     ("route", "module", "planner_name", "asked"),
     [
         ("dags", drafting, "draft", {"tasks": [cpu_task("a", 60)]}),
-        (
-            "series",
-            planning,
-            "plan",
-            {
-                "first": "2027-03-02T00:00",
-                "rrule": "FREQ=DAILY;COUNT=2",
-                "reservation": {"resources": {"cpu": 1}, "duration": 60},
-            },
-        ),
+        ("series", planning, "plan", SERIES),
     ],
 )
 def test_nobody_is_evicted_once_the_pool_has_stopped_preempting(
@@ -143,10 +143,17 @@ def test_internal_code_cannot_commit_a_hold_that_breaks_a_rule(berth, asked, gro
 def test_a_fault_in_placement_is_a_refusal(berth, monkeypatch):
     berth.node("n", cpu=1)
     berth.reserve({"cpu": 1})
-    always = lambda ledger, gang, window, **_: gang.holding(window, (Placement("n", {"cpu": 1_000}),))  # noqa: E731
-    monkeypatch.setattr(search, "place", always)
+    monkeypatch.setattr(search, "place", place_on_n)
     berth.refusal("insufficient_capacity", {"cpu": 1})
     assert berth.read("nodes/n")["free"] == {"cpu": 0}
+
+
+def test_a_fault_in_placement_refuses_a_series_and_names_the_date(berth, monkeypatch):
+    berth.node("n", cpu=1)
+    berth.reserve({"cpu": 1})
+    monkeypatch.setattr(search, "place", place_on_n)
+    reply = expect(berth.post("/v1/series", json=SERIES), 409, "insufficient_capacity")
+    assert reply["start"] == "2027-03-02T00:00:00.000Z"
 
 
 def test_a_fault_in_sliding_never_moves_a_task_onto_another_booking(berth, monkeypatch):

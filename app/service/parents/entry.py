@@ -99,7 +99,7 @@ def outside(ledger: Ledger, window: Window, earliest_ms: int | None) -> NoRoomEr
 def reworded(error: NoRoomError) -> NoRoomError:
     """The searches call the inside of a parent a pool, which would mislead whoever asked."""
     detail = error.detail.replace("the pool", "the parent").replace("or add nodes", "or book outside it")
-    return type(error)(detail, **error.facts)
+    return error.restated(detail)
 
 
 def plan_too_long(span: Window, end_ms: int) -> NoRoomError:

@@ -80,6 +80,8 @@ def _decide(tx: Transaction, series: Series, date: Date) -> Reservation | Skip:
             tx.undo(savepoint)
             booked = admission.admit(tx, request)
     except NoRoomError as error:
+        if isinstance(error, RejectedHoldError) and tx.may_search_again:
+            raise
         tx.undo(savepoint)
         return skip(tx, series, Date(date.start_ms, Proposal(refusal=error)))
     tx.undo((len(tx.changes), len(tx.events) - 1))  # its event waits until the series is complete
@@ -89,7 +91,7 @@ def _decide(tx: Transaction, series: Series, date: Date) -> Reservation | Skip:
 def _at(date: Date, error: NoRoomError) -> NoRoomError:
     start = format_instant(date.start_ms)
     detail = f"The occurrence at {start}: {error.detail[0].lower()}{error.detail[1:]}"
-    return type(error)(detail, **error.facts, start=start)
+    return error.restated(detail, start=start)
 
 
 def _complete(tx: Transaction, series: Series) -> Series:
