@@ -212,6 +212,8 @@ class State:
             for one, sign in ((old, -1), (new, 1)):
                 if one and one.within:
                     self.inside(one.within).count(one, sign)
+            if new and self.insides.is_left_behind(new):  # a replica that loads it never sees its parent end
+                self.dirty_pools.add(new.scope)
         if old is not None:
             index = self.indexes[old.scope]
             index.wanting_room.discard(old.owner)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.service import lifecycle
 from app.service.parents import carrying
 from tests.dags import Driven, cpu_task
 from tests.harness import at, expect
@@ -300,6 +301,18 @@ def test_more_bookings_than_a_batch_carries_follow_a_move_and_a_release(launch, 
     replica.release(team)
     assert states(berth, *jobs, waiting) == ["released"] * 9
     assert berth.read(f"dags/{dag.id}")["state"] == "cancelled"
+
+
+def test_what_had_yet_to_follow_a_released_parent_does_so_after_a_restart(berth, monkeypatch):
+    berth.node("a", cpu=2)
+    team = parent(berth, {"cpu": 2})
+    job = berth.reserve({"cpu": 1}, within=team["id"])
+    with monkeypatch.context() as stopping:
+        stopping.setattr(lifecycle, "_offer_inside", lambda *_: None)
+        berth.release(team)
+        assert states(berth, job) == ["active"]
+    berth.restart()
+    assert states(berth, job) == ["released"]
 
 
 def test_listed_cards_keep_their_uuids_and_islands_inside(berth):
