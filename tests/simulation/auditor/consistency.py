@@ -50,25 +50,32 @@ def _check_grants(booking, members, demand, count):
         assert enough and member.exclusive == demand.exclusive, f"granted less than asked: {booking}"
 
 
-def _check_standing(books, booking):
+def _is_maintenance(booking, placement):
     groups = booking.request.gang.groups if booking.KIND == "reservation" else ()
-    in_any_state = {group.name for group in groups if group.demand.every_node}
+    return any(group.demand.every_node for group in groups if group.name == placement.group)
+
+
+def check_node_state(booking, placement, node):
+    if _is_maintenance(booking, placement):
+        assert not placement.lost, f"maintenance has lost a node: {booking}"
+    elif has_started(booking):
+        assert placement.lost == node.lost, f"wrong about a {node.state} node: {booking}"
+    else:
+        assert node.state == "ready", f"due to start on a node that is {node.state}: {booking}"
+
+
+def _check_standing(books, booking):
     for placement in booking.placements:
         node = books.nodes.get(placement.node)
         assert node and node.pool == booking.pool, f"on a node that its pool lacks: {booking}"
-        if placement.group in in_any_state:
-            assert not placement.lost, f"maintenance has lost a node: {booking}"
-        elif has_started(booking):
-            assert placement.lost == node.lost, f"wrong about a {node.state} node: {booking}"
-        else:
-            assert node.state == "ready", f"due to start on a node that is {node.state}: {booking}"
+        check_node_state(booking, placement, node)
     if booking.KIND == "reservation" and not has_started(booking):
         demands = {group.name: group.demand for group in booking.request.gang.groups}
         for member in booking.placements:
             assert belongs(demands[member.group], member.node, books), f"where it does not belong: {booking}"
     if not has_started(booking):
         demands = {group.name: group.demand for group in booking.gang.groups}
-        for member in (one for one in booking.placements if one.group not in in_any_state):
+        for member in (one for one in booking.placements if not _is_maintenance(booking, one)):
             flaw = cards.flaw(books.nodes[member.node], demands[member.group], member)
             assert not flaw, f"due to start on {flaw}: {booking}"
     if booking.KIND == "reservation":

@@ -7,6 +7,7 @@ from app.errors import StoreUnavailableError
 from app.ledger.times import FOREVER
 from app.records.reservations import Reservation
 from tests.simulation.auditor.capacity import MILLIONTHS, has_started, holds
+from tests.simulation.auditor.consistency import check_node_state
 from tests.simulation.auditor.fitting import belongs
 
 _NOT_SUMMED = ("gpu", "gpu_memory", "membw_read", "membw_write")
@@ -71,10 +72,7 @@ class Parents:
             beneath = [one for one in parent.placements if one.node == member.node]
             cards = {card for one in beneath for card in one.cards}
             assert beneath and cards.issuperset(member.cards), f"overbooked: outside {parent}: {booking}"
-            node = self._books.nodes[member.node]
-            assert member.lost == node.lost if has_started(booking) else node.state == "ready", (
-                f"wrong about a {node.state} node: {booking}"
-            )
+            check_node_state(booking, member, self._books.nodes[member.node])
         offered, at_ms = self._amounts(parent), max(start_ms, self._books.head.time_ms)
         taken = self._total(self._amounts, parent, at_ms)
         assert taken <= offered, f"overbooked: {taken} of {offered} in {parent}"
