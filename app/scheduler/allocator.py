@@ -80,7 +80,7 @@ def reallocate(node: Headroom, footprint: Footprint, member: Placement) -> Place
     if wanted < len(cards):
         sound = [card for card in cards if card in layout.offered]
         devices = [_device(layout, card, card) for card in (sound if len(sound) >= wanted else cards)]
-        cards = [device.card for device in _together(devices, wanted)]
+        cards = [device.card for device in _together(devices, wanted)] if wanted else []
     elif wanted > len(cards):
         spare = [card for card in _with_room(node, footprint) if card not in cards]
         cards += _whole_cards(node, layout, footprint, spare, wanted - len(cards), beside=cards)
