@@ -59,7 +59,7 @@ def with_cards(spec: NodeSpec, cards: Sequence[Card], former: Iterable[Card] = (
 
 
 def instance_counts(cards: Iterable[Card]) -> Amounts:
-    return dict(Counter(MIG + instance.profile for card in cards for instance in card.instances))
+    return dict(Counter(MIG + one.profile for card in cards for one in card.instances if not one.withheld))
 
 
 def instances_of(spec: NodeSpec) -> Iterator[HeldInstance]:

@@ -254,3 +254,19 @@ def test_imports_fill_in_what_they_know_and_keep_the_rest(berth):
     put(berth, [{"uuid": "GPU-a", "model": "Tesla T4"}])
     assert imported("kubernetes", json=node) == [("Tesla T4", None, 15 * GI, "GPU-a")]
     assert imported("csv", content="name,cpu,gpu\nn,4,1") == [("Tesla T4", None, 15 * GI, "GPU-a")]
+
+
+def test_a_running_reservation_gives_up_a_card_that_has_become_unusable(berth):
+    put(berth, ISLANDS[:2])
+    running = berth.reserve({"cpu": 1, "gpu": 1})
+    patch(berth, [{"usable": False}, {}])
+    reply = berth.patch(f"/v1/reservations/{running['id']}", json={"resources": {"cpu": 1, "gpu": 0}})
+    assert cards(expect(reply, 200)) == []
+
+
+def test_a_parent_that_holds_one_card_offers_no_instance_of_another(berth):
+    held = {"cpu": 1, "gpu": 1}
+    put(berth, [mig("3g.20gb", "1g.5gb", "1g.5gb"), {}])
+    inside = {"within": berth.reserve(held, open_to=["default"])["id"]}
+    expect(berth.ask({LARGE: 1}, **inside), 409, "unsatisfiable")
+    assert berth.reserve(exclusive=True, **inside)["placements"][0]["granted"] == held
