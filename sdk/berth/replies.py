@@ -15,6 +15,7 @@ class Reply(dict[str, Any]):
     """`reply["end"]` is what was sent, and `reply.end` is the type that the subclass declares.
 
     A field that is not declared is kept as it came. A declared one that is absent is None, or an empty list.
+    A field whose name is a Python keyword gains an underscore, as in `series.except_`.
     """
 
     if not TYPE_CHECKING:  # or a type checker would accept every misspelt name
@@ -23,7 +24,8 @@ class Reply(dict[str, Any]):
             declared = _fields(type(self))
             if name not in declared and name not in self:
                 raise AttributeError(f"{type(self).__name__} has no field {name!r}")
-            sent, converted = self.get(name), self.__dict__.setdefault("_converted", {})
+            sent = self.get(name.removesuffix("_") if name in declared else name)
+            converted = self.__dict__.setdefault("_converted", {})
             if name not in converted or converted[name][0] is not sent:
                 converted[name] = sent, _convert(sent, declared.get(name))
             return converted[name][1]
@@ -72,6 +74,19 @@ class Conflict(Reply):
     end: datetime | None
 
 
+class SignOn(Reply):
+    """How to get a token from the OpenID Connect issuer."""
+
+    issuer: str
+    audience: str
+    client_id: str
+    scope: str
+    resource: str | None
+    authorization_endpoint: str | None
+    device_authorization_endpoint: str | None
+    token_endpoint: str | None
+
+
 class Problem(Reply):
     """Why the service said no, as RFC 9457 has it."""
 
@@ -99,3 +114,4 @@ class Problem(Reply):
     above_limit: bool | None
     node: str | None
     state: str | None
+    sign_on: SignOn | None

@@ -73,7 +73,8 @@ def declared_kinds(hint):
 
 @pytest.mark.parametrize("reply", REPLIES, ids=lambda each: each.__name__)
 def test_a_reply_declares_the_fields_of_its_schema_with_their_types(reply):
-    documented, declared = SCHEMAS[reply.__name__]["properties"], get_type_hints(reply)
+    documented = SCHEMAS[reply.__name__]["properties"]
+    declared = {name.removesuffix("_"): hint for name, hint in get_type_hints(reply).items()}
     assert not declared.keys() - documented.keys()
     assert not published_fields(reply.__name__) - {"items", "next"} - declared.keys()
     for name, hint in declared.items():
@@ -126,3 +127,7 @@ def test_every_method_calls_a_documented_operation_and_every_operation_has_one(m
     assert PUBLISHED
     uncalled = {key for document in PUBLISHED for key in operations_of(document)} - called
     assert not {key for key in uncalled if not WITHOUT_A_METHOD.match(key[1])}
+
+
+def test_a_field_named_by_a_keyword_is_read_with_an_underscore():
+    assert CLASSES["Series"]({"except": ["2027-04-06"]}).except_ == ["2027-04-06"]

@@ -51,7 +51,10 @@ class Task(Reply):
     attempt: int
     start: datetime | None
     end: datetime | None
+    planned_start: datetime | None
+    planned_end: datetime | None
     placements: list[Placement]
+    lost_node: str | None
     duration: float
     learned: bool
     timeout: float

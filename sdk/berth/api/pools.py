@@ -49,10 +49,12 @@ class NodeSummary(Reply):
     capacity: Figures
     held: dict[str, float]
     cards: list[float]
+    unusable_cards: list[int]
 
 
 class Span(Reply):
     id: str
+    kind: str
     task: str | None
     name: str | None
     tenant: str

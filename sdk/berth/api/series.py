@@ -58,6 +58,7 @@ class Series(Reply):
     first: str
     timezone: str
     rrule: str
+    except_: list[str]
     on_conflict: str
     start: datetime | None
     end: datetime | None
