@@ -68,7 +68,7 @@ def _without_own_dates(found: Proposal) -> Proposal:
     if found.refusal is None or len(others) == len(found.in_the_way):
         return found
     detail = f"{found.refusal.detail} An earlier occurrence of this series is in the way."
-    return found._replace(refusal=type(found.refusal)(detail, **found.refusal.facts), in_the_way=others)
+    return found._replace(refusal=found.refusal.restated(detail), in_the_way=others)
 
 
 def _hold(ledger: ScoredLedger, request: Request, owner: Owner, found: Proposal, hold: Hold) -> Window:
