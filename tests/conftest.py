@@ -9,6 +9,7 @@ import pytest
 
 from tests import postgres
 from tests.harness import ADMIN_TOKEN, Berth, Clock
+from tests.lengths import LONG
 
 
 def pytest_addoption(parser):
@@ -18,6 +19,12 @@ def pytest_addoption(parser):
 def pytest_configure():
     """A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not LONG:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 @pytest.hookimpl(wrapper=True)
