@@ -31,10 +31,10 @@ from app.ledger.gauges import Gauges
 from app.ledger.model import Window
 from app.records.dags import Dag, DagState
 from app.records.reservations import Reservation, ReservationState
-from app.service import losses, nodes, pools
+from app.service import events, losses, nodes, pools
 from app.service.queue_status import QueueReport
 from app.service.reservations import obstacle
-from app.store import queries, searches
+from app.store import searches
 
 router = guarded_router("Summaries")
 
@@ -102,7 +102,7 @@ async def get_history(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Response:
     """List the latest events that the caller may see, newest first."""
-    wanted = queries.EventFilter(call.caller.visible(), type, subject)
+    wanted = events.wanted_by(call.caller, type, subject)
     await call.run(lambda _: None)
     found = await call.writer.query(lambda connection: searches.latest_events(connection, wanted, limit + 1))
     return Json(History(items=[show_event(event) for event in found[:limit]], more=len(found) > limit))

@@ -7,7 +7,7 @@ from fastapi import Path, Query, Response
 
 from app.api.call import Call, Json
 from app.api.dags import Id
-from app.api.guard import READERS, SCHEDULERS, guarded_router, or_holder_of
+from app.api.guard import ALL_POOLS_KEY, READERS, SCHEDULERS, guarded_router, or_holder_of
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.problems import conflicts
 from app.api.schemas.dags import Task, show_task
@@ -63,7 +63,7 @@ async def report_tasks(call: Call, id: Id, batch: ReportsRequest) -> Response:
     return Json(ReportResults(results=results))
 
 
-@router.get("/task-kinds", response_model=TaskKindPage, openapi_extra=READERS)
+@router.get("/task-kinds", response_model=TaskKindPage, openapi_extra={**READERS, ALL_POOLS_KEY: True})
 async def list_task_kinds(
     call: Call,
     tenant: Annotated[Name | None, Query(description="Only this tenant's.")] = None,

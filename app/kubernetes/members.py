@@ -30,7 +30,9 @@ def occupied(booking: Reservation, pods: Mapping[str, Pod]) -> dict[str, Placeme
 def node_of(tx: Transaction, pod: Pod) -> str | None:
     """Where a gang holds room for the pod."""
     booking = tx.state.pod_gangs.get(pod.gang or "")
-    member = booking and occupied(booking, {pod.uid: pod}).get(pod.uid)
+    if booking is None or not tx.caller.reaches(booking.pool):
+        return None
+    member = occupied(booking, {pod.uid: pod}).get(pod.uid)
     return member.node if member else None
 
 

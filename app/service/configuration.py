@@ -125,7 +125,7 @@ def _put_bank(tx: Transaction, bank: Bank) -> None:
     except NoRoomError:
         if not all(tx.state.nodes[name].is_placeholder for name in tx.ledger(bank.pool).fleet.columns):
             raise
-        tx.emit("bank.created" if is_new else "bank.updated", bank.name, bank.tenant)
+        tx.emit("bank.created" if is_new else "bank.updated", bank.name, bank.tenant, pool=bank.pool)
         blocks.balance(tx, tx.put(bank))
 
 

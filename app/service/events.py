@@ -25,9 +25,13 @@ _RESTS_A_ROUND = 25
 """After a round the feed rests this many times as long as its readers took over it."""
 
 
-def wanted_by(caller: Caller, event_type: str | None, subject: str | None, user: str | None) -> EventFilter:
+def wanted_by(
+    caller: Caller, event_type: str | None = None, subject: str | None = None, user: str | None = None
+) -> EventFilter:
     tenants = caller.visible()
-    return EventFilter(None if tenants is None else frozenset(tenants), event_type, subject, user)
+    return EventFilter(
+        None if tenants is None else frozenset(tenants), event_type, subject, user, caller.pools
+    )
 
 
 def position(tx: Transaction, cursor: str) -> int:
@@ -91,7 +95,7 @@ class Feed:
                     yield b""
                     if self._latest is latest and reader in self._readers:
                         await self._published.wait()
-                elif after >= latest.after:
+                elif after >= latest.after and wanted.pools is None:  # only the database knows their pools
                     text, after = latest.text(wanted, after), latest.last
                     yield text
                 else:

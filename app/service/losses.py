@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from app.engine.caller import Caller
 from app.records.dags import Dag
 from app.records.reservations import Reservation
+from app.service import events
 from app.store import journal, queries, searches
 
 Fate = Literal["moved", "degraded", "retried", "failed"]
@@ -47,7 +48,7 @@ def displaced_from(connection: Connection, caller: Caller, node: str) -> list[Di
         return []
     last: dict[tuple[str, str | None], tuple[Fate, int]] = {}
     name = msgspec.json.encode(node).decode()
-    for event in searches.events_naming(connection, caller.visible(), name, losses):
+    for event in searches.events_naming(connection, events.wanted_by(caller), name, losses):
         if event.type in _FATES and node in (data := msgspec.json.decode(event.data, type=_Data)).nodes:
             last[event.subject, data.task] = _FATES[event.type] if data.placed else "degraded", event.time_ms
     bookings: dict[str, Reservation | Dag] = {

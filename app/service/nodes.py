@@ -228,7 +228,7 @@ def delete(tx: Transaction, node: Node, *, force: bool) -> None:
             replace(node, overrides=replace(node.overrides, state="down"))
         )  # so that nothing moves onto it
         relocation.evict_all(tx, node.key)
-    tx.emit("node.deleted", node.key, None)
+    tx.emit("node.deleted", node.key, None, pool=node.pool)
     tx.delete(node)
 
 

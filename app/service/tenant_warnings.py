@@ -21,7 +21,7 @@ def warnings(tx: Transaction, tenant: Tenant) -> list[str]:
         warning
         for field, by_pool in tenant.limits.items()
         for pool, limits in by_pool.items()
-        if pool in tx.state.pools and tx.caller.reaches(pool)
+        if pool in tx.state.pools
         for warning in _about_names(tx.ledger(pool), f"{field}.{pool}", limits)
     ]
     found += [

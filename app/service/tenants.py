@@ -48,6 +48,15 @@ def visible(tx: Transaction) -> Mapping[str, Tenant]:
     return tx.state.tenants if names is None else {name: tx.state.tenants[name] for name in names}
 
 
+def in_reach(tx: Transaction, tenant: Tenant) -> Tenant:
+    """Without its limits in the pools that the caller may not see."""
+    limits = {
+        field: {pool: amounts for pool, amounts in by_pool.items() if tx.caller.reaches(pool)}
+        for field, by_pool in tenant.limits.items()
+    }
+    return replace(tenant, **limits)
+
+
 def status(tx: Transaction, name: str) -> Status:
     found = Status({}, {}, {})
     for pool in filter(tx.caller.reaches, tx.state.pools):
@@ -99,7 +108,7 @@ def effective_limits(tx: Transaction, tenant: Tenant) -> list[Limit]:
     for one in (tenant, *ancestors(tx, tenant)):
         for field, by_pool in one.limits.items():
             period = one.budget_period if field == "budgets" else None
-            for pool in by_pool.keys() & tx.state.pools.keys():
+            for pool in filter(tx.caller.reaches, by_pool.keys() & tx.state.pools.keys()):
                 for resource, units in by_pool[pool].items():
                     key = field, pool, resource, period or ""
                     if key not in lowest or units < lowest[key].units:

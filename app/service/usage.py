@@ -69,13 +69,12 @@ async def report(writer: Writer, caller: Caller, query: Query) -> Report:
 def _read(tx: Transaction, *, with_details: bool) -> _Reading:
     state = tx.state
     totals: list[Meter] = [state.usage.total(*key, tx.now_ms) for key in state.usage.totals]
+    totals = [one for one in totals if tx.caller.reaches(one.pool)]
     lineages = {
         one.tenant: (*state.tenant_tree.path(one.payer), *([one.tenant] if one.heir else []))
         for one in totals
     }
-    meters = [
-        one for one in (state.meters.values() if with_details else totals) if tx.caller.reaches(one.pool)
-    ]
+    meters = [one for one in state.meters.values() if tx.caller.reaches(one.pool)] if with_details else totals
     return _Reading(tx.now_ms, totals, meters, lineages, sorted(lineages.keys() - state.tenants.keys()))
 
 

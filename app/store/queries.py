@@ -1,9 +1,9 @@
 """Reads of history, which memory does not hold. They run on a snapshot, off the writer."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
+from sqlalchemy import JSON, ColumnElement, Connection, Table, case, cast, func, or_, select, type_coerce
 
 from app.records.base import Event
 from app.records.dags import Task
@@ -104,26 +104,54 @@ class EventFilter(NamedTuple):
     """A whole type, or the noun before its dot."""
     subject: str | None = None
     user: str | None = None
+    pools: Collection[str] | None = None
+    """Only what happened in these pools, or to a tenant."""
 
 
 def events(connection: Connection, wanted: EventFilter, cursor: int, limit: int) -> tuple[list[Event], int]:
     """The events after a cursor, and the cursor from which to go on."""
     columns = tables.events.c
-    query = select(tables.events).where(columns.cursor > cursor, *event_conditions(wanted))
+    query = select(tables.events).where(columns.cursor > cursor, *event_conditions(connection, wanted))
     found = [Event(*row) for row in connection.execute(query.order_by(columns.cursor).limit(limit))]
     return found, found[-1].cursor if len(found) == limit else max(cursor, last_event(connection))
 
 
-def event_conditions(wanted: EventFilter) -> list[ColumnElement[bool]]:
+def event_conditions(connection: Connection, wanted: EventFilter) -> list[ColumnElement[bool]]:
     columns = tables.events.c
     exact = {"subject": wanted.subject, "user": wanted.user}
     found = [columns[name] == value for name, value in exact.items() if value is not None]
     if wanted.tenants is not None:
         found.append(or_(columns.audience.is_(None), columns.audience.in_(list(wanted.tenants))))
     if wanted.type is not None:
-        of_noun = columns.type.startswith(f"{wanted.type}.", autoescape=True)
-        found.append(or_(columns.type == wanted.type, of_noun))
+        found.append(or_(columns.type == wanted.type, _is_about(wanted.type)))
+    if wanted.pools is not None:
+        found.append(or_(_is_about("tenant"), _pool_of_event(connection).in_(list(wanted.pools))))
     return found
+
+
+def _is_about(*nouns: str) -> ColumnElement[bool]:
+    return or_(*(tables.events.c.type.startswith(f"{noun}.", autoescape=True) for noun in nouns))
+
+
+def _pool_of_event(connection: Connection) -> ColumnElement[Any]:
+    """A booking never changes its pool. A name can move to another, so its events say theirs. Else null."""
+    event = tables.events.c
+
+    def of_booking(table: Table) -> ColumnElement[Any]:
+        return select(table.c.pool).where(table.c.key == event.subject).scalar_subquery()
+
+    return case(
+        (_is_about("pool"), event.subject),
+        (_is_about("reservation"), of_booking(tables.reservations)),
+        (_is_about("series"), of_booking(tables.series)),
+        (_is_about("dag", "task"), of_booking(tables.dags)),
+        else_=as_json(connection, event.data)["pool"].as_string(),
+    )
+
+
+def as_json(connection: Connection, text: ColumnElement[str]) -> ColumnElement[Any]:
+    """SQLite reads any text as JSON, and would cast it to a number."""
+    return type_coerce(text, JSON) if connection.dialect.name == "sqlite" else cast(text, JSON)
 
 
 def last_event(connection: Connection) -> int:

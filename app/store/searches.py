@@ -1,10 +1,10 @@
 """Searching, counting and sorting bookings, and reading the history of one subject, for people to browse."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import JSON, ColumnElement, Connection, Table, cast, func, or_, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
 
 from app.ledger.names import natural_key
 from app.records.base import Event
@@ -60,7 +60,7 @@ def _conditions(connection: Connection, table: Table, search: Search) -> list[Co
         conditions.append(or_(*parts, _has(table.c.labels, label)))
     if search.degraded:
         flag = "blocked" if table is tables.dags else "degraded"
-        conditions.append(_document(connection, table)[flag].as_boolean())
+        conditions.append(queries.as_json(connection, table.c.document)[flag].as_boolean())
     return conditions
 
 
@@ -74,32 +74,27 @@ def _has(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
 
 def _sort_value(connection: Connection, table: Table, sort: SortKey) -> ColumnElement[Any]:
     if sort in ("start", "end"):
-        edge: ColumnElement[float] = _document(connection, table)["window", int(sort == "end")].as_float()
+        document = queries.as_json(connection, table.c.document)
+        edge: ColumnElement[float] = document["window", int(sort == "end")].as_float()
         return func.coalesce(table.c.retired_ms, edge) if sort == "end" else edge
     return table.c[sort]
 
 
-def _document(connection: Connection, table: Table) -> ColumnElement[Any]:
-    """SQLite reads any text as JSON, and would cast it to a number."""
-    as_json = type_coerce if connection.dialect.name == "sqlite" else cast
-    return as_json(table.c.document, JSON)
-
-
 def latest_events(connection: Connection, wanted: queries.EventFilter, limit: int) -> list[Event]:
-    query = select(tables.events).where(*queries.event_conditions(wanted))
+    query = select(tables.events).where(*queries.event_conditions(connection, wanted))
     return [
         Event(*row) for row in connection.execute(query.order_by(tables.events.c.cursor.desc()).limit(limit))
     ]
 
 
 def events_naming(
-    connection: Connection, tenants: Collection[str] | None, quoted_name: str, changes: Sequence[int]
+    connection: Connection, wanted: queries.EventFilter, quoted_name: str, changes: Sequence[int]
 ) -> list[Event]:
     """Those that followed the events at the cursors `changes`, and whose data has this JSON string."""
     columns = tables.events.c
     query = select(tables.events).where(
         or_(*(columns.cursor.between(cursor, cursor + _EVENTS_OF_A_CHANGE) for cursor in changes)),
         columns.data.contains(quoted_name, autoescape=True),
-        *queries.event_conditions(queries.EventFilter(tenants)),
+        *queries.event_conditions(connection, wanted),
     )
     return [Event(*row) for row in connection.execute(query.order_by(columns.cursor))]

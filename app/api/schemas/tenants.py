@@ -181,6 +181,7 @@ class TenantInput(Replacement):
 
 
 def show_tenant(tx: Transaction, tenant: access.Tenant) -> Tenant:
+    etag, tenant = etag_of(tenant), tenants.in_reach(tx, tenant)
     in_use, borrowed, budget_left = tenants.status(tx, tenant.name)
     pools = list(filter(tx.caller.reaches, tx.state.pools))
     return {
@@ -217,7 +218,7 @@ def show_tenant(tx: Transaction, tenant: access.Tenant) -> Tenant:
         "share": {pool: tenants.share(tx, pool, Party(tenant.name)) for pool in pools},
         "user_shares": {pool: tenants.user_shares(tx, pool, tenant.name) for pool in pools},
         "warnings": warnings(tx, tenant),
-        "etag": etag_of(tenant),
+        "etag": etag,
     }
 
 

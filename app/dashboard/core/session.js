@@ -20,7 +20,8 @@ export async function identify() {
 /** The ledger's time, which the browser's clock may differ from. */
 export const now = () => Date.now() + clockOffsetMs;
 export const isAdmin = () => session.role === "admin";
-export const managesTenants = () => isAdmin() && !session.pools;
+export const seesAllPools = () => !session.pools;
+export const managesTenants = () => isAdmin() && seesAllPools();
 export const mayBook = () => isAdmin() || Object.values(session.roles).includes("scheduler");
 export const mayBookFor = (tenant) => isAdmin() || session.roles[tenant] === "scheduler";
 export const mayChange = ({ tenant, user }) =>

@@ -1,6 +1,6 @@
 // The dashboard's sections: where each is, what opens there, and its key and icon.
 
-import { isAdmin, managesTenants, mayBook } from "../core/session.js";
+import { isAdmin, managesTenants, mayBook, seesAllPools } from "../core/session.js";
 import { empty } from "../parts/layout.js";
 import { bankPage, banksPage } from "./banks.js";
 import { dagPage } from "./dag.js";
@@ -38,7 +38,7 @@ const SECTIONS = [
   },
   { at: "series", label: "Series", under: "reservations", page: allSeriesPage, one: seriesPage },
   { at: "dags", label: "DAGs", key: "d", icon: "dag", page: dagsPage, one: dagPage },
-  { at: "kinds", label: "Learned durations", under: "dags", page: kindsPage },
+  { at: "kinds", label: "Learned durations", under: "dags", page: kindsPage, allowed: seesAllPools },
   { at: "banks", label: "Slice banks", key: "b", icon: "bank", page: banksPage, one: bankPage },
   { at: "tenants", label: "Tenants", key: "e", icon: "tenant", page: tenantsPage },
   { at: "tokens", label: "Tokens", under: "tenants", page: tokensPage, allowed: managesTenants },

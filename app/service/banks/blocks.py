@@ -51,7 +51,7 @@ def balance(tx: Transaction, bank: Bank) -> Bank:
         )
     if stalled != bank.stalled:
         with tx.acting_as(BERTH):
-            tx.emit("bank.stalled" if stalled else "bank.recovered", bank.name, bank.tenant)
+            tx.emit("bank.stalled" if stalled else "bank.recovered", bank.name, bank.tenant, pool=bank.pool)
         bank = replace(bank.claiming(None), stalled=stalled)
         bank = replace(bank, arrival=int(tx.new_id(), 16), stalled_ms=tx.now_ms) if stalled else bank
     has_idle_block = drained or (index.free and not index.emptiest.holders)

@@ -54,6 +54,7 @@ def _announce(tx: Transaction, bank: Bank, held: Slice, what: str) -> None:
         f"slice.{what}",
         held.key,
         bank.tenant,
+        pool=bank.pool,
         bank=bank.name,
         holder=held.holder,
         block=held.block,

@@ -61,13 +61,13 @@ def put(tx: Transaction, bank: Bank) -> Bank:
     asks_anew = old is None or (old.pool, old.tenant, old.block) != (bank.pool, bank.tenant, bank.block)
     if asks_anew and (hopeless := refusal.unsatisfiable(tx.ledger(bank.pool), bank.block_request.gang)):
         raise hopeless
-    tx.emit("bank.updated" if old else "bank.created", bank.name, bank.tenant)
+    tx.emit("bank.updated" if old else "bank.created", bank.name, bank.tenant, pool=bank.pool)
     return blocks.balance(tx, replace(tx.put(bank.claiming(None)), unbalanced=True))
 
 
 def delete(tx: Transaction, bank: Bank) -> None:
     _empty(tx, bank, "deleting it")
-    tx.emit("bank.deleted", bank.name, bank.tenant)
+    tx.emit("bank.deleted", bank.name, bank.tenant, pool=bank.pool)
     tx.delete(bank)
 
 
