@@ -4,11 +4,11 @@ import argparse
 import multiprocessing
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from statistics import median
-from typing import Any
+from typing import Any, cast
 
 import httpx
 
@@ -18,9 +18,11 @@ from benchmarks.server import Server, on_sqlite
 from benchmarks.tables import Row, print_table
 
 HOUR = 3_600
+MOST_LONE_BOOKINGS = 200
 _TAINT = {"key": "bystander"}
 _SMALL = {"resources": {"cpu": "1m"}, "duration": 60, "nodes": ["bystander"], "tolerations": [_TAINT]}
 _SETTLING_SECONDS = 0.5
+_TIMERS_SECONDS = 120
 Body = dict[str, Any]
 Steps = Iterator[tuple[str, Callable[[], object]]]
 """A case sets its scene, and then yields each step to time, with its name."""
@@ -66,16 +68,8 @@ def measure(case: Callable[[Server], Steps]) -> Iterator[Row]:
                 answer = step()
                 took = time.perf_counter() - began
                 time.sleep(_SETTLING_SECONDS)
-            memory = server.memory_bytes() >> 20
-            yield (
-                name,
-                answer,
-                took,
-                memory,
-                lone * 1000,
-                round(longest.value * 1000),
-                round(longest.value / lone),
-            )
+            memory, waited = server.memory_bytes() >> 20, longest.value
+            yield name, answer, took, memory, lone * 1000, round(waited * 1000), round(waited / lone)
 
 
 def fleet(server: Server, count: int, rack: int = 16) -> list[str]:
@@ -112,6 +106,31 @@ def book_all(server: Server, requests: list[Body]) -> list[str]:
         reply = server.http.post("/v1/reservations/batch", json={"requests": requests[first : first + 1_000]})
         ids += [result["reservation"]["id"] for result in reply.raise_for_status().json()["results"]]
     return ids
+
+
+def until(server: Server, path: str, *, is_empty: bool) -> Callable[[], object]:
+    """A step in which only timers act. It ends when a list is empty, or when it is not."""
+
+    def step() -> object:
+        deadline = time.monotonic() + _TIMERS_SECONDS
+        while bool(server.http.get(f"/v1/{path}&limit=1").raise_for_status().json()["items"]) == is_empty:
+            if time.monotonic() > deadline:
+                raise SystemExit(f"Waited in vain for {path}.")
+            time.sleep(0.5)
+        return ""
+
+    return step
+
+
+def admit(server: Server, tasks: int, task: Body, **options: object) -> str:
+    """The path of a new DAG of like tasks with no needs."""
+    body = {"tasks": [{"id": f"t{n}"} for n in range(tasks)], "defaults": task, **options}
+    return f"dags/{server.http.post('/v1/dags', json=body).raise_for_status().json()['id']}"
+
+
+def report(server: Server, dag: str, status: str) -> Callable[[], object]:
+    reports = [{"task": f"t{n}", "status": status} for n in range(1_000)]
+    return send(server, "POST", f"{dag}/reports", {"reports": reports})
 
 
 def tight_gang(server: Server) -> Steps:
@@ -248,16 +267,91 @@ def full_parent(server: Server) -> Steps:
     yield "Releasing it", send(server, "DELETE", path)
 
 
-_REQUESTS = (tight_gang, booked_deep, distinct_groups, wide_batches, deep_queue)
-CASES = {case.__name__: case for case in (*_REQUESTS, large_dag, long_series, full_parent)}
+def dag_in_parent(server: Server) -> Steps:
+    fleet(server, 100)
+    window = {"start": in_hours(1), "duration": 24 * HOUR}
+    (parent,) = book_all(server, [{"resources": {"cpu": 64}, "count": 100, "open_to": ["default"], **window}])
+    admit(server, 10_000, {"resources": {"cpu": 1}, "duration": HOUR}, within=parent)
+    later = window | {"start": in_hours(2)}
+    yield "Moving a parent with a DAG of 10,000 tasks", send(server, "PATCH", f"reservations/{parent}", later)
+
+
+def crowded_node(server: Server) -> Steps:
+    small = {"resources": {"cpu": "10m"}, "start": in_hours(1), "duration": HOUR}
+    server.register([{"name": "first", "capacity": {"cpu": 64}}])
+    book_all(server, [small] * 5_000)
+    server.register([{"name": "second", "capacity": {"cpu": 64}}])
+    yield "Draining a node with 5,000 bookings", send(server, "PATCH", "nodes/first", {"state": "draining"})
+    yield "Removing by force the node that took them", send(server, "DELETE", "nodes/second?force=true")
+
+
+def silent_nodes(server: Server) -> Steps:
+    nodes = [{"name": f"n{n:04}", "capacity": {"cpu": 4}} for n in range(1_000)]
+    server.register(nodes)
+    book_all(server, [{"resources": {"cpu": 1}, "duration": HOUR}] * 4_000)
+    server.register([node | {"heartbeat_timeout": 3} for node in nodes])
+    yield (
+        "1,000 nodes with 4,000 bookings fall silent together",
+        until(server, "events?type=node.down&subject=n0999", is_empty=False),
+    )
+
+
+def large_bank(server: Server) -> Steps:
+    fleet(server, 200)
+    path, terms = "slice-banks/large", {"block": {"cpu": 1}, "slice": {"cpu": 1}, "spare": 10_000}
+    yield "A bank of 10,000 spare slices, each a block", send(server, "PUT", path, terms)
+    yield "Giving it another `slice`", send(server, "PUT", path, terms | {"slice": {"cpu": "500m"}})
+    yield "Deleting it", send(server, "DELETE", path)
+
+
+def one_start(server: Server) -> Steps:
+    fleet(server, 200)
+    request = {"name": "many", "resources": {"cpu": 1}, "start": in_hours(20 / HOUR), "duration": 10}
+    book_all(server, [request] * 10_000)
+    yield "10,000 bookings start together", until(server, "reservations?state=scheduled", is_empty=True)
+    yield "They end together", until(server, "reservations?state=active&name=many", is_empty=True)
+
+
+def wide_dag(server: Server) -> Steps:
+    fleet(server, 100)
+    dag = admit(server, 1_000, {"resources": {"cpu": 1}, "duration": 5}, margin=3)
+    yield "1,000 reports that tasks have started", report(server, dag, "started")
+    yield "They overrun together", until(server, "events?type=task.extended", is_empty=False)
+    yield "1,000 reports that they have succeeded", report(server, dag, "succeeded")
+    admit(server, 5_000, {"resources": {"cpu": 1}, "duration": 10})
+    yield "5,000 ready tasks lapse together", until(server, "events?type=task.lapsed", is_empty=False)
+
+
+def many_dags(server: Server) -> Steps:
+    fleet(server, 100)
+    task = {"resources": {"cpu": 1}, "duration": HOUR}
+    for dag in [admit(server, 100, task, ttl=30) for _ in range(50)]:
+        server.http.post(f"/v1/{dag}/renew").raise_for_status()
+    yield "50 DAGs of 100 tasks expire together", until(server, "dags?state=scheduled", is_empty=True)
+
+
+_OF_RESERVATIONS = (tight_gang, booked_deep, distinct_groups, wide_batches, deep_queue, one_start)
+_OF_DAGS = (large_dag, wide_dag, many_dags, dag_in_parent)
+_OF_THE_REST = (long_series, full_parent, large_bank, crowded_node, silent_nodes)
+CASES = {case.__name__: case for case in (*_OF_RESERVATIONS, *_OF_DAGS, *_OF_THE_REST)}
 HEADER = ("Request", "Answer", "Took, s", "Memory, MiB", "Lone booking, ms", "Longest wait, ms", "Times")
+
+
+def judged(rows: Iterable[Row]) -> Iterator[Row]:
+    """After the last row, the run fails if any wait was too long."""
+    missed = []
+    for row in rows:
+        yield row
+        missed += [str(row[0])] if cast(int, row[-1]) > MOST_LONE_BOOKINGS else []
+    if missed:
+        raise SystemExit(f"Longer than {MOST_LONE_BOOKINGS} lone bookings: {'; '.join(missed)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES, help="only this; repeat it for several")
     names = parser.parse_args().case or CASES
-    print_table("Stalls", HEADER, (row for name in names for row in measure(CASES[name])))
+    print_table("Stalls", HEADER, judged(row for name in names for row in measure(CASES[name])))
 
 
 if __name__ == "__main__":
