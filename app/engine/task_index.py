@@ -56,7 +56,7 @@ class TaskTable:
         self.node: Ints = np.zeros(0, np.int64)
         """A hash of its first node's name."""
         self.shape: Ints = np.zeros(0, np.int64)
-        """A hash of what it asks for."""
+        """A hash of its `shape`."""
         self.unmet = np.zeros(0, np.int32)
         """How many of its needs are unfinished."""
         self.unplaced_needs = np.zeros(0, np.int32)
@@ -135,7 +135,7 @@ class TaskTable:
             if old is None or (old.spec.id, old.waits_for) != (spec.id, task.waits_for):
                 self._link(ordinal, task)
             self.takes_time[ordinal], self.always_runs[ordinal] = spec.duration_ms > 0, spec.always_run
-            self.shape[ordinal] = hash((spec.demand, spec.count, spec.same, spec.apart))
+            self.shape[ordinal] = hash(spec.shape)
         if old is not None and old.duration_ms != task.duration_ms:
             self.tails_ms = None
         self._linked[ordinal] = task

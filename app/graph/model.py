@@ -1,5 +1,7 @@
 """A DAG as Berth plans it, whatever format it came in. Defaults and tags are already applied."""
 
+from collections.abc import Hashable
+
 from app.ledger.model import Demand, Group, Value
 
 
@@ -33,6 +35,11 @@ class Task(Value, frozen=True):
     def group(self) -> Group:
         """A task is booked as a gang of this one group."""
         return Group(self.demand, self.count, same=self.same, apart=self.apart, near=self.near)
+
+    @property
+    def shape(self) -> Hashable:
+        """Equal for tasks that need the same room, if for other lengths of time. None if it needs none."""
+        return (self.demand, self.count, self.same, self.apart) if self.holds_capacity else None
 
     @property
     def holds_capacity(self) -> bool:

@@ -4,7 +4,7 @@ import pytest
 
 from app.errors import StoreUnavailableError
 from app.service.dags import admission, reports
-from tests.dags import Driven, ask, cpu_task
+from tests.dags import Driven, ask, cpu_task, windows
 from tests.harness import at, expect
 from tests.queues import queue, states, tenant
 
@@ -88,3 +88,18 @@ def test_the_default_timeout_follows_a_longer_learned_duration(berth, clock):
         clock.now_ms += 2_000_000
         dag.report("a", "succeeded")
     assert Driven(berth, cpu_task("a", 10, kind="align"), learn=True).task("a")["timeout"] == 6000
+
+
+def test_a_task_of_no_duration_is_not_blocked_with_those_that_ask_for_the_same(berth):
+    berth.node("n", cpu=1)
+    first = {"id": "first", "duration": 10, "retry": {"max_retries": 1, "backoff": 100}}
+    second = {"id": "second", "duration": 10, "needs": ["first"]}
+    dag = Driven(berth, first, second, cpu_task("real", 50, "first"), cpu_task("instant", 0, "second"))
+    berth.reserve({"cpu": 1}, start=at(60))
+    dag.report("first", "failed")
+    assert windows(dag.read()) == {
+        "first": (100, 110),
+        "second": (110, 120),
+        "real": None,
+        "instant": (120, 120),
+    }

@@ -100,7 +100,7 @@ def _shares(run: Run, tasks: dict[int, Task]) -> dict[int, float]:
     shares: dict[str | None, list[float]] = {None: [1 / limit if limit else 0.0] * len(shapes)}
     for number, ordinal in enumerate(ordinals[examples].tolist()):
         spec = tasks[ordinal].spec
-        for resource, units in spec.demand.resources:
+        for resource, units in spec.demand.resources if spec.holds_capacity else ():
             if capacity.get(resource):
                 share = min(units * spec.count / capacity[resource], 1)
                 shares.setdefault(resource, [0.0] * len(shapes))[number] = share
