@@ -151,34 +151,36 @@ async def put_slice_bank(
     expectation = Expectation(expect, dry_run)
 
     def put(tx: Transaction) -> records.Bank:
-        return terms.put(tx, bank.to_bank(name, terms.owner_for(tx, name, bank.tenant)))
+        return terms.put(tx, bank.to_bank(name, terms.owner_for(tx, name, bank.tenant)), in_turns=True)
 
     def settle(reply: SliceBank) -> SliceBank:
         return expectation.settle(reply, exactly(reply["etag"], reply["slices_total"]))
 
-    def decide(tx: Transaction, *, is_trial: bool) -> tuple[SliceBank, int, bool]:
+    def decide(tx: Transaction, *, is_trial: bool) -> tuple[records.Bank, SliceBank | None, int]:
+        """There is no reply yet if it takes more turns."""
         terms.owner_for(tx, name, bank.tenant)
         old = terms.visible(tx).get(name)
         preconditions.check(call, bank_etag(old) if old else None)
         with tx.trial(is_trial):
-            reply = show_bank(tx, stored := put(tx), dry_run=is_trial)
-            return reply if stored.unbalanced else settle(reply), 200 if old else 201, stored.unbalanced
+            is_done = not ((stored := put(tx)).unbalanced or stored.emptying_until_ms)
+            reply = settle(show_bank(tx, stored, dry_run=is_trial)) if is_done else None
+            return stored, reply, 200 if old else 201
 
     def show_once_balanced(tx: Transaction) -> SliceBank | None:
         return None if (stored := terms.get(tx, name)).unbalanced else show_bank(tx, stored)
 
     if expectation.applies:
-        reply, _, takes_turns = await call.run(lambda tx: decide(tx, is_trial=True))
-        if takes_turns:  # only a rehearsal shows what all the turns come to
+        _, reply, _ = await call.run(lambda tx: decide(tx, is_trial=True))
+        if reply is None:  # only a rehearsal shows what all the turns come to
             whole = await call.writer.rehearse(lambda tx: show_bank(tx, put(tx), dry_run=True), call.caller)
             reply = settle(whole)
         if dry_run:
             return tagged(reply)
-    reply, status, takes_turns = await call.run(lambda tx: decide(tx, is_trial=False))
-    if takes_turns:
-        while (balanced := await call.run(show_once_balanced)) is None:
-            pass  # each batch gives it a turn
-        reply = balanced
+    stored, reply, status = await call.run(lambda tx: decide(tx, is_trial=False))
+    while stored.emptying_until_ms:
+        stored, reply, status = await call.run(lambda tx: decide(tx, is_trial=False))
+    while reply is None:
+        reply = await call.run(show_once_balanced)  # each batch gives it a turn
     return tagged(reply, status)
 
 
@@ -216,9 +218,7 @@ async def delete_slice_bank(call: Call, name: BankName, if_match: IfMatch = None
     def take_turn(tx: Transaction) -> bool:
         bank = terms.get(tx, name)
         preconditions.check(call, bank_etag(bank))
-        if is_empty := terms.shed(tx, bank):
-            terms.delete(tx, bank)
-        return is_empty
+        return terms.delete(tx, bank, in_turns=True)
 
     reply, is_gone = await call.run(lambda tx: (show_bank(tx, terms.get(tx, name)), take_turn(tx)))
     while not is_gone:

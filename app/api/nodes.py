@@ -39,7 +39,6 @@ from app.kubernetes.agents import check_runs_on
 from app.kubernetes.cards import of_the_cluster
 from app.ledger.model import DEFAULT_POOL, NodeState
 from app.ledger.names import check_name
-from app.records.base import Booking, Record
 from app.service import agents, nodes
 
 router = guarded_router("Nodes")
@@ -227,21 +226,24 @@ async def update_node(
 ) -> Response:
     """Set a node's state, labels, taints, capacity or cards. Bookings yet to start move if they must."""
 
-    def decide(tx: Transaction) -> PatchedNode:
-        node = nodes.get(tx, name)
-        preconditions.check(call, node_etag(node))
-        with tx.trial(dry_run):
-            report = nodes.patch(tx, [node], patch.to_patch())
-            changes, left = show_changes(tx.caller, report), _left_a_node(tx, report.moved)
-            reply: PatchedNode = {
-                **show_node(tx, nodes.get(tx, name)),
-                "moved": changes["moved"],
-                "changed_cards": [key for key in changes["moved"] if key not in left],
-                "degraded": changes["degraded"],
-            }
-            return Expectation(expect, dry_run).settle(reply, previews.of_nodes(report, sorted(left)))
+    expectation, shown = Expectation(expect, dry_run), list[Node]()
 
-    return tagged(await call.run(decide))
+    def decide(tx: Transaction) -> nodes.Report:
+        preconditions.check(call, node_etag(node := nodes.get(tx, name)))
+        report = nodes.patch(tx, [node], patch.to_patch())
+        expectation.check(previews.of_nodes(report))
+        shown[:] = [show_node(tx, nodes.get(tx, name))]
+        return report
+
+    report = await nodes.change(call.writer, call.caller, decide, dry_run=dry_run)
+    changes = show_changes(call.caller, report)
+    reply: PatchedNode = {
+        **shown[0],
+        "moved": changes["moved"],
+        "changed_cards": [key for key in changes["moved"] if key not in report.left_a_node],
+        "degraded": changes["degraded"],
+    }
+    return tagged(expectation.settle(reply, previews.of_nodes(report)))
 
 
 @heartbeats.post("/nodes/{name}/heartbeat", response_model=Heartbeat, openapi_extra=granted_to("agent"))
@@ -281,13 +283,18 @@ async def delete_node(
 ) -> Response:
     """Remove a node, and answer with it as it was."""
 
-    def decide(tx: Transaction) -> Node:
+    def remove(tx: Transaction) -> bool:
+        return name not in tx.state.nodes or nodes.delete(tx, nodes.get(tx, name), force=force)
+
+    def decide(tx: Transaction) -> tuple[Node, bool]:
         reply = show_node(tx, nodes.get(tx, name))
         preconditions.check(call, reply["etag"])
-        nodes.delete(tx, nodes.get(tx, name), force=force)
-        return reply
+        return reply, remove(tx)
 
-    return await call.reply(decide)
+    reply, is_gone = await call.run(decide)
+    while not is_gone:
+        is_gone = await call.run(remove)
+    return Json(reply)
 
 
 async def _change_many(
@@ -306,16 +313,6 @@ async def _change_many(
 
     report = await nodes.change(call.writer, call.caller, decide, dry_run=dry_run)
     return Json(expectation.settle(show_changes(call.caller, report, warnings), previews.of_nodes(report)))
-
-
-def _left_a_node(tx: Transaction, moved: list[Booking]) -> set[str]:
-    """The ids of the bookings, given as they were before, that are now on other nodes."""
-
-    def nodes_of(booking: Record | None) -> list[str]:
-        hold = booking.hold if isinstance(booking, Booking) else None
-        return sorted(member.node for member in hold.placements) if hold else []
-
-    return {before.topic for before in moved if nodes_of(before) != nodes_of(tx.state.get(before.owner))}
 
 
 def _read_selector(texts: list[str] | None) -> dict[str, str]:

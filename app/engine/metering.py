@@ -54,7 +54,8 @@ def counting_overdue_starts(state: State) -> Iterator[None]:
     try:
         yield
     finally:
-        for address in list(state.unmetered):
+        late = (address for _, address in state.agenda.late_timers)
+        for address in state.unmetered.keys() - late if state.unmetered else ():
             forget_overdue_start(state, address)
 
 

@@ -11,7 +11,7 @@ from app.ledger.portions import Portion, cut_down, policy_inside, portions
 from app.ledger.tree import TenantTree
 from app.records.base import Booking
 from app.records.cluster import Node, Pool
-from app.records.dags import Task
+from app.records.dags import Dag, Task
 from app.records.parents import Allotment, Within
 from app.records.reservations import Reservation
 
@@ -26,11 +26,10 @@ class SubPool(PoolIndex):
         """None once the parent has ended or moved on. The ledger then has no nodes."""
         self.portions: dict[str, Portion] = {}
         self.bookings: set[Owner] = set()
-        """Its reservations and DAGs."""
+        """Its reservations, DAGs and tasks."""
 
     def count(self, booking: Booking, sign: int) -> None:
-        if not isinstance(booking, Task):
-            (self.bookings.add if sign > 0 else self.bookings.remove)(booking.owner)
+        (self.bookings.add if sign > 0 else self.bookings.remove)(booking.owner)
 
 
 class SubPools:
@@ -58,7 +57,7 @@ class SubPools:
     def prune(self) -> None:
         """At the end of a batch."""
         for scope, subpool in list(self.active.items()):
-            if not (subpool.bookings or subpool.ledger.holds):
+            if not subpool.bookings:
                 del self.by_parent[subpool.within.parent][subpool.within.allotment]
                 if not self.by_parent[subpool.within.parent]:
                     del self.by_parent[subpool.within.parent]
@@ -67,8 +66,20 @@ class SubPools:
             del self.active[scope]
 
     def is_stale(self, booking: Booking) -> bool:
-        """Whether its parent has ended or moved, and it has yet to follow."""
-        return booking.within is not None and self._allotment(booking.within) is None
+        """Whether its parent has ended or moved, and it has yet to follow.
+
+        A DAG's tasks follow over several turns, so a DAG counts as stale until all in the parent have.
+        """
+        if (within := booking.within) is None:
+            return False
+        return self._allotment(within) is None or (
+            isinstance(booking, Dag | Task) and bool(self.stale(within.parent))
+        )
+
+    def stale(self, parent: str) -> list[SubPool]:
+        """The former allotments of a parent that still have bookings."""
+        subpools = sorted(self.by_parent.get(parent, {}).items())
+        return [subpool for _, subpool in subpools if subpool.allotment is None and subpool.bookings]
 
     def on_node(self, node: str) -> list[SubPool]:
         return [subpool for subpool in self if node in subpool.portions]

@@ -70,6 +70,15 @@ class Transaction(View):
     def begin_turn(self) -> None:
         self.steps_left = TURN
 
+    @contextmanager
+    def own_turn(self) -> Iterator[None]:
+        """A whole turn for what is done inside, which then counts against the present one."""
+        before, self.steps_left = self.steps_left, TURN
+        try:
+            yield
+        finally:
+            self.steps_left += before - TURN
+
     @property
     def is_turn_over(self) -> bool:
         return self.steps_left <= 0

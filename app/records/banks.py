@@ -23,6 +23,8 @@ class Bank(Queueable, frozen=True):
     block_priority: int = 0
     unbalanced: bool = False
     """It has more blocks to add or to give back than one turn had time for."""
+    emptying_until_ms: int | None = None
+    """While it is emptied, to be deleted or cut anew: the uptime at which that counts as abandoned."""
 
     @property
     def key(self) -> str:
@@ -44,6 +46,9 @@ class Bank(Queueable, frozen=True):
     @property
     def wants_room(self) -> bool:
         return self.unbalanced
+
+    def due(self, uptime: Uptime) -> Due | None:
+        return None if self.emptying_until_ms is None else Due(uptime.instant(self.emptying_until_ms))
 
 
 class Slice(Record, frozen=True):

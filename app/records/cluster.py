@@ -90,7 +90,7 @@ class Node(Record, frozen=True):
     watched_ms: int = 0
     """The uptime at which an operator last had its heartbeat timeout begin again."""
     relocating_until_ms: int | None = field(default=None, name="unanswered_until_ms")
-    """While its bookings are relocated in turns: when a timer takes over, should that break off."""
+    """While some of its bookings have yet to answer a change: when its timer goes on with them."""
     is_placeholder: bool = False
     """It has not registered. A configuration has settings for it, which wait here."""
     agent: str | None = None

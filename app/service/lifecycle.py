@@ -11,24 +11,24 @@ from app.engine import metering
 from app.engine.agenda import Pass, Stage
 from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
-from app.ledger.times import MINUTE, SECOND
-from app.records.banks import Slice
-from app.records.base import STARTS, Booking, Due
+from app.ledger.times import FOREVER, MINUTE, SECOND
+from app.records.banks import Bank, Slice
+from app.records.base import Booking, Due
 from app.records.cluster import Node
 from app.records.dags import Dag, Task
 from app.records.parents import InnerScope
 from app.records.reservations import Reservation
 from app.records.series import Series
 from app.service import budgets, kinds, nodes, parent_moves, queue, relocation
-from app.service.banks import slices
+from app.service.banks import blocks, slices
 from app.service.dags import compression, timers
-from app.service.parents import allotments
 from app.service.reservations import states, waiting
 from app.service.series import ending
 from app.store.journal import Address
 
 _LATEST_TIMER_MS = 5 * SECOND
-"""A timer may wait this long for its turn, when thousands ring together."""
+"""Timers that are found this late were missed in an outage, and are all caught up before any command."""
+_FOLLOWING_MS = 20
 _STEPS_A_RESUMPTION = 200
 
 logger = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ _WHEN_DUE: dict[str, Callable[[Transaction, Any], object]] = {
     Series.KIND: ending.resume,
     Dag.KIND: timers.advance_dag,
     Task.KIND: timers.advance_task,
+    Bank.KIND: blocks.refill,
     Slice.KIND: slices.expire,
 }
 """Each must change its record, so that it is no longer due at that instant."""
@@ -61,20 +62,20 @@ STAGES: tuple[Stage, ...] = (
 
 def run_due(tx: Transaction) -> None:
     """Run the timers that have run out, in time order, each at its own time. Then run a scheduling pass."""
-    late = tx.state.agenda.late_timers
+    state, late = tx.state, tx.state.agenda.late_timers
+    after_outage = (state.timers.next_ms() or FOREVER) <= tx.now_ms - _LATEST_TIMER_MS
 
-    def may_wait(due: Due, address: Address) -> bool:
-        """The end of a task's window cannot, since it keeps room for an overrun. Nor can a budget's meter."""
-        is_patient = (
-            address[0] in (Reservation.KIND, Slice.KIND) or due.phase == STARTS
-        ) and address not in tx.state.unmetered
-        return tx.is_turn_over and is_patient and due.at_ms > tx.now_ms - _LATEST_TIMER_MS
+    def may_wait(address: Address) -> bool:
+        """The end of a running task's window cannot, or others might take the room that it overruns into."""
+        record = state.get(address)
+        return not (isinstance(record, Task) and record.may_overrun and not record.overdue)
 
-    with metering.counting_overdue_starts(tx.state):
-        while late and not may_wait(*late[0]):
+    with metering.counting_overdue_starts(state):
+        while late and (after_outage or not tx.is_turn_over):
             _ring(tx, *late.popleft())
-        while ringing := tx.state.timers.pop(tx.now_ms):
-            late.append(ringing) if may_wait(*ringing) else _ring(tx, *ringing)
+        while ringing := state.timers.pop(tx.now_ms):
+            waits = tx.is_turn_over and not after_outage and may_wait(ringing[1])
+            late.append(ringing) if waits else _ring(tx, *ringing)
     tx.at_ms = tx.now_ms
     _isolated(tx, partial(budgets.review, tx))
     run_scheduling_pass(tx)
@@ -101,7 +102,7 @@ def _ring(tx: Transaction, armed: Due, address: Address) -> None:
     if record is None or due is None or due > armed:
         state.timers.set(address, due)
     elif isinstance(record, Booking) and state.subpools.is_stale(record):
-        state.timers.set(address, Due(tx.now_ms + SECOND))  # following its parent sets it anew
+        state.timers.set(address, Due(tx.now_ms + _FOLLOWING_MS))
     else:
         tx.at_ms = max(due.at_ms, state.head.time_ms, tx.events[-1].time_ms if tx.events else 0)
         try:
@@ -120,7 +121,7 @@ def _schedule_inside(tx: Transaction, parent: str, scopes: list[InnerScope]) -> 
     tx.begin_turn()
     succeeded = _isolated(tx, partial(parent_moves.follow, tx, parent))
     left, subpools = (
-        allotments.stale_subpools(tx, parent),
+        tx.state.subpools.stale(parent),
         list(tx.state.subpools.by_parent.get(parent, {}).values()),
     )
     served = [one.scope for one in subpools if not left and one.allotment and one.allotment.is_open]

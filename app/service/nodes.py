@@ -13,21 +13,17 @@ from app.engine.writer import Writer
 from app.errors import IdentityConflictError, InUseError, InvalidRequestError, NotFoundError, quoted
 from app.ledger.amounts import GPU, Amounts, check_capacity
 from app.ledger.cards import check_cards
-from app.ledger.ledger import Owner
 from app.ledger.model import NodeSpec, NodeState, Taint
 from app.ledger.times import MINUTE
-from app.records.base import Booking
 from app.records.cluster import CardOverride, Node, Overrides
 from app.records.reservations import Reservation
 from app.service import agents, cards, pools, relocation
 
-_RELOCATED_AT_ONCE = 200
-_TIMERS_APART_MS = 20
 _AGENTS = "Node {} was left as it was: it belongs to its agent."
 
 
 @dataclass
-class Report:
+class Report(relocation.Fates):
     """What a change did to each node, and to the bookings on them."""
 
     created: list[str] = field(default_factory=list)
@@ -37,14 +33,6 @@ class Report:
     drained: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each node that was named was left as it was."""
-    moved: list[Booking] = field(default_factory=list)
-    degraded: list[Booking] = field(default_factory=list)
-    to_relocate: list[Owner] = field(default_factory=list)
-    """Bookings that were too many to answer in the same command. See `change`."""
-
-    def add(self, fates: dict[relocation.Fate, list[Booking]]) -> None:
-        self.moved += fates["moved"]
-        self.degraded += fates["degraded"]
 
 
 class Patch(TypedDict, total=False):
@@ -180,56 +168,65 @@ def advance(tx: Transaction, node: Node) -> None:
     if node.falls_silent_ms(tx.state.uptime) <= tx.at_ms:
         _store(tx, [replace(node, silent=True)])
     else:
-        tx.put(replace(node, relocating_until_ms=None))
-        relocation.react(tx, [node.key])
+        relocation.set_timers(tx, [node.key], None)
+        relocation.react(tx, [node.key], is_resumed=True)
 
 
 async def change(
     writer: Writer, caller: Caller, decide: Callable[[Transaction], Report], *, dry_run: bool = False
 ) -> Report:
-    """Change many nodes in one commit. If they carry many bookings, those then answer in turns."""
+    """Change nodes in one commit. If they carry many bookings, those then answer in turns.
+
+    The nodes' timers are put off meanwhile, so that every answer is in the report.
+    """
+    timers_ms: dict[str, int] = {}
 
     def at_once(tx: Transaction) -> Report:
         with tx.trial(dry_run):
-            return decide(tx)
+            report = decide(tx)
+            timers_ms.clear()
+            for name in report.updated + report.drained if report.to_relocate else ():
+                if tx.state.nodes[name].relocating_until_ms:
+                    timers_ms[name] = tx.now_ms + MINUTE
+            relocation.set_timers(tx, timers_ms, tx.now_ms + MINUTE)
+            return report
 
-    def answer(tx: Transaction, owner: Owner) -> dict[relocation.Fate, list[Booking]]:
-        return relocation.react_each(tx, [owner])
-
-    def conclude(tx: Transaction, name: str) -> dict[relocation.Fate, list[Booking]]:
-        node = tx.state.nodes.get(name)
-        if node is not None and node.relocating_until_ms is not None:
-            tx.put(replace(node, relocating_until_ms=None))
-        return relocation.react_inside(tx, [name] if node else [])
+    def conclude(tx: Transaction, name: str) -> None:
+        """Unless another change has set the timer since."""
+        if (node := tx.state.nodes.get(name)) and node.relocating_until_ms == timers_ms[name]:
+            relocation.set_timers(tx, [name], None)
 
     def rehearse(tx: Transaction) -> Report:
         report = decide(tx)
         for owner in report.to_relocate:
-            report.add(answer(tx, owner))
-        report.add(relocation.react_inside(tx, report.updated))
+            report.add(relocation.answer(tx, owner))
         return report
 
     report = await writer.run(at_once, caller)
     if report.to_relocate and dry_run:
         return await writer.rehearse(rehearse, caller)
-    if report.to_relocate:
-        for fates in await in_turns(writer, caller, report.to_relocate, answer):
-            report.add(fates)
-        for fates in await in_turns(writer, caller, report.updated + report.missing, conclude):
-            report.add(fates)
+    for fates in await in_turns(writer, caller, report.to_relocate, relocation.answer):
+        report.add(fates)
+    await in_turns(writer, caller, list(timers_ms), conclude)
     return report
 
 
-def delete(tx: Transaction, node: Node, *, force: bool) -> None:
+def delete(tx: Transaction, node: Node, *, force: bool) -> bool:
+    """False if it has more bookings than a turn can end. It is then down, and this must be repeated."""
     if relocation.owners_on(tx, node.key):
         if not force:
             raise InUseError(f"Node {quoted(node.key)} has bookings; drain it, or end them with ?force=true.")
-        tx.put(
-            replace(node, overrides=replace(node.overrides, state="down"))
-        )  # so that nothing moves onto it
-        relocation.evict_all(tx, node.key)
+        tx.put(replace(node, overrides=replace(node.overrides, state="down")))  # so nothing moves onto it
+        with tx.own_turn():
+            is_clear = relocation.evict(tx, node.key)
+        if not is_clear:
+            relocation.set_timers(tx, [node.key], tx.now_ms + MINUTE)
+            if node.spec.state != "down":
+                tx.emit("node.down", node.key, None, pool=node.pool)
+            return False
     tx.emit("node.deleted", node.key, None, pool=node.pool)
     tx.delete(node)
+    return True
 
 
 def _declared(tx: Transaction, spec: NodeSpec) -> Node:
@@ -308,14 +305,8 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
                 pool=node.pool,
             )
             cards.announce(tx, old.spec, node.spec)
-    owners = relocation.affected(tx, report.updated)
-    if len(report.updated) > 1 and len(owners) > _RELOCATED_AT_ONCE:
-        report.to_relocate = owners
-        for number, name in enumerate(report.updated):  # spread out, so that the timers take turns too
-            until_ms = tx.now_ms + MINUTE + number * _TIMERS_APART_MS
-            tx.put(replace(tx.state.nodes[name], relocating_until_ms=until_ms))
-    else:
-        report.add(relocation.react(tx, report.updated))
+    report.add(fates := relocation.react(tx, report.updated))
+    report.to_relocate = fates.to_relocate
     return report
 
 

@@ -12,16 +12,17 @@ from app.engine.transaction import Transaction
 from app.engine.writer import Writer
 from app.errors import BerthError, RejectedHoldError, quoted
 from app.ledger.cards import uuids_of
+from app.ledger.ledger import Owner
 from app.ledger.model import Placement, Window
 from app.ledger.times import FOREVER
 from app.records.dags import Dag, Task
 from app.records.parents import Allotment, Move, Within
-from app.records.reservations import Reservation
+from app.records.reservations import Reservation, ReservationState
 from app.scheduler.scored_ledger import NO_CLAIMS
 from app.service.dags import admission, reports
 from app.service.dags import waiting as tasks
 from app.service.dags.run import Run
-from app.service.dags.settling import editing
+from app.service.dags.settling import editing_any
 from app.service.parents import allotments
 from app.service.reservations import recovery, states
 
@@ -33,7 +34,7 @@ def follow(tx: Transaction, parent_id: str) -> None:
     """Let what is inside a parent follow it, as far as the turn has time."""
     parent = tx.state.reservations.get(parent_id)
     allotment = allotments.follow(tx, parent) if parent else None
-    while (left := allotments.stale_subpools(tx, parent_id)) and not tx.is_turn_over:
+    while (left := tx.state.subpools.stale(parent_id)) and not tx.is_turn_over:
         parent = parent or tx.find(Reservation, parent_id)
         _move_some(tx, left[0], allotment, is_expired=parent is not None and parent.state == "expired")
 
@@ -42,7 +43,7 @@ async def followed(writer: Writer, parents: Sequence[str]) -> None:
     """Return once all that is inside has followed. Each batch takes a step, so this only has to wait."""
 
     def is_under_way(tx: Transaction) -> bool:
-        left = (subpool for parent in parents for subpool in allotments.stale_subpools(tx, parent))
+        left = (subpool for parent in parents for subpool in tx.state.subpools.stale(parent))
         return any(subpool.scope in tx.state.agenda.woken for subpool in left)
 
     with suppress(BerthError):
@@ -51,18 +52,27 @@ async def followed(writer: Writer, parents: Sequence[str]) -> None:
 
 
 def _move_some(tx: Transaction, former: SubPool, allotment: Allotment | None, *, is_expired: bool) -> None:
+    """Owners sort so that the DAGs go first, then the reservations, and last the tasks."""
     reason = f"Its parent reservation {'expired' if is_expired else 'was released'}."
-    for owner in heapq.nsmallest(_LOOKED_UP_AT_ONCE, former.bookings):
-        booking = cast(Reservation | Dag, tx.state.get(owner))
-        if isinstance(booking, Dag) and booking.is_booking:
+    mover = allotment and _Mover(tx, former.within, allotment)
+    owners = heapq.nsmallest(_LOOKED_UP_AT_ONCE, former.bookings)
+    tasks_next = owners[0][0] == Task.KIND
+    if mover and tasks_next:
+        mover.move_tasks(owners)
+        return
+    for owner in owners:
+        booking = tx.state.get(owner)
+        if isinstance(booking, Task):
+            booking = tx.state.all(Dag)[booking.dag] if tasks_next else None
+        if isinstance(booking, Reservation):
+            ending: ReservationState = "expired" if is_expired else "released"
+            mover.move_reservation(booking) if mover else states.finish(tx, booking, ending, reason)
+        elif isinstance(booking, Dag) and booking.is_booking:
             admission.withdraw(tx, booking.id)
-        elif allotment is not None:
-            mover = _Mover(tx, former.within, allotment)
-            mover.move_dag(booking) if isinstance(booking, Dag) else mover.move_reservation(booking)
+        elif isinstance(booking, Dag) and mover:
+            mover.move_dag(booking)
         elif isinstance(booking, Dag):
             reports.end(tx, booking, "expired" if is_expired else "cancelled", reason)
-        else:
-            states.finish(tx, booking, "expired" if is_expired else "released", reason)
         if tx.is_turn_over:
             return
 
@@ -94,30 +104,39 @@ class _Mover:
             tx.put(replace(moved, placements=(), degraded=True))
 
     def move_dag(self, old: Dag) -> None:
-        """All at once, since its tasks are planned around each other in one ledger."""
-        tx = self._tx
+        """Its record alone."""
         options = replace(old.options, within=self._within, start_ms=self._instant(old.options.start_ms))
-        dag = tx.put(replace(old, options=options, window=self._window(old.window) or old.window))
-        staying, stranded = [], []
-        for task in sorted(Run(tx, dag).tasks.values(), key=lambda task: task.ordinal):
-            moved = replace(task, dag_within=self._within, window=self._window(task.window))
-            moved = replace(moved, could_start_ms=self._instant(task.could_start_ms), claim=None)
-            if self._keeps_its_place(task):
-                staying.append(tx.put(moved))
-            elif task.state == "running" or not self._arrive(moved):
-                stranded.append((tx.put(replace(moved, placements=())), task.placements))
-        with editing(tx, dag.id) as run:
-            run.moved = len(staying) < len(run.tasks)
-            for task, _ in stranded:
-                if task.state != "running":
-                    run.unschedule(replace(task, displaced=True))
-            for task, placements in stranded:
-                if task.state == "running":
-                    reason = f"Its parent reservation left node {quoted(placements[0].node)}."
-                    reports.fail(run, replace(task, displaced=True), reason)
-        for task in staying:  # its nodes may have changed while it was left behind
-            if isinstance(now := tx.state.get(task.owner), Task):
+        self._tx.put(replace(old, options=options, window=self._window(old.window) or old.window))
+
+    def move_tasks(self, owners: list[Owner]) -> None:
+        """For one turn. Those that lose their room are placed anew only when all have followed."""
+        tx, staying = self._tx, []
+        with editing_any(tx) as open_run:
+            for owner in owners:
+                task = cast(Task, tx.state.get(owner))
+                staying += [] if self._move_task(open_run(task.dag), task) else [owner]
+                if tx.is_turn_over:
+                    break
+        for owner in staying:  # its nodes may have changed while it was left behind
+            if isinstance(now := tx.state.get(owner), Task):
                 tasks.node_changed(tx, now, may_move=False)
+
+    def _move_task(self, run: Run, task: Task) -> bool:
+        """False if it keeps its place."""
+        moved = replace(task, dag_within=self._within, window=self._window(task.window))
+        moved = replace(moved, could_start_ms=self._instant(task.could_start_ms), claim=None)
+        if self._keeps_its_place(task):
+            self._tx.put(moved)
+            return False
+        run.moved = True
+        if task.state == "running" or not self._arrive(moved):
+            stranded = self._tx.put(replace(moved, placements=(), displaced=True))
+            if task.state == "running":
+                node = quoted(task.placements[0].node)
+                reports.fail(run, stranded, f"Its parent reservation left node {node}.")
+            else:
+                run.unschedule(stranded)
+        return True
 
     def _keeps_its_place(self, booking: Reservation | Task) -> bool:
         if booking.hold is None:

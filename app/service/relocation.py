@@ -1,83 +1,127 @@
 """What becomes of bookings when their nodes drain, fail, shrink, return or are removed."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import cast
+
+from msgspec.structs import replace
 
 from app.engine.agenda import Job
 from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
 from app.ledger.ledger import Owner
 from app.ledger.model import Window
-from app.records.base import Booking
+from app.records.base import Booking, Record
 from app.records.reservations import Reservation
 from app.service import kinds
-from app.service.kinds import Fate as Fate
 from app.service.parents import allotments
 
-_MOVES_A_RUN = 1_000
+_STEPS_A_LOOK = 50
+_STEPS_A_MOVE = 400
+"""For its search, besides the change itself."""
 
 
-def react(tx: Transaction, nodes: Collection[str]) -> dict[Fate, list[Booking]]:
-    """Let every booking on these changed nodes answer."""
-    outer, inner = react_each(tx, affected(tx, nodes)), react_inside(tx, nodes)
-    return {fate: outer[fate] + inner[fate] for fate in outer}
+@dataclass
+class Fates:
+    """What became of the bookings, each given as it was before."""
+
+    moved: list[Booking] = field(default_factory=list)
+    degraded: list[Booking] = field(default_factory=list)
+    left_a_node: set[str] = field(default_factory=set)
+    """The topics of those that have moved to other nodes, and not just to other cards."""
+    to_relocate: list[Owner] = field(default_factory=list)
+    """Those that the turn had no time for."""
+
+    def add(self, more: "Fates") -> None:
+        self.moved += more.moved
+        self.degraded += more.degraded
+        self.left_a_node |= more.left_a_node
 
 
-def affected(tx: Transaction, nodes: Iterable[str]) -> list[Owner]:
-    return _in_turn(tx, {node: owners_on(tx, node) for node in nodes})
+def react(tx: Transaction, nodes: Collection[str], *, is_resumed: bool = False) -> Fates:
+    """Let the bookings on these changed nodes answer, for one turn. The nodes' timers see to the rest.
 
-
-def react_inside(tx: Transaction, nodes: Collection[str]) -> dict[Fate, list[Booking]]:
-    """Parents have answered first, and what is inside one that moved will follow it."""
-    fates: dict[Fate, list[Booking]] = {"moved": [], "degraded": []}
-    subpools = {subpool.within: subpool for node in nodes for subpool in tx.state.subpools.on_node(node)}
-    for within in sorted(subpools, key=lambda within: within.parent):
-        allotments.follow(tx, tx.state.reservations[within.parent])
-        if subpools[within].allotment is not None:
-            ledger = tx.ledger(within.scope)
-            inner = react_each(tx, _in_turn(tx, {node: ledger.owners_on(node) for node in nodes}))
-            fates = {fate: bookings + inner[fate] for fate, bookings in fates.items()}
+    A turn that `is_resumed` begins at the first booking again, so it does not count those that stay.
+    """
+    fates, owners = Fates(), deque(affected(tx, nodes))
+    with tx.own_turn():
+        while owners and not tx.is_turn_over:
+            fates.add(answer(tx, owners.popleft()))
+            tx.steps_left -= 0 if is_resumed else _STEPS_A_LOOK
+    fates.to_relocate = list(owners)
+    if owners:
+        set_timers(tx, [node for node in nodes if owners_on(tx, node)], tx.now_ms)
     return fates
 
 
-def _in_turn(tx: Transaction, by_node: Mapping[str, Iterable[Owner]]) -> list[Owner]:
-    """Where all must leave, the oldest looks for room first. Where a node shrank, the newest gives way."""
-    leaving: set[Owner] = set()
-    squeezed: set[Owner] = set()
-    for node, owners in by_node.items():
-        (squeezed if tx.state.nodes[node].spec.state == "ready" else leaving).update(owners)
-    return sorted(leaving) + sorted(squeezed - leaving, reverse=True)
+def set_timers(tx: Transaction, nodes: Iterable[str], at_ms: int | None) -> None:
+    """When the bookings on these nodes are to answer again."""
+    for node in filter(None, map(tx.state.nodes.get, nodes)):
+        if node.relocating_until_ms != at_ms:
+            tx.put(replace(node, relocating_until_ms=at_ms))
+
+
+def affected(tx: Transaction, nodes: Iterable[str]) -> list[Owner]:
+    """In the order in which they answer, which puts parents before what is inside them.
+
+    Where all must leave, the oldest looks for room first. Where a node shrank, the newest gives way.
+    """
+    leaving, squeezed = defaultdict[str, set[Owner]](set), defaultdict[str, set[Owner]](set)
+    for node in nodes:
+        by_parent = squeezed if tx.state.nodes[node].spec.state == "ready" else leaving
+        by_parent[""].update(owners_on(tx, node))
+        for subpool in tx.state.subpools.on_node(node):
+            by_parent[subpool.within.parent].update(subpool.ledger.owners_on(node))
+    return [
+        owner
+        for parent in sorted(leaving.keys() | squeezed.keys())
+        for owner in sorted(leaving[parent]) + sorted(squeezed[parent] - leaving[parent], reverse=True)
+    ]
+
+
+def answer(tx: Transaction, owner: Owner, *, may_move: bool = True) -> Fates:
+    """One booking's answer. One whose parent has moved gives it when it has followed."""
+    booking, fates = tx.state.get(owner), Fates()
+    if not isinstance(booking, Booking):
+        return fates
+    with tx.acting_as(BERTH):
+        if booking.within and (parent := tx.state.reservations.get(booking.within.parent)):
+            allotments.follow(tx, parent)
+        if booking.within and tx.state.subpool(booking.within).allotment is None:
+            return fates
+        fate = kinds.on_node(booking).node_changed(tx, booking, may_move)
+    if fate is not None:
+        tx.steps_left -= _STEPS_A_MOVE
+        (fates.moved if fate == "moved" else fates.degraded).append(booking)
+    if fate == "moved" and _nodes_of(booking) != _nodes_of(tx.state.get(owner)):
+        fates.left_a_node.add(booking.topic)
+    return fates
+
+
+def react_each(tx: Transaction, owners: Iterable[Owner]) -> None:
+    """All answer at once. Those that the turn has no time to move want room, and the pass finds it."""
+    with tx.own_turn():
+        for owner in owners:
+            answer(tx, owner, may_move=not tx.is_turn_over)
 
 
 def react_to_shared(tx: Transaction, pool: str) -> None:
     """Where a shared resource is now overbooked, the newest bookings that have not begun give way."""
     ledger = tx.ledger(pool)
     if short := {one.resource for one in ledger.shared_accounts if one.least(Window(tx.now_ms)) < 0}:
-        react_each(
-            tx,
-            sorted(
-                (o for o, hold in ledger.holds.items() if not short.isdisjoint(hold.total())), reverse=True
-            ),
-        )
+        drawing = (owner for owner, hold in ledger.holds.items() if not short.isdisjoint(hold.total()))
+        react_each(tx, sorted(drawing, reverse=True))
 
 
-def react_each(tx: Transaction, owners: list[Owner]) -> dict[Fate, list[Booking]]:
-    fates: dict[Fate, list[Booking]] = {"moved": [], "degraded": []}
-    with tx.acting_as(BERTH):
-        for owner in owners:
-            booking = tx.state.get(owner)
-            may_move = len(fates["moved"]) + len(fates["degraded"]) < _MOVES_A_RUN
-            if isinstance(booking, Booking) and (
-                fate := kinds.on_node(booking).node_changed(tx, booking, may_move)
-            ):
-                fates[fate].append(booking)
-    return fates
-
-
-def evict_all(tx: Transaction, node: str) -> None:
+def evict(tx: Transaction, node: str) -> bool:
+    """Clear a node that is being removed by force, for one turn. True once it has no booking."""
     for owner in sorted(owners_on(tx, node)):
+        if tx.is_turn_over:
+            return False
         if booking := tx.state.get(owner):
             kinds.on_node(booking).node_removed(tx, booking, node)
+    return True
 
 
 def recover(tx: Transaction, scope: str) -> Job:
@@ -104,6 +148,11 @@ def _may_gain(tx: Transaction, booking: Booking, freed: set[int] | None) -> bool
     ledger = tx.ledger(booking.scope)
     columns = (ledger.fleet.columns.get(placement.node) for placement in booking.placements)
     return bool(freed) and (bool(ledger.accounts(booking.gang)) or not freed.isdisjoint(columns))
+
+
+def _nodes_of(booking: Record | None) -> list[str]:
+    hold = booking.hold if isinstance(booking, Booking) else None
+    return sorted(member.node for member in hold.placements) if hold else []
 
 
 def owners_on(tx: Transaction, node: str) -> list[Owner]:

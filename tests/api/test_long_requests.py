@@ -3,15 +3,16 @@
 import pytest
 
 from app.engine import searches, turns
+from app.engine.transaction import TURN
 from app.errors import StoreUnavailableError
-from app.service import nodes
+from app.service import relocation
 from tests.harness import at, expect
 
 
 @pytest.fixture(autouse=True)
 def _an_item_a_turn(monkeypatch):
     monkeypatch.setattr(turns, "_TURN_SECONDS", 0)
-    monkeypatch.setattr(nodes, "_RELOCATED_AT_ONCE", 1)
+    monkeypatch.setattr(relocation, "_STEPS_A_LOOK", TURN)
 
 
 @pytest.fixture
@@ -115,7 +116,7 @@ def test_a_large_drain_and_its_dry_run_report_every_booking_that_moves(berth):
 
 def test_timers_finish_a_drain_that_broke_off(berth, break_off):
     bookings = booked_on_an_old_rack(berth)
-    break_off(1)
+    break_off(0)
     expect(drain_the_rack(berth), 503, "store_unavailable")
     assert len(on_the_spare(berth, bookings)) == 1
     berth.restart(120)

@@ -3,6 +3,8 @@
 import pytest
 
 from app.engine import batch, transaction
+from app.errors import StoreUnavailableError
+from app.service.banks import terms as bank_terms
 from tests.banks import Bank
 from tests.harness import at, expect
 from tests.kubernetes.control_plane import eventually
@@ -45,9 +47,29 @@ def test_a_bank_of_many_blocks_is_foreseen_made_changed_and_deleted(berth, chang
     assert (bank.create(**terms)["slices_total"], count(berth, "active")) == (MANY, MANY)
     changed = expect(bank.put(**terms | {"block": {"cpu": 2}}), 200)
     assert (changed["slices_total"], count(berth, "active")) == (MANY, MANY // 2)
+    cut_anew = expect(bank.put(**terms | {"slice": {"cpu": "500m"}}), 200)
+    assert (cut_anew["slices_total"], count(berth, "active")) == (MANY, MANY // 2)
     assert expect(berth.delete(bank.path), 200)["slices_total"] == MANY
     assert count(berth, "active") == 0
     assert max(changes) < A_FEW_TURNS
+
+
+def test_a_bank_whose_deletion_breaks_off_gets_its_blocks_back(berth, clock, changes, monkeypatch):
+    berth.node("n1", cpu=MANY)
+    bank, delete = Bank(berth), bank_terms.delete
+    bank.create(**ONE_SLICE_A_BLOCK, spare=MANY)
+
+    def one_turn_only(tx, stored, **options):
+        if stored.emptying_until_ms:
+            raise StoreUnavailableError("The store is unavailable; retry.")
+        return delete(tx, stored, **options)
+
+    monkeypatch.setattr(bank_terms, "delete", one_turn_only)
+    expect(berth.delete(bank.path), 503)
+    assert count(berth, "active") < MANY
+    berth.restart(1)
+    clock.go_to(12)
+    eventually(lambda: count(berth, "active") == MANY)
 
 
 def test_a_bank_that_waits_out_its_victims_grace_grows_in_turns_too(berth, changes):
@@ -82,4 +104,50 @@ def test_many_slices_expire_together(berth, clock, changes):
     changes.clear()
     clock.go_to(10)
     eventually(lambda: bank.used() == [0])
+    assert max(changes) < A_FEW_TURNS
+
+
+def crowd(berth, **fields):
+    requests = [{"resources": {"cpu": 1}, "duration": 1_000, **fields}] * MANY
+    results = expect(berth.post("/v1/reservations/batch", json={"requests": requests}), 200)["results"]
+    return sorted(result["reservation"]["id"] for result in results)
+
+
+def test_a_crowded_node_is_drained_and_removed_by_force(berth, changes):
+    berth.node("n1", cpu=MANY)
+    ids = crowd(berth, start=at(100))
+    berth.node("n2", cpu=MANY)
+    changes.clear()
+    drain = {"state": "draining"}
+    foreseen = expect(berth.patch("/v1/nodes/n1", json=drain, params={"dry_run": True}), 200)
+    drained = expect(berth.patch("/v1/nodes/n1", json=drain, params={"expect": foreseen["preview"]}), 200)
+    assert drained["moved"] == foreseen["moved"] == ids
+    assert drained["changed_cards"] == []
+    expect(berth.delete("/v1/nodes/n2", params={"force": True}), 200)
+    assert count(berth, "released") == MANY
+    assert [node["name"] for node in berth.read("nodes")["items"]] == ["n1"]
+    assert max(changes) < A_FEW_TURNS
+
+
+def test_crowded_nodes_fall_silent_together(berth, clock, changes):
+    for name in ("n1", "n2"):
+        expect(berth.put(f"/v1/nodes/{name}", json={"capacity": {"cpu": 50}, "heartbeat_timeout": 10}), 201)
+    crowd(berth)
+    changes.clear()
+    clock.go_to(10)
+    eventually(lambda: all(one["degraded"] for one in berth.read("reservations", limit=MANY)["items"]))
+    assert max(changes) < A_FEW_TURNS
+
+
+def test_a_dag_follows_its_parent_task_by_task(berth, changes):
+    berth.node("n1", cpu=MANY)
+    parent = berth.reserve({"cpu": MANY // 2}, start=at(100), duration=1_000, open_to=["default"])
+    tasks = [{"id": f"t{number}", "resources": {"cpu": 1}, "duration": 100} for number in range(MANY)]
+    dag = expect(berth.post("/v1/dags", json={"tasks": tasks, "within": parent["id"]}), 201)
+    changes.clear()
+    expect(berth.patch(f"/v1/reservations/{parent['id']}", json={"start": at(500), "duration": 1_000}), 200)
+    moved = berth.read(f"dags/{dag['id']}")
+    later = {at(100): at(500), at(200): at(600)}
+    assert [task["start"] for task in moved["tasks"]] == [later[task["start"]] for task in dag["tasks"]]
+    assert (moved["start"], moved["end"]) == (at(500), at(700))
     assert max(changes) < A_FEW_TURNS

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from app.engine import pending, usage_index
+from app.engine import pending, subpools, usage_index
 from app.engine.pending import Lineup
 from app.engine.shares import Shares
 from app.engine.transaction import Transaction
@@ -20,7 +20,6 @@ from app.scheduler import allocator
 from app.scheduler import preemption as evicting
 from app.scheduler.proposal import Proposal
 from app.service import idempotency, kinds, parent_moves
-from app.service.parents import allotments
 from app.service.reservations import eviction, search, states
 from app.store import journal
 from tests.simulation.commands.world import SCALES
@@ -154,7 +153,7 @@ def instances_cost_nothing(monkeypatch):
 
 def nothing_follows_its_parent(monkeypatch):
     monkeypatch.setattr(parent_moves, "follow", lambda *_: None)
-    monkeypatch.setattr(allotments, "stale_subpools", lambda *_: [])
+    monkeypatch.setattr(subpools.SubPools, "stale", lambda *_: [])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from app.api.schemas.descriptions import documented
 from app.engine.transaction import Transaction
-from app.records.dags import Dag
+from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
 
 
@@ -34,9 +34,8 @@ def inside(tx: Transaction, parents: Iterable[str]) -> list[Reservation | Dag]:
     allotments = (
         allotment for parent in parents for allotment in tx.state.subpools.by_parent.get(parent, {}).values()
     )
-    owners = sorted(
-        (owner for allotment in allotments for owner in allotment.bookings), key=lambda owner: owner[1]
-    )
+    owners = [owner for allotment in allotments for owner in allotment.bookings if owner[0] != Task.KIND]
+    owners.sort(key=lambda owner: owner[1])
     return [cast(Reservation | Dag, tx.state.get(owner)) for owner in owners]
 
 

@@ -15,6 +15,9 @@ from app.scheduler.over_limit import over_limit
 from app.service import queue, tenants
 from app.service.reservations import admission, states, waiting
 
+_STEPS_A_BLOCK = 400
+"""For its search, besides the change itself."""
+
 
 def index_of(tx: Transaction, bank: Bank) -> BankIndex:
     return tx.state.bank_indexes.by_bank[bank.name]
@@ -29,6 +32,8 @@ def balance(tx: Transaction, bank: Bank) -> Bank:
 
     A bank that finds no room joins the queue, and grows from then on in its turn.
     """
+    if bank.emptying_until_ms is not None:
+        return bank
     index, is_spent = index_of(tx, bank), spent_budget(tx, bank) is not None
     drained = sorted(key for key, one in index.blocks.items() if one.is_drained) if bank.unbalanced else []
     while drained and not tx.is_turn_over:
@@ -59,6 +64,11 @@ def balance(tx: Transaction, bank: Bank) -> Bank:
     if bank.unbalanced:
         tx.state.agenda.woken.add(bank.pool)
     return bank if bank == tx.state.all(Bank)[bank.name] else tx.put(bank)
+
+
+def refill(tx: Transaction, bank: Bank) -> Bank:
+    """Balance a bank, even one that was being emptied."""
+    return balance(tx, replace(bank, emptying_until_ms=None))
 
 
 def start(tx: Transaction, bank: Bank, offer: queue.Offer) -> queue.Outcome:
@@ -104,6 +114,7 @@ def _add_block(tx: Transaction, offer: queue.Offer, bank: Bank) -> queue.Outcome
     block = Reservation(bank.pool, bank.tenant, tx.new_id(), request, "queued", tx.now_ms, bank=bank.name)
     with tx.acting_as(BERTH):
         outcome = waiting.start(tx, block, offer)
+    tx.steps_left -= _STEPS_A_BLOCK
     if outcome == "started":
         admission.learn(tx, bank.pool, request.gang.groups)
     return outcome

@@ -14,8 +14,8 @@ def take(tx: Transaction, bank: Bank, holder: str, ttl_ms: int | None) -> Slice:
     if spent := blocks.spent_budget(tx, bank):
         raise spent
     index = blocks.index_of(tx, bank)
-    if not index.free:
-        bank = blocks.balance(tx, bank)
+    if not index.free or bank.emptying_until_ms is not None:
+        bank = blocks.refill(tx, bank)
     if not index.free:
         raise _sold_out(tx, bank)
     block = index.fullest

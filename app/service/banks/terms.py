@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from app.engine.bank_index import BankIndex
 from app.engine.caller import Caller
 from app.engine.transaction import Transaction
 from app.errors import ForbiddenError, InUseError, InvalidRequestError, NotFoundError, quoted
@@ -10,6 +9,7 @@ from app.records.banks import Bank
 from app.scheduler import refusal
 from app.service import tenants
 from app.service.banks import blocks
+from app.service.staging import ABANDONED_MS
 
 _GONE = "Its bank was changed or deleted."
 
@@ -45,8 +45,11 @@ def owner_for(tx: Transaction, name: str, tenant: str | None) -> str:
     return tenant or bank.tenant
 
 
-def put(tx: Transaction, bank: Bank) -> Bank:
-    """Make a bank or change its terms. One whose block does not fit just now is stalled, not refused."""
+def put(tx: Transaction, bank: Bank, *, in_turns: bool = False) -> Bank:
+    """Make a bank or change its terms. One whose block does not fit just now is stalled, not refused.
+
+    `in_turns`, it keeps its terms for as long as it is being emptied, and this must be repeated.
+    """
     if bank.spare > tx.limits.max_bank_spare:
         raise InvalidRequestError.at("spare", f"a bank keeps at most {tx.limits.max_bank_spare} spare slices")
     tenants.get(tx, bank.tenant)
@@ -55,42 +58,42 @@ def put(tx: Transaction, bank: Bank) -> Bank:
         terms = {name: getattr(bank, name) for name in ("pool", "tenant", "block", "slice", "spare")}
         bank = replace(old, **terms)
         if bank == old:
-            return old
-        if (old.pool, old.tenant, old.slice) != (bank.pool, bank.tenant, bank.slice):
-            _empty(tx, old, "changing its `slice`, `pool` or `tenant`")
+            return old if old.emptying_until_ms is None else blocks.refill(tx, old)
+    is_cut_anew = old and (old.pool, old.tenant, old.slice) != (bank.pool, bank.tenant, bank.slice)
+    if old and is_cut_anew:
+        _check_unused(tx, old, "changing its `slice`, `pool` or `tenant`")
     asks_anew = old is None or (old.pool, old.tenant, old.block) != (bank.pool, bank.tenant, bank.block)
     if asks_anew and (hopeless := refusal.unsatisfiable(tx.ledger(bank.pool), bank.block_request.gang)):
         raise hopeless
+    if old and is_cut_anew and not _empty(tx, old, in_turns):
+        return get(tx, bank.name)
     tx.emit("bank.updated" if old else "bank.created", bank.name, bank.tenant, pool=bank.pool)
-    return blocks.balance(tx, replace(tx.put(bank.claiming(None)), unbalanced=True))
+    return blocks.refill(tx, replace(tx.put(bank.claiming(None)), unbalanced=True))
 
 
-def delete(tx: Transaction, bank: Bank) -> None:
-    _empty(tx, bank, "deleting it")
-    tx.emit("bank.deleted", bank.name, bank.tenant, pool=bank.pool)
-    tx.delete(bank)
+def delete(tx: Transaction, bank: Bank, *, in_turns: bool = False) -> bool:
+    """`in_turns`, it is False for as long as the bank is being emptied, and this must be repeated."""
+    _check_unused(tx, bank, "deleting it")
+    if is_empty := _empty(tx, bank, in_turns):
+        tx.emit("bank.deleted", bank.name, bank.tenant, pool=bank.pool)
+        tx.delete(bank)
+    return is_empty
 
 
-def shed(tx: Transaction, bank: Bank) -> bool:
-    """Before it is deleted: give back as many blocks as a turn has time for. True once it has none."""
-    index = _check_unused(tx, bank, "deleting it")
-    if bank.stalled or bank.unbalanced:  # or it would take the room again
-        tx.put(replace(bank.claiming(None), stalled=False, unbalanced=False))
-    while index.blocks and not tx.is_turn_over:
-        blocks.give_back(tx, next(iter(index.blocks.values())), _GONE)
-    return not index.blocks
-
-
-def _empty(tx: Transaction, bank: Bank, purpose: str) -> None:
-    for _, block in sorted(_check_unused(tx, bank, purpose).blocks.items()):
+def _empty(tx: Transaction, bank: Bank, in_turns: bool) -> bool:
+    """Give back its blocks. Meanwhile it takes no room, and its timer refills it if this breaks off."""
+    for _, block in sorted(blocks.index_of(tx, bank).blocks.items()):
+        if in_turns and tx.is_turn_over:
+            idle = replace(bank.claiming(None), stalled=False, unbalanced=False)
+            tx.put(replace(idle, emptying_until_ms=tx.uptime_ms + ABANDONED_MS))
+            return False
         blocks.give_back(tx, block, _GONE)
+    return True
 
 
-def _check_unused(tx: Transaction, bank: Bank, purpose: str) -> BankIndex:
-    index = blocks.index_of(tx, bank)
-    if used := len(index.slices):
+def _check_unused(tx: Transaction, bank: Bank, purpose: str) -> None:
+    if used := len(blocks.index_of(tx, bank).slices):
         raise InUseError(
             f"Bank {quoted(bank.name)} has {used} slice{'s' * (used != 1)} in use; "
             f"release them all before {purpose}."
         )
-    return index

@@ -62,6 +62,9 @@ def reschedule(run: Run) -> None:
     """
     if not ((run.table.stage == UNPLACED) | (run.table.stage == BLOCKED)).any():
         return
+    if run.tx.state.subpools.is_stale(run.dag):  # or it would take the room of those that are on their way
+        run.resume_later()
+        return
     tx, has_no_queue, blocked = run.tx, run.is_alone_in_queue, dict[int, tuple[Reason, ...]]()
     ends_at, changes = tx.steps_left - TURN * (1 if run.is_large else 4), len(tx.changes)
     while (task := _next_to_place(run, blocked, has_no_queue)) is not None:

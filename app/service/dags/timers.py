@@ -82,8 +82,8 @@ def _lapse(run: Run, task: Task) -> None:
 
 
 def _missed(run: Run, ordinal: int) -> list[int]:
-    """Once one task's window has passed unused: all that have. After an outage, that saves many steps."""
+    """Once one task's window has passed unused: a turn's worth that have. That saves many steps."""
     table, now_ms = run.table, run.tx.now_ms
     if table.end_ms[ordinal] > now_ms:
         return []
-    return first((table.movable() & table.takes_time & (table.end_ms <= now_ms))[: run.size], len(run.tasks))
+    return first((table.movable() & table.takes_time & (table.end_ms <= now_ms))[: run.size], TASKS_A_TURN)

@@ -40,17 +40,9 @@ def follow(tx: Transaction, parent: Reservation, *, is_asked: bool = False) -> A
     return allotment
 
 
-def stale_subpools(tx: Transaction, parent: str) -> list[SubPool]:
-    """The former allotments of a parent that still have bookings."""
-    subpools = tx.state.subpools.by_parent.get(parent, {})
-    return [
-        subpool for _, subpool in sorted(subpools.items()) if subpool.allotment is None and subpool.bookings
-    ]
-
-
 def check_settled(tx: Transaction, parent: Reservation) -> None:
     """Nothing new may take the room of the bookings that are on their way to it."""
-    if stale_subpools(tx, parent.id):
+    if tx.state.subpools.stale(parent.id):
         raise OverloadedError("The parent has just moved, and its bookings are following it; retry shortly.")
 
 
@@ -133,7 +125,7 @@ def _pair(used: set[int], offered: set[int]) -> dict[int, int]:
 
 
 def _moves(tx: Transaction, parent: Reservation, old: Allotment, move: Move) -> dict[int, Move]:
-    earlier: Mapping[int, Move] = old.moves if stale_subpools(tx, parent.id) else {}
+    earlier: Mapping[int, Move] = old.moves if tx.state.subpools.stale(parent.id) else {}
     moves = {number: replace(one, shift_ms=one.shift_ms + move.shift_ms) for number, one in earlier.items()}
     return moves | {old.number: move}
 

@@ -37,6 +37,8 @@ class Machine(NamedTuple):
     taints: tuple
     lost: bool
     cards: tuple
+    relocating: bool
+    """Some of its bookings have yet to answer its last change."""
 
 
 class Change(NamedTuple):
@@ -81,6 +83,14 @@ class Books:
                 live[kind][key] = new
         self.nodes = {name: _machine(node) for name, node in self.live["node"].items()}
 
+    def has_answered(self, booking):
+        return not any(self.nodes[member.node].relocating for member in booking.placements)
+
+    def troubled(self):
+        """The nodes whose changes the last commit may have answered."""
+        changed = {event.subject for event in self.events if event.type.startswith("node.")}
+        return changed | {name for name, node in self.previous_nodes.items() if node.relocating}
+
     def lineage(self, name):
         """A tenant and its ancestors."""
         tenant = self.live["tenant"][name]
@@ -115,4 +125,5 @@ def _machine(node):
         declared.taints if overrides.taints is None else overrides.taints,
         node.silent or state == "down",
         declared.cards or (),
+        node.relocating_until_ms is not None,
     )

@@ -56,7 +56,8 @@ class Capacity:
             ):
                 self._check_growth(at, old, new)
         for name, before in books.previous_nodes.items():
-            if name in books.nodes and books.nodes[name].capacity != before.capacity:
+            node = books.nodes.get(name)
+            if node and node.capacity != before.capacity and not node.relocating:
                 self._check_resized(name)
 
     @contextmanager

@@ -56,6 +56,8 @@ def _is_maintenance(booking, placement):
 
 
 def check_node_state(booking, placement, node):
+    if node.relocating:
+        return
     if _is_maintenance(booking, placement):
         assert not placement.lost, f"maintenance has lost a node: {booking}"
     elif has_started(booking):
@@ -69,11 +71,12 @@ def _check_standing(books, booking):
         node = books.nodes.get(placement.node)
         assert node and node.pool == booking.pool, f"on a node that its pool lacks: {booking}"
         check_node_state(booking, placement, node)
-    if booking.KIND == "reservation" and not has_started(booking):
+    is_placed_to_start = not has_started(booking) and books.has_answered(booking)
+    if booking.KIND == "reservation" and is_placed_to_start:
         demands = {group.name: group.demand for group in booking.request.gang.groups}
         for member in booking.placements:
             assert belongs(demands[member.group], member.node, books), f"where it does not belong: {booking}"
-    if not has_started(booking):
+    if is_placed_to_start:
         demands = {group.name: group.demand for group in booking.gang.groups}
         for member in (one for one in booking.placements if not _is_maintenance(booking, one)):
             flaw = cards.flaw(books.nodes[member.node], demands[member.group], member)

@@ -89,7 +89,8 @@ class Dags:
                 assert need.state in _SATISFYING or is_allowed, f"ready too soon: {new} needs {need}"
         if new.window and new.state != "running":
             assert new.window[1] - new.window[0] >= _booked_ms(new, dag), f"booked too briefly: {new}"
-            assert all(belongs(spec.demand, one.node, books) for one in new.placements), f"misplaced: {new}"
+            is_placed_well = all(belongs(spec.demand, one.node, books) for one in new.placements)
+            assert is_placed_well or not books.has_answered(new), f"misplaced: {new}"
         if new.learned_ms and not (old and old.learned_ms == new.learned_ms):
             self._tally["audit", "learned from runs"] += 1
             times_ms = self._run_times_ms[new.tenant, dag.options.workflow, spec.kind]

@@ -42,6 +42,7 @@ class Parents:
         books = self._books
         for booking in (one for records in books.inside.values() for one in records.values()):
             assert self._parent_of(booking), f"left behind by its parent: {booking}"
+        assert not any(node.relocating for node in books.nodes.values()), "a node's bookings never answered"
         queued = [one for one in books.inside["reservation"].values() if one.state == "queued"]
         contested = Counter(one.within.parent for one in (*queued, *books.inside["dag"].values()))
         for request in queued:
@@ -140,7 +141,7 @@ class Parents:
         if old.window is None or new.finished_ms is not None or old.degraded:
             return
         moved = f"promise moved: {old} became {new}"
-        is_troubled = any(event.type.startswith(("node.", "pool.")) for event in books.events)
+        is_troubled = books.troubled() or any(event.type.startswith("pool.") for event in books.events)
         if old.state == "active" or not (has_left or is_troubled):
             assert new.window == old.window, moved
         assert has_left or is_troubled or new.placements == old.placements, moved

@@ -35,7 +35,7 @@ class Promises:
             and not (old and (new.evicts, new.placements) == (old.evicts, old.placements))
             for victim in new.evicts
         }
-        self._troubled = {event.subject for event in books.events if event.type.startswith("node.")}
+        self._troubled = books.troubled()
         self._removed = {event.subject for event in books.events if event.type == "node.deleted"}
         requested = {step.books for step in effective}
         for kind, old, new in books.changes.values():

@@ -78,7 +78,7 @@ def hand_over(world):
 
 def delete_node(world):
     name, force = world.pick(*world.nodes), world.chance(0.7)
-    return Step(lambda tx: nodes.delete(tx, nodes.get(tx, name), force=force))
+    return Step(lambda tx: _remove(tx, name, force))
 
 
 def put_pool(world, name=None):
@@ -103,7 +103,7 @@ def delete_pool(world):
     def decide(tx):
         for node in sorted(tx.state.nodes.values(), key=lambda node: node.key):
             if node.pool == "side":
-                nodes.delete(tx, node, force=True)
+                _remove(tx, node.key, force=True)
         pools.delete(tx, "side")
 
     return Step(decide)
@@ -144,3 +144,8 @@ def _spec(world, name):
         heartbeat_timeout_ms=world.pick(None, None, 15_000 * len(world.nodes) // 6),
         cards=listed,
     )
+
+
+def _remove(tx, name, force):
+    while not nodes.delete(tx, nodes.get(tx, name), force=force):
+        pass
