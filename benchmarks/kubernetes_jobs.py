@@ -11,7 +11,8 @@ from benchmarks.admission import RUNS
 from benchmarks.kubernetes_pods import changes, wait_until_idle
 from benchmarks.server import Server, on_sqlite
 from benchmarks.tables import print_table
-from tests.kubernetes.control_plane import PODS, ControlPlane, eventually, job, missing_programs
+from tests.kubernetes.control_plane import PODS, ControlPlane, job, missing_programs
+from tests.waiting import eventually
 
 _PODS_A_JOB = 4
 

@@ -11,7 +11,8 @@ from statistics import median
 from benchmarks.admission import RUNS
 from benchmarks.server import Server, on_sqlite
 from benchmarks.tables import print_table
-from tests.kubernetes.control_plane import PODS, ControlPlane, eventually, missing_programs, pod
+from tests.kubernetes.control_plane import PODS, ControlPlane, missing_programs, pod
+from tests.waiting import eventually
 
 _PODS = PODS.format("default")
 
@@ -60,7 +61,7 @@ def wait_until_idle(server: Server) -> None:
         time.sleep(1)
         return server.cpu_seconds() - before < 0.05
 
-    eventually(is_idle, 180)
+    eventually(is_idle, seconds=180)
 
 
 def one_round(plane: ControlPlane, server: Server, pods: int, shapes: int) -> tuple[float, float, float]:

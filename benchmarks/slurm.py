@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.kubernetes.control_plane import eventually
 from tests.postgres import free_port
+from tests.waiting import eventually
 
 # Cloud nodes that are powered down can be reserved, and the controller does not call them.
 _CONFIG = """

@@ -10,7 +10,8 @@ import psutil
 
 from benchmarks.server import Server
 from benchmarks.tables import print_table
-from tests.slurm.cluster import BridgeProcess, Cluster, namespace, until
+from tests.slurm.cluster import BridgeProcess, Cluster, namespace
+from tests.waiting import eventually
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def _governed() -> Iterator[tuple[Cluster, Server, BridgeProcess]]:
         Server(f"sqlite:///{slurm.folder}/berth.db") as server,
         BridgeProcess(slurm, server.url) as bridge,
     ):
-        until(lambda: list(server.listing("/v1/nodes")))
+        eventually(lambda: list(server.listing("/v1/nodes")))
         yield slurm, server, bridge
 
 
@@ -30,14 +31,14 @@ def _start_seconds(slurm: Cluster, jobs: int) -> list[float]:
         time.sleep(1 + number * 0.37 % 1)  # at any point of Slurm's cycle
         stamp, began = slurm.work / f"stamp-{number}", time.time()
         slurm.submit(script=f"date +%s.%N > {stamp}")
-        delays.append(float(until(lambda stamp=stamp: stamp.exists() and stamp.read_text())) - began)
+        delays.append(float(eventually(lambda stamp=stamp: stamp.exists() and stamp.read_text())) - began)
     return delays
 
 
 def _array_rate(slurm: Cluster, jobs: int) -> float:
     began, done = time.time(), slurm.work / "done"
     slurm.submit("--array", f"1-{jobs}", "--output", "/dev/null", script=f"sleep 1; echo >> {done}")
-    until(lambda: done.exists() and done.stat().st_size == jobs, 60 + jobs)
+    eventually(lambda: done.exists() and done.stat().st_size == jobs, seconds=60 + jobs)
     return jobs / (time.time() - began)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.faults import eventually
 from tests.postgres import free_port
+from tests.waiting import eventually
 
 ADDRESS = "far.test"
 """A node's address that the test's own ssh configuration leads to loopback."""

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from openapi.compatibility import DOCUMENT
-from tests.cli.faults import eventually
 from tests.harness import ADMIN_TOKEN, at, expect
+from tests.waiting import eventually
 
 DAG = {"tasks": [{"id": "a", "resources": {"cpu": 1}, "duration": "1h"}], "ttl": 60}
 BANK = {"block": {"cpu": 2}, "slice": {"cpu": 1}}

@@ -3,8 +3,8 @@
 from app.engine import searches
 from app.service.reservations import flexible
 from tests.harness import at, expect
-from tests.kubernetes.control_plane import eventually
 from tests.queues import DAY, events, queue, states, tenant
+from tests.waiting import eventually
 
 
 def test_preemption_evicts_the_fewest_and_tells_them_why(berth):

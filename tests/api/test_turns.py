@@ -7,7 +7,7 @@ from app.errors import StoreUnavailableError
 from app.service.banks import terms as bank_terms
 from tests.banks import Bank
 from tests.harness import at, expect
-from tests.kubernetes.control_plane import eventually
+from tests.waiting import eventually
 
 MANY = 100
 A_FEW_TURNS = 40

@@ -3,18 +3,9 @@
 import json
 import sys
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
-
-
-def eventually(condition, timeout_seconds=60):
-    give_up_at = time.monotonic() + timeout_seconds
-    while not (result := condition()):
-        assert time.monotonic() < give_up_at, "it did not come about"
-        time.sleep(0.03)
-    return result
 
 
 class Proxy(ThreadingHTTPServer):

@@ -8,8 +8,9 @@ import pytest
 
 from berth.cli import machine
 from tests.cli.fake_nvml import MPS_SERVER, Gpu, Library
-from tests.cli.faults import Proxy, eventually
+from tests.cli.faults import Proxy
 from tests.harness import GI
+from tests.waiting import eventually
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ import time
 
 import pytest
 
-from tests.cli.faults import Proxy, eventually
+from tests.cli.faults import Proxy
 from tests.cli.test_run import STUBBORN, is_gone
 from tests.harness import at, expect
 from tests.sshd import ADDRESS
+from tests.waiting import eventually
 
 DEFAULTS = {"resources": {"cpu": 1}, "duration": "1m"}
 
@@ -74,7 +75,7 @@ def test_an_interrupt_stops_the_work_and_cancels_the_dag(run, berth):
     worker = int(process.stdout.readline())
     process.send_signal(signal.SIGINT)
     assert (process.wait(), the_dag(berth)["state"]) == (130, "cancelled")
-    eventually(lambda: is_gone(worker), 5)
+    eventually(lambda: is_gone(worker), seconds=5)
 
 
 def test_cancelling_the_dag_stops_its_work(run, berth):
@@ -82,7 +83,7 @@ def test_cancelling_the_dag_stops_its_work(run, berth):
     worker = int(process.stdout.readline())
     expect(berth.delete(f"/v1/dags/{the_dag(berth)['id']}"), 200)
     assert process.wait() == 78
-    eventually(lambda: is_gone(worker), 5)
+    eventually(lambda: is_gone(worker), seconds=5)
 
 
 def test_an_overdue_task_is_stopped(run, berth, clock):

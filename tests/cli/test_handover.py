@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 from tests import sshd
-from tests.cli.faults import eventually
 from tests.cli.test_run import is_gone
 from tests.harness import expect
 from tests.sshd import ADDRESS
+from tests.waiting import eventually
 
 TICKS = "trap '' TERM; while :; do date +%s.%N >> first; sleep 0.02; done"
 FIRST = ["sh", "-c", """trap '' TERM; env -i setsid -f sh -c "$0"; sleep 600""", TICKS]

@@ -2,8 +2,9 @@
 
 import signal
 
-from tests.cli.faults import Proxy, eventually
+from tests.cli.faults import Proxy
 from tests.harness import GI, at
+from tests.waiting import eventually
 
 
 def test_exit_codes_tell_not_now_from_never_from_bad_input(cli, berth):

@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from berth.cli.kept_input import MOST_BYTES
-from tests.cli.faults import Proxy, eventually
+from tests.cli.faults import Proxy
 from tests.harness import at, expect
+from tests.waiting import eventually
 
 STUBBORN = "trap '' TERM; sleep 60 & echo $!; wait"
 """It ignores TERM, and prints the id of a process that it started, which does too."""
@@ -252,7 +253,7 @@ def test_a_member_that_a_resize_drops_is_stopped_and_the_rest_go_on(run, berth):
     process = run(script, "--cpu", "2", "--count", "2")
     pids = dict(map(int, process.stdout.readline().split()) for _ in range(2))
     expect(berth.patch(f"/v1/reservations/{latest(berth)['id']}", json={"drop": [1]}), 200)
-    eventually(lambda: is_gone(pids[1]), 30)
+    eventually(lambda: is_gone(pids[1]), seconds=30)
     assert not is_gone(pids[0])
     process.communicate("\n")
     assert process.returncode == 0

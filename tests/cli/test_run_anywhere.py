@@ -7,10 +7,10 @@ import sys
 import psutil
 import pytest
 
-from tests.cli.faults import eventually
 from tests.cli.test_run import STUBBORN, is_gone
 from tests.harness import expect
 from tests.sshd import ADDRESS
+from tests.waiting import eventually
 
 HOSTILE = [
     "a b",
@@ -150,14 +150,14 @@ def test_a_lost_hold_stops_it_there(run, berth):
     worker = int(process.stdout.readline())
     berth.release(berth.read("reservations")["items"][0])
     assert process.wait() == 78
-    eventually(lambda: is_gone(worker), 5)
+    eventually(lambda: is_gone(worker), seconds=5)
 
 
 def test_the_node_stops_it_when_the_launcher_is_killed(run):
     process = run("sh", "-c", STUBBORN)
     worker = int(process.stdout.readline())
     process.kill()
-    eventually(lambda: is_gone(worker), 20)
+    eventually(lambda: is_gone(worker), seconds=20)
 
 
 def test_the_node_stops_it_when_the_connection_is_silent_for_a_ttl(run):
@@ -166,7 +166,7 @@ def test_the_node_stops_it_when_the_connection_is_silent_for_a_ttl(run):
     [connection] = psutil.Process(process.pid).children()
     connection.suspend()
     try:
-        eventually(lambda: is_gone(worker), 20)
+        eventually(lambda: is_gone(worker), seconds=20)
     finally:
         connection.resume()
     assert process.wait() != 0

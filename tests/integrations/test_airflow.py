@@ -6,8 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.cli.faults import eventually
 from tests.integrations.environments import environment_of
+from tests.waiting import eventually
 
 
 def test_a_reservation_is_waited_for_passed_on_and_released_whatever_happens(secured, tmp_path):
@@ -30,7 +30,7 @@ def test_a_reservation_is_waited_for_passed_on_and_released_whatever_happens(sec
         ) as airflow,
     ):
         try:
-            eventually(lambda: "DEFERRED" in log.read_text() or airflow.poll() is not None, 300)
+            eventually(lambda: "DEFERRED" in log.read_text() or airflow.poll() is not None, seconds=300)
             assert not (tmp_path / "waiting.json").exists()
             secured.release(blocker)
             assert airflow.wait(300) == 0, log.read_text()[-4000:]

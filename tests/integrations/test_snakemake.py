@@ -7,10 +7,11 @@ import subprocess
 import pytest
 
 from tests import sshd
-from tests.cli.faults import Proxy, eventually
+from tests.cli.faults import Proxy
 from tests.cli.test_run import is_gone
 from tests.harness import at, expect
 from tests.integrations.environments import environment_of
+from tests.waiting import eventually
 
 GROWING = """
 localrules: note

@@ -5,7 +5,6 @@ import shutil
 import ssl
 import subprocess
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import httpx
 import yaml
 
 from tests.postgres import free_port
+from tests.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kubernetes"
 PODS = "/api/v1/namespaces/{}/pods"
@@ -31,16 +31,6 @@ _COLLECTIONS = {
 
 def missing_programs():
     return [program for program in _PROGRAMS if shutil.which(program) is None]
-
-
-def eventually(look, seconds=60):
-    """What `look` returns, once that is true."""
-    deadline = time.monotonic() + seconds
-    while not (seen := look()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Not so after {seconds} s")
-        time.sleep(0.05)
-    return seen
 
 
 def pod(name="web", namespace="default", annotations=None, spec=None, **requests):
@@ -153,7 +143,7 @@ class ControlPlane:
             with suppress(httpx.TransportError):
                 return self.http.get("/readyz").is_success
 
-        eventually(is_ready, 240)
+        eventually(is_ready, seconds=240)
 
     def stop_api_server(self):
         self._api_server.close()

@@ -9,17 +9,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from tests.harness import expect
-
-PATIENCE_SECONDS = 120
-
-
-def until(condition, what):
-    """The first true value of a condition."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.02)
-    return value
+from tests.waiting import PATIENCE_SECONDS, eventually
 
 
 def berth(url, *arguments):
@@ -60,7 +50,7 @@ class Booker:
         return reply.get("id")
 
     def send(self, method, path, key=None, body=None):
-        return until(lambda: self._try(method, path, key, body), f"{key or path} is decided")
+        return eventually(lambda: self._try(method, path, key, body), f"{key or path} is decided")
 
     def expect(self, status, *request):
         answer, reply = self.send(*request)

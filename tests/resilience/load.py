@@ -12,7 +12,8 @@ from contextlib import closing
 import psycopg
 
 from tests.harness import expect
-from tests.resilience.clients import Booker, until
+from tests.resilience.clients import Booker
+from tests.waiting import eventually
 
 CLIENTS = 64
 SEATS = 50
@@ -94,7 +95,7 @@ def freeze_under_the_lock(load, victim, application_name, url):
 
     with psycopg.connect(url, autocommit=True) as observer, ThreadPoolExecutor(1) as threads:
         try:
-            until(is_caught, "the replica is frozen under the lock")
+            eventually(is_caught, "the replica is frozen under the lock")
             load.goes_on_at([server for server in load.servers if server is not victim])
         finally:
             victim.process.send_signal(signal.SIGCONT)

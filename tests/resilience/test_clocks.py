@@ -10,7 +10,8 @@ from benchmarks.server import Server, wait_until_answering
 from tests import postgres
 from tests.faketime import FakeTime
 from tests.harness import ADMIN_TOKEN, expect
-from tests.resilience.clients import add_node, ask, berth, expect_retry, is_ready, until
+from tests.resilience.clients import add_node, ask, berth, expect_retry, is_ready
+from tests.waiting import eventually
 
 YEAR = 365 * 86_400
 
@@ -122,5 +123,5 @@ def test_replicas_write_only_while_they_agree_with_postgresql_and_ignore_a_step_
             for clock in (right.clock, database_clock, wrong.clock):
                 clock.step(step)
             for server in (right, wrong):
-                until(lambda server=server: is_ready(server), "it is ready")
+                eventually(lambda server=server: is_ready(server), "it is ready")
                 work.check(server)

@@ -10,7 +10,8 @@ import pytest
 
 from app.store.database import Database
 from tests.harness import ADMIN_TOKEN, expect
-from tests.resilience.clients import add_node, ask, berth, until
+from tests.resilience.clients import add_node, ask, berth
+from tests.waiting import eventually
 
 
 def test_a_database_from_a_newer_berth_is_refused_by_name(database_url):
@@ -77,7 +78,7 @@ def test_a_backup_made_while_serving_is_consistent(serve, database_url, tmp_path
     with ThreadPoolExecutor(1) as threads:
         booking = threads.submit(book)
         try:
-            before = until(lambda: len(acknowledged), "something is booked")
+            before = eventually(lambda: len(acknowledged), "something is booked")
             url = back_up_and_restore(database_url, tmp_path, request)
         finally:
             done.set()

@@ -11,7 +11,8 @@ import pytest
 
 from benchmarks.server import Server
 from tests.harness import expect
-from tests.resilience.clients import add_node, ask, expect_retry, until
+from tests.resilience.clients import add_node, ask, expect_retry
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="this system has no prlimit")
 MIB = 2**20
@@ -198,7 +199,7 @@ def test_large_bodies_that_wait_are_bounded_and_keep_out_no_small_one(capped):
         for _ in range(50):  # each is a turn of the server's loop, in which it reads more of the uploads
             expect(send(capped, "POST /v1/reservations?dry_run=true", json.dumps(CPU)), 200)
         expect_retry(send_large(), 429, "overloaded")
-    until(lambda: send_large().status_code == 200, "the abandoned uploads are forgotten")
+    eventually(lambda: send_large().status_code == 200, "the abandoned uploads are forgotten")
 
 
 def test_four_bodies_that_each_take_much_memory_are_answered_in_turn(capped):

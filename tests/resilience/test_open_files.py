@@ -9,7 +9,8 @@ from pathlib import Path
 
 from benchmarks.server import Server
 from tests.harness import expect
-from tests.resilience.clients import PATIENCE_SECONDS, add_node, ask, until
+from tests.resilience.clients import add_node, ask
+from tests.waiting import PATIENCE_SECONDS, eventually
 
 SOFT, HARD = 100, 400
 
@@ -51,4 +52,4 @@ def test_it_raises_its_limit_and_past_the_hard_one_turns_only_new_connections_aw
             add_node(server, cpu=1)
             expect(ask(server), 201)
         with ExitStack() as stack:
-            until(lambda: status_of(connect(stack)) == 200, "new connections are served again")
+            eventually(lambda: status_of(connect(stack)) == 200, "new connections are served again")

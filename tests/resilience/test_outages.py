@@ -19,11 +19,12 @@ import pytest
 
 from benchmarks.server import Server
 from berth import defaults
-from tests.cli.faults import Proxy, eventually
+from tests.cli.faults import Proxy
 from tests.faketime import FakeTime
 from tests.harness import ADMIN_TOKEN, expect
 from tests.integrations.environments import environment_of
 from tests.sign_on.mocks import Issuer
+from tests.waiting import eventually
 
 COMMANDS = int(os.getenv("OUTAGE_COMMANDS", "10"))
 TTL_SECONDS = int(os.getenv("OUTAGE_TTL", defaults.TTL_SECONDS if COMMANDS >= 200 else 10))
@@ -83,14 +84,14 @@ class Site:
                 assert not process.poll(), (self.folder / f"{name}.log").read_text()
             return sum(line.startswith(word) for line in self.journal()) >= count
 
-        eventually(has_come, PATIENCE_SECONDS)
+        eventually(has_come, seconds=PATIENCE_SECONDS)
 
     def answer_with(self, status):
         self.proxy.faults += [status] * 2 * len(self.launchers)
-        eventually(lambda: not self.proxy.faults, PATIENCE_SECONDS)
+        eventually(lambda: not self.proxy.faults, seconds=PATIENCE_SECONDS)
 
     def await_refusal(self):
-        eventually(lambda: self.server.http.get("/readyz").status_code == 503, PATIENCE_SECONDS)
+        eventually(lambda: self.server.http.get("/readyz").status_code == 503, seconds=PATIENCE_SECONDS)
 
     def await_renewals(self):
         """Or the moments between two outages, in which Berth is up, could add up to a ttl."""
@@ -101,7 +102,7 @@ class Site:
 
         self.server.wait_until_ready()
         before = expiries()
-        eventually(lambda: before.isdisjoint(expiries()), PATIENCE_SECONDS)
+        eventually(lambda: before.isdisjoint(expiries()), seconds=PATIENCE_SECONDS)
 
     def bookings(self):
         return [*self.server.listing("/v1/reservations"), *self.server.listing("/v1/dags")]
@@ -182,7 +183,7 @@ def test_every_command_runs_once_to_its_end_and_its_booking_is_released(site, cl
     site.clock.step(0)
     site.await_renewals()
 
-    eventually(lambda: server.http.get("/v1/reservations", headers=login).is_error, PATIENCE_SECONDS)
+    eventually(lambda: server.http.get("/v1/reservations", headers=login).is_error, seconds=PATIENCE_SECONDS)
     gates[0].close()
     for name, process in site.launchers.items():
         assert process.wait(PATIENCE_SECONDS) == 0, (site.folder / f"{name}.log").read_text()

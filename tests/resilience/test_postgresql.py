@@ -9,8 +9,9 @@ import pytest
 from app.store.database import Database
 from tests import postgres
 from tests.harness import Berth, expect
-from tests.resilience.clients import add_node, berth, until
+from tests.resilience.clients import add_node, berth
 from tests.resilience.load import CORES, SEATS, Load, freeze_under_the_lock
+from tests.waiting import eventually
 
 SESSION_SETTINGS = (
     "SELECT name, setting FROM pg_settings WHERE source = 'session' AND name <> 'application_name'"
@@ -69,7 +70,7 @@ def test_a_read_only_session_is_logged_and_given_up(cluster, start, caplog, opti
     assert caplog.text.count("read-only") == 1
 
     cluster.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
-    until(lambda: replica.get("/readyz").status_code == 200, "it is ready again")
+    eventually(lambda: replica.get("/readyz").status_code == 200, "it is ready again")
     replica.reserve({"cpu": 1})
 
 
@@ -125,17 +126,19 @@ def test_promoting_a_synchronous_standby_under_load_loses_nothing_that_was_ackno
         primary.execute("ALTER SYSTEM SET synchronous_standby_names = '*'")
         primary.execute("SELECT pg_reload_conf()")
         synchronous = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"
-        until(lambda: primary.execute(synchronous), "the standby is synchronous")
+        eventually(lambda: primary.execute(synchronous), "the standby is synchronous")
         url = f"postgresql://berth@127.0.0.1:{standby.port},127.0.0.1:{primary.port}/{name}"
         servers = serve(url, url)
         add_node(servers[0], cpu=CORES, seat=SEATS)
         with Load(servers) as load:
-            until(lambda: len(load.answers) > 150, "the load is under way")
+            eventually(lambda: len(load.answers) > 150, "the load is under way")
             # Cut the standby off first, so that the primary dies with a commit that only it has.
             standby.execute("ALTER SYSTEM SET primary_conninfo = ''")
             standby.execute("SELECT pg_reload_conf()")
             waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-            until(lambda: not primary.execute(synchronous) and primary.execute(waiting), "a commit waits")
+            eventually(
+                lambda: not primary.execute(synchronous) and primary.execute(waiting), "a commit waits"
+            )
             primary.stop("immediate")
             standby.promote()
             load.goes_on_at(servers)

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import expect
-from tests.resilience.clients import Booker, add_node, ask, is_ready, until
+from tests.resilience.clients import Booker, add_node, ask, is_ready
 from tests.resilience.load import CLIENTS, CORES, SEATS, Load, freeze_under_the_lock, kill
 from tests.resilience.workflows import Workflows
+from tests.waiting import eventually
 
 FAULTS = int(os.environ.get("RESILIENCE_FAULTS", "5"))
 
@@ -46,7 +47,7 @@ def test_room_for_ten_gives_ten_winners_in_every_round(serve, database_url):
 def test_no_booking_is_lost_or_doubled_by_kills_freezes_and_database_crashes(serve, cluster):
     url, names = cluster.new_database(), ["a", "b", "c"]
     servers = serve(*[f"{url}?application_name={name}" for name in names], lock_timeout_seconds=1)
-    until(lambda: is_ready(servers[0]), "it is ready")
+    eventually(lambda: is_ready(servers[0]), "it is ready")
     add_node(servers[0], cpu=CORES, seat=SEATS)
     victims = random.Random(7)
     with Load(servers) as load, Workflows(servers) as workflows:

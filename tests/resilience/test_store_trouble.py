@@ -13,7 +13,8 @@ import psycopg
 import pytest
 
 from tests.harness import expect
-from tests.resilience.clients import PATIENCE_SECONDS, add_node, ask, expect_retry, is_ready, until
+from tests.resilience.clients import add_node, ask, expect_retry, is_ready
+from tests.waiting import PATIENCE_SECONDS, eventually
 
 
 def expect_outage(server):
@@ -24,7 +25,7 @@ def expect_outage(server):
 
 
 def expect_recovery(server, acknowledged):
-    until(lambda: is_ready(server), "it is ready again")
+    eventually(lambda: is_ready(server), "it is ready again")
     acknowledged = [*acknowledged, expect(ask(server), 201)]
     assert list(server.listing("/v1/reservations")) == acknowledged
     assert expect(server.http.get("/v1/nodes/n1"), 200)["free"] == {"cpu": 1000 - len(acknowledged)}
@@ -86,7 +87,7 @@ def test_a_postgresql_that_stops_or_hangs_is_an_outage_until_it_is_back(serve, c
     finally:
         for backend in backends:
             backend.resume()
-    until(lambda: is_ready(server), "it is ready again")
+    eventually(lambda: is_ready(server), "it is ready again")
 
     cluster.stop()
     try:
@@ -107,7 +108,7 @@ def test_past_the_backlog_the_answer_is_429_and_sigterm_finishes_what_was_taken(
             for refused in islice(as_completed(requests), 24 - 2 * 4):
                 expect_retry(refused.result(), 429, "overloaded")
             server.process.terminate()
-            until(lambda: not is_listening(server), "it stops listening")
+            eventually(lambda: not is_listening(server), "it stops listening")
             assert server.process.poll() is None
         answers = [request.result() for request in requests if request.exception() is None]
     booked = {answer.json()["id"] for answer in answers if answer.status_code != 429}
@@ -145,7 +146,7 @@ def test_a_stalled_reader_holds_up_nobody_and_sigterm_ends_streams_and_long_poll
         expect(ask(server, resources={"disk": 1}), 201)
         with closing(sqlite3.connect(tmp_path / "berth.db", timeout=PATIENCE_SECONDS)) as outsider:
             emptied = "PRAGMA wal_checkpoint(TRUNCATE)"
-            until(lambda: outsider.execute(emptied).fetchone() == (0, 0, 0), "no reader holds the log")
+            eventually(lambda: outsider.execute(emptied).fetchone() == (0, 0, 0), "no reader holds the log")
 
     with (
         start_get(server, f"/v1/reservations/{queued['id']}?wait=300") as poll,

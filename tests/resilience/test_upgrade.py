@@ -10,9 +10,10 @@ import pytest
 from benchmarks.server import Server
 from tests.harness import ADMIN_TOKEN, expect
 from tests.releases import Release, ReleasedServer
-from tests.resilience.clients import PATIENCE_SECONDS, Booker, add_node, ask, expect_retry, until
+from tests.resilience.clients import Booker, add_node, ask, expect_retry
 from tests.resilience.load import CORES, SEATS, Load
 from tests.store.dumping import dump
+from tests.waiting import PATIENCE_SECONDS, eventually
 
 PROGRAM = """
 import berth, pathlib, sys, time
@@ -40,7 +41,7 @@ def test_an_old_replica_stops_writing_and_nothing_that_it_acknowledged_is_lost(r
         timed = {"capacity": {"disk": 1}, "heartbeat_timeout": "1h"}
         expect(old.http.put("/v1/nodes/timed", json=timed), 201)
         with Load([old, new]) as load:
-            early = until(lambda: len(load.answers) > 50 and dict(load.answers), "the old replica books")
+            early = eventually(lambda: len(load.answers) > 50 and dict(load.answers), "the old replica books")
             running.enter_context(new)
             load.goes_on_at([new])
         load.servers = [new]
@@ -88,14 +89,14 @@ def test_work_that_the_old_package_runs_goes_on_through_the_upgrade(release, sql
             for job in jobs:
                 running.callback(job.wait)
                 running.callback(job.terminate)
-            until(lambda: len(list(tmp_path.glob("began-*"))) == len(jobs), "the jobs have begun")
+            eventually(lambda: len(list(tmp_path.glob("began-*"))) == len(jobs), "the jobs have begun")
         running.enter_context(new)
 
         def is_renewed():
             metrics = new.http.get("/metrics").text
             return 'operation="renew_reservation",status="200"' in metrics
 
-        until(is_renewed, "the new server has renewed a lease")
+        eventually(is_renewed, "the new server has renewed a lease")
         (tmp_path / "upgraded").touch()
         assert [job.wait(PATIENCE_SECONDS) for job in jobs] == [0] * len(jobs)
         assert len(list(tmp_path.glob("began-*"))) == len(jobs)

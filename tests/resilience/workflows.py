@@ -10,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 from app.service.dags.run import TASKS_A_TURN
 from app.service.series.booking import MEMBERS_A_TURN
 from tests.harness import expect
-from tests.resilience.clients import Booker, until
+from tests.resilience.clients import Booker
+from tests.waiting import eventually
 
 POOL = {"pool": "workflows"}
 CAPACITY = {"step": 10**6, "room": 10**6, "desk": 10**6, "meter": 10**6}
@@ -111,7 +112,7 @@ class Workflows:
         held = {"step": 2 * TASKS * len(dags), "room": 0, "desk": DESKS * len(parents), "meter": 0}
         free = {name: CAPACITY[name] - amount for name, amount in held.items()}
         for replica in self.servers:
-            until(
+            eventually(
                 lambda replica=replica: expect(replica.http.get("/v1/nodes/w1"), 200)["free"] == free,
                 "what broke off half-way has been withdrawn",
             )

@@ -7,8 +7,9 @@ from queue import SimpleQueue
 import pytest
 
 from berth import AsyncClient, Client, HoldLost
-from tests.cli.faults import Proxy, eventually
+from tests.cli.faults import Proxy
 from tests.harness import at
+from tests.waiting import eventually
 
 
 def test_it_waits_its_turn_is_renewed_and_is_released_whatever_happens(client, berth, clock):

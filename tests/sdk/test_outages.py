@@ -8,8 +8,9 @@ from queue import SimpleQueue
 import pytest
 
 from berth import Client, HoldLost, in_thread
-from tests.cli.faults import Proxy, eventually
+from tests.cli.faults import Proxy
 from tests.harness import expect
+from tests.waiting import eventually
 
 GRAPH = {
     "defaults": {"resources": {"cpu": 1}, "duration": "1m"},

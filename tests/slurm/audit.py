@@ -16,7 +16,8 @@ from typing import NamedTuple
 import httpx
 
 from benchmarks.server import Server
-from tests.slurm.cluster import OTHER_USER, USER, BridgeProcess, Cluster, namespace, until
+from tests.slurm.cluster import OTHER_USER, USER, BridgeProcess, Cluster, namespace
+from tests.waiting import eventually
 
 CORES, MEBIBYTES = 8, 8000
 _SCRIPT = (
@@ -136,20 +137,20 @@ def run(jobs, seed):
                 booked.extend(_book(chance, server))
             return bridge.check() and len(slurm.run("squeue", "-h").splitlines()) <= waiting
 
-        until(lambda: len(list(server.listing("/v1/nodes"))) == 2)
+        eventually(lambda: len(list(server.listing("/v1/nodes"))) == 2)
         for number in range(jobs):
             options, name = _options(chance, ids[-5:]), f"job{number}"
             script = _SCRIPT.format(name=name, seconds=chance.uniform(0.2, 2))
             ids.append(slurm.submit(*options, script=script, user=chance.choice([USER, OTHER_USER])))
             expected += [f"{name}_{index}" for index in range(3)] if "--array" in options else [name]
             booked.extend(_book(chance, server))
-            until(lambda: has_at_most(8), 180)
+            eventually(lambda: has_at_most(8), seconds=180)
             if (number + 1) % min(5, jobs // len(faults) or 1) == 0:
                 time.sleep(chance.random())
                 faults[kills % len(faults)]()
                 kills += 1
-        until(lambda: has_at_most(0), 300)
-        until(lambda: not list(server.listing("/v1/reservations", state="queued,scheduled,active")))
+        eventually(lambda: has_at_most(0), seconds=300)
+        eventually(lambda: not list(server.listing("/v1/reservations", state="queued,scheduled,active")))
         recorded = list(_recorded(slurm))
     assert Counter(name for name, _ in recorded) == Counter(expected), "a job was lost, or ran twice"
     assert not (found := list(clashes(booked + [use for _, uses in recorded for use in uses]))), found

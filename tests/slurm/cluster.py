@@ -16,6 +16,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.waiting import eventually
+
 HOOK = Path(__file__).parents[2] / "examples/slurm/job_submit.lua"
 USER, OTHER_USER = "nobody", "daemon"
 PATH = f"{os.environ['PATH']}:/usr/sbin"
@@ -74,15 +76,6 @@ def namespace():
             libc.setns(home.fileno(), _CLONE_NEWNET)
 
 
-def until(condition, seconds=90):
-    """The condition's first true value."""
-    give_up_at = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < give_up_at, f"still not so after {seconds} s"
-        time.sleep(0.1)
-    return value
-
-
 class Cluster:
     """Nodes of 8000 MiB and 4 cards, which are `a100` on the first and `t4` on the second."""
 
@@ -127,11 +120,11 @@ class Cluster:
             files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
             options = [f"--{option}={self.folder}/munge.{suffix}" for option, suffix in files.items()]
             self._spawn("munged", "munged", "--foreground", "--force", *options)
-            until((self.folder / "munge.socket").exists)
+            eventually((self.folder / "munge.socket").exists)
             self.start_controller()
             for node in self.nodes:
                 self._spawn(node, "slurmd", "-D", "-N", node)
-            until(lambda: set(self.run("sinfo", "-h", "-o", "%T").split()) == {"idle"})
+            eventually(lambda: set(self.run("sinfo", "-h", "-o", "%T").split()) == {"idle"})
         except BaseException:
             self.__exit__()
             raise
@@ -159,7 +152,7 @@ class Cluster:
 
     def start_controller(self):
         self._spawn("slurmctld", "slurmctld", "-D")
-        until(lambda: "UP" in self.run("scontrol", "ping", check=False))
+        eventually(lambda: "UP" in self.run("scontrol", "ping", check=False))
 
     def kill_controller(self, number=signal.SIGKILL):
         self._daemons["slurmctld"].send_signal(number)
@@ -192,7 +185,7 @@ class Cluster:
         return self.run("squeue", "-h", "-t", "all", "-j", job, "-O", f"{name}:0").strip()
 
     def wait(self, job, state="RUNNING"):
-        until(lambda: set(self.field(job, "State").split()) == {state})
+        eventually(lambda: set(self.field(job, "State").split()) == {state})
         return job
 
 

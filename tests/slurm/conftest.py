@@ -7,6 +7,7 @@ import pytest
 
 from tests.slurm import cluster
 from tests.slurm.cluster import BridgeProcess, Cluster
+from tests.waiting import eventually
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def start_bridge(berth):
         def start(slurm, *options):
             bridge = bridges.enter_context(BridgeProcess(slurm, berth.url, *options))
             bridges.callback(lambda: print(bridge.log))
-            cluster.until(lambda: bridge.check() and len(berth.read("nodes")["items"]) >= len(slurm.nodes))
+            eventually(lambda: bridge.check() and len(berth.read("nodes")["items"]) >= len(slurm.nodes))
             return bridge
 
         yield start

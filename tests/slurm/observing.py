@@ -1,6 +1,6 @@
 """Short ways to ask what has become of a job."""
 
-from tests.slurm.cluster import until
+from tests.waiting import eventually
 
 RECORD = 'echo "$SLURM_JOB_NODELIST $SLURM_JOB_CPUS_PER_NODE $SLURM_JOB_GPUS" > record-$SLURM_JOB_ID'
 
@@ -11,7 +11,7 @@ def live(berth, job=None):
 
 
 def hold_of(berth, job):
-    return until(lambda: [one for one in live(berth, job) if one["state"] == "active"])[0]
+    return eventually(lambda: [one for one in live(berth, job) if one["state"] == "active"])[0]
 
 
 def where(booking):
@@ -21,7 +21,7 @@ def where(booking):
 
 def told(slurm, job, words):
     """The job's note, once it has these words. The job has not started."""
-    note = until(lambda: words in (note := slurm.field(job, "admin_comment")) and note)
+    note = eventually(lambda: words in (note := slurm.field(job, "admin_comment")) and note)
     assert slurm.field(job, "State") == "PENDING"
     return note
 
@@ -29,4 +29,6 @@ def told(slurm, job, words):
 def cards_of(slurm, job):
     """Those in the environment of a job that ran RECORD."""
     record = slurm.work / f"record-{job}"
-    return [int(card) for card in until(lambda: record.exists() and record.read_text()).split()[2].split(",")]
+    return [
+        int(card) for card in eventually(lambda: record.exists() and record.read_text()).split()[2].split(",")
+    ]

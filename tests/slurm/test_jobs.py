@@ -7,8 +7,9 @@ import pytest
 
 from berth.slurm import text
 from tests.harness import expect
-from tests.slurm.cluster import OTHER_USER, USER, until
+from tests.slurm.cluster import OTHER_USER, USER
 from tests.slurm.observing import RECORD, cards_of, hold_of, live, told, where
+from tests.waiting import eventually
 
 MIB = 2**20
 FORMS = {
@@ -46,7 +47,7 @@ def test_each_form_is_booked_as_slurm_then_runs_it(start_slurm, start_bridge, be
         real = re.findall(r"CPU_IDs=(\S+)", slurm.run("scontrol", "-d", "show", "job", job))
         assert {len(text.numbers(cpus)) for cpus in real} == {members[0][0]}, options
         slurm.run("scancel", job, user=USER)
-    until(lambda: not live(berth))
+    eventually(lambda: not live(berth))
 
 
 def test_a_job_runs_on_the_nodes_that_it_allows(slurm, bridge, berth):
@@ -55,7 +56,7 @@ def test_a_job_runs_on_the_nodes_that_it_allows(slurm, bridge, berth):
     for job, node in jobs.items():
         assert slurm.field(slurm.wait(job), "NodeList") == node
         assert list(where(hold_of(berth, job))) == [node]
-    until(lambda: [one["state"] for one in berth.read("summaries/bridges")["items"]] == ["in_step"])
+    eventually(lambda: [one["state"] for one in berth.read("summaries/bridges")["items"]] == ["in_step"])
 
 
 def test_a_job_waits_for_a_booking_and_its_owner_cannot_slip_past(slurm, bridge, berth):
@@ -67,7 +68,7 @@ def test_a_job_waits_for_a_booking_and_its_owner_cannot_slip_past(slurm, bridge,
         verb, *fields = change.split()
         slurm.run("scontrol", verb, f"job={job}" if fields else job, *fields, user=USER, check=False)
     slurm.run("scontrol", "update", f"job={job}", "Name=renamed", "TimeLimit=2", user=USER)
-    until(lambda: [(one["tenant"], one["duration"]) for one in live(berth, job)] == [("lab", 180)])
+    eventually(lambda: [(one["tenant"], one["duration"]) for one in live(berth, job)] == [("lab", 180)])
     slurm.wait(slurm.submit("-t", "1", script="true"), "COMPLETED")
     assert slurm.field(job, "State") == "PENDING"
 
@@ -80,7 +81,7 @@ def test_a_job_waits_for_a_booking_and_its_owner_cannot_slip_past(slurm, bridge,
     slurm.wait(job)
     before = hold_of(berth, job)["end"]
     slurm.run("scontrol", "update", f"job={job}", "TimeLimit=60")
-    until(lambda: hold_of(berth, job)["end"] > before)
+    eventually(lambda: hold_of(berth, job)["end"] > before)
     berth.release(hold_of(berth, job))
     slurm.wait(job, "CANCELLED")
 
@@ -98,7 +99,7 @@ def test_jobs_that_wait_for_something_else_hold_nothing(slurm, bridge, berth):
     slurm.wait(after, "COMPLETED")
     slurm.wait(held, "COMPLETED")
     told(slurm, never, "can never be met")
-    until(lambda: not live(berth))
+    eventually(lambda: not live(berth))
 
 
 def test_an_array_keeps_to_its_limit(slurm, bridge, berth):
@@ -116,7 +117,7 @@ def test_srun_and_salloc_wait_their_turn(slurm, bridge, berth):
     booking = berth.reserve(exclusive=True, count=2)
     commands = ["srun", "-N2", "printenv", "SLURM_NNODES"], ["salloc", "-N2", "printenv", "SLURM_NNODES"]
     running = [subprocess.Popen(words, stdout=subprocess.PIPE, **slurm.options()) for words in commands]
-    until(lambda: len(live(berth)) == 3)
+    eventually(lambda: len(live(berth)) == 3)
     assert [one.poll() for one in running] == [None, None]
     berth.release(booking)
     assert [one.communicate(timeout=90)[0].split() for one in running] == [["2", "2"], ["2"]]
@@ -132,7 +133,7 @@ def test_a_job_that_cannot_run_is_told_why_and_runs_once_it_can(slurm, bridge, b
     told(slurm, slurm.submit("--comment", "berth:$(reboot) {booking=1}"), "names no booking")
     with (said := slurm.work / "said").open("w") as terminal:
         srun = subprocess.Popen(["srun", "-t", "61", "true"], stderr=terminal, **slurm.options())
-    until(lambda: "max_duration" in said.read_text(), 30)
+    eventually(lambda: "max_duration" in said.read_text(), seconds=30)
     srun.kill()
     srun.wait()
     expect(berth.put("/v1/tenants/lab", json={}), 200)
@@ -145,7 +146,7 @@ def test_slurm_gives_no_card_that_berth_has_named(slurm, bridge, berth):
     job = slurm.submit("-w", "s1", "--gres", "gpu:2", script=f"{RECORD}; sleep 600")
     assert cards_of(slurm, job) == [1, 3]
     assert where(hold_of(berth, job)) == {"s1": (1, [1, 3])}
-    until(lambda: slurm.run("squeue", "-h", "-o", "%i").split() == [job])
+    eventually(lambda: slurm.run("squeue", "-h", "-o", "%i").split() == [job])
     slurm.run("scancel", job)
 
     crowded = slurm.submit("-w", "s1", "-c", "8", "--gres", "gpu:1")
@@ -177,7 +178,7 @@ def test_a_job_runs_in_its_owners_reservation_and_is_counted_once(slurm, bridge,
     told(slurm, slurm.submit(*inside, user=OTHER_USER), "names no booking")
     assert (len(live(berth)), slurm.field(job, "TimeLimit")) == (2, "10:00")
     expect(berth.patch(f"/v1/reservations/{own['id']}", json={"duration": "2h"}), 200)
-    until(lambda: slurm.field(job, "TimeLimit").startswith("2:0"))
+    eventually(lambda: slurm.field(job, "TimeLimit").startswith("2:0"))
     berth.release(own)
     slurm.wait(job, "CANCELLED")
     slurm.wait(behind, "CANCELLED")
@@ -224,13 +225,13 @@ def test_no_text_of_a_jobs_owner_is_read_as_its_request(start_slurm, start_bridg
         (hold,) = berth.read("reservations", label=f"slurm/job={job}")["items"]
         assert (hold["state"], *where(hold).values()) == ("active", (3, [0])), name
         slurm.run("scancel", job, user=USER)
-        until(lambda: not live(berth))
+        eventually(lambda: not live(berth))
 
 
 def test_a_job_that_slurm_cannot_lay_out_on_its_nodes_is_told_and_gives_them_back(slurm, bridge, berth):
     job = slurm.submit("-n", "4", "--ntasks-per-socket", "2")
     told(slurm, job, "did not start it (BadConstraints)")
-    until(lambda: not live(berth))
+    eventually(lambda: not live(berth))
     slurm.run("scontrol", "update", f"job={job}", "NumTasks=2", "NumCPUs=2", user=USER)
     slurm.wait(job)
     assert hold_of(berth, job)["when_full"] == "queue"

@@ -10,7 +10,7 @@ import pytest
 from tests.cli.test_run import STUBBORN, is_gone
 from tests.cli.test_run_anywhere import MEETING
 from tests.integrations.environments import environment_of
-from tests.slurm.cluster import until
+from tests.waiting import eventually
 
 BERTH = Path(sys.executable).with_name("berth")
 UNBOOKED = """
@@ -65,11 +65,11 @@ def test_a_killed_run_leaves_no_job_and_a_refused_one_says_why(spawn, berth, slu
     process = spawn("run", "--cpu", "1", "--grace", "0.2", "sh", "-c", STUBBORN)
     worker = int(process.stdout.readline())
     process.kill()
-    until(lambda: berth.read("reservations")["items"][0]["state"] == "released")
+    eventually(lambda: berth.read("reservations")["items"][0]["state"] == "released")
     assert is_gone(worker)
     assert "whole cards" in finish(spawn("run", "--gpu", "0.5", "true"), 2)
     assert "names no booking" in finish(spawn("-c", UNBOOKED, program=sys.executable), 126)
-    until(lambda: slurm.run("squeue", "-h") == "")
+    eventually(lambda: slurm.run("squeue", "-h") == "")
 
 
 def test_a_snakemake_rule_can_srun_over_its_nodes(spawn, slurm, tmp_path):

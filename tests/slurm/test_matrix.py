@@ -7,8 +7,8 @@ import pytest
 from tests.harness import Clock
 from tests.matrix import test_scenarios as scenarios
 from tests.matrix.kinds import Reservation
-from tests.slurm.cluster import until
 from tests.slurm.observing import live
+from tests.waiting import eventually
 
 lay_out = scenarios.lay_out
 
@@ -27,7 +27,7 @@ class Job(Reservation):
         self.job = self.slurm.submit(
             "-c", str(int(resources["cpu"])), "-A", fields.get("tenant", "default"), *inside
         )
-        (booking,) = until(lambda: live(self.berth, self.job))
+        (booking,) = eventually(lambda: live(self.berth, self.job))
         return self.berth.get(f"/v1/reservations/{booking['id']}")
 
     def read(self):

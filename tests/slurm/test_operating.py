@@ -6,8 +6,9 @@ from berth.slurm.commands import Commands
 from berth.slurm.gate import Gate
 from berth.slurm.jobs import Queue
 from tests.harness import expect
-from tests.slurm.cluster import USER, BridgeProcess, until
+from tests.slurm.cluster import USER, BridgeProcess
 from tests.slurm.observing import hold_of, live, told, where
+from tests.waiting import eventually
 
 COUNT_RUNS = "echo run >> runs-$SLURM_JOB_ID; sleep 600"
 
@@ -32,22 +33,22 @@ def test_watching_counts_all_that_slurm_has_and_changes_nothing(start_slurm, sta
     assert 480 < hold["duration"] <= 540
 
     berth.release(hold)
-    until(lambda: hold_of(berth, job)["id"] != hold["id"])
+    eventually(lambda: hold_of(berth, job)["id"] != hold["id"])
     assert [slurm.field(one, "admin_comment") for one in (job, pending)] == ["(null)"] * 2
     assert before == sorted(path.name for path in slurm.folder.glob("*.*") if path.suffix != ".log")
 
     slurm.run("scancel", pending)
     terms = ("ReservationName=class", "Nodes=s2", "StartTime=now", "Duration=60", f"Users={USER}")
     slurm.run("scontrol", "create", "reservation", *terms)
-    until(lambda: berth.read("nodes/s2")["free"]["gpu"] == 0)
+    eventually(lambda: berth.read("nodes/s2")["free"]["gpu"] == 0)
     slurm.wait(slurm.submit("--reservation", "class"))
     slurm.run("scontrol", "update", "NodeName=s1", "State=DRAIN", "Reason=fan")
-    until(lambda: berth.read("nodes/s1")["state"] == "draining")
+    eventually(lambda: berth.read("nodes/s1")["state"] == "draining")
     assert not berth.read("nodes/s2")["overcommitted"]
     slurm.run("scancel", "-u", USER)
-    until(lambda: not slurm.run("squeue", "-h"))
+    eventually(lambda: not slurm.run("squeue", "-h"))
     slurm.run("scontrol", "delete", "ReservationName=class")
-    until(lambda: not live(berth))
+    eventually(lambda: not live(berth))
 
 
 def test_a_token_for_its_pool_is_all_that_it_needs(slurm, secured):
@@ -60,7 +61,7 @@ def test_a_token_for_its_pool_is_all_that_it_needs(slurm, secured):
         hold = hold_of(secured, job)
         assert (hold["pool"], hold["tenant"], secured.read("nodes/other")["state"]) == ("hpc", "lab", "ready")
         slurm.run("scancel", job)
-        until(lambda: not live(secured))
+        eventually(lambda: not live(secured))
 
 
 def test_it_names_what_would_defeat_it(start_slurm, berth):
@@ -95,13 +96,13 @@ def test_turning_it_on_for_one_partition_and_off_again(start_slurm, start_bridge
 def test_a_preempted_job_gets_its_grace_and_runs_again(slurm, start_bridge, berth):
     start_bridge(slurm, "--preemptible", "main")
     job = slurm.submit("-w", "s1", "-c", "8", script=f"trap 'touch saved; exit' TERM; {COUNT_RUNS} & wait")
-    until(lambda: runs(slurm, job))
+    eventually(lambda: runs(slurm, job))
     firm = berth.reserve({"cpu": 8}, nodes=["s1"], when_full="preempt")
-    until((slurm.work / "saved").exists)
+    eventually((slurm.work / "saved").exists)
     told(slurm, job, "for cpu")
     assert slurm.field(job, "ReqNodes") == "s1"
     berth.release(firm)
-    until(lambda: runs(slurm, job) == 2)
+    eventually(lambda: runs(slurm, job) == 2)
 
 
 def test_a_job_that_escapes_is_counted_or_held_again(slurm, bridge, berth):
@@ -109,7 +110,7 @@ def test_a_job_that_escapes_is_counted_or_held_again(slurm, bridge, berth):
     slurm.run("scontrol", "requeue", requeued, user=USER)
     told(slurm, requeued, "begin time")
     assert (slurm.field(requeued, "PriorityLong"), slurm.field(requeued, "ReqNodes")) == ("0", "")
-    until(lambda: not live(berth))
+    eventually(lambda: not live(berth))
 
     berth.reserve(exclusive=True, count=2)
     job = slurm.submit("-w", "s1")
@@ -124,16 +125,16 @@ def test_jobs_outlast_the_loss_of_each_part(slurm, bridge, start_bridge, berth):
     waiting = slurm.submit("-c", "8", script=COUNT_RUNS)
     told(slurm, waiting, "for cpu")
     standby = start_bridge(slurm)
-    until(lambda: "Another bridge" in standby.log)
+    eventually(lambda: "Another bridge" in standby.log)
     state = slurm.folder / "state/job_state"
-    until(lambda: b"for cpu" in state.read_bytes())  # Slurm itself loses what it has yet to save
+    eventually(lambda: b"for cpu" in state.read_bytes())  # Slurm itself loses what it has yet to save
     slurm.kill_controller()
     bridge.kill()
     expect(berth.delete(f"/v1/reservations/{hold_of(berth, doomed)['id']}"), 200)
     slurm.start_controller()
     slurm.wait(doomed, "CANCELLED")
-    until(lambda: runs(slurm, waiting))
-    until(lambda: sorted(one["labels"]["slurm/job"] for one in live(berth)) == [running, waiting])
+    eventually(lambda: runs(slurm, waiting))
+    eventually(lambda: sorted(one["labels"]["slurm/job"] for one in live(berth)) == [running, waiting])
     assert [runs(slurm, job) for job in (running, doomed, waiting)] == [1, 1, 1]
 
 

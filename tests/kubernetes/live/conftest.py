@@ -4,14 +4,8 @@ from functools import partial
 import pytest
 
 from tests.harness import ADMIN_TOKEN, expect
-from tests.kubernetes.control_plane import (
-    NODES,
-    PODS,
-    PRIORITY_CLASSES,
-    ControlPlane,
-    eventually,
-    missing_programs,
-)
+from tests.kubernetes.control_plane import NODES, PODS, PRIORITY_CLASSES, ControlPlane, missing_programs
+from tests.waiting import eventually
 
 
 @pytest.fixture(scope="package")

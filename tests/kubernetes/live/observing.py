@@ -1,7 +1,8 @@
 """Short ways to see what has become of pods."""
 
 from tests.harness import expect
-from tests.kubernetes.control_plane import PODS, eventually
+from tests.kubernetes.control_plane import PODS
+from tests.waiting import eventually
 
 LIVE = ("queued", "scheduled", "active")
 

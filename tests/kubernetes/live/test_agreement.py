@@ -4,8 +4,9 @@ import pytest
 
 from app.kubernetes.cluster import Cluster
 from tests.harness import ADMIN_TOKEN, expect
-from tests.kubernetes.control_plane import NODES, PODS, daemon, eventually, pod
+from tests.kubernetes.control_plane import NODES, PODS, daemon, pod
 from tests.kubernetes.live.observing import bound, hold_of, holds, turned_away
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 URGENT = {"priorityClassName": "urgent"}

@@ -7,8 +7,9 @@ import yaml
 
 from app.kubernetes.cluster import Cluster, ClusterError
 from tests.harness import GI, expect
-from tests.kubernetes.control_plane import PODS, eventually, pod
+from tests.kubernetes.control_plane import PODS, pod
 from tests.kubernetes.live.observing import bind, bound, hold_of, holds, turned_away
+from tests.waiting import eventually
 
 ELSEWHERE = {"schedulerName": "nobody"}
 

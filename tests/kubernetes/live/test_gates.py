@@ -10,8 +10,9 @@ import pytest
 import yaml
 
 from tests.harness import at, expect
-from tests.kubernetes.control_plane import EXAMPLES, PODS, eventually, gated, job, pod
+from tests.kubernetes.control_plane import EXAMPLES, PODS, gated, job, pod
 from tests.kubernetes.live.observing import booking_of, bookings, bound, hold_of, running, told, turned_away
+from tests.waiting import eventually
 
 NO_GRACE = {"terminationGracePeriodSeconds": 0}
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

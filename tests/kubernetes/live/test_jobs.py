@@ -6,8 +6,9 @@ import pytest
 
 from app.kubernetes.cluster import Cluster, ClusterError
 from tests.harness import at, expect
-from tests.kubernetes.control_plane import JOBS, NODES, PODS, eventually, job
+from tests.kubernetes.control_plane import JOBS, NODES, PODS, job
 from tests.kubernetes.live.observing import booking_of, bookings, pods_of, running, told
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 ROUNDS = int(os.environ.get("DEADLOCK_ROUNDS", "3"))

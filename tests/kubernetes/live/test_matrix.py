@@ -4,9 +4,10 @@ from functools import partial
 
 import pytest
 
-from tests.kubernetes.control_plane import NODES, PODS, eventually, job
+from tests.kubernetes.control_plane import NODES, PODS, job
 from tests.matrix import test_scenarios as scenarios
 from tests.matrix.kinds import Reservation
+from tests.waiting import eventually
 
 lay_out, database_url = scenarios.lay_out, scenarios.database_url
 
