@@ -1,8 +1,10 @@
-"""Fixtures: every test that takes `berth` or `launch` runs on SQLite and again on PostgreSQL."""
+"""Fixtures: a test that takes `berth` or `launch` runs on SQLite, and in the long form on PostgreSQL too."""
 
+import gc
 import logging
 import os
 import signal
+import sys
 from contextlib import ExitStack, closing
 
 import pytest
@@ -17,14 +19,24 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    """A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt."""
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The tests start Python hundreds of times, and each would compile all that it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    gc.set_threshold(50_000, 20, 20)  # as `berth serve` does
+
+
+def _is_long(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    return "long" in marks or ("second_database" in marks and "both_databases" not in marks)
 
 
 def pytest_collection_modifyitems(config, items):
     if not LONG:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+        config.hook.pytest_deselected(items=list(filter(_is_long, items)))
+        items[:] = [item for item in items if not _is_long(item)]
+    gc.freeze()  # no collection need look at the libraries and the tests again
 
 
 @pytest.hookimpl(wrapper=True)
@@ -50,14 +62,19 @@ def _no_settings_from_outside(tmp_path_factory):
 def cluster():
     if postgres.find_binaries() is None:
         pytest.skip("PostgreSQL is not installed")
-    with postgres.Cluster() as running:
+    with postgres.Cluster(fsync="off") as running:
         yield running
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database_url(request, tmp_path):
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'berth.db'}"
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.second_database)])
+def database_url(request, sqlite_url):
     if request.param == "sqlite":
-        return f"sqlite:///{tmp_path / 'berth.db'}"
+        return sqlite_url
     return request.getfixturevalue("cluster").new_database()
 
 

@@ -1,17 +1,29 @@
 """A real Berth on loopback, in this process and in simulated time, and short ways to talk to it."""
 
+import asyncio
+import tempfile
 import threading
 import time
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
+import uvicorn.server
 
 from app.cli.server import Server
 from app.ledger.times import format_instant, parse_instant
 from app.settings import Settings
+from app.store.database import Database
+from app.store.sqlite import OWNER_ONLY
 
 EPOCH_MS = parse_instant("2027-03-01T00:00:00Z")
 GI = 2**30
 ADMIN_TOKEN = "a-secret-for-tests"
+
+# To stop, uvicorn naps twice for a tenth of a second, which is longer than most tests take.
+uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio) | {"sleep": lambda nap: asyncio.sleep(nap / 8)})
 
 
 def at(seconds):
@@ -71,6 +83,15 @@ class Client(httpx.Client):
         return self.read(f"reservations/{reservation['id']}")
 
 
+@cache
+def _new_sqlite_file():
+    """Migrating, too, is longer than most tests take."""
+    with tempfile.TemporaryDirectory() as folder:
+        with closing(Database(f"sqlite:///{folder}/berth.db", 5)) as database:
+            database.migrate()
+        return Path(folder, "berth.db").read_bytes()
+
+
 class Berth(Client):
     """A running server, and an admin's client for it."""
 
@@ -78,6 +99,9 @@ class Berth(Client):
         self.clock = clock
         self.settings = Settings(database_url=database_url, **settings)
         self._clients = []
+        if (path := database_url.partition("sqlite:///")[2]) and not Path(path).exists():
+            Path(path).touch(OWNER_ONLY)
+            Path(path).write_bytes(_new_sqlite_file())
         self._start()
         super().__init__(self.url, settings.get("admin_token"))
 

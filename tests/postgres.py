@@ -30,7 +30,10 @@ def free_port():
 
 
 class Cluster:
-    def __init__(self):
+    """Keyword arguments are the server's settings."""
+
+    def __init__(self, **settings):
+        self.settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", **settings}
         self.binaries = find_binaries()
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="berth-postgres-"))
@@ -49,7 +52,9 @@ class Cluster:
         shutil.rmtree(self.folder)
 
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options = f"-p {self.port}" + "".join(
+            f" -c {name}='{value}'" for name, value in self.settings.items()
+        )
         self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log", "--options", options)
 
     def stop(self, mode="immediate"):

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import pytest
 from markdown_it import MarkdownIt
 
-from benchmarks.server import Server
+from tests.forking import Server
 from tests.harness import ADMIN_TOKEN
 from tests.integrations.environments import environment_of
 

@@ -16,8 +16,8 @@ ONE_SLICE_A_BLOCK = {"block": {"cpu": 1}, "slice": {"cpu": 1}}
 
 
 @pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+def database_url(sqlite_url):
+    return sqlite_url
 
 
 @pytest.fixture

@@ -43,9 +43,9 @@ class Command:
 
 
 @pytest.fixture
-def database_url(tmp_path):
+def database_url(sqlite_url):
     """The command sees only HTTP, so one database serves."""
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+    return sqlite_url
 
 
 @pytest.fixture

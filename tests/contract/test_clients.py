@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.server import Server
+from tests.forking import Server
 from tests.harness import ADMIN_TOKEN, Client, expect
 
 ROOT = Path(__file__).parents[2]

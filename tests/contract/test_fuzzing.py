@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.server import Server
+from tests.forking import Server
 from tests.harness import ADMIN_TOKEN, expect
 
 HERE = Path(__file__).parent

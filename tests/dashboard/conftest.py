@@ -15,9 +15,9 @@ _DESK = {"viewport": {"width": 1280, "height": 800}, "locale": "en-GB", "timezon
 
 
 @pytest.fixture
-def database_url(tmp_path):
+def database_url(sqlite_url):
     """Nothing here depends on the database."""
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+    return sqlite_url
 
 
 @pytest.fixture(scope="module")

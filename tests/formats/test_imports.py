@@ -10,9 +10,9 @@ from tests.harness import expect
 
 
 @pytest.fixture
-def database_url(tmp_path):
+def database_url(sqlite_url):
     """Nothing here depends on the database."""
-    return f"sqlite:///{tmp_path}/berth.db"
+    return sqlite_url
 
 
 def send(berth, file, headers=None, **query):

@@ -2,6 +2,6 @@ import pytest
 
 
 @pytest.fixture
-def database_url(tmp_path):
+def database_url(sqlite_url):
     """The tools see only HTTP, so one database serves."""
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+    return sqlite_url

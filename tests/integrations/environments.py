@@ -12,9 +12,7 @@ def environment_of(tool, folder, variables):
     """`variables`, with the tool first on PATH and all its files in `folder`."""
     if not (ENVIRONMENTS / tool / "installed").exists():
         pytest.skip(f"{tool} is not installed; run `make integrations`")
-    # Both tools start Python many times, and would compile all that they import each time.
-    kept = {name: value for name, value in variables.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return kept | {
+    return variables | {
         "PATH": f"{ENVIRONMENTS / tool / 'bin'}{os.pathsep}{variables['PATH']}",
         "XDG_CACHE_HOME": str(folder / "cache"),
         "AIRFLOW_HOME": str(folder / "airflow"),

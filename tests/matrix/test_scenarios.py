@@ -37,9 +37,9 @@ def for_each_kind(*needs, in_parent=True):
 
 
 @pytest.fixture
-def database_url(tmp_path):
+def database_url(sqlite_url):
     """What is decided does not depend on the store."""
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+    return sqlite_url
 
 
 @pytest.fixture

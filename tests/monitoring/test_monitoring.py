@@ -27,8 +27,8 @@ needs_prometheus = pytest.mark.skipif(not shutil.which("promtool"), reason="Prom
 
 
 @pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+def database_url(sqlite_url):
+    return sqlite_url
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from tests.cli.conftest import Command
 
 
 @pytest.fixture
-def database_url(tmp_path):
+def database_url(sqlite_url):
     """A replay sees only HTTP, so one database serves."""
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+    return sqlite_url
 
 
 @pytest.fixture

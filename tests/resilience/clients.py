@@ -2,20 +2,16 @@
 
 import json
 import os
-import subprocess
-import sys
 import time
 from http.client import HTTPConnection, HTTPException
-from pathlib import Path
 
+from tests import forking
 from tests.harness import expect
 from tests.waiting import PATIENCE_SECONDS, eventually
 
 
 def berth(url, *arguments):
-    command = [Path(sys.executable).with_name("berth"), *map(str, arguments)]
-    environment = os.environ | {"BERTH_DATABASE_URL": url}
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    return forking.run(*arguments, environment=os.environ | {"BERTH_DATABASE_URL": url})
 
 
 def add_node(server, name="n1", **capacity):

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from benchmarks.server import Server
 from tests import postgres
+from tests.forking import Server
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -22,11 +22,6 @@ def cluster():
         pytest.skip("PostgreSQL is not installed")
     with postgres.Cluster() as running:
         yield running
-
-
-@pytest.fixture
-def sqlite_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'berth.db'}"
 
 
 @pytest.fixture

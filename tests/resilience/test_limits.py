@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from benchmarks.server import Server
+from tests.forking import Server
 from tests.harness import expect
 from tests.resilience.clients import add_node, ask, expect_retry
 from tests.waiting import eventually

@@ -17,10 +17,10 @@ from pathlib import Path
 import httpx
 import pytest
 
-from benchmarks.server import Server
 from berth import defaults
 from tests.cli.faults import Proxy
 from tests.faketime import FakeTime
+from tests.forking import Server
 from tests.harness import ADMIN_TOKEN, expect
 from tests.integrations.environments import environment_of
 from tests.sign_on.mocks import Issuer

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from benchmarks.server import Server
+from tests.forking import Server
 from tests.harness import ADMIN_TOKEN, expect
 from tests.releases import Release, ReleasedServer
 from tests.resilience.clients import Booker, add_node, ask, expect_retry

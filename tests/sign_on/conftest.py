@@ -16,9 +16,9 @@ GROUPS = {
 
 
 @pytest.fixture
-def database_url(tmp_path):
+def database_url(sqlite_url):
     """Nothing here depends on the database."""
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+    return sqlite_url
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import httpx
 
-from benchmarks.server import Server
+from tests.forking import Server
 from tests.slurm.cluster import OTHER_USER, USER, BridgeProcess, Cluster, namespace
 from tests.waiting import eventually
 

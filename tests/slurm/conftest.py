@@ -19,9 +19,9 @@ def network():
 
 
 @pytest.fixture
-def database_url(network, tmp_path):
+def database_url(network, sqlite_url):
     """The bridge sees only HTTP, so one database serves."""
-    return f"sqlite:///{tmp_path / 'berth.db'}"
+    return sqlite_url
 
 
 @pytest.fixture
