@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -47,6 +48,7 @@ class TableMapping(Generic[R]):
         return record.key, _encode(record).decode(), record.retired_ms, *filters
 
 
+@lru_cache(maxsize=16_384)
 def _word(text: str) -> str:
     return text if _NEEDS_NO_QUOTING.fullmatch(text) else quote(text, safe="")
 
@@ -61,16 +63,17 @@ def label_words(labels: Mapping[str, str]) -> str:
 
 
 def _reservation_filters(record: Reservation) -> Filters:
+    request = record.request
     return {
         "pool": record.pool,
         "tenant": record.tenant,
-        "user": record.user,
+        "user": request.gang.user,
         "state": record.state,
-        "name": record.request.name,
-        "labels": label_words(record.request.labels),
+        "name": request.name,
+        "labels": label_words(request.labels),
         "nodes": words({placement.node for placement in record.placements}),
-        "within": record.within and record.within.parent,
-        "series": record.request.series,
+        "within": request.within and request.within.parent,
+        "series": request.series,
     }
 
 

@@ -1,21 +1,21 @@
-"""Writing a batch's rows in few statements.
+"""Writing a batch's rows in few statements, so that no Python runs while the database takes them.
 
-A table's rows travel as one JSON array, so no Python runs while the database takes them. PostgreSQL takes
-the arrays of all tables and the new head in one statement, which is one round trip.
+SQLite takes a table's rows as one list of values. PostgreSQL takes them as one JSON array, and the arrays of
+all tables and the new head in one statement, which is one round trip.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from sqlalchemy import (
-    ColumnElement,
     Connection,
     Delete,
     Dialect,
     Insert,
+    Select,
     Table,
     Text,
     bindparam,
@@ -23,7 +23,7 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
-    true,
+    text,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -32,6 +32,7 @@ from app.store import tables
 
 T = TypeVar("T")
 _ROWS_AN_ARRAY = 10_000
+_ROWS_A_LIST = 256
 _NEW_HEAD = [f"new_{name}" for name in Head._fields]
 _SET_HEAD = tables.head.update().values(dict(zip(tables.head.c, map(bindparam, _NEW_HEAD), strict=True)))
 
@@ -50,7 +51,6 @@ class RowWriter:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._dialect = connection.dialect.name
         self._pending: dict[_Write, str] = {}
 
     def upsert(self, table: Table, rows: Iterable[Sequence[object]]) -> None:
@@ -63,20 +63,26 @@ class RowWriter:
     def finish(self, head: Head) -> None:
         """Send what is still pending, and the new head."""
         values: dict[str, object] = dict(zip(_NEW_HEAD, head, strict=True))
-        if self._pending:
-            values |= {write.parameter: array for write, array in self._pending.items()}
-            statement = _set_head_with(tuple(self._pending), self._connection.dialect)
-            self._connection.exec_driver_sql(statement, values)
-        else:
-            self._connection.execute(_SET_HEAD, values)
+        values |= {write.parameter: array for write, array in self._pending.items()}
+        dialect = self._connection.dialect
+        statement = _set_head_with(tuple(self._pending), dialect)
+        self._connection.exec_driver_sql(statement, tuple(head) if dialect.positional else values)
 
     def _add(self, write: _Write, rows: Iterable[Sequence[object]]) -> None:
+        connection = self._connection
+        if connection.dialect.name == "sqlite":
+            for some in batches(rows, _ROWS_A_LIST):
+                # Null rows fill it up to a power of two, so that few statements are ever prepared.
+                length, width = 1 << (len(some) - 1).bit_length(), len(some[0])
+                values = (*chain.from_iterable(some), *[None] * ((length - len(some)) * width))
+                connection.exec_driver_sql(_from_list(write, length, width), values)
+            return
         for some in batches(rows, _ROWS_AN_ARRAY):
             array = msgspec.json.encode(some).decode()
-            if self._dialect == "postgresql" and len(some) < _ROWS_AN_ARRAY:
+            if len(some) < _ROWS_AN_ARRAY:
                 self._pending[write] = array
             else:
-                self._connection.execute(_statement(write, self._dialect), {write.parameter: array})
+                connection.execute(_from_array(write), {write.parameter: array})
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -88,26 +94,33 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 @lru_cache(maxsize=256)
 def _set_head_with(writes: tuple[_Write, ...], dialect: Dialect) -> str:
     """As text, since SQLAlchemy takes longer to find so large a statement in its cache than to send it."""
-    statement = _SET_HEAD.add_cte(*(_statement(write, dialect.name).cte(write.parameter) for write in writes))
+    statement = _SET_HEAD.add_cte(*(_from_array(write).cte(write.parameter) for write in writes))
     return str(statement.compile(dialect=dialect))
 
 
 @cache
-def _statement(write: _Write, dialect: str) -> Insert | Delete:
-    table, array = write.table, bindparam(write.parameter, type_=Text)
-    positions = range(len(table.c))
-    values: list[ColumnElement[Any]]
-    insert: sqlite.Insert | postgresql.Insert
-    if dialect == "sqlite":
-        insert, row = sqlite.insert(table), func.json_each(array).table_valued("value").c.value
-        values = [func.json_extract(row, literal_column(f"'$[{position}]'")) for position in positions]
-    else:
-        insert = postgresql.insert(table)
-        row = func.jsonb_array_elements(cast(array, postgresql.JSONB)).table_valued("value").c.value
-        values = [cast(row.op("->>")(literal_column(str(p))), table.c[p].type) for p in positions]
+def _from_list(write: _Write, length: int, width: int) -> str:
+    values = ",".join([f"({','.join('?' * width)})"] * length)
+    rows = select(*(literal_column(f"column{number + 1}") for number in range(width)))
+    rows = rows.select_from(text(f"(VALUES {values})")).where(text("column1 IS NOT NULL"))
+    return str(_statement(write, sqlite.insert(write.table), rows).compile(dialect=sqlite.dialect()))
+
+
+@cache
+def _from_array(write: _Write) -> Insert | Delete:
+    array = cast(bindparam(write.parameter, type_=Text), postgresql.JSONB)
+    row = func.jsonb_array_elements(array).table_valued("value").c.value
+    values = [cast(row.op("->>")(literal_column(str(at))), one.type) for at, one in enumerate(write.table.c)]
+    return _statement(write, postgresql.insert(write.table), select(*values[: 1 if write.deletes else None]))
+
+
+def _statement(
+    write: _Write, insert: sqlite.Insert | postgresql.Insert, rows: "Select[*tuple[Any, ...]]"
+) -> Insert | Delete:
+    table = write.table
     if write.deletes:
-        return table.delete().where(table.c.key.in_(select(values[0])))
-    insert = insert.from_select(table.c.keys(), select(*values).where(true()))
+        return table.delete().where(table.c.key.in_(rows))
+    insert = insert.from_select(table.c.keys(), rows)
     if "key" not in table.c:
         return insert
     updates = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
