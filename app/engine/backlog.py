@@ -43,8 +43,8 @@ class Backlog(Generic[T]):
         name = caller.tenant if caller.role in ("scheduler", "viewer") else _CLUSTER
         name = _UNHURRIED if unhurried else name
         with self._lock:
-            line = self._lines.setdefault(name, deque())
-            line.append((item, max(decisions, 1)))
+            line = self._lines.get(name) or self._lines.setdefault(name, deque())
+            line.append((item, decisions or 1))
             if caller is not BERTH and caller.role != "agent" and not unhurried:
                 self._note(name, len(line))
             if self._length < self._limit:

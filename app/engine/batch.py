@@ -64,6 +64,7 @@ def decide(tx: Transaction, lifecycle: Lifecycle, commands: Sequence[Command]) -
         if index.searches.has_finished:
             index.searches.collect()
             tx.state.agenda.woken.add(scope)
+    tx.state.agenda.woken.update(tx.state.freed_room.due())
     tx.state.agenda.take_over(tx.now_ms, tx.state.indexes)
     lifecycle.run_due(tx)
     outcomes = []
@@ -74,9 +75,10 @@ def decide(tx: Transaction, lifecycle: Lifecycle, commands: Sequence[Command]) -
             raise
         except Exception as fault:
             raise CommandFaultError(position, fault) from fault
-        if outcome.error is None:
+        if outcome.error is None and tx.state.agenda:
             tx.begin(BERTH)
             lifecycle.run_scheduling_pass(tx)
+    tx.begin(BERTH)
     if tx.changes:
         tx.update_meters()
     return outcomes

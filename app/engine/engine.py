@@ -145,7 +145,6 @@ class Engine:
         self, connection: Connection, state: State, now_ms: int, commands: Sequence[Command]
     ) -> list[Outcome] | None:
         state.advance(now_ms)
-        state.agenda.woken.clear()  # freed room stays due, and the writer's next pulse offers it
         tx = Transaction(state, connection, self.settings)
         try:
             outcomes = [batch.decide_one(tx, command) for command in commands]
@@ -289,7 +288,7 @@ class Engine:
             more = retention.sweep(tx.connection, head, round(self.settings.retention_days * DAY))
             self._sweep_ms = tx.now_ms + (SECOND // 10 if more else MINUTE)
         tx.connection.commit()
-        swaps = [change[1:] for change in tx.changes]
+        swaps = [(old, new) for _, old, new in tx.changes]
         self._announce(swaps, head, state.head)
         self.on_commit(swaps)
         state.head, self.interrupted, self._written_step_ms = head, False, head.step_ms

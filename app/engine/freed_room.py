@@ -76,10 +76,13 @@ class FreedRooms:
         freed = self._by_scope.get(scope)
         return freed is not None and (freed.is_due or bool(freed.searching))
 
-    def due_after(self, elapsed_ms: int) -> list[str]:
-        """Let time pass, which earns sweeps their credit. Returns the scopes in which one may go on."""
+    def earn(self, elapsed_ms: int) -> None:
+        """Let time pass, which earns sweeps their credit."""
         for freed in self._by_scope.values() if elapsed_ms else ():
             freed.earn(elapsed_ms)
+
+    def due(self) -> list[str]:
+        """The scopes in which a sweep may go on."""
         return [scope for scope, freed in self._by_scope.items() if freed.is_due]
 
     def free(self, scope: str, window: Window = _ALWAYS) -> None:

@@ -16,7 +16,7 @@ from app.engine.subpools import SubPool, SubPools
 from app.engine.task_index import TaskIndex
 from app.engine.timers import Timers
 from app.engine.usage_index import UsageIndex, models_of
-from app.ledger.model import Quota
+from app.ledger.model import Hold, Quota
 from app.ledger.times import SECOND
 from app.ledger.tree import TenantTree
 from app.records.access import Tenant, Token
@@ -101,7 +101,7 @@ class State:
 
     def all(self, record_type: type[R]) -> dict[str, R]:
         """The live records of one kind, by key. Not to be written to."""
-        return cast(dict[str, R], self._records[record_type.KIND])
+        return cast("dict[str, R]", self._records[record_type.KIND])
 
     def get(self, address: Address) -> Record | None:
         return self._records[address[0]].get(address[1])
@@ -119,7 +119,7 @@ class State:
                 yield from cast(Iterable[Booking], records.values())
 
     def advance(self, now_ms: int) -> None:
-        self.agenda.woken.update(self.freed_room.due_after(now_ms - self.now_ms))
+        self.freed_room.earn(now_ms - self.now_ms)
         self.now_ms = now_ms
         for index in self.indexes.values():
             index.ledger.now_ms = now_ms
@@ -164,28 +164,28 @@ class State:
         else:
             return None
         self.timers.set(address, new.due(self.uptime) if new else None)
-        self._index(old, new)
+        self._index(address, old, new)
         self.freed_room.note(old, new, self.now_ms)
         return old
 
-    def _index(self, old: Any, new: Any) -> None:
-        match new or old:
-            case Reservation(id=key, bank=bank):
-                self._index_booking(old, new)
+    def _index(self, address: Address, old: Any, new: Any) -> None:
+        match either := new or old:
+            case Reservation():
+                self._index_booking(address, old, new)
                 self._index_reservation(old, new)
-                self._index_kin(new or old, old, new)
-                if bank is not None:
-                    self.bank_indexes.swap_block(bank, key, new)
+                self._index_kin(either, old, new)
+                if either.bank is not None:
+                    self.bank_indexes.swap_block(either.bank, either.id, new)
             case Bank(name=name):
-                self._index_booking(old, new)
+                self._index_booking(address, old, new)
                 self.bank_indexes.swap_bank(name, new)
             case Slice():
                 self.bank_indexes.swap_slice(old, new)
             case Task(dag=dag, ordinal=ordinal):
-                self._index_booking(old, new)
+                self._index_booking(address, old, new)
                 self._index_task(dag, ordinal, new)
             case Booking():
-                self._index_booking(old, new)
+                self._index_booking(address, old, new)
             case Node():
                 self._index_node(old, new)
             case PoolWorkload(pool=pool):
@@ -217,9 +217,10 @@ class State:
             self.indexes[new.pool].shares.swap((Meter.KIND, new.key), new)
         self.usage.unchecked |= dict.fromkeys(meter.metered for meter in (old, new) if meter)
 
-    def _index_booking(self, old: Booking | None, new: Booking | None) -> None:
+    def _index_booking(self, owner: Address, old: Booking | None, new: Booking | None) -> None:
+        hold = new.hold if new else None
         if (booking := new or old) and booking.within is None:
-            self.usage.swap(booking.owner, new)
+            self.usage.swap(owner, new, hold)
         else:  # its parent has paid for it
             for one, sign in ((old, -1), (new, 1)):
                 if one and one.within:
@@ -227,25 +228,24 @@ class State:
             if new and self.subpools.is_stale(new):  # a replica that loads it never sees its parent end
                 self.agenda.woken.add(new.scope)
         if old is not None:
-            index = self.indexes[old.scope]
-            index.wanting_room.discard(old.owner)
-            if new is None or new.scope != old.scope:
-                self._index_hold(old.scope, old.owner, None)
-            if old.hold is not None and (new is None or new.hold != old.hold):
-                self.agenda.woken.add(old.scope)
+            scope = old.scope
+            self.indexes[scope].wanting_room.discard(owner)
+            if new is None or new.scope != scope:
+                self._index_hold(scope, owner, None, None)
+            if old.hold not in (None, hold):
+                self.agenda.woken.add(scope)
         if new is not None:
-            index = self.indexes[new.scope]
-            self._index_hold(new.scope, new.owner, new)
-            if new.wants_room:
-                index.wanting_room.add(new.owner)
+            self._index_hold(new.scope, owner, new, hold)
 
-    def _index_hold(self, scope: str, owner: Address, booking: Booking | None) -> None:
+    def _index_hold(self, scope: str, owner: Address, booking: Booking | None, hold: Hold | None) -> None:
         """What a booking holds, or waits for."""
-        index, hold = self.indexes[scope], booking.hold if booking else None
+        index = self.indexes[scope]
         index.ledger.put(owner, hold)
         index.shares.swap(owner, booking if hold else None)
         if index.pending.swap(owner, booking if isinstance(booking, Queueable) else None) and not hold:
             self.agenda.woken.add(scope)
+        if booking is not None and booking.wants_room:
+            index.wanting_room.add(owner)
 
     def _index_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
         if old is not None:
@@ -264,7 +264,7 @@ class State:
                 self.pod_gangs[new.pod_gang.key] = new
             if new.degraded and new.state == "scheduled" and new.hold:
                 self.indexes[new.scope].held_in_part.add(new.owner)
-            if new.gang.preemptible and new.state != "queued":
+            if new.request.gang.preemptible and new.state != "queued":
                 self.indexes[new.scope].ledger.preemptible[new.owner] = Preemptible(
                     new.priority, new.request.grace_ms, new.state == "active", new.preempt_at_ms is not None
                 )
@@ -302,7 +302,8 @@ class State:
     def _index_node(self, old: Node | None, new: Node | None) -> None:
         if (node := new or old) and models_of(old) != models_of(new):
             for owner in self.indexes[node.pool].ledger.owners_on(node.key):
-                self.usage.swap(owner, cast(Booking, self.get(owner)))
+                booking = cast(Booking, self.get(owner))
+                self.usage.swap(owner, booking, booking.hold)
         if old is not None and (new is None or new.pool != old.pool):
             self.indexes[old.pool].ledger.drop_node(old.key)
             self.agenda.woken.add(old.pool)

@@ -1,8 +1,7 @@
 """A command's changes and events, in a journal that can be undone."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import msgspec
 from sqlalchemy import Connection
@@ -13,9 +12,7 @@ from app.engine.caller import Caller
 from app.engine.searches import CommandSearches, Search
 from app.engine.state import State
 from app.engine.view import View
-from app.errors import (
-    RejectedHoldError,
-)
+from app.errors import RejectedHoldError
 from app.records.base import Booking, Event, Record
 from app.records.cluster import Node, Pool
 from app.records.reservations import Reservation
@@ -35,12 +32,9 @@ TURN = 48_000
 _STEPS_A_CHANGE = 250
 _STEPS_A_MEMBER = 30
 _ID_BITS_PER_MS = 20
-
-
-class Change(NamedTuple):
-    address: Address
-    old: Record | None
-    new: Record | None
+_NO_TRIAL = nullcontext()
+Change = tuple[Address, Record | None, Record | None]
+"""What was at an address, and what is."""
 
 
 class Transaction(View):
@@ -65,7 +59,7 @@ class Transaction(View):
         """Turn to the next command or, with no proposals, to what the engine does by itself."""
         self.caller, self.proposals, self.steps_left = caller, proposals, TURN
         self._searches = None if proposals is None else CommandSearches(proposals)
-        self.forget_plans()
+        self._plans.clear()
 
     def begin_turn(self) -> None:
         self.steps_left = TURN
@@ -144,12 +138,12 @@ class Transaction(View):
         del self.events[savepoint[1] :]
         self.forget_plans()
 
-    @contextmanager
-    def trial(self, active: bool = True) -> Iterator[None]:
+    def trial(self, active: bool = True) -> AbstractContextManager[None]:
         """Undo, at the end, whatever is done inside. This is all that a dry run is."""
-        if not active:
-            yield
-            return
+        return self._undoing() if active else _NO_TRIAL
+
+    @contextmanager
+    def _undoing(self) -> Iterator[None]:
         savepoint, agenda = self.savepoint(), self.state.agenda
         self.state.agenda = Agenda(set(agenda.woken))
         try:
@@ -172,7 +166,7 @@ class Transaction(View):
                 if isinstance(record, Booking | Node | Pool):
                     self.caller.check_reaches(record.name if isinstance(record, Pool) else record.pool)
         old = self.state.swap(address, new)
-        self.changes.append(Change(address, old, new))
+        self.changes.append((address, old, new))
         self.steps_left -= _STEPS_A_CHANGE
         if new is not None and new.retired_ms is not None:
             self._retired.setdefault(address, []).append(new)
@@ -188,5 +182,5 @@ class Transaction(View):
         Only a queue, whose order goes by what tenants use, could tell the difference before that.
         """
         if type(new) is Reservation and not old and new.retired_ms is None and self.proposals is not None:
-            return not self.state.indexes[new.pool].pending.length
-        return isinstance(new, Meter | MeterReading)
+            return not self.state.indexes[new.pool].pending.waiters
+        return isinstance(new, (Meter, MeterReading))

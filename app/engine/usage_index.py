@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from app.ledger.amounts import CARD, GPU, Amounts, add_to
+from app.ledger.amounts import CARD, GPU, Amounts
 from app.ledger.cards import MODEL, model_of
 from app.ledger.ledger import Owner
-from app.ledger.model import NodeSpec, Placement
+from app.ledger.model import Hold, NodeSpec, Placement
 from app.records.base import Booking
 from app.records.cluster import Node
 from app.records.dags import Dag, Task
@@ -18,6 +18,10 @@ PROJECT = "project"
 """A booking's label by which usage is told apart."""
 _NO_NODE = NodeSpec("", {})
 _metered = lru_cache(maxsize=4_096)(Metered)  # most bookings share one
+
+
+_Charges = tuple[bool, dict[Metered, Amounts]]
+"""Whether a booking is preemptible, and what it uses on each meter."""
 
 
 class _Total(NamedTuple):
@@ -38,23 +42,17 @@ class UsageIndex:
         """The meters whose recorded level may differ from `levels`."""
         self.totals: dict[tuple[str, str], _Total] = {}
         """By tenant and pool, so that a report costs the same however many users and projects there are."""
-        self._charges: dict[Owner, tuple[bool, dict[Metered, Amounts]]] = {}
+        self._charges: dict[Owner, _Charges] = {}
 
-    def swap(self, owner: Owner, booking: Booking | None) -> None:
-        old = self._charges.pop(owner, None)
-        new = self._charges_of(booking) if booking else None
-        if new is not None:
-            self._charges[owner] = new
-        if old == new:
-            return
-        for charges, sign in ((new, 1), (old, -1)):
-            for metered, amounts in charges[1].items() if charges else ():
-                self.unchecked[metered] = None
-                self.levels[metered] = _added(self.levels.get(metered, {}), amounts, sign)
-                if charges and charges[0]:
-                    self.preemptible[metered[:2]] = _added(
-                        self.preemptible.get(metered[:2], {}), amounts, sign
-                    )
+    def swap(self, owner: Owner, booking: Booking | None, hold: Hold | None) -> None:
+        old, new = self._charges.pop(owner, None), None
+        if booking is not None and hold is not None and booking.is_charged:
+            new = self._charges[owner] = self._charges_of(booking, hold)
+        if old != new:
+            if new is not None:
+                self._count(new, 1)
+            if old is not None:
+                self._count(old, -1)
 
     def swap_meter(self, old: Meter | None, new: Meter | None) -> None:
         for meter, sign in ((old, -1), (new, 1)):
@@ -68,25 +66,28 @@ class UsageIndex:
         level, base, heir = self.totals.get((tenant, pool), _Total({}, {}, None))
         return TotalMeter(tenant, pool, at_ms, level, _added(base, level, at_ms), heir=heir)
 
-    def _charges_of(self, booking: Booking) -> tuple[bool, dict[Metered, Amounts]] | None:
-        """Whether it is preemptible, and what it uses on each meter."""
-        in_use = booking.in_use
-        hold = booking.hold if in_use else None
-        if hold is None:
-            return None
-        payer = booking.tenant, booking.pool, booking.user, self._labels(booking).get(PROJECT)
-        parts = [part for one in hold.placements for part in _by_model(self._nodes.get(one.node), one)]
-        if len(parts) == 1:
-            return hold.preemptible, {_metered(*payer, parts[0][0]): in_use}
-        charges: dict[Metered, Amounts] = {}
-        for model, amounts in parts:
-            add_to(charges.setdefault(_metered(*payer, model), {}), amounts)
-        return hold.preemptible, charges
+    def _count(self, charges: _Charges, sign: int) -> None:
+        is_preemptible, by_meter = charges
+        for metered, amounts in by_meter.items():
+            self.unchecked[metered] = None
+            self.levels[metered] = _added(self.levels.get(metered, {}), amounts, sign)
+            if is_preemptible:
+                self.preemptible[metered[:2]] = _added(self.preemptible.get(metered[:2], {}), amounts, sign)
 
-    def _labels(self, booking: Booking) -> Mapping[str, str]:
-        if isinstance(booking, Task):
-            return self._dags[booking.dag].options.labels if booking.dag in self._dags else {}
-        return booking.request.labels if isinstance(booking, Reservation) else {}
+    def _charges_of(self, booking: Booking, hold: Hold) -> _Charges:
+        project = self._project(booking)
+        by_meter: dict[Metered, Amounts] = {}
+        for member in hold.placements:
+            for model, amounts in _by_model(self._nodes.get(member.node), member):
+                metered = _metered(booking.tenant, booking.pool, hold.user, project, model)
+                by_meter[metered] = _added(by_meter[metered], amounts, 1) if metered in by_meter else amounts
+        return hold.preemptible, by_meter
+
+    def _project(self, booking: Booking) -> str | None:
+        if isinstance(booking, Reservation):
+            return booking.request.labels.get(PROJECT)
+        dag = self._dags.get(booking.dag) if isinstance(booking, Task) else None
+        return dag.options.labels.get(PROJECT) if dag else None
 
 
 def models_of(node: Node | None) -> list[str | None]:
@@ -110,5 +111,8 @@ def _by_model(node: Node | None, member: Placement) -> list[tuple[str | None, Am
 
 def _added(level: Amounts, amounts: Amounts, sign: int) -> Amounts:
     level = level.copy()
-    add_to(level, amounts, sign)
-    return level if all(level.values()) else {resource: units for resource, units in level.items() if units}
+    for resource, units in amounts.items():
+        level[resource] = total = level.get(resource, 0) + sign * units
+        if not total:
+            del level[resource]
+    return level

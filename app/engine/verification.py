@@ -15,15 +15,17 @@ from app.scheduler.scored_ledger import NO_CLAIMS, Claims
 
 def violation(view: View, record: Record, claims: Claims | None) -> str | None:
     """The first rule that writing the record would break."""
-    if isinstance(record, Slice) and record.key not in view.state.all(Slice):
-        return _of_slice(view, record)
-    if not isinstance(record, Booking) or not (hold := record.hold):
+    if not isinstance(record, Booking):
+        is_new_slice = isinstance(record, Slice) and record.key not in view.state.all(Slice)
+        return _of_slice(view, cast(Slice, record)) if is_new_slice else None
+    if not (hold := record.hold):
         return None
     ledger, owner = view.pool(record.scope).ledger, record.owner
     if hold == ledger.holds.get(owner):
         return None
-    ledger = ledger.under(_claims_on(view, record, hold) if claims is None else claims)
-    old = cast(Booking | None, view.state.get(owner))
+    if claims := _claims_on(view, record, hold) if claims is None else claims:
+        ledger = ledger.under(claims)
+    old = cast("Booking | None", view.state.get(owner))
     overruns = record.may_overrun or (old is not None and old.may_overrun)
     if old is None or old.scope == record.scope or not old.hold or old.hold.window != hold.window:
         return verifier.violation(ledger, owner, hold, record.gang, overruns=overruns)
@@ -31,7 +33,7 @@ def violation(view: View, record: Record, claims: Claims | None) -> str | None:
     kept = tuple(new for was, new in zip(old.hold.placements, hold.placements, strict=False) if was == new)
     if kept == hold.placements:
         return None
-    with ledger.simulate({owner: replace(hold, placements=kept) if kept and old.in_use else None}):
+    with ledger.simulate({owner: replace(hold, placements=kept) if kept and old.is_charged else None}):
         return verifier.violation(ledger, owner, hold, record.gang, overruns=overruns)
 
 
@@ -39,7 +41,7 @@ def concerns_queue(view: View, booking: Booking, hold: Hold, claims: Claims | No
     """Whether a hold that has passed may lie in a head's claim, or makes its tenant a borrower."""
     index = view.state.indexes[booking.scope]
     ledger, heads = index.ledger, index.pending.heads
-    if not index.pending.length or hold == ledger.holds.get(booking.owner):
+    if not index.pending.waiters or hold == ledger.holds.get(booking.owner):
         return False
     if ledger.preemptible and any(
         one.is_past_quota(hold.window, units)

@@ -9,13 +9,7 @@ from app.engine.caller import BERTH, Caller
 from app.engine.claims import QueuePlan, stored_claims
 from app.engine.pool_index import PoolIndex
 from app.engine.state import State
-from app.errors import (
-    InvalidRequestError,
-    NotFoundError,
-    OverloadedError,
-    quoted,
-    suggestion,
-)
+from app.errors import InvalidRequestError, NotFoundError, OverloadedError, quoted, suggestion
 from app.ledger.model import Hold, Window
 from app.ledger.times import DAY, MINUTE, format_instant
 from app.records.base import Booking, Record
@@ -80,7 +74,7 @@ class View:
     ) -> Claims:
         """The claims that bind new work of this priority and length."""
         index = self.pool(pool)
-        if not index.pending.length:
+        if not index.pending.waiters:
             return NO_CLAIMS
         rank = Rank(priority, duration_ms, preemptible, evicts or index.ledger.policy.auto_preempt)
         if index.pending.has_above(priority):

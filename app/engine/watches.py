@@ -14,11 +14,13 @@ _TOPICS_A_GENERATION = 50_000
 
 def changed_topics(swaps: Iterable[tuple[Record | None, Record | None]]) -> list[str]:
     """Of pairs of old and new records. A renewal is no news, or each holder would wake itself."""
-    return [record.topic for old, new in swaps if (record := new or old) and not _is_renewal(old, new)]
+    return [
+        record.topic for old, new in swaps if (record := new or old) and not (old and _is_renewal(old, new))
+    ]
 
 
 def _is_renewal(old: Any, new: Any) -> bool:
-    lease_ms = old and getattr(new, "lease_ms", None)
+    lease_ms = getattr(new, "lease_ms", None)
     return bool(lease_ms) and replace(old, lease_ms=lease_ms) == new
 
 

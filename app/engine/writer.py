@@ -293,7 +293,7 @@ class Writer:
                 self._enqueue(self._writes, *waiting)
 
     def _deliver(self, batch: list[_Waiting], outcomes: list[Outcome]) -> None:
-        for (_, future, *_), (value, error) in zip(batch, outcomes, strict=True):
+        for (_, future, _, _), (value, error) in zip(batch, outcomes, strict=True):
             if future.cancelled():
                 continue
             if error is None:

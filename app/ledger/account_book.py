@@ -8,7 +8,9 @@ import copy
 import heapq
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from app.ledger.accounts import Account, AccountKey, BorrowLimit, Budget
 from app.ledger.amounts import Amounts
@@ -25,13 +27,16 @@ CLAIM = "claim"
 _CACHED_PAYERS = 65_536
 
 
-class _Counted(NamedTuple):
+class _Counted(Struct, frozen=True, gc=False):
     """A hold, with its window as each kind of account counts it: from time 0 if it has begun."""
 
     hold: Hold
     window: Window
     """As it was when the hold was added, like the nodes' timelines."""
     budget_window: Window
+
+    def window_in(self, account: Account) -> Window:
+        return self.budget_window if account.is_budget else self.window
 
 
 class AccountBook:
@@ -92,19 +97,22 @@ class AccountBook:
             start_ms, tenant, owner = heapq.heappop(self._upcoming)
             counted = self._holds[tenant].get(owner)
             if counted is not None and counted.budget_window.start_ms == start_ms:
-                begun = counted._replace(budget_window=Window(0, counted.window.end_ms))
+                begun = replace(counted, budget_window=Window(0, counted.window.end_ms))
                 self._holds_to_change(tenant)[owner] = begun
                 self._draw(owner, counted, -1)
                 self._draw(owner, begun, 1)
 
-    def add(self, owner: Owner, hold: Hold) -> None:
+    def add(self, owner: Owner, hold: Hold) -> Window:
+        """Returns the window in which it is counted."""
         window = hold.window if hold.window.start_ms > self.now_ms else Window(0, hold.window.end_ms)
         counted = self._holds_to_change(hold.tenant)[owner] = _Counted(hold, window, window)
-        self._draw(owner, counted, 1)
+        if self._balances:
+            self._draw(owner, counted, 1)
         if hold.preemptible:
             self._preemptible[hold.tenant] += 1
         if window.start_ms:
             self._note_start(window.start_ms, hold.tenant, owner)
+        return window
 
     def remove(self, owner: Owner, hold: Hold) -> None:
         self._draw(owner, self._holds_to_change(hold.tenant).pop(owner), -1)
@@ -114,6 +122,9 @@ class AccountBook:
                 del self._preemptible[hold.tenant]
 
     # Questions
+
+    def counted_window(self, owner: Owner, hold: Hold) -> Window:
+        return self._holds[hold.tenant][owner].window
 
     @property
     def shared(self) -> list[Account]:
@@ -210,16 +221,14 @@ class AccountBook:
     def _draws_on(self, account: Account) -> Iterator[Draw]:
         is_quota = account.tenant is not None and type(account) is Account
         for tenant in self._holds if account.tenant is None else self.tree.subtree(account.tenant):
-            for owner, (hold, window, budget_window) in self._holds.get(tenant, {}).items():
+            for owner, counted in self._holds.get(tenant, {}).items():
+                hold = counted.hold
                 is_exempt = self.may_borrow(hold) if is_quota else _ignores(account, owner)
                 if not is_exempt and account.user in (None, hold.user):
-                    yield (
-                        budget_window if account.is_budget else window,
-                        hold.total().get(account.resource, 0),
-                    )
+                    yield counted.window_in(account), hold.total().get(account.resource, 0)
 
     def _draw(self, owner: Owner, counted: _Counted, sign: int) -> None:
-        hold, window, budget_window = counted
+        hold = counted.hold
         accounts = self.drawn_on_by(hold) if self._balances else ()
         total = hold.total() if accounts else {}
         for account in accounts:
@@ -229,7 +238,7 @@ class AccountBook:
                 balance = self._balances[account.key] = balance.copy()
                 self._unshared.add(account.key)
             if not _ignores(account, owner):
-                balance.add(budget_window if account.is_budget else window, sign * total[account.resource])
+                balance.add(counted.window_in(account), sign * total[account.resource])
 
     def _holds_to_change(self, tenant: str) -> dict[Owner, _Counted]:
         if tenant not in self._unshared:
@@ -241,10 +250,10 @@ class AccountBook:
         heapq.heappush(self._upcoming, (start_ms, tenant, owner))
         if len(self._upcoming) > self._upcoming_limit:
             self._upcoming = [
-                (window.start_ms, name, its_owner)
+                (counted.window.start_ms, name, its_owner)
                 for name, holds in self._holds.items()
-                for its_owner, (_, _, window) in holds.items()
-                if window.start_ms
+                for its_owner, counted in holds.items()
+                if counted.window.start_ms
             ]
             heapq.heapify(self._upcoming)
             self._upcoming_limit = 2 * sum(map(len, self._holds.values())) + 1_024

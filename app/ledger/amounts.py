@@ -143,9 +143,10 @@ def check_capacity(amounts: Mapping[str, int], max_gpus: int) -> None:
         raise ValueError(f"a node has at most {max_gpus} GPUs")
 
 
+@lru_cache(maxsize=4096, typed=True)
 def to_number(resource: str, units: int) -> Number:
     """Base units in the unit that a bare number has."""
-    if resource == CPU or resource == GPU:  # noqa: SIM109 (a hot path)
+    if resource in (CPU, GPU):
         per_one = CORE if resource == CPU else CARD
         return units / per_one if units % per_one else units // per_one
     return units * MEGABYTE if resource in (MEMBW_READ, MEMBW_WRITE) else units

@@ -1,7 +1,7 @@
 """One pool's ledger: its nodes, the holds on them, and what is therefore free, and when."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Self
 
@@ -34,10 +34,10 @@ class Ledger:
         self.timelines = Timelines(len(self.fleet.offered))
         self.holds: dict[Owner, Hold] = {}
         self.book = AccountBook(policy.shared)
-        self._counted: dict[Owner, Window] = {}
         self._owners_on: dict[str, dict[Owner, tuple[Placement, ...]]] = {}
         self._footprints: dict[Demand, Footprint] = {}
         self._minimum_free = MinimumFree(self.fleet, self.timelines)
+        self._last_taken: tuple[int, Sequence[Placement], Ints] | None = None
 
     @property
     def now_ms(self) -> int:
@@ -52,7 +52,7 @@ class Ledger:
         """A copy that any thread can read, and try holds on, while this ledger goes on changing."""
         twin = copy.copy(self)
         twin.fleet, twin.timelines = self.fleet.copy(), self.timelines.copy()
-        twin.holds, twin._counted, twin.book = self.holds.copy(), self._counted.copy(), self.book.copy()
+        twin.holds, twin.book = self.holds.copy(), self.book.copy()
         twin._owners_on = {node: owners.copy() for node, owners in self._owners_on.items()}
         twin._minimum_free = self._minimum_free.copy(twin.fleet, twin.timelines)
         twin._footprints = {}
@@ -83,12 +83,13 @@ class Ledger:
         old = self.fleet.specs.get(self.fleet.columns.get(spec.name, -1))
         self._add_rows(spec.capacity, spec.capacity.get(GPU, 0) // CARD, instance_counts(spec.cards or ()))
         column = self.fleet.put(spec, self.policy.quantum)
+        self._forget()
         if recount or old is None or (old.capacity, old.cards) != (spec.capacity, spec.cards):
             self.timelines.reset(column, self.fleet.offered[:, column])
             for owner, placements in self._owners_on.setdefault(spec.name, {}).items():
-                self.timelines.take(column, self._counted[owner], self.taken(column, placements))
+                window = self.book.counted_window(owner, self.holds[owner])
+                self.timelines.take(column, window, self.taken(column, placements))
         self._touch(column)
-        self._forget()
 
     def drop_node(self, name: str) -> None:
         """Remove a node. A hold that still names it takes nothing there."""
@@ -102,9 +103,9 @@ class Ledger:
     def put(self, owner: Owner, hold: Hold | None) -> None:
         """Set or clear an owner's hold. This only records: `verifier` is what checks."""
         before = self.holds.get(owner)
-        if before == hold:
-            return
         if before is not None:
+            if before == hold:
+                return
             self._remove(owner, before)
         if hold is not None:
             self._add(owner, hold)
@@ -155,8 +156,14 @@ class Ledger:
     def owners_on(self, node: str) -> Mapping[Owner, tuple[Placement, ...]]:
         return self._owners_on.get(node, {})
 
-    def taken(self, column: int, placements: Iterable[Placement]) -> Ints:
-        return self.fleet.taken(column, placements, self.policy.shared)
+    def taken(self, column: int, placements: Sequence[Placement]) -> Ints:
+        """By row. The last is kept, since a hold is counted straight after it has been verified."""
+        last = self._last_taken
+        if last is None or last[0] != column or last[1] != placements:
+            taken = self.fleet.taken(column, placements, self.policy.shared)
+            taken.setflags(write=False)
+            last = self._last_taken = column, tuple(placements), taken
+        return last[2]
 
     def headroom(self, columns: Ints, window: Window, footprint: Footprint | None = None) -> Headroom:
         """What these nodes have free throughout the window.
@@ -203,20 +210,19 @@ class Ledger:
         return len(self.short_rows(self.fleet.columns[node], Window(self.now_ms))) > 0
 
     def _add(self, owner: Owner, hold: Hold) -> None:
-        window = hold.window if hold.window.start_ms > self.now_ms else Window(0, hold.window.end_ms)
-        self.holds[owner], self._counted[owner] = hold, window
+        self.holds[owner], window = hold, self.book.add(owner, hold)
         for node, placements in by_node(hold).items():
             self._owners_on.setdefault(node, {})[owner] = placements
             for placement in placements:
-                self._add_rows_held(placement)
+                if not self.fleet.has_rows_for(placement):
+                    self._add_rows_held(placement)
             if (column := self.fleet.columns.get(node)) is not None:
                 self.timelines.take(column, window, self.taken(column, placements))
                 self._touch(column, only_less=True)
-        self.book.add(owner, hold)
 
     def _remove(self, owner: Owner, hold: Hold) -> None:
         del self.holds[owner]
-        window = self._counted.pop(owner)
+        window = self.book.counted_window(owner, hold)
         for node in {placement.node for placement in hold.placements}:
             placements = self._owners_on[node].pop(owner)
             if (column := self.fleet.columns.get(node)) is not None:
@@ -231,16 +237,17 @@ class Ledger:
     def _forget(self) -> None:
         """A node, a quota or the policy has changed, so nothing that was derived from them holds."""
         self._footprints.clear()
+        self._last_taken = None
 
     def _add_rows_held(self, placement: Placement) -> None:
         """A hold read back from the store may name a resource or a card that its node has since lost."""
-        if not self.fleet.has_rows_for(placement):
-            on_node = [resource for resource in placement.granted if resource not in self.policy.shared]
-            self._add_rows(on_node, max(placement.cards, default=-1) + 1)
+        on_node = [resource for resource in placement.granted if resource not in self.policy.shared]
+        self._add_rows(on_node, max(placement.cards, default=-1) + 1)
 
     def _add_rows(self, resources: Iterable[str], cards: int, instances: Amounts | None = None) -> None:
         for row in self.fleet.add_rows(resources, cards, instances):
             self.timelines.insert_row(row)
+            self._last_taken = None
 
 
 def by_node(hold: Hold) -> dict[str, tuple[Placement, ...]]:

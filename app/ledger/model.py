@@ -1,6 +1,7 @@
 """What the ledger is told: nodes, what is asked of them, and what was granted. All immutable."""
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ CardDomain = Literal["island", "numa"]
 DEFAULT_POOL = DEFAULT_TENANT = "default"
 NODE_ITSELF = "node"
 """As the label of `same` or `apart`: the node, not a label on it."""
+_COUNT, _EVERY_NODE = attrgetter("count"), attrgetter("demand.every_node")
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -215,11 +217,12 @@ class Gang(Value, frozen=True):
 
     @property
     def members(self) -> int:
-        return sum(group.count for group in self.groups)
+        members: int = sum(map(_COUNT, self.groups))
+        return members
 
     @property
     def ignores_state(self) -> bool:
-        return any(group.demand.every_node for group in self.groups)
+        return any(map(_EVERY_NODE, self.groups))
 
     def resized(self, count: int) -> "Gang":
         """A gang of one group, with so many members."""

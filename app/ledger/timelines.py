@@ -72,7 +72,11 @@ class Timelines:
             self._deferred.append((column, window, amounts))
             return
         first, stop = self._cut(column, window)
-        self.free[:, first:stop] -= amounts[:, None]
+        if stop - first == 1:  # a vector costs numpy half as much as a table
+            step = self.free[:, first]
+            step -= amounts
+        else:
+            self.free[:, first:stop] -= amounts[:, None]
 
     def give_back(self, column: int, window: Window, amounts: Ints) -> None:
         first, stop = self._cut(column, window)

@@ -80,6 +80,7 @@ def format_instant(instant_ms: int) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+@lru_cache(maxsize=4096)
 def instant_or_none(instant_ms: int | None) -> str | None:
     """As `format_instant`, with null for what is unknown or never comes."""
     return None if instant_ms is None or instant_ms >= FOREVER else format_instant(instant_ms)
@@ -89,5 +90,6 @@ def to_seconds(duration_ms: int) -> int | float:
     return duration_ms / SECOND if duration_ms % SECOND else duration_ms // SECOND
 
 
+@lru_cache(maxsize=1024)
 def seconds_or_none(duration_ms: int | None) -> int | float | None:
     return None if duration_ms is None else to_seconds(duration_ms)

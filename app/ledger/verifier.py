@@ -5,7 +5,8 @@ node. The queue's claims are holds of the ledger that is passed in.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Set
+from operator import gt
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from app.ledger.fleet import NOT_PLAIN
 from app.ledger.ledger import Ledger, Owner, by_node
 from app.ledger.model import NODE_ITSELF, Gang, Group, Hold, Placement, Window
 
+_NONE_KEPT: Set[tuple[str, str]] = frozenset()
+
 
 def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns: bool = False) -> str | None:
     """The first rule that the gang's hold would break, as a clause; None if it may replace the owner's.
@@ -27,15 +30,16 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
     if not ledger.spans(hold.window):
         return "it lies outside the window of its parent"
     before = ledger.holds.get(owner)
-    stays = before is not None and before.window.start_ms == hold.window.start_ms
-    kept = {(member.group, member.node) for member in before.placements} if before and stays else set()
+    kept: Set[tuple[str, str]] = _NONE_KEPT
+    if before is not None and before.window.start_ms == hold.window.start_ms:
+        kept = {(member.group, member.node) for member in before.placements}
     if broken := misplaced(ledger, gang, hold.placements, kept):
         return broken
     only_ready = not (overruns or gang.ignores_state)
     if before and kept and (broken := _card_change_violation(ledger, gang, before, hold, only_ready)):
         return broken
-    if node := next(nodes_over_capacity(ledger, owner, hold, only_ready=only_ready), None):
-        return f"node {quoted(node)} lacks the room"
+    if nodes := nodes_over_capacity(ledger, owner, hold, only_ready=only_ready):
+        return f"node {quoted(nodes[0])} lacks the room"
     if accounts := overdrawn(ledger, owner, hold, gang):
         kind = "a budget" if accounts[0].is_budget else "a quota or a shared resource"
         return f"too little {accounts[0].resource} is left of {kind}"
@@ -43,7 +47,7 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
 
 
 def misplaced(
-    ledger: Ledger, gang: Gang, placements: Iterable[Placement], kept: Set[tuple[str, str]] = frozenset()
+    ledger: Ledger, gang: Gang, placements: Iterable[Placement], kept: Set[tuple[str, str]] = _NONE_KEPT
 ) -> str | None:
     """A rule that these placements break at any time. `kept` has the groups and nodes that are not new."""
     members: dict[str, list[Placement]] = {group.name: [] for group in gang.groups}
@@ -73,16 +77,15 @@ def ineligible(ledger: Ledger, group: Group, nodes: Iterable[str]) -> list[str]:
     """Those of the nodes that are gone, are not ready, or that the group's labels and taints rule out."""
     fleet = ledger.fleet
     allowed = fleet.index.allowed(group.demand)
-    for label in filter(None, (group.same, group.apart)):
-        allowed = allowed & (fleet.index.label_codes(label) >= 0)
-    return [node for node in nodes if node not in fleet.columns or not allowed[fleet.columns[node]]]
+    for label in (group.same, group.apart):
+        if label:
+            allowed = allowed & (fleet.index.label_codes(label) >= 0)
+    return [node for node in nodes if node not in fleet.columns or not allowed.item(fleet.columns[node])]
 
 
-def nodes_over_capacity(
-    ledger: Ledger, owner: Owner, hold: Hold, *, only_ready: bool = False
-) -> Iterator[str]:
+def nodes_over_capacity(ledger: Ledger, owner: Owner, hold: Hold, *, only_ready: bool = False) -> list[str]:
     """The nodes that lack what the hold adds. With `only_ready`, the others have nothing free."""
-    fleet, spans = ledger.fleet, _spans(ledger, owner, hold)
+    fleet, spans, short = ledger.fleet, _spans(ledger, owner, hold), []
     for node, members in by_node(hold).items():
         column = fleet.columns[node]
         taken = ledger.taken(column, members)
@@ -91,18 +94,22 @@ def nodes_over_capacity(
             free, added = ledger.timelines.least(column, span).tolist(), more.tolist()
             if only_ready and fleet.specs[column].state != "ready":
                 free = [0] * len(free)
-            elif min(free[fleet.first_card_row :], default=0) < 0:  # it holds more GPU than it has
+            elif min(free) < 0 and min(free[fleet.first_card_row :], default=0) < 0:
+                # It holds more GPU than it has.
                 free[fleet.first_card_row :] = [0] * (len(free) - fleet.first_card_row)
-            if any(units > 0 and units > left for units, left in zip(added, free, strict=True)):
-                yield node
+            if any(map(gt, added, free)) and any(map(_exceeds, added, free)):
+                short.append(node)
                 break
+    return short
 
 
 def overdrawn(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang) -> list[Account]:
     """The accounts that lack what the gang's hold adds."""
     accounts = ledger.accounts(gang)
+    if not accounts:
+        return []
     window = Window(max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms)
-    if not accounts or window.start_ms >= window.end_ms:
+    if window.start_ms >= window.end_ms:
         return []
     total, before = hold.total(), ledger.holds.get(owner)
     if before is None:
@@ -161,7 +168,7 @@ def _group_violation(
         return f"group {quoted(group.name)} has {len(members)} of its {group.count} members"
     if nodes := new and ineligible(ledger, group, new):
         return f"node {quoted(nodes[0])} is not ready, or its labels or taints rule the work out"
-    if broken := new and _label_violation(ledger, group, members):
+    if broken := new and (group.same or group.apart) and _label_violation(ledger, group, members):
         return broken
     if new and group.demand.exclusive:
         idle = ledger.idle_headroom(np.array([ledger.fleet.columns[node] for node in new]))
@@ -214,14 +221,25 @@ def _domains(ledger: Ledger, label: str, members: list[Placement]) -> set[str | 
 def _is_granted(ledger: Ledger, group: Group, member: Placement) -> bool:
     """It has at least what the group asks for, of what the pool has, on as many cards as its GPUs need."""
     fleet, granted, cards = ledger.fleet, member.granted, member.cards
-    known = (name in fleet.rows or name in NOT_PLAIN or name in ledger.policy.shared for name in granted)
-    return (
-        member.exclusive == group.demand.exclusive
-        and (member.exclusive or all(granted.get(name, 0) >= units for name, units in group.demand.resources))
-        and all(known)
-        and len(set(cards)) == len(cards) == -(-granted.get(GPU, 0) // CARD)
-        and all(0 <= card < len(fleet.offered) - fleet.first_card_row for card in cards)
+    if member.exclusive != group.demand.exclusive:
+        return False
+    for name, units in () if member.exclusive else group.demand.resources:
+        if granted.get(name, 0) < units:
+            return False
+    for name in granted:
+        if name not in fleet.rows and name not in NOT_PLAIN and name not in ledger.policy.shared:
+            return False
+    if len(cards) != -(-granted.get(GPU, 0) // CARD):
+        return False
+    return not cards or (
+        len(set(cards)) == len(cards)
+        and min(cards) >= 0
+        and fleet.first_card_row + max(cards) < len(fleet.offered)
     )
+
+
+def _exceeds(added: int, free: int) -> bool:
+    return added > max(free, 0)
 
 
 def _spans(ledger: Ledger, owner: Owner, hold: Hold) -> list[tuple[Window, bool]]:

@@ -134,9 +134,13 @@ class Booking(Record, frozen=True):
         return None
 
     @property
+    def is_charged(self) -> bool:
+        """Whether its hold counts at present, in usage and in its tenant's fair share."""
+        return False
+
+    @property
     def in_use(self) -> Amounts:
-        """What it is charged for at present, in usage and in its tenant's fair share."""
-        return {}
+        return hold.total() if self.is_charged and (hold := self.hold) else {}
 
     @property
     def wants_room(self) -> bool:

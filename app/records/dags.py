@@ -316,9 +316,8 @@ class Task(Queueable, frozen=True):
         return self.holding(self.window, self.placements)
 
     @property
-    def in_use(self) -> Amounts:
-        hold = self.hold if self.begun else None
-        return hold.total() if hold else {}
+    def is_charged(self) -> bool:
+        return self.begun
 
     def due(self, uptime: Uptime) -> Due | None:
         if self.window is None:

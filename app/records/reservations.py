@@ -6,7 +6,6 @@ from typing import ClassVar, Literal
 from msgspec import field
 from msgspec.structs import replace
 
-from app.ledger.amounts import Amounts
 from app.ledger.model import Gang, Hold, Placement, Value, Window
 from app.ledger.times import FOREVER
 from app.records.base import STARTS, Due, Uptime
@@ -87,6 +86,10 @@ class Reservation(Queueable, frozen=True):
         return self.id
 
     @property
+    def owner(self) -> tuple[str, str]:
+        return self.KIND, self.id
+
+    @property
     def retired_ms(self) -> int | None:
         return self.finished_ms
 
@@ -105,7 +108,8 @@ class Reservation(Queueable, frozen=True):
 
     @property
     def scope(self) -> str:
-        return self.request.scope
+        within = self.request.within
+        return self.request.pool if within is None else within.scope
 
     @property
     def user(self) -> str | None:
@@ -127,12 +131,14 @@ class Reservation(Queueable, frozen=True):
 
     @property
     def hold(self) -> Hold | None:
-        if self.window is None or self.finished_ms is not None or not self.placements:
+        window, gang = self.window, self.request.gang
+        if window is None or self.finished_ms is not None or not self.placements:
             return None
-        if self.preempt_at_ms is None:
-            return self.request.gang.holding(self.window, self.placements)
-        kept = Window(self.window.start_ms, self.preempt_at_ms)
-        return self.request.gang.holding(kept, self.placements) if kept.start_ms < kept.end_ms else None
+        if self.preempt_at_ms is not None:
+            if self.preempt_at_ms <= window.start_ms:
+                return None
+            window = Window(window.start_ms, self.preempt_at_ms)
+        return gang.holding(window, self.placements)
 
     @property
     def members(self) -> Sequence[int]:
@@ -162,9 +168,8 @@ class Reservation(Queueable, frozen=True):
         return self.preempt_at_ms is not None
 
     @property
-    def in_use(self) -> Amounts:
-        hold = self.hold if self.state == "active" else None
-        return hold.total() if hold else {}
+    def is_charged(self) -> bool:
+        return self.state == "active"
 
     @property
     def wants_room(self) -> bool:

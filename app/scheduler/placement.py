@@ -34,12 +34,14 @@ def place(
     steps = steps or StepBudget()
     if not is_single(gang) and not steps.spend(reading_steps(gang)):
         return None
-    accounts = ledger.accounts(gang)
-    least = least_granted(ledger, gang) if accounts else {}
-    if accounts and lacking(accounts, least, window):
+    if not (accounts := ledger.accounts(gang)):
+        placements = _assign(ledger, gang, window, among, steps)
+        return gang.holding(window, placements) if placements else None
+    least = least_granted(ledger, gang)
+    if lacking(accounts, least, window):
         return None
     placements = _assign(ledger, gang, window, among, steps)
-    total = gang.holding(window, placements).total() if placements and accounts else least
+    total = gang.holding(window, placements).total() if placements else least
     if total != least and lacking(accounts, total, window):
         if not is_single(gang) and not steps.spend(5 * len(gang.groups) * len(ledger.fleet.columns)):
             return None

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -53,7 +54,8 @@ class Preemptible(NamedTuple):
     """Whether it has been told already when it will be preempted."""
 
 
-class _Filling(NamedTuple):
+@dataclass(slots=True)
+class _Filling:
     """The last footprint's best node, while nothing has happened but more such members going there."""
 
     footprint: Footprint
@@ -168,7 +170,7 @@ class ScoredLedger(Ledger):
 
     def put(self, owner: Owner, hold: Hold | None) -> None:
         super().put(owner, hold)
-        for view, behind in list(self._views.items()):
+        for view, behind in list(self._views.items()) if self._views else ():
             behind.add(owner)
             if len(behind) > _FARTHEST_BEHIND:
                 del self._views[view]
@@ -232,12 +234,16 @@ class ScoredLedger(Ledger):
         filling = self._filling
         super()._add(owner, hold)
         if filling and filling.room_for and len(hold.placements) == 1:
-            (footprint, column, room_for), member = filling, hold.placements[0]
-            if member.granted is footprint.granted and self.fleet.columns.get(member.node) == column:
-                self._filling = _Filling(footprint, column, room_for - 1)
+            member = hold.placements[0]
+            if (
+                member.granted is filling.footprint.granted
+                and self.fleet.columns.get(member.node) == filling.column
+            ):
+                filling.room_for -= 1
+                self._filling = filling
 
     def _touch(self, column: int, *, only_less: bool = False) -> None:
-        super()._touch(column)
+        self._minimum_free.touch(column)
         self._filling = self._last_room = None
         if self._from_now:
             self._from_now.touch(column)

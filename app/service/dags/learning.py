@@ -35,7 +35,7 @@ def record(tx: Transaction, task: Task, workflow: str | None) -> None:
     tx.put(
         replace(kind, runs=kind.runs + 1, recent_ms=recent_ms, learned_ms=learned_ms, last_run_ms=tx.at_ms)
     )
-    tx.state.agenda.woken.update(tx.state.freed_room.due_after(0))
+    tx.state.agenda.woken.update(tx.state.freed_room.due())
 
 
 def kinds_of(tx: Transaction, tenant: str | None) -> list[TaskKind]:
