@@ -1,5 +1,6 @@
 """Routes that make or release many reservations in one request."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import cast
 
@@ -55,10 +56,8 @@ async def create_reservations(
     for result in reply["results"]:
         if "reservation" in result:
             with_token(call, result["reservation"], "reservation")
-    for result in () if replayed else reply["results"]:
-        call.count_decision(
-            "reservation", result["problem"]["code"] if "problem" in result else OUTCOMES[result["status"]]
-        )
+    for outcome, times in Counter(() if replayed else map(_decision, reply["results"])).items():
+        call.count_decision("reservation", outcome, times)
     return Json(reply, headers=REPLAYED if replayed else None)
 
 
@@ -172,6 +171,11 @@ def _booked(tx: Transaction, reservation: Reservation, dry_run: bool) -> BatchRe
         "status": status_of(reservation, dry_run),
         "reservation": show_reservation(tx, reservation, dry_run=dry_run),
     }
+
+
+def _decision(result: BatchResult) -> str:
+    """As the metrics name it."""
+    return result["problem"]["code"] if "problem" in result else OUTCOMES[result["status"]]
 
 
 def _outcome(result: BatchResult) -> Outcome:

@@ -18,12 +18,17 @@ class Binder:
         self._request_name = dependant.request_param_name
         self._body = route.body_field
         self._fields = [
-            *((field, "path_params") for field in dependant.path_params),
-            *((field, "query_params") for field in dependant.query_params),
-            *((field, "headers") for field in dependant.header_params),
+            (field, source, field.alias, field.field_info.is_required())
+            for source, fields in (
+                ("path_params", dependant.path_params),
+                ("query_params", dependant.query_params),
+                ("headers", dependant.header_params),
+            )
+            for field in fields
         ]
+        self._without_query = [one for one in self._fields if one[1] != "query_params" or one[3]]
         self._applies = not dependant.dependencies and all(
-            _is_single(field.field_info.annotation) for field, _ in self._fields
+            _is_single(field.field_info.annotation) for field, *_ in self._fields
         )
 
     def bind(self, request: Request, document: object) -> dict[str, Any] | None:
@@ -31,16 +36,13 @@ class Binder:
         if not self._applies or self._request_name is None or (self._body is not None and document is None):
             return None
         arguments: dict[str, Any] = {self._request_name: request}
-        has_query = bool(request.scope["query_string"])
-        for field, source in self._fields:
-            given = (
-                getattr(request, source).get(field.alias) if has_query or source != "query_params" else None
-            )
-            if given is not None:
+        fields = self._fields if request.scope["query_string"] else self._without_query
+        for field, source, alias, is_required in fields:
+            if (given := getattr(request, source).get(alias)) is not None:
                 arguments[field.name], errors = field.validate(given)
                 if errors:
                     return None
-            elif field.field_info.is_required():
+            elif is_required:
                 return None
         if self._body is not None:
             arguments[self._body.name], errors = self._body.validate(document)

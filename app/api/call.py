@@ -2,12 +2,13 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 from fastapi import Request, Response
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope
 
 from app.api.lease_tokens import Lease, LeaseTokens
 from app.engine.caller import Caller
@@ -16,7 +17,6 @@ from app.engine.writer import Writer
 from app.errors import BerthError, InvalidRequestError
 from app.service import idempotency
 from app.service.staging import Planners
-from app.settings import Settings
 
 T = TypeVar("T")
 REPLAYED = {"Idempotency-Replayed": "true"}
@@ -33,6 +33,30 @@ class Json(Response):
         return _encode(content)
 
 
+class _Headers(Headers):
+    """Starlette's `get` goes through them all, and raises inside for each that is absent."""
+
+    def __init__(self, raw: list[tuple[bytes, bytes]]) -> None:
+        super().__init__(raw=raw)
+        self._first = dict(reversed(raw))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self._first.get(key.lower().encode("latin-1"))
+        return default if value is None else value.decode("latin-1")
+
+
+class _CountingRefusals:
+    def __init__(self, call: "Call", kind: str) -> None:
+        self._call, self._kind = call, kind
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: object, _traceback: object) -> None:
+        if isinstance(error, BerthError):
+            self._call.count_decision(self._kind, error.code)
+
+
 class Call(Request):
     """A request whose caller is known and whose body has been read within the limits."""
 
@@ -42,24 +66,14 @@ class Call(Request):
     content = b""
     document: Any = None
 
-    @property
-    def writer(self) -> Writer:
-        writer: Writer = self.scope["state"]["writer"]
-        return writer
-
-    @property
-    def lease_tokens(self) -> LeaseTokens:
-        tokens: LeaseTokens = self.scope["state"]["lease_tokens"]
-        return tokens
-
-    @property
-    def planners(self) -> Planners:
-        planners: Planners = self.scope["state"]["planners"]
-        return planners
-
-    @property
-    def settings(self) -> Settings:
-        return self.writer.engine.settings
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        super().__init__(scope, receive)
+        self._headers = _Headers(scope["headers"])
+        services = scope["state"]
+        self.writer: Writer = services["writer"]
+        self.lease_tokens: LeaseTokens = services["lease_tokens"]
+        self.planners: Planners = services["planners"]
+        self.settings = self.writer.engine.settings
 
     async def body(self) -> bytes:
         return self.content
@@ -83,16 +97,11 @@ class Call(Request):
         self.count_decision(kind, "replayed" if replayed else OUTCOMES[status])
         return Json(reply, status, REPLAYED if replayed else None)
 
-    def count_decision(self, kind: str, outcome: str) -> None:
-        self.scope["state"]["metrics"].count_decision(kind, outcome)
+    def count_decision(self, kind: str, outcome: str, times: int = 1) -> None:
+        self.scope["state"]["metrics"].count_decision(kind, outcome, times)
 
-    @contextmanager
-    def counting_refusals(self, kind: str) -> Iterator[None]:
-        try:
-            yield
-        except BerthError as refusal:
-            self.count_decision(kind, refusal.code)
-            raise
+    def counting_refusals(self, kind: str) -> _CountingRefusals:
+        return _CountingRefusals(self, kind)
 
     async def reply(self, decide: Callable[[Transaction], object], status: int = 200) -> Response:
         return Json(await self.run(decide), status)

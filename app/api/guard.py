@@ -9,7 +9,6 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from starlette.types import Scope
 
 from app.api import auth
 from app.api.binding import Binder
@@ -35,6 +34,7 @@ ROLES_KEY = "x-roles"
 LEASE_KEY = "x-lease-token"
 ALL_POOLS_KEY = "x-all-pools"
 _OVERLOADED_PAUSE_SECONDS = 0.5
+_JSON_TYPE = re.compile(r"\s*application/([^;]*\+)?json\s*(;.*)?", re.IGNORECASE)
 _BLANK_PARAMETER = re.compile(rb"(?:^|&)(?!dry)[a-z_]+=(?=&|$)")
 
 
@@ -71,7 +71,7 @@ class GuardedRoute(APIRoute):
         body_model = body_type if isinstance(body_type, type) and issubclass(body_type, Input) else Input
 
         async def guarded(request: Request) -> Response:
-            call = Call(_without_blanks(request.scope), request.receive)
+            call = request if type(request) is Call else Call(request.scope, request.receive)
             if lease := call.lease_tokens.read(call.headers.get("authorization", "")):
                 _check_lease(lease, leased_kind, call.path_params)
                 call.lease, call.caller = lease, lease.caller
@@ -117,8 +117,9 @@ class GuardedRoute(APIRoute):
             raise ForbiddenError("This route needs an admin's token that has no `pools`.")
 
     def _check_target(self, call: Call) -> None:
-        """A misspelt `?dry_run` must not book."""
-        query = call.scope["query_string"]
+        """A blank such as `?cursor=` counts as absent, but a blank or misspelt `dry_run` must not book."""
+        if query := call.scope["query_string"]:
+            query = call.scope["query_string"] = _BLANK_PARAMETER.sub(b"", query)
         if "\0" in call.scope["path"] or b"%00" in query:
             raise InvalidRequestError.at("", "the URL holds a NUL character; remove it")
         if query and (unknown := [name for name in call.query_params if name not in self._parameters]):
@@ -142,23 +143,12 @@ def _check_lease(lease: Lease, kind: str | None, path: Mapping[str, str]) -> Non
         )
 
 
-def _without_blanks(scope: Scope) -> Scope:
-    """Clients send no value as `?cursor=`, which counts as absent. A blank `dry_run` must not book."""
-    if scope["query_string"]:
-        scope["query_string"] = _BLANK_PARAMETER.sub(b"", scope["query_string"])
-    return scope
-
-
 def _unknown_parameter(name: str, known: set[str]) -> Finding:
     return Finding(name[:100], f"this route has no query parameter {quoted(name)}{suggestion(name, known)}")
 
 
 async def _parse(call: Call) -> Any:
-    media_type = call.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if not (
-        media_type == "application/json"
-        or (media_type.startswith("application/") and media_type.endswith("+json"))
-    ):
+    if not _JSON_TYPE.fullmatch(call.headers.get("content-type", "")):
         raise UnsupportedMediaTypeError(
             "This route reads JSON; send the header `Content-Type: application/json`."
         )

@@ -74,8 +74,8 @@ class Metrics:
     def count_request(self, operation: str, status: int, seconds: float) -> None:
         self._latency_of(operation, status).observe(seconds)
 
-    def count_decision(self, kind: str, outcome: str) -> None:
-        self._decisions_of(kind, outcome).inc()
+    def count_decision(self, kind: str, outcome: str, times: int = 1) -> None:
+        self._decisions_of(kind, outcome).inc(times)
 
     def count_batch(self, commands: int, seconds: float) -> None:
         self._batch_size.observe(commands)

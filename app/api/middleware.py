@@ -52,7 +52,7 @@ class RequestMiddleware:
             return
         began, headers, status = time.perf_counter(), dict(scope["headers"]), 0
         request_id = headers.get(b"x-request-id", b"")
-        if not _REQUEST_ID.fullmatch(request_id):
+        if not request_id or not _REQUEST_ID.fullmatch(request_id):
             request_id = b"%016x" % _ids.getrandbits(64)
 
         async def send_marked(message: Message) -> None:

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from app.api.call import Call
 from app.api.guard import GuardedRoute
 from app.api.problems import respond
 from app.api.schemas.problems import problem_of
@@ -37,7 +38,7 @@ class Shortcut:
             if match := route.path_regex.match(scope["path"]):
                 scope.update(_EXIT_STACKS, route=route, path_params=match.groupdict())
                 try:
-                    response = await handle(Request(scope, receive))
+                    response = await handle(Call(scope, receive))
                 except BerthError as error:
                     response = respond(problem_of(error))
                 return await response(scope, receive, send)

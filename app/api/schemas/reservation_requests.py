@@ -57,14 +57,12 @@ class GangFields(GroupFields):
         return faults
 
     def _named_groups(self) -> dict[str, GroupFields]:
-        if self.groups is None:
-            return {"main": self}
-        lone = len(self.groups) == 1
-        return {
-            group.name or ("main" if lone else f"group-{n}"): group for n, group in enumerate(self.groups)
-        }
+        lone = len(groups := self.groups or ()) == 1
+        return {group.name or ("main" if lone else f"group-{n}"): group for n, group in enumerate(groups)}
 
     def to_groups(self) -> tuple[Group, ...]:
+        if self.groups is None:
+            return (self.to_group("main"),)
         return tuple([group.to_group(name) for name, group in self._named_groups().items()])
 
 
@@ -139,9 +137,9 @@ class ReservationRequest(GangFields):
     def check_counts(cls, body: object, limits: Limits) -> None:
         super().check_counts(body, limits)
         ways = body.get("alternatives") if isinstance(body, dict) else None
-        gangs = (
-            way.get("groups") for way in (ways if isinstance(ways, list) else ()) if isinstance(way, dict)
-        )
+        if not isinstance(ways, list):
+            return
+        gangs = (way.get("groups") for way in ways if isinstance(way, dict))
         if sum(len(groups) for groups in gangs if isinstance(groups, list)) > (
             limit := limits.max_reservation_members
         ):
@@ -167,6 +165,8 @@ class ReservationRequest(GangFields):
         return not (self.alternatives and all(way.duration for way in self.alternatives))
 
     def _form_faults(self) -> list[InitErrorDetails]:
+        if self.groups is None and self.alternatives is None and not self.min_count:
+            return self.group_faults()
         groups = [
             *(self.groups or ()),
             *(one for way in self.alternatives or () for one in (way, *(way.groups or ()))),
