@@ -20,6 +20,7 @@ from sqlalchemy import (
     Text,
     bindparam,
     cast,
+    column,
     func,
     literal_column,
     select,
@@ -101,7 +102,7 @@ def _set_head_with(writes: tuple[_Write, ...], dialect: Dialect) -> str:
 @cache
 def _from_list(write: _Write, length: int, width: int) -> str:
     values = ",".join([f"({','.join('?' * width)})"] * length)
-    rows = select(*(literal_column(f"column{number + 1}") for number in range(width)))
+    rows = select(*(column(f"column{number + 1}", Text) for number in range(width)))
     rows = rows.select_from(text(f"(VALUES {values})")).where(text("column1 IS NOT NULL"))
     return str(_statement(write, sqlite.insert(write.table), rows).compile(dialect=sqlite.dialect()))
 
@@ -123,5 +124,5 @@ def _statement(
     insert = insert.from_select(table.c.keys(), rows)
     if "key" not in table.c:
         return insert
-    updates = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    updates = {one.name: insert.excluded[one.name] for one in table.c if not one.primary_key}
     return insert.on_conflict_do_update(index_elements=["key"], set_=updates)
