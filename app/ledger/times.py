@@ -28,9 +28,12 @@ _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(Z|[+-]
 
 def parse_duration(value: object) -> int:
     """Read seconds, `1h30m` or `PT90M`, rounding up. Raises ValueError with what to change."""
+    exact: Fraction | int
     if isinstance(value, str) and len(value) <= 64:
         exact = _parse_duration_text(value.strip())
-    elif type(value) is int or (type(value) is float and math.isfinite(value)):
+    elif type(value) is int:
+        exact = value * SECOND
+    elif type(value) is float and math.isfinite(value):
         exact = Fraction(repr(value)) * SECOND
     else:
         raise ValueError("give a duration as seconds (90), in Go style ('1h30m') or in ISO 8601 ('PT90M')")
