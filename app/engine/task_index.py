@@ -84,6 +84,8 @@ class TaskTable:
         self.staged[ordinal] = task is not None and task.staged is not None
         if stage == FINISHED and self.unmet.item(ordinal):  # a chain has lost a link from its middle
             self.tails_ms = None
+        if stage == before or not self._dependants.get(self._linked[ordinal].spec.id):
+            return
         if change := (stage != FINISHED) - (before != FINISHED):
             self.unmet[self.dependants(ordinal)] += change
         if change := (stage in (BLOCKED, UNPLACED)) - (before in (BLOCKED, UNPLACED)):
@@ -144,8 +146,9 @@ class TaskTable:
     def _link(self, ordinal: int, task: Task) -> None:
         """After an addition was undone, its ordinals and its ids can come back in other pairs."""
         task_id, self.tails_ms = task.spec.id, None
-        for stale in {ordinal, self.ordinals.get(task_id, ordinal)} & self._linked.keys():
-            self._unlink(stale)
+        for stale in (ordinal, self.ordinals.get(task_id, ordinal)):
+            if stale in self._linked:
+                self._unlink(stale)
         self.ordinals[task_id] = ordinal
         needs = self._needs[ordinal] = _Ordinals()
         for need in task.waits_for:
@@ -154,7 +157,7 @@ class TaskTable:
                 needs.append(self.ordinals[need])
         for dependant in self._dependants.get(task_id, ()):
             self._needs[dependant].append(ordinal)
-        stages = [self.stage.item(need) for need in needs]
+        stages = list(map(self.stage.item, needs))
         self.unmet[ordinal] = len(stages) - stages.count(FINISHED)
         self.unplaced_needs[ordinal] = stages.count(BLOCKED) + stages.count(UNPLACED)
 

@@ -5,8 +5,7 @@ moves those up gets a small part of the writer's time, however often room is fre
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from functools import cache
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -16,10 +15,12 @@ from app.engine.agenda import Job
 from app.engine.freed_room import FreedRoom
 from app.engine.task_index import FINISHED, PLANNED, RUNNING, first
 from app.engine.transaction import Transaction
-from app.ledger.fit import fits
-from app.ledger.model import Demand, Window
+from app.ledger.arrays import Ints
+from app.ledger.fit import Headroom, fits
+from app.ledger.model import Demand, Placement, Window
 from app.ledger.times import FOREVER
 from app.records.dags import Dag, Task
+from app.scheduler.scored_ledger import ScoredLedger
 from app.service.dags import learning
 from app.service.dags.finder import Finder
 from app.service.dags.replanning import FRONT
@@ -28,7 +29,7 @@ from app.service.dags.settling import editing, editing_any
 
 _MISSES = 3
 """How many tasks may fail to start in freed room: of those that were planned next to it, and of the rest."""
-_MOST_NODES_READ = 256
+_MOST_NODES_READ = 2_048
 _STEPS_A_LOOK = 50
 
 
@@ -83,7 +84,7 @@ def _start_now(tx: Transaction, scope: str, freed: FreedRoom) -> None:
     """Offer what is free now to tasks whose needs are met. None is tried after a shorter one like it."""
     offers, freed.ended = sorted(set(_offers(tx, freed))), {}
     misses, too_long, started = Counter[bool](), dict[Hashable, int](), Counter[str]()
-    has_room = _room_test(tx, scope)
+    room = _RoomNow(tx.ledger(scope))
     with editing_any(tx) as open_run:
         for *_, dag_id, ordinal, is_near in offers:
             if tx.is_turn_over and started:
@@ -94,11 +95,12 @@ def _start_now(tx: Transaction, scope: str, freed: FreedRoom) -> None:
             is_hopeless = not is_near and task.duration_ms >= too_long.get(like, FOREVER)
             if misses[is_near] == _MISSES or is_hopeless:
                 continue
-            if task.spec.holds_capacity and not has_room(task.spec.demand):
+            columns = room.columns_for(task.spec.demand) if task.spec.holds_capacity else None
+            if columns is not None and not len(columns):
                 too_long[like] = 0
-            elif _move_up(open_run(dag_id), task, freed, only_now=True):
+            elif _start(open_run(dag_id), task, freed, columns):
                 started[dag_id] += 1
-                has_room = _room_test(tx, scope)
+                room.read_again(index.tasks[ordinal].placements)
             else:
                 misses[is_near] += 1
                 too_long[like] = min(task.duration_ms, too_long.get(like, FOREVER))
@@ -107,13 +109,39 @@ def _start_now(tx: Transaction, scope: str, freed: FreedRoom) -> None:
     freed.ended |= {key: [] for key in started if len(tx.state.task_indexes[key]) <= SMALL_DAG}
 
 
-def _room_test(tx: Transaction, scope: str) -> Callable[[Demand], bool]:
-    """Whether any node has room for a member at this instant. That rules out most tasks with no search."""
-    ledger = tx.ledger(scope)
-    if ledger.preemptible or len(columns := ledger.fleet.index.order) > _MOST_NODES_READ:
-        return lambda _: True
-    read = cache(lambda: ledger.headroom(columns, Window(tx.now_ms, tx.now_ms + 1)))
-    return cache(lambda demand: bool(fits(read(), ledger.footprint(demand)).any()))
+def _start(run: Run, task: Task, freed: FreedRoom, columns: Ints | None) -> bool:
+    """For a lone member, only the nodes that have room now are read."""
+    if columns is None or task.spec.count > 1:
+        return _move_up(run, task, freed, only_now=True)
+    finder = Finder(run, task)
+    return finder.book(finder.now_on(columns))
+
+
+class _RoomNow:
+    """What each node has free at this instant. That rules out most tasks with no search."""
+
+    def __init__(self, ledger: ScoredLedger) -> None:
+        self._ledger, self._instant = ledger, Window(ledger.now_ms, ledger.now_ms + 1)
+        self._room: Headroom | None = None
+        self._columns: dict[Demand, Ints] = {}
+
+    def columns_for(self, demand: Demand) -> Ints | None:
+        """Those with room for a member; None where evicting may make room, or nodes are too many to read."""
+        ledger, columns = self._ledger, self._ledger.fleet.index.order
+        if ledger.preemptible or len(columns) > _MOST_NODES_READ:
+            return None
+        if self._room is None:
+            self._room = Headroom(ledger.fleet, columns, ledger.timelines.least_of(columns, self._instant))
+        if demand not in self._columns:
+            self._columns[demand] = columns[fits(self._room, ledger.footprint(demand))]
+        return self._columns[demand]
+
+    def read_again(self, taken: Iterable[Placement]) -> None:
+        fleet, timelines = self._ledger.fleet, self._ledger.timelines
+        self._columns.clear()
+        if self._room is not None:
+            for column in {fleet.columns[member.node] for member in taken}:
+                self._room.free[:, fleet.index.rank[column]] = timelines.least(column, self._instant)
 
 
 def _offers(tx: Transaction, freed: FreedRoom) -> Iterator[tuple[bool, int, int, str, int, bool]]:

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from app.engine.searches import Search
 from app.graph.room import earliest_room
+from app.ledger.arrays import Ints
 from app.ledger.model import Hold, Window
 from app.ledger.times import MINUTE, SECOND
 from app.ledger.verifier import misplaced
 from app.records.dags import Task
 from app.scheduler import refusal
 from app.scheduler.claims import Rank
-from app.scheduler.placement import is_single
+from app.scheduler.placement import is_single, place
 from app.scheduler.preemption import may_evict
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import Claims, ScoredLedger
@@ -51,11 +52,25 @@ class Finder:
         last_start_ms = task.window.start_ms - 1
         if only_now and not may_evict(self._ledger, self._rank):  # victims' grace may put it off
             last_start_ms = not_before_ms
-        is_far_off = (
-            only_now and task.window.start_ms >= not_before_ms + task.booked_ms
-        )  # so any node is as good
+        # If its own window is far off, any node is as good.
+        is_far_off = only_now and task.window.start_ms >= not_before_ms + task.booked_ms
         present = task.holding(task.window, () if is_far_off else task.placements)
         return self._earliest(present, last_start_ms, "earlier" if could_start else None, could_start)
+
+    def now_on(self, columns: Ints) -> Proposal:
+        """As `earlier`, for one member that must start now on one of these nodes, and evicts nothing."""
+        task, ledger, now_ms = self._task, self._ledger, self._tx.now_ms
+        if task.window is None or self.not_before_ms > now_ms:
+            return Proposal()
+        window = Window.lasting(now_ms, task.window.duration_ms)
+        if not self.is_in_order(window):
+            return Proposal()
+        self._tx.steps_left -= 2 * _STEPS_TO_LOOK
+        own = columns[columns == ledger.fleet.columns.get(task.placements[0].node)]
+        stays = len(own) and task.window.start_ms < window.end_ms  # or any node is as good
+        with _without_its_hold(ledger, task, window):
+            hold = place(ledger, task.gang, window, own) if stays else None
+            return Proposal(hold or place(ledger, task.gang, window, columns))
 
     def anew(self, purpose: str | None = "anew") -> Proposal:
         """Room for a task that has none. What it has just lost comes first, if that still fits.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from app.engine.task_index import SILENCE_MS
+from app.engine.task_index import RUNNING, SILENCE_MS
 from app.ledger.ledger import Owner
 from app.ledger.model import Window
 from app.ledger.times import SECOND
@@ -27,15 +27,28 @@ class Extension(NamedTuple):
     claims: Claims
 
 
-def overrun(run: Run, task: Task, window: Window, started_ms: int) -> None:
-    """Its window has ended. Each extension is longer than the last, so a long overrun takes few."""
-    now_ms, duration_ms = run.tx.now_ms, task.duration_ms
+def overrun(run: Run, task: Task) -> None:
+    """Its window has ended. This cannot take turns, so a large DAG sees to all such tasks at once."""
+    table = run.table
+    ended = (table.stage == RUNNING) & (table.end_ms <= run.tx.at_ms)
+    ordinals = ended.nonzero()[0].tolist() if run.is_large else [task.ordinal]
+    if sum(_overrun(run, run.tasks[ordinal]) for ordinal in ordinals):
+        replanning.catch_up(run)
+
+
+def _overrun(run: Run, task: Task) -> bool:
+    """False unless it is extended. Each extension is longer than the last, so a long overrun takes few."""
+    if task.window is None or task.started_ms is None or task.overdue:
+        return False
+    now_ms, duration_ms, started_ms = run.tx.now_ms, task.duration_ms, task.started_ms
     run.blame(task, "overrun")
     step_ms = max(SECOND, duration_ms // 4, (now_ms - started_ms - duration_ms) // 2)
     wanted_end_ms = min(now_ms + step_ms, started_ms + task.timeout_ms)
-    if not _extend(run, task, _extension(run, task, window, started_ms, wanted_end_ms)):
-        overdue = replace(task, silent_ms=run.tx.uptime_ms + SILENCE_MS)
-        replanning.push_back_dependants(run, run.change(overdue, "overdue"))
+    if _extend(run, task, _extension(run, task, task.window, started_ms, wanted_end_ms)):
+        return True
+    overdue = replace(task, silent_ms=run.tx.uptime_ms + SILENCE_MS)
+    replanning.push_back_dependants(run, run.change(overdue, "overdue"))
+    return False
 
 
 def start(run: Run, task: Task, window: Window) -> bool:
@@ -109,9 +122,8 @@ def _extend(run: Run, task: Task, extension: Extension) -> bool:
             ordinals = [other.ordinal for other in extension.displaced if other.dag == dag_id]
             theirs = run if dag_id == task.dag else open_run(dag_id)
             replanning.unschedule(theirs, ordinals, "postponed", displaced=theirs is not run)
-        task = replace(task, window=extension.window)
-        if run.tx.violation(task, extension.claims):
+        if not run.try_put(task := replace(task, window=extension.window), extension.claims):
             return False
-        replanning.push_back_dependants(run, run.change(task, "extended", extension.claims))
-    replanning.catch_up(run)
+        run.emit("extended", task)
+        replanning.push_back_dependants(run, task)
     return True

@@ -49,9 +49,11 @@ def unschedule(run: Run, ordinals: Iterable[int], name: str = "planned", *, disp
 def push_back_dependants(run: Run, task: Task) -> None:
     """Unschedule the first of those that are planned to start before the task is expected to end."""
     table, dependants = run.table, run.table.dependants(task.ordinal)
+    run.mark_out_of_order()
+    if not len(dependants):
+        return
     end_ms = table.end_ms[task.ordinal] if task.window else FOREVER
     early = dependants[(table.start_ms[dependants] < end_ms) & (table.stage[dependants] >= PLANNED)]
-    run.mark_out_of_order()
     unschedule(run, np.sort(early)[: FRONT if run.is_large else SMALL_DAG].tolist(), displaced=task.displaced)
 
 

@@ -37,7 +37,6 @@ TRANSITIONS = {
     "ready": Transition(("waiting",), "ready"),
     "lapsed": Transition(("ready",), "waiting"),
     "started": Transition(("ready",), "running"),
-    "extended": Transition(("running",), "running"),
     "overdue": Transition(("running",), "running"),
     "retried": Transition(("running",), "waiting"),
     "succeeded": Transition(("running",), "succeeded"),

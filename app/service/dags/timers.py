@@ -37,7 +37,7 @@ def advance_task(tx: Transaction, task: Task) -> None:
         if task.overdue:
             reports.fail(run, task, "It was overdue, and silent for five minutes.")
         elif task.started_ms is not None:
-            overruns.overrun(run, task, task.window, task.started_ms)
+            overruns.overrun(run, task)
         elif run.dag.has_ended:
             run.change(task, "dropped")
         elif task.begun or task.staged:
