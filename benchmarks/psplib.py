@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from app.graph import planner
 from app.graph.model import Task
+from app.graph.search.effort import Effort
 from app.graph.validation import build_graph
 from app.ledger.model import Demand, NodeSpec, Policy
 from app.ledger.times import MINUTE
@@ -63,7 +64,7 @@ def read_set(data: Path, name: str, limit: int | None) -> list[Project]:
     return [read_project(data / "psplib" / name / f"{r['instance']}.sm", int(r["best_known"])) for r in rows]
 
 
-def by_berth(effort: planner.Effort, project: Project) -> dict[str, Booking]:
+def by_berth(effort: Effort, project: Project) -> dict[str, Booking]:
     ledger = ScoredLedger(Policy())
     ledger.put_node(NodeSpec(NODE, project.capacity))
     tasks = [

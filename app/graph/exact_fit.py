@@ -3,14 +3,12 @@
 import heapq
 from collections import Counter
 
-from msgspec.structs import replace
-
 from app.graph.measures import length_ms
 from app.graph.model import Graph
 from app.graph.plans import NoPlaceError, Plan, Terms
-from app.graph.room import earliest_room
+from app.graph.room import count_in, earliest_room
 from app.graph.validation import topological_order
-from app.ledger.model import Hold, Window
+from app.ledger.model import Window
 from app.ledger.periods import periods_in
 from app.scheduler.allocator import allocate_on_its_nodes
 from app.scheduler.claims import Rank
@@ -73,19 +71,10 @@ def enforce(snapshot: ScoredLedger, graph: Graph, terms: Terms, plan: Plan, rank
                 if terms.may_leave_out:
                     continue
                 raise NoPlaceError(task.id)
-            _take(ledger, task.id, hold := found.hold, found)
+            count_in(ledger, ("draft", task.id), hold := found.hold, found.victims)
             evictions |= {task.id: found} if found.victims else {}
         if last_ends_ms and length:
             heapq.heappushpop(last_ends_ms, hold.window.end_ms)
         ends_ms[task.id] = hold.window.end_ms
         exact.windows[position], exact.placements[position] = hold.window, hold.placements
     return exact._replace(evictions=evictions)
-
-
-def _take(ledger: ScoredLedger, task_id: str, hold: Hold, found: Proposal) -> None:
-    for victim in found.victims:
-        held = ledger.holds[victim]
-        left = Window(held.window.start_ms, hold.window.start_ms)
-        is_left = max(left.start_ms, ledger.now_ms) < left.end_ms
-        ledger.put(victim, replace(held, window=left) if is_left else None)
-    ledger.put(("draft", task_id), hold)

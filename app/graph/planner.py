@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from app.graph import exact_fit, measures, nearness
 from app.graph.model import Graph, Task
 from app.graph.plans import NoPlaceError, Plan, Terms
-from app.graph.search.effort import Effort
-from app.graph.search.pool import PoolSteps, PriorTasks
+from app.graph.search.pool import PoolSteps
 from app.graph.search.problem import Problem
 from app.ledger.ledger import Owner
 from app.ledger.model import Gang, Window
@@ -18,8 +17,6 @@ from app.scheduler import preemption
 from app.scheduler.claims import Rank
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
-
-__all__ = ["Effort", "NoPlaceError", "Plan", "PriorTasks", "Terms", "plan", "warm_up"]
 
 _PLANS_WITH_BLOCKED_TASKS = 8
 

@@ -1,6 +1,6 @@
 """What all records, and all bookings, have in common."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from app.ledger.amounts import Amounts
 from app.ledger.model import Gang, Hold, Value
@@ -8,6 +8,8 @@ from app.records.parents import Within
 
 ENDS, STARTS = range(2)
 """Of two things due at one instant, an end runs before a start."""
+Fate = Literal["moved", "degraded"]
+"""What a change of its node has done to a booking."""
 
 
 class Due(NamedTuple):

@@ -1,11 +1,11 @@
 """What each kind of booking does in its turn. The queue, recovery and the scheduling pass know only this."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from app.engine.transaction import Transaction
 from app.records.banks import Bank
-from app.records.base import Record
+from app.records.base import Fate, Record
 from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
 from app.service import queue
@@ -13,8 +13,6 @@ from app.service.banks import blocks
 from app.service.banks import recovery as block_recovery
 from app.service.dags import waiting as tasks
 from app.service.reservations import recovery, waiting
-
-Fate = Literal["moved", "degraded"]
 
 
 class Kind(NamedTuple):

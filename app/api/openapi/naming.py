@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from app.api.openapi.walk import Object, nested, outermost, parameters, reference
 from app.api.schemas import fields, groups
-from app.graph.planner import Effort
+from app.graph.search.effort import Effort
 from app.ledger.model import CardDomain, NodeState, StrategyName
 from app.records.access import Role
 from app.records.dags import DagState, OnFailure, TaskState

@@ -30,7 +30,7 @@ from app.formats import DAG_READERS
 from app.formats.documents import read_json, read_yaml
 from app.formats.recognition import dag_format
 from app.graph import identity, model
-from app.graph.planner import Effort
+from app.graph.search.effort import Effort
 from app.graph.tags import apply_tags
 from app.graph.validation import build_graph, check_size
 from app.ledger.model import DEFAULT_POOL, Demand

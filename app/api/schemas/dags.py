@@ -12,7 +12,7 @@ from app.api.schemas.fields import Figure, InstantText, Numbers
 from app.api.schemas.groups import Placement, show_placement
 from app.api.schemas.leases import Renewed
 from app.graph.measures import Chains
-from app.graph.planner import Effort
+from app.graph.search.effort import Effort
 from app.ledger.amounts import to_numbers
 from app.ledger.model import CardDomain
 from app.ledger.times import format_instant, instant_or_none, seconds_or_none, to_seconds

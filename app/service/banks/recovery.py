@@ -1,17 +1,16 @@
 """A block whose node drains, goes down, returns or is removed. It never moves: its bank grows elsewhere."""
 
-from typing import Literal
-
 from app.engine.bank_index import Block
 from app.engine.transaction import Transaction
 from app.errors import quoted
 from app.records.banks import Bank
+from app.records.base import Fate
 from app.records.reservations import Reservation
 from app.service.banks import blocks, slices
 from app.service.reservations import recovery
 
 
-def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal["moved", "degraded"] | None:
+def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
     bank, block = _find(tx, reservation)
     (placement,) = reservation.placements
     fate = None

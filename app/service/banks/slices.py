@@ -49,7 +49,7 @@ def end(tx: Transaction, bank: Bank, held: Slice, how: str) -> None:
 
 
 def _announce(tx: Transaction, bank: Bank, held: Slice, what: str) -> None:
-    node = tx.state.reservations[held.block].placements[0].node
+    node = blocks.placement_of(tx, held.block).node
     tx.emit(
         f"slice.{what}",
         held.key,

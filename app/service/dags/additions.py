@@ -16,7 +16,8 @@ from app.errors import (
     InvalidStateError,
     quoted,
 )
-from app.graph import model, planner
+from app.graph import model
+from app.graph.search.pool import PriorTasks
 from app.graph.validation import build_graph, check_size, describe_cycle, find_cycles
 from app.ledger.amounts import Amounts
 from app.records.dags import Dag, Task
@@ -59,7 +60,7 @@ def look(tx: Transaction, dag_id: str, addition: Addition) -> AdditionInput:
     table, given = run.table, drafting.look(tx, dag.options, graph, max(tx.now_ms, dag.options.start_ms or 0))
     if dag.max_parallel:
         counted = table.takes_time & (table.end_ms > 0)
-        prior = planner.PriorTasks({}, table.start_ms[counted], table.end_ms[counted])
+        prior = PriorTasks({}, table.start_ms[counted], table.end_ms[counted])
         given = given._replace(terms=given.terms._replace(prior=prior))
     return AdditionInput(dag, run.tasks.copy(), table.ordinals.copy(), given)
 
@@ -163,9 +164,8 @@ def complete(run: Run, draft: Draft) -> None:
     ]
     if late:
         replanning.unschedule(run, [task.ordinal for task in late])
-        for added in draft.tasks[
-            : replanning.FRONT if run.is_large else None
-        ]:  # into the room that those left
+        # The added tasks move up into the room that those left.
+        for added in draft.tasks[: replanning.FRONT if run.is_large else None]:
             (finder := Finder(run, run.tasks[added.ordinal])).book(finder.earlier())
         replanning.reschedule(run)
     for task in late if dag.options.when_full != "queue" else ():

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.graph import model, planner
+from app.graph.plans import NoPlaceError, Terms
 from app.graph.validation import topological_order
 from app.ledger.model import Window
 from app.ledger.times import DAY
@@ -25,7 +26,7 @@ class PlanInput(NamedTuple):
     options: DagOptions
     graph: model.Graph
     snapshot: ScoredLedger
-    terms: planner.Terms
+    terms: Terms
     learned_ms: Mapping[str | None, int]
     """By kind."""
     longest_ms: int
@@ -54,7 +55,7 @@ def look(tx: Transaction, options: DagOptions, graph: model.Graph, start_ms: int
     scope, priority = options.scope, options.priority or 0
     claims = tx.claims(scope, priority, DAY)
     snapshot = tx.ledger(scope, claims).snapshot()
-    terms = planner.Terms(
+    terms = Terms(
         options.tenant,
         max(start_ms, snapshot.span.start_ms),
         options.effort,
@@ -123,7 +124,7 @@ def _queued(given: PlanInput, placed: list[Task], tasks: list[Task]) -> list[Tas
         spec, task = task.spec, replace(task, ordinal=ordinal, queued=True)
         if spec.holds_capacity and spec.group not in reasons:
             if refusal.unsatisfiable(snapshot, task.gang):
-                raise planner.NoPlaceError(spec.id)
+                raise NoPlaceError(spec.id)
             window = Window.lasting(terms.start_ms, max(task.duration_ms, DAY))
             more_claims = {} if is_brief(task.booked_ms) else terms.claims_on_long_work
             reasons[spec.group] = refusals.waiting_for(snapshot, task, window, more_claims)

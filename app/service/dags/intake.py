@@ -13,6 +13,7 @@ from app.engine.transaction import Transaction
 from app.engine.writer import Writer
 from app.errors import BerthError
 from app.graph import model, planner
+from app.graph.plans import NoPlaceError
 from app.records.dags import Dag, DagOptions, Task
 from app.records.reservations import Obstacle
 from app.service import conflicts, queue
@@ -78,7 +79,7 @@ async def _draft(
 ) -> Draft:
     try:
         return await asyncio.to_thread(plan)
-    except planner.NoPlaceError as error:
+    except NoPlaceError as error:
         stuck = next(task for task in tasks if task.id == error.task_id)
     raise await steps.command(lambda tx: refusals.no_room(tx, options, stuck))
 
@@ -122,6 +123,6 @@ def _rehearse(tx: Transaction, draft: Draft) -> Admitted:
 
 
 def _would_evict(tx: Transaction, draft: Draft) -> list[Obstacle]:
-    found = (one for one in draft.evictions.values())
+    found = draft.evictions.values()
     victims = {victim: one.hold.placements[0].node for one in found for victim in one.victims if one.hold}
     return conflicts.obstacles(tx, victims.items())

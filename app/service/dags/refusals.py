@@ -1,7 +1,13 @@
 """Why tasks are not admitted, and what one that has no room waits for."""
 
 from app.engine.transaction import Transaction
-from app.errors import DeadlineUnreachableError, InvalidRequestError, NoRoomError, quoted
+from app.errors import (
+    DeadlineUnreachableError,
+    InsufficientCapacityError,
+    InvalidRequestError,
+    NoRoomError,
+    quoted,
+)
 from app.graph import measures, model
 from app.ledger.model import Gang, Window
 from app.ledger.times import FOREVER, format_instant, to_seconds
@@ -11,15 +17,19 @@ from app.scheduler.placement import place
 from app.scheduler.refusal import Reason
 from app.scheduler.scored_ledger import NO_CLAIMS, Claims, ScoredLedger
 from app.scheduler.steps import ON_WRITER, StepBudget
-from app.service.parents import entry
 from app.service.reservations import admission
 
 
 def check_end(tx: Transaction, options: DagOptions, end_ms: int, promised_ms: int = 0) -> None:
     """A DAG that is late already may take tasks that do not make it end after `promised_ms`."""
     tx.check_horizon("tasks", end_ms)
-    if end_ms > (span := tx.ledger(options.scope).span).end_ms:
-        raise entry.plan_too_long(span, end_ms)
+    if end_ms > (latest_ms := tx.ledger(options.scope).span.end_ms):
+        end, earliest = format_instant(latest_ms), format_instant(end_ms)
+        detail = f"The parent reservation ends at {end}, and the earliest end that Berth finds is {earliest}."
+        # A plan is not proven to be the shortest, so this is not `unsatisfiable`.
+        raise InsufficientCapacityError(
+            detail, reasons=[], closest=None, earliest_start=None, earliest_end=earliest, latest_end=end
+        )
     if options.deadline_ms is not None and end_ms > max(options.deadline_ms, promised_ms):
         earliest_end = format_instant(end_ms)
         detail = f"The earliest end that Berth finds is {earliest_end}; move the deadline, or ask for less."

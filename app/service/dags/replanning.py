@@ -75,7 +75,7 @@ def reschedule(run: Run) -> None:
             break
         finder, shape = Finder(run, task), run.table.shape.item(task.ordinal)
         may_try = shape not in blocked and (has_no_queue or not (task.queued and task.spec.holds_capacity))
-        if may_try and book(run, task, finder, finder.anew()):
+        if may_try and book_found(run, task, finder, finder.anew()):
             continue
         if shape not in blocked:
             window = Window.lasting(finder.not_before_ms, task.booked_ms)
@@ -87,7 +87,7 @@ def reschedule(run: Run) -> None:
             run.change(replace(task, queued=task.queued and task.spec.holds_capacity), "blocked")
 
 
-def book(run: Run, task: Task, finder: Finder, found: Proposal) -> bool:
+def book_found(run: Run, task: Task, finder: Finder, found: Proposal) -> bool:
     """Book a task that had no window, and note for the estimate how long it was held up."""
     if (hold := found.hold) is None:
         return False

@@ -1,7 +1,5 @@
 """A task as a waiter: it has its turn in the queue, or its node lets it down."""
 
-from typing import Literal
-
 from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
@@ -9,6 +7,7 @@ from app.errors import quoted
 from app.ledger.model import Window
 from app.ledger.times import FOREVER
 from app.ledger.verifier import infeasible_nodes
+from app.records.base import Fate
 from app.records.dags import Dag, Task
 from app.scheduler.moving import place_instead
 from app.scheduler.scored_ledger import NO_CLAIMS
@@ -18,8 +17,6 @@ from app.service.dags import replanning, reports
 from app.service.dags.finder import Finder
 from app.service.dags.settling import editing
 
-Fate = Literal["moved", "degraded"]
-
 
 def start(tx: Transaction, task: Task, offer: queue.Offer) -> queue.Outcome:
     """Book its earliest window, however far off. It leaves the queue too if a need has lost its own."""
@@ -28,7 +25,7 @@ def start(tx: Transaction, task: Task, offer: queue.Offer) -> queue.Outcome:
         if run.dag.has_ended or finder.not_before_ms == FOREVER:
             run.put(task.without_window())
             return "started"
-        if replanning.book(run, task, finder, found := finder.anew()):
+        if replanning.book_found(run, task, finder, found := finder.anew()):
             return "started"
     is_like_others = run.dag.max_parallel is None and finder.not_before_ms == tx.now_ms
     return "no room" if is_like_others and not (found.hold or found.is_unfinished) else "unfinished"

@@ -79,7 +79,7 @@ def enter(tx: Transaction, asked: Asked, tenant: str) -> Asked:
 
 def parent_or_own(tx: Transaction, key: str, tenant: str, *, may_be_own: bool) -> Within:
     """For pods: a parent, or a plain reservation of their tenant, which gets a ledger as a parent does."""
-    found = tx.state.all(Series).get(key) or tx.find(Reservation, key) or tx.find(Series, key)
+    found = _named(tx, key)
     is_own = found is not None and may_be_own and found.tenant == tenant
     if found is None or not (is_own or tx.is_open_to(found.open_to, [tenant])):
         raise NotFoundError(f"No reservation or series {quoted(key)} is open to this namespace.")
@@ -118,17 +118,12 @@ def outside(ledger: Ledger, window: Window, earliest_ms: int | None) -> NoRoomEr
     )
 
 
-def plan_too_long(span: Window, end_ms: int) -> NoRoomError:
-    """A plan is not proven to be the shortest, so this is not `unsatisfiable`."""
-    end, earliest_end = format_instant(span.end_ms), format_instant(end_ms)
-    detail = f"The parent reservation ends at {end}, and the earliest end that Berth finds is {earliest_end}."
-    return InsufficientCapacityError(
-        detail, reasons=[], closest=None, earliest_start=None, earliest_end=earliest_end, latest_end=end
-    )
+def _named(tx: Transaction, key: str) -> Reservation | Series | None:
+    return tx.state.all(Series).get(key) or tx.find(Reservation, key) or tx.find(Series, key)
 
 
 def _find(tx: Transaction, key: str, tenant: str, start_ms: int) -> Reservation:
-    found = tx.state.all(Series).get(key) or tx.find(Reservation, key) or tx.find(Series, key)
+    found = _named(tx, key)
     if found is None or not (found.tenant == tenant or tx.is_open_to(found.open_to, [tenant])):
         raise NotFoundError(f"No reservation or series {quoted(key)} is open to tenant {quoted(tenant)}.")
     if not (found.open_to or (isinstance(found, Reservation) and found.is_parent)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from app.errors import RejectedHoldError, quoted
 from app.ledger import verifier
 from app.ledger.ledger import Owner
 from app.ledger.model import Hold, Window
+from app.records.base import Fate
 from app.records.reservations import Reservation
 from app.scheduler.moving import place_instead, replace_lost
 from app.scheduler.preemption import may_evict, propose
@@ -23,7 +23,7 @@ from app.service.reservations import eviction, flexible, states
 _MOST_DONORS = 64
 
 
-def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Literal["moved", "degraded"] | None:
+def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
     if reservation.state == "active":
         return _mark_lost(tx, reservation, may_move)
     if reservation.hold is None:  # it gave its room to one that answered before it
@@ -60,9 +60,7 @@ def evict(tx: Transaction, reservation: Reservation, node: str) -> None:
     states.finish(tx, reservation, "released", f"Its node {quoted(node)} was removed by force.")
 
 
-def _mark_lost(
-    tx: Transaction, reservation: Reservation, may_move: bool
-) -> Literal["moved", "degraded"] | None:
+def _mark_lost(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
     """The work may still run on a silent node, so a lost member keeps its hold."""
     watched = {group.name for group in reservation.gang.groups if not group.demand.every_node}
     placements = tuple(

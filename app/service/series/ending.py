@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.ledger.times import SECOND
-from app.records.reservations import Reservation
 from app.records.series import Series
 from app.service.reservations import states
 from app.service.series.booking import MEMBERS_A_TURN
@@ -24,15 +23,14 @@ def release(tx: Transaction, series_id: str) -> bool:
 def withdraw(tx: Transaction, series_id: str) -> bool:
     """Forget some occurrences of a series that is staged. True once the series itself is gone."""
     series = tx.state.all(Series).get(series_id)
-    return series is None or series.admitting_until_ms is None or resume(tx, series)
+    return series is None or not series.is_staged or resume(tx, series)
 
 
 def resume(tx: Transaction, series: Series) -> bool:
     """Take the next step of either. The series' timer takes the rest, if nobody else does."""
-    is_staged = series.admitting_until_ms is not None
-    live = tx.state.occurrences.get(series.id, {})
+    is_staged, live = series.is_staged, tx.state.occurrences.get(series.id, {})
     left = [one for _, one in sorted(live.items()) if is_staged or one.state == "scheduled"]
-    some = _first_few(left)
+    some = left[: max(MEMBERS_A_TURN // left[0].gang.members, 1)] if left else []
     is_last = len(some) == len(left)
     tx.put(replace(series, state="released", resume_ms=None if is_last else tx.now_ms + SECOND // 10))
     for occurrence in some:
@@ -43,7 +41,3 @@ def resume(tx: Transaction, series: Series) -> bool:
     if is_staged and is_last:
         tx.delete(series)
     return is_last
-
-
-def _first_few(occurrences: list[Reservation]) -> list[Reservation]:
-    return occurrences[: max(MEMBERS_A_TURN // occurrences[0].gang.members, 1)] if occurrences else []

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
+from app.graph.room import count_in
 from app.ledger.ledger import Owner
 from app.ledger.model import Hold, Window
 from app.records.requests import Request
@@ -70,13 +71,11 @@ def _without_own_dates(found: Proposal) -> Proposal:
 
 def _hold(ledger: ScoredLedger, request: Request, owner: Owner, found: Proposal, hold: Hold) -> Window:
     """Count it in the copy, as booking it would."""
-    start_ms = hold.window.start_ms
-    for victim in found.victims:
-        held = ledger.holds[victim]
-        kept = replace(held, window=Window(held.window.start_ms, start_ms))
-        ledger.put(victim, kept if held.window.start_ms < start_ms else None)
+    count_in(ledger, owner, hold, found.victims)
     if request.duration_range:
+        start_ms = hold.window.start_ms
+        ledger.put(owner, None)
         wanted_end_ms = Window.lasting(start_ms, request.duration_range.most_ms).end_ms
         hold = replace(hold, window=Window(start_ms, free_until(ledger, hold, wanted_end_ms)))
-    ledger.put(owner, hold)
+        ledger.put(owner, hold)
     return hold.window
