@@ -23,9 +23,10 @@ from tests.postgres import Cluster
 
 _TOKEN = "a-secret-for-the-benchmark"
 _NODES, _TENANTS, _USERS, _PERIODS = 40, 4, 10, 10
-# No setting allows a retention of under a day.
+# No setting allows a retention of under a day, and nothing is swept in the hour after a start.
 _SERVE = """
-import app.settings
+import app.settings, app.store.retention
+app.store.retention.HOUR = 60_000
 class Settings(app.settings.Settings):
     retention_days: float = 1 / 1440
 app.settings.Settings = Settings
