@@ -1,5 +1,6 @@
 """Room is handed over clean: the commands' own timestamps show that two never run in it at once."""
 
+import fcntl
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -87,6 +89,25 @@ def test_a_card_is_not_handed_over_while_its_launcher_hears_nothing(run, berth, 
     first.send_signal(signal.SIGCONT)
     assert (first.wait(60), second.wait(60)) == (78, 0)
     assert_clean(tmp_path)
+
+
+@pytest.mark.parametrize("obstacle", ["a file", "a link", "a lock that is kept"])
+def test_whoever_makes_the_folder_of_locks_first_cannot_bar_the_node(cli, berth, tmp_path, obstacle):
+    berth.node("here", cpu=1)
+    folder = tmp_path / "rooms"
+    with ExitStack() as stack:
+        if obstacle == "a file":
+            folder.touch()
+        elif obstacle == "a link":
+            folder.symlink_to(tmp_path)
+        else:
+            folder.mkdir()
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        process = cli.spawn("run", "--node", "here", "--cpu", "1", "echo", "ran", BERTH_LOCK_DIR=str(folder))
+        output, notes = process.communicate(timeout=60)
+    assert (process.returncode, output) == (0, "ran\n")
+    assert str(folder) in notes
 
 
 def test_preemptible_work_asks_for_its_time_to_stop_and_has_gone_when_the_room_is_due(run, berth, tmp_path):

@@ -28,6 +28,8 @@ from typing import IO, Any
 _TICK_SECONDS = 0.1
 _QUIET_WAIT_SECONDS = 3
 _TOUCH_SECONDS = 3600
+_MOST_TIMES_TURNED_AWAY = 50
+"""A supervisor locks the folder only for a moment, so whoever keeps it locked is none."""
 _ROUNDING = 1 + 1e-9
 _MOST_LOCK_BYTES = 65_536
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -46,6 +48,7 @@ class RoomLock:
         self._name = f"{node}.{os.urandom(8).hex()}"
         self.descriptor: int | None = None
         self._path, self._touched_at = folder, time.monotonic()
+        self._turned_away = 0
         self._held: list[str] = []
         """The locks that the last try met, of commands that use what this one needs."""
         with suppress(FileExistsError):
@@ -58,7 +61,11 @@ class RoomLock:
         try:
             fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            return False
+            self._turned_away += 1
+            if self._turned_away < _MOST_TIMES_TURNED_AWAY:
+                return False
+        else:
+            self._turned_away = 0
         try:
             if not self._is_clear():
                 return False
@@ -145,7 +152,6 @@ class Supervisor:
         self._report("connected")
         try:
             os.chdir(self._setup["directory"])
-            self._lock = RoomLock(**self._setup["room"]) if self._setup["room"] else None
             variables = self._wait_for_start()
             return 128 + signal.SIGTERM if variables is None else self._supervise(self._spawn(variables))
         except OSError as error:
@@ -160,18 +166,29 @@ class Supervisor:
 
     def _wait_for_start(self) -> dict[bytes, bytes] | None:
         """The command's variables, or None if it is stopped first."""
+        try:
+            if self._setup["room"] and not self._wait_for_room():
+                return None
+        except OSError as error:  # any user can make the folder first, and must not bar the node by that
+            folder = self._setup["room"]["folder"]
+            _say(f"Earlier commands are not waited for, since {folder} cannot be used: {error.strerror}.")
+        self._report(f"ready {_free_port() if self._setup['picks_port'] else 0}")
+        while (event := self._next_event())[0] not in ("start", "stop"):
+            pass
+        return event[1] if event[0] == "start" else None
+
+    def _wait_for_room(self) -> bool:
+        """False if it is stopped first."""
+        self._lock = RoomLock(**self._setup["room"])
         explain_at = time.monotonic() + _QUIET_WAIT_SECONDS
-        while self._lock and not self._lock.acquire():
+        while not self._lock.acquire():
             self._report("waiting")
             if time.monotonic() >= explain_at:
                 explain_at = math.inf
                 _say(self._lock.describe_wait())
             if self._next_event(_TICK_SECONDS)[0] == "stop":
-                return None
-        self._report(f"ready {_free_port() if self._setup['picks_port'] else 0}")
-        while (event := self._next_event())[0] not in ("start", "stop"):
-            pass
-        return event[1] if event[0] == "start" else None
+                return False
+        return True
 
     def _spawn(self, variables: dict[bytes, bytes]) -> subprocess.Popen[bytes]:
         # Orphans become this process's children, so none escapes by leaving its group or its session.
