@@ -84,11 +84,11 @@ class HistorySource:
     def _add_reservation(self, reservation: Document) -> None:
         created_ms, asked_ms = map(parse_instant, (reservation["created_at"], reservation["requested_start"]))
         start_ms, finished_ms = _instants(reservation, "start", "finished_at")
-        fields = {name: reservation[name] for name in _ASKED if reservation.get(name)}
+        fields = {name: reservation[name] for name in _ASKED if reservation[name]}
         fields |= {"groups": list(map(_group, reservation["groups"])), "duration": reservation["duration"]}
         if asked_ms > created_ms:
             fields["start"] = reservation["requested_start"]
-        if reservation.get("within"):
+        if reservation["within"]:
             self._left_out["inside a parent reservation, which is replayed"] += 1
             return
         has_run = reservation["state"] == "active" or (
@@ -112,7 +112,7 @@ class HistorySource:
 
     def _add_dag(self, dag: Document) -> None:
         created_ms, tasks = parse_instant(dag["created_at"]), {task["id"]: task for task in dag["tasks"]}
-        shared = {name: dag[name] for name in ("pool", "tenant", "user", "priority") if dag.get(name)}
+        shared = {name: dag[name] for name in ("pool", "tenant", "user", "priority") if dag[name]}
         stands_for: dict[str, set[int]] = {}
         """The jobs whose end is a task's end: its own or, if it is not replayed, those of its needs."""
         for task_id in TopologicalSorter({key: task["needs"] for key, task in tasks.items()}).static_order():

@@ -12,7 +12,7 @@ from app.ledger.model import Window
 from app.ledger.times import SECOND
 from app.replay.figures import Column, span_of, waits_of
 from app.replay.report import Report, Table
-from berth.cli import units
+from berth import units
 
 _WIDTH, _HEIGHT = 520, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 500, 12, 192

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from app.replay.figures import Column, Waits
 from app.replay.model import Caveats
-from berth.cli import units
+from berth import units
 
 _WAITS = {
     "mean_wait": "Mean wait",

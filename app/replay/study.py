@@ -2,11 +2,9 @@
 
 import gzip
 import io
-import shlex
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from app.errors import BerthError, InvalidRequestError, quoted, suggestion
@@ -17,9 +15,11 @@ from app.ledger.times import FOREVER, parse_instant
 from app.replay import figures, logs, scenarios
 from app.replay.history import HistorySource
 from app.replay.model import Caveats, Job, Scenario
+from app.replay.options import Baseline, Change
 from app.replay.report import Report
 from app.replay.simulation import simulate
-from berth.cli import files, options, units
+from berth import units
+from berth.cli import files, options
 from berth.cli.exits import CommandError, Exit, bad_input
 from berth.client import Client
 from berth.replies import Document
@@ -29,44 +29,6 @@ LIVE = "berth"
 _NO_POLICIES: Document = {"pool": {}, "tenants": {}}
 _LARGEST_LOG_BYTES = 2**30
 _FINDINGS_SHOWN = 20
-
-
-@dataclass(frozen=True)
-class Baseline:
-    log: str | None
-    """None for the live service's history."""
-    start: str | None
-    end: str | None
-    pool: str
-    nodes: str | None
-    processors: int | None
-    policy: str | None
-    exact_durations: bool
-
-
-@dataclass(frozen=True)
-class Change:
-    """Each field has the name of its option."""
-
-    order: str | None
-    patience: str | None
-    half_life: str | None
-    strategy: str | None
-    policy: str | None
-    quota: list[str]
-    weight: list[str]
-    fair_share: bool
-    add_nodes: list[str]
-    remove_nodes: list[str]
-    add_processors: int | None
-
-    def words(self) -> list[str]:
-        return [
-            f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}")
-            for name, given in vars(self).items()
-            for value in (given if isinstance(given, list) else [given])
-            if value
-        ]
 
 
 def study(
@@ -166,7 +128,7 @@ def _cluster(
     if baseline.log is None or baseline.nodes == LIVE:
         tenants = {tenant["name"]: scenarios.only_in(pool, tenant) for tenant in client.tenants.list()}
         policies = {"pool": dict(client.pools.get(pool)), "tenants": tenants}
-        if (queue := policies["pool"].get("queue")) and queue["order"] == "arrival":
+        if policies["pool"]["queue"]["order"] == "arrival":
             del policies["pool"]["queue"]  # so that `--order smallest` gets the default patience
         notes.append("The service's policies are those of today, and budgets begin unspent.")
     if processors:
@@ -177,11 +139,12 @@ def _cluster(
             nodes, absent = scenarios.read_nodes(listed, pool), sum(node.state != "ready" for node in listed)
     else:
         with _blaming(path := str(baseline.nodes)):
-            nodes = scenarios.read_inventory(files.read_bytes(path), pool).nodes
+            nodes, warnings = scenarios.read_inventory(files.read_bytes(path), pool)
+        notes += warnings
         absent = sum(node.state != "ready" for node in nodes)
     if absent:
         notes.append(f"Nodes that are down or draining ({absent:,}) count as ready throughout.")
-    return nodes, files.overlaid(policies, _read_policies(baseline.policy)), notes
+    return nodes, files.overlaid(policies, _read_policies(baseline.baseline_policy)), notes
 
 
 def _read_policies(path: str | None) -> Document:
@@ -197,9 +160,11 @@ def _changed_nodes(
             raise bad_input("--add-processors changes a machine of --processors N, and must leave it some.")
         nodes = [scenarios.machine(processors + change.add_processors, pool)]
     with _blaming("--remove-nodes"):
-        removed = {name for text in change.remove_nodes for name in scenarios.matching_nodes(text, nodes)}
+        removed = {
+            name for text in change.remove_nodes or () for name in scenarios.matching_nodes(text, nodes)
+        }
     with _blaming("--add-nodes"):
-        for text in change.add_nodes:
+        for text in change.add_nodes or ():
             if Path(text).is_file():
                 added = scenarios.read_inventory(files.read_bytes(text), pool).nodes
                 if both := {node.name for node in added} & {node.name for node in nodes}:

@@ -1,6 +1,11 @@
 """All that the package raises."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from berth.models import Problem
+
+T = TypeVar("T")
 
 
 class BerthError(Exception):
@@ -48,3 +53,13 @@ class HoldLost(BerthError):
 
 class InvalidArgument(BerthError, ValueError):
     """Something that cannot be sent at all."""
+
+
+def found(read: Callable[[str], T], name: str) -> T | None:
+    """What `read` gives for the name, or None if there is no such thing."""
+    try:
+        return read(name)
+    except Refused as error:
+        if error.code != "not_found":
+            raise
+    return None

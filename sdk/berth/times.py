@@ -49,5 +49,10 @@ def _parse(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(parts))
 
 
-def format_instant(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def from_now(text: str) -> str:
+    """`now`, `+2h` and `-7d` count from this machine's clock. Any other instant stays as it is."""
+    if not (text == "now" or text.startswith(("+", "-"))):
+        return text
+    offset_seconds = 0 if text == "now" else seconds(text[1:]) * (-1 if text[0] == "-" else 1)
+    moment = datetime.now(UTC) + timedelta(seconds=offset_seconds)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

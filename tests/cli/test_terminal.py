@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from berth.cli import terminal, units
+from berth import units
+from berth.cli import terminal
 
 
 class Screen(io.StringIO):

@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from berth import defaults, times
 from berth.airflow.hooks import BerthHook
 from berth.airflow.triggers import BerthReservationTrigger
-from berth.api.reservations import PENDING
+from berth.api.reservations import LIVE, PENDING
 from berth.client import Client
 from berth.errors import Refused
 from berth.replies import Document
@@ -154,5 +154,5 @@ def _parent_ends(client: Client, parent_id: str | None) -> bool:
 
 
 def _release(client: Client, labels: Mapping[str, str]) -> list[str]:
-    live = list(client.reservations.list(label=labels, state=[*PENDING, "active"]))
+    live = list(client.reservations.list(label=labels, state=LIVE))
     return [client.reservations.release(reservation.id).id for reservation in live]

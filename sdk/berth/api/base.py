@@ -22,16 +22,19 @@ Labels = Mapping[str, str] | Sequence[str]
 """In a filter: a mapping, or `key=value` texts."""
 
 
-class BookingFilter(TypedDict, total=False):
+class Filter(TypedDict, total=False):
     pool: str | None
     tenant: str | None
     user: str | None
     state: str | Sequence[str] | None
-    node: str | None
-    within: str | None
     name: str | None
     label: Labels | None
     order: str | None
+
+
+class BookingFilter(Filter, total=False):
+    node: str | None
+    within: str | None
 
 
 class Conditions(TypedDict, total=False):

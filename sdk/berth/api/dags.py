@@ -5,13 +5,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import quote
 
 from berth.api.base import BookingFilter, Mode, Noun, listing, operation
-from berth.models import (
-    Dag,
-    DagSummary,
-    ReportResult,
-    Task,
-    TaskKind,
-)
+from berth.models import Dag, DagSummary, ReportResult, Task, TaskKind
 from berth.times import Duration, Instant
 from berth.transport import route
 
@@ -36,6 +30,10 @@ class DagOptions(TypedDict, total=False):
     learn: bool
     plan: Literal["promise", "forecast"]
     workflow: str | None
+    priority: int
+    when_full: Literal["later", "queue"]
+    open: bool
+    ttl: Duration | None
 
 
 class DagRequest(DagOptions, total=False):
@@ -43,10 +41,6 @@ class DagRequest(DagOptions, total=False):
     defaults: Mapping[str, Any] | None
     labels: Mapping[str, str] | None
     max_parallel: int | None
-    priority: int
-    when_full: Literal["later", "queue"]
-    open: bool
-    ttl: Duration | None
 
 
 class Dags(Noun[Mode]):

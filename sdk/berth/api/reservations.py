@@ -9,15 +9,13 @@ from typing import Any, Literal, TypedDict, Unpack
 from berth import defaults, times
 from berth.api.base import LONG_POLL_SECONDS, Amounts, BookingFilter, Mode, Noun, listing, operation
 from berth.errors import HoldLost, Unavailable
-from berth.models import (
-    BatchResult,
-    Reservation,
-)
+from berth.models import BatchResult, Reservation
 from berth.outages import persist
 from berth.times import Duration, Instant
 from berth.transport import OUTAGE_SECONDS, Transport, route
 
 PENDING = ("queued", "scheduled")
+LIVE = (*PENDING, "active")
 _POLL_TIMEOUT_SECONDS = 60
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any, Literal, TypedDict, Unpack
 
-from berth.api.base import Labels, Mode, Noun, listing, operation
+from berth.api.base import Filter, Mode, Noun, listing, operation
 from berth.api.reservations import ReservationRequest
 from berth.models import Series
 from berth.replies import Document
@@ -22,15 +22,8 @@ class SeriesFields(TypedDict, total=False):
     reservation: ReservationRequest | Mapping[str, Any]
 
 
-class SeriesFilter(TypedDict, total=False):
-    pool: str | None
-    tenant: str | None
-    user: str | None
-    state: str | Sequence[str] | None
-    name: str | None
-    label: Labels | None
+class SeriesFilter(Filter, total=False):
     open_to: str | None
-    order: str | None
 
 
 class AllSeries(Noun[Mode]):

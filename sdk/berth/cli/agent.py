@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from berth.cli import agent_key, files, machine, nodes, options, terminal, units
+from berth import units
+from berth.cli import agent_key, files, machine, nodes, options, terminal
 from berth.cli.connection import connected
 from berth.cli.exits import bad_input
 from berth.cli.options import option, stated

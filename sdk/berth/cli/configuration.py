@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Annotated, Any
 
-from berth.cli import files, options, terminal, units
+from berth import units
+from berth.cli import files, options, terminal
 from berth.cli.connection import connected
 from berth.cli.options import DryRun, File, Json
 from berth.client import Client

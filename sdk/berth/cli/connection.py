@@ -10,6 +10,7 @@ import typer
 from berth import defaults
 from berth.cli import signals, terminal
 from berth.cli.exits import CommandError, bad_input, failure
+from berth.cli.groups import grouped
 from berth.cli.options import seconds
 from berth.client import Client
 from berth.errors import BerthError
@@ -59,8 +60,9 @@ def _shared(
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's first parameter, the client, into the options that make one."""
-    _, *own = inspect.signature(command).parameters.values()
+    """Turn a command's first parameter, the client, and its groups into options."""
+    expanded = grouped(command)
+    _, *own = inspect.signature(expanded).parameters.values()
     shared = inspect.signature(_shared).parameters
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
 
@@ -72,7 +74,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
                     signals.unwinding(),
                     _shared(**{name: given.pop(name) for name in shared}) as client,
                 ):
-                    command(client, **given)
+                    expanded(client=client, **given)
             except UnicodeEncodeError:
                 raise bad_input("An argument is not valid UTF-8 text.") from None
             except BerthError as cause:

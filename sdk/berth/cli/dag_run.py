@@ -4,10 +4,10 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from berth.cli import dag_options, dag_views, files, options, signals, terminal, units
+from berth import units
+from berth.cli import dag_options, dag_views, files, options, signals, terminal
 from berth.cli.connection import connected
 from berth.cli.exits import CommandError, Exit, bad_input
-from berth.cli.groups import grouped
 from berth.cli.launching import Launching
 from berth.cli.options import stated
 from berth.client import Client
@@ -20,46 +20,12 @@ from berth.transport import route
 
 
 @connected
-@grouped
-def run(
-    client: Client,
-    file: options.File,
-    launching: Launching,
-    pool: options.Pool = None,
-    within: options.Within = None,
-    tenant: options.Tenant = None,
-    name: options.BookingName = None,
-    start: options.Start = None,
-    deadline: options.Deadline = None,
-    plan: dag_options.Plan = None,
-    effort: dag_options.Effort = None,
-    default_duration: dag_options.DefaultDuration = None,
-    margin: dag_options.Margin = None,
-    priority: options.Priority = None,
-    when_full: dag_options.WhenFull = None,
-    learn: dag_options.Learn = False,
-    workflow: dag_options.Workflow = None,
-) -> None:
+def run(client: Client, file: options.File, launching: Launching, planning: dag_options.Planning) -> None:
     """Book a graph, and run each task's `command` where it is placed. The exit code is 0 if it succeeded."""
     launcher = launching.make_launcher(client)
     graph, commands = _split(files.read_mapping(file))
-    given = stated(
-        pool=pool,
-        within=within,
-        tenant=tenant,
-        name=name,
-        start=options.instant(start),
-        deadline=options.instant(deadline),
-        plan=plan,
-        effort=effort,
-        defaults=stated(duration=default_duration),
-        margin=options.finite("--margin", margin),
-        priority=priority,
-        when_full=when_full,
-        learn=learn,
-        workflow=workflow,
-        ttl=launching.ttl,
-    )
+    default_duration = planning.pop("default_duration", None)
+    given = planning | stated(defaults=stated(duration=default_duration), ttl=launching.ttl)
 
     def launch(task: Task) -> Work:
         if task.id not in commands:

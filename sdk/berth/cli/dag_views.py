@@ -1,10 +1,9 @@
 """DAGs and their tasks, as the commands show them."""
 
-from collections.abc import Sequence
-
 from rich.console import Console
 
-from berth.cli import gantt, terminal, units
+from berth import units
+from berth.cli import gantt, terminal
 from berth.replies import Document
 
 
@@ -32,11 +31,11 @@ def picture(dag: Document, rows: int) -> list[list[terminal.Piece]]:
             "DAG": dag["id"],
             "Name": dag["name"],
             "State": state(dag) if dag["id"] else None,
-            "Plan": "forecast" if dag.get("plan") == "forecast" else None,
+            "Plan": "forecast" if dag["plan"] == "forecast" else None,
             "Reason": dag["reason"],
             "Made late by": [
                 f"{each['task']}: {each['cause']}, {units.duration(each['seconds'])}"
-                for each in dag.get("late_tasks") or ()
+                for each in dag["late_tasks"]
             ],
             "Tasks": tally(dag) if dag["id"] else f"{len(dag['tasks']):,}",
             "Start": units.instant(dag["start"]),
@@ -51,54 +50,37 @@ def picture(dag: Document, rows: int) -> list[list[terminal.Piece]]:
     return [*lines, [], *chart] if chart else lines
 
 
-def tabulate(dags: Sequence[Document]) -> None:
-    terminal.table(
-        ("ID", "NAME", "STATE", "START", "MAKESPAN", "TENANT", "TASKS"),
-        (
-            [
-                dag["id"],
-                dag["name"] or "",
-                state(dag),
-                units.instant(dag["start"]),
-                units.duration(dag["makespan"]),
-                dag["tenant"],
-                tally(dag),
-            ]
-            for dag in dags
-        ),
-        "No DAGs.",
-    )
+def row(dag: Document) -> terminal.Row:
+    return {
+        "ID": dag["id"],
+        "NAME": dag["name"] or "",
+        "STATE": state(dag),
+        "START": units.instant(dag["start"]),
+        "MAKESPAN": units.duration(dag["makespan"]),
+        "TENANT": dag["tenant"],
+        "TASKS": tally(dag),
+    }
 
 
 def tabulate_tasks(dag: Document) -> None:
-    terminal.table(
-        ("TASK", "STATE", "ATTEMPT", "START", "END", "NODES"),
-        (
-            [
-                task["id"],
-                terminal.state(task["state"], overdue=task["overdue"]),
-                str(task["attempt"]),
-                units.instant(task["start"]),
-                units.instant(task["end"]),
-                units.some(sorted({placement["node"] for placement in task["placements"]})),
-            ]
-            for task in dag["tasks"]
-        ),
+    terminal.tabulate(
+        {
+            "TASK": task["id"],
+            "STATE": terminal.state(task["state"], overdue=task["overdue"]),
+            "ATTEMPT": str(task["attempt"]),
+            "START": units.instant(task["start"]),
+            "END": units.instant(task["end"]),
+            "NODES": units.some(sorted({placement["node"] for placement in task["placements"]})),
+        }
+        for task in dag["tasks"]
     )
 
 
-def tabulate_kinds(kinds: Sequence[Document]) -> None:
-    terminal.table(
-        ("KIND", "TENANT", "RUNS", "BOOKED FOR", "WORKFLOW"),
-        (
-            [
-                each["kind"],
-                each["tenant"],
-                str(each["runs"]),
-                units.duration(each["duration"]),
-                each.get("workflow") or "",
-            ]
-            for each in kinds
-        ),
-        "No run times are known yet.",
-    )
+def kind_row(kind: Document) -> terminal.Row:
+    return {
+        "KIND": kind["kind"],
+        "TENANT": kind["tenant"],
+        "RUNS": str(kind["runs"]),
+        "BOOKED FOR": units.duration(kind["duration"]),
+        "WORKFLOW": kind["workflow"] or "",
+    }

@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 import typer
 from rich.console import Console
 
+from berth import units
 from berth.api.dags import LIVE, Status
-from berth.cli import dag_options, dag_run, dag_views, files, options, terminal, units
+from berth.cli import dag_options, dag_run, dag_views, files, options, terminal
 from berth.cli.connection import connected
 from berth.cli.exits import CommandError, Exit, bad_input
 from berth.cli.options import Id, Json, option, stated
@@ -24,32 +25,18 @@ _POLL_SECONDS = 1.0
 _LINES_AROUND_THE_CHART = 16
 
 
-def _planning(*, dry_run: bool) -> Callable[..., None]:
+def _submitting(*, dry_run: bool) -> Callable[..., None]:
     """`submit` and `check`, which differ only in whether they book."""
 
     @connected
     def book(
         client: Client,
         file: options.File,
+        planning: dag_options.Planning,
         file_format: Annotated[
             Literal["berth", "bijux", "wfformat", "argo"] | None,
             option("FORMAT", "berth, bijux, wfformat or argo; by default its keys tell.", "--format"),
         ] = None,
-        pool: options.Pool = None,
-        within: options.Within = None,
-        tenant: options.Tenant = None,
-        user: options.User = None,
-        name: options.BookingName = None,
-        start: options.Start = None,
-        deadline: options.Deadline = None,
-        effort: dag_options.Effort = None,
-        default_duration: dag_options.DefaultDuration = None,
-        margin: dag_options.Margin = None,
-        priority: options.Priority = None,
-        when_full: dag_options.WhenFull = None,
-        learn: dag_options.Learn = False,
-        workflow: dag_options.Workflow = None,
-        plan: dag_options.Plan = None,
         is_open: Annotated[bool, options.flag("More tasks will come, until `dag close`.", "--open")] = False,
         ttl: Annotated[str | None, option("DURATION", "Expire unless renewed this often.", "--ttl")] = None,
         idempotency_key: options.IdempotencyKey = None,
@@ -59,28 +46,8 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
         as_json: Json = False,
     ) -> None:
         content = files.read_bytes(file)
-        start, deadline = options.instant(start), options.instant(deadline)
-        given = stated(
-            pool=pool,
-            within=within,
-            tenant=tenant,
-            user=user,
-            name=name,
-            start=start,
-            deadline=deadline,
-            effort=effort,
-            margin=options.finite("--margin", margin),
-            priority=priority,
-            when_full=when_full,
-            learn=learn,
-            workflow=workflow,
-            plan=plan,
-            open=is_open,
-            ttl=ttl,
-            default_duration=default_duration,
-            idempotency_key=idempotency_key,
-            dry_run=dry_run,
-            expect=expect,
+        given = planning | stated(
+            open=is_open, ttl=ttl, idempotency_key=idempotency_key, dry_run=dry_run, expect=expect
         )
         with terminal.progress("Planning"):
             dag = client.dags.import_file(file_format or "auto", content, **given)
@@ -92,10 +59,10 @@ def _planning(*, dry_run: bool) -> Callable[..., None]:
 
 
 commands.command("submit", help="Book every task of a graph, or none, and draw the plan.")(
-    _planning(dry_run=False)
+    _submitting(dry_run=False)
 )
 commands.command("check", help="Validate a graph and draw its plan, but book nothing.")(
-    _planning(dry_run=True)
+    _submitting(dry_run=True)
 )
 commands.command()(dag_run.run)
 
@@ -124,25 +91,14 @@ def watch(client: Client, dag_id: Id, as_json: Json = False) -> None:
 @connected
 def list_dags(
     client: Client,
+    filters: options.Filters,
+    whereabouts: options.Whereabouts,
     everything: options.Everything = False,
-    state: options.InStates = None,
-    pool: options.InPool = None,
-    tenant: options.OfTenant = None,
-    user: options.OfUser = None,
-    node: options.OnNode = None,
-    within: options.InParent = None,
-    name: options.OfName = None,
-    label: options.Labels = None,
-    limit: options.Limit = None,
     as_json: Json = False,
 ) -> None:
     """List the DAGs that are scheduled or running."""
-    states = state or (None if everything else LIVE)
-    query = stated(state=states, pool=pool, tenant=tenant, user=user, node=node, name=name, label=label)
-    query |= stated(within=within)
-    terminal.show(
-        list(client.dags.list(limit=limit, **query, order="newest"))[::-1], as_json, dag_views.tabulate
-    )
+    query = stated(state=None if everything else LIVE) | filters | whereabouts
+    terminal.show_list(list(client.dags.list(**query))[::-1], as_json, dag_views.row, "No DAGs.")
 
 
 @commands.command()
@@ -225,7 +181,8 @@ def close(client: Client, dag_id: Id, as_json: Json = False) -> None:
 @connected
 def kinds(client: Client, tenant: options.OfTenant = None, as_json: Json = False) -> None:
     """List the kinds of task whose run times Berth knows."""
-    terminal.show(list(client.dags.task_kinds(tenant=tenant)), as_json, dag_views.tabulate_kinds)
+    known = list(client.dags.task_kinds(tenant=tenant))
+    terminal.show_list(known, as_json, dag_views.kind_row, "No run times are known yet.")
 
 
 @commands.command()

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from berth.cli import files
-from berth.cli.exits import found
-from berth.errors import Refused
+from berth.errors import Refused, found
 from berth.replies import Document
 
 T = TypeVar("T")
@@ -33,7 +32,7 @@ def merge(
 
     def attempt() -> T:
         if old := found(get, name):
-            return put(name, body(old), if_match=old.get("etag"))
+            return put(name, body(old), if_match=old["etag"])
         return put(name, body({}), if_none_match="*")
 
     return put(name, body(files.read_mapping(file))) if file else retried(attempt)

@@ -1,15 +1,12 @@
 """How a command fails: an exit code that a script can branch on, and lines that say why."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum
-from typing import TypeVar
 
-from berth.cli import units
-from berth.errors import BerthError, HoldLost, InvalidArgument, Refused
+from berth import units
+from berth.errors import BerthError, HoldLost, InvalidArgument
 from berth.models import Conflict, Problem
 from berth.replies import Document
-
-T = TypeVar("T")
 
 _CONFLICTS_SHOWN = 5
 _FINDINGS_SHOWN = 20
@@ -79,19 +76,9 @@ def failure(error: BerthError) -> CommandError:
     return CommandError(Exit.UNREACHABLE, str(error), hint)
 
 
-def found(read: Callable[[str], T], name: str) -> T | None:
-    """What `read` gives for the name, or None if there is no such thing."""
-    try:
-        return read(name)
-    except Refused as error:
-        if error.code != "not_found":
-            raise
-    return None
-
-
 def _refusal(problem: Problem) -> CommandError:
-    status = Exit.NEVER if problem.get("above_limit") else _EXIT_BY_CODE.get(problem["code"], Exit.FAILED)
-    findings = problem.get("errors") or []
+    status = Exit.NEVER if problem.above_limit else _EXIT_BY_CODE.get(problem["code"], Exit.FAILED)
+    findings = problem.errors
     message = f"The input has {len(findings)} faults." if len(findings) > 1 else problem["detail"]
     return CommandError(status, message, *_explain(problem), problem=problem)
 
@@ -101,13 +88,13 @@ def describe_reasons(reasons: list[Document]) -> str:
 
 
 def _explain(problem: Problem) -> Iterator[str]:
-    if len(findings := problem.get("errors") or []) > 1:
+    if len(findings := problem.errors) > 1:
         for finding in findings[:_FINDINGS_SHOWN]:
             yield ": ".join(filter(None, (finding["loc"], finding["message"])))
         if len(findings) > _FINDINGS_SHOWN:
             yield "and more; --json lists them all"
-    if task := problem.get("task"):
-        yield f"Task: {task}"
+    if problem.task:
+        yield f"Task: {problem.task}"
     if (reasons := problem.get("reasons")) and "resource" not in problem:
         yield f"Ruled out by: {describe_reasons(reasons)}"
     for conflict in problem.conflicts[:_CONFLICTS_SHOWN]:
@@ -129,7 +116,7 @@ def describe_conflict(conflict: Conflict) -> str:
         whose,
         conflict.name and f"({conflict.name})",
         conflict.node and f"on {conflict.node}",
-        conflict.get("start") and f"from {units.instant(conflict['start'])}",
+        f"from {units.instant(conflict['start'])}",
         f"until {units.instant(conflict['end'])}" if conflict.end else "with no end",
     ]
     return " ".join(filter(None, clauses))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from berth.cli import units
+from berth import units
 from berth.cli.terminal import STATE_STYLES, Piece, escaped, fitted
 from berth.replies import Document
 

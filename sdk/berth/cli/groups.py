@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -14,25 +15,21 @@ class Group:
     read: Callable[..., object]
 
 
-def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Put each group's options in the place of its parameter."""
+def grouped(function: Callable[..., T]) -> Callable[..., T]:
+    """Put each group's options in the place of its parameter. A group may have groups of its own."""
     parameters: list[inspect.Parameter] = []
-    groups: dict[str, Group] = {}
-    for each in inspect.signature(command).parameters.values():
+    groups: dict[str, Callable[..., object]] = {}
+    for each in inspect.signature(function).parameters.values():
         if isinstance(group := getattr(each.annotation, "__metadata__", [None])[0], Group):
-            groups[each.name] = group
-            parameters += inspect.signature(group.read).parameters.values()
+            groups[each.name] = grouped(group.read)
+            parameters += inspect.signature(groups[each.name]).parameters.values()
         else:
-            parameters.append(each)
+            parameters.append(each.replace(kind=each.KEYWORD_ONLY))
 
-    @wraps(command)
-    def run(*client: Any, **given: Any) -> None:
-        for name, group in groups.items():
-            options = {option: given.pop(option) for option in inspect.signature(group.read).parameters}
-            given[name] = group.read(**options)
-        command(*client, **given)
+    def run(**given: Any) -> T:
+        for name, read in groups.items():
+            given[name] = read(**{option: given.pop(option) for option in inspect.signature(read).parameters})
+        return function(**given)
 
-    run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
-    )
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return run

@@ -3,7 +3,8 @@
 from itertools import islice
 from typing import Annotated
 
-from berth.cli import options, terminal, units
+from berth import units
+from berth.cli import options, terminal
 from berth.cli.connection import connected
 from berth.cli.exits import bad_input
 from berth.cli.options import Json, option
@@ -62,10 +63,8 @@ def events(
     as_json: Annotated[bool, options.flag("Print a line of JSON for each event.", "--json")] = False,
 ) -> None:
     """Print every change, in commit order."""
-    if follow:
-        read = client.events.follow(type=kind, subject=subject, user=user, cursor=cursor or "now")
-    else:
-        read = client.events.list(type=kind, subject=subject, user=user, cursor=cursor or "0")
+    query = options.stated(type=kind, subject=subject, user=user, cursor=cursor or None)
+    read = client.events.follow(**query) if follow else client.events.list(**query)
     while batch := list(islice(read, 1 if follow else _LINES_AT_ONCE)):
         if as_json:
             for event in batch:
@@ -101,5 +100,5 @@ def _line(event: Document) -> list[terminal.Piece]:
         (f"{event['cursor']:>5}  {units.instant(event['time'])}  ", "dim"),
         (f"{event['type']:<21}  ", style),
         event["subject"],
-        (f"  by {event.get('user') or event['actor']}  {units.pairs(event['data'])}".rstrip(), "dim"),
+        (f"  by {event['user'] or event['actor']}  {units.pairs(event['data'])}".rstrip(), "dim"),
     ]

@@ -5,9 +5,10 @@ from contextlib import ExitStack
 from typing import Any
 from uuid import uuid4
 
+from berth import units
 from berth.api.reservations import PENDING
 from berth.booking import Booking
-from berth.cli import signals, terminal, units
+from berth.cli import signals, terminal
 from berth.cli.exits import CommandError, Exit, describe_reasons
 from berth.client import Client
 from berth.errors import BerthError, HoldLost
@@ -58,7 +59,7 @@ def describe_wait(reservation: Document) -> str:
     if reservation["state"] == "scheduled":
         return f"scheduled for {units.instant(reservation['start'])}"
     clauses = [f"number {reservation['position']} in the queue" if reservation["position"] else "queued"]
-    if (turn := reservation.get("turn")) and turn["behind_share"]:
+    if (turn := reservation["turn"]) and turn["behind_share"]:
         shares = f"its tenant's is {turn['tenant_share']:.3g}, its user's {turn['user_share']:.3g}"
         clauses.append(f"behind {turn['behind_share']:,} by fair share ({shares})")
     if reasons := reservation["waiting_for"]:

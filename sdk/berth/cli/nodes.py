@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from berth.cli import editing, files, options, terminal, units
+from berth import units
+from berth.cli import editing, files, options, terminal
 from berth.cli.connection import connected
 from berth.cli.exits import bad_input
 from berth.cli.options import DryRun, File, InPool, Json, Name, option, stated
@@ -33,15 +34,8 @@ def list_nodes(
     with terminal.progress("Reading the nodes"):
         nodes = list(client.nodes.list(pool=pool, state=state, selector=selector))
     hint = "Add some with `berth agent` or `berth nodes import`."
-    terminal.show(
-        nodes,
-        as_json,
-        lambda _: terminal.table(
-            ("NAME", "POOL", "STATE", *units.FREE_HEADINGS, "LABELS"),
-            map(_row, nodes),
-            "No nodes match." if pool or state or selector else f"No nodes. {hint}",
-        ),
-    )
+    empty = "No nodes match." if pool or state or selector else f"No nodes. {hint}"
+    terminal.show_list(nodes, as_json, _row, empty)
 
 
 @commands.command()
@@ -61,11 +55,7 @@ def show(
 def add(
     client: Client,
     name: Name,
-    cpu: options.Cpu = None,
-    memory: options.Memory = None,
-    gpu: options.Gpu = None,
-    gpu_memory: options.GpuMemory = None,
-    resource: options.Resources = None,
+    capacity: options.Resources,
     pool: options.Pool = None,
     label: options.Labels = None,
     taint: options.Taints = None,
@@ -74,7 +64,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Register a node, or replace what was declared about it."""
-    if not (capacity := options.resources(cpu, memory, gpu, gpu_memory, resource)):
+    if not capacity:
         raise bad_input("Say what the node has, as in --cpu 64 --memory 512Gi.")
     labels, taints = options.pairs(label), options.taints(taint)
     node = stated(capacity=capacity, pool=pool, labels=labels, taints=taints, address=address)
@@ -224,7 +214,7 @@ def describe(node: Document) -> None:
             "Labels": [f"{key}={value}" for key, value in sorted(node["labels"].items())],
             "Taints": " ".join(taints),
             "Address": node["address"],
-            "Declared by": "its agent" if node.get("has_agent") else None,
+            "Declared by": "its agent" if node["has_agent"] else None,
             "Heartbeat": timeout and f"{heard}; down after {timeout} of silence",
         }
     )
@@ -246,8 +236,9 @@ def state_of(node: Document) -> terminal.Piece:
     return terminal.state(node["state"], silent=node.get("silent"), overcommitted=node["overcommitted"])
 
 
-def _row(node: Document) -> list[terminal.Piece]:
-    return [node["name"], node["pool"], state_of(node), *units.free_cells(node), units.pairs(node["labels"])]
+def _row(node: Document) -> terminal.Row:
+    identity = {"NAME": node["name"], "POOL": node["pool"], "STATE": state_of(node)}
+    return {**identity, **units.free_cells(node), "LABELS": units.pairs(node["labels"])}
 
 
 def _patch(

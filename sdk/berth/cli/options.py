@@ -1,13 +1,13 @@
 """Options that several commands have, and how their text is read. The service judges the values."""
 
 import math
-from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 import typer
 
 from berth import defaults, times
 from berth.cli.exits import bad_input
+from berth.cli.groups import Group
 from berth.replies import Document
 
 
@@ -27,10 +27,6 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 Id = Annotated[str, typer.Argument(metavar="ID")]
 File = Annotated[str, typer.Argument(metavar="FILE", help="A path, or - for standard input.")]
 
-Cpu = Annotated[str | None, option("CORES", "Cores, such as 4 or 500m.", "--cpu")]
-Memory = Annotated[str | None, option("BYTES", "Memory, such as 16Gi.", "--memory")]
-Gpu = Annotated[str | None, option("CARDS", "Whole cards, or in a request a share of one.", "--gpu")]
-GpuMemory = Annotated[str | None, option("BYTES", "Memory on one card, such as 20Gi.", "--gpu-memory")]
 GpuModel = Annotated[
     list[str] | None, option("MODEL", "Only cards of this model. Repeatable.", "--gpu-model")
 ]
@@ -38,9 +34,6 @@ MinGpuMemory = Annotated[str | None, option("BYTES", "Only cards of at least thi
 GpusSame = Annotated[
     Literal["island", "numa"] | None,
     option("DOMAIN", "Cards of one island, or one numa node.", "--gpus-same"),
-]
-Resources = Annotated[
-    list[str] | None, option("NAME=AMOUNT", "Any resource, by name. Repeatable.", "--resource", "-r")
 ]
 Labels = Annotated[list[str] | None, option("KEY=VALUE", "A label. Repeatable.", "--label", "-l")]
 Selector = Annotated[
@@ -89,13 +82,8 @@ IdempotencyKey = Annotated[
 InPool = Annotated[str | None, option("NAME", "Only in this pool.", "--pool")]
 OfTenant = Annotated[str | None, option("NAME", "Only this tenant's.", "--tenant")]
 OfUser = Annotated[str | None, option("NAME", "Only this user's.", "--user")]
-OnNode = Annotated[str | None, option("NAME", "Only on this node.", "--node")]
-InParent = Annotated[str | None, option("ID", "Only inside this parent reservation.", "--within")]
 OpenFor = Annotated[str | None, option("TENANT", "Only the parents that it may book in.", "--open-to")]
-OfName = Annotated[str | None, option("TEXT", "Only of this name.", "--name")]
-InStates = Annotated[list[str] | None, option("STATE", "Only in this state. Repeatable.", "--state")]
 Everything = Annotated[bool, flag("Also those that have ended.", "--all", "-a")]
-Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N.")]
 
 
 def stated(**fields: object) -> Document:
@@ -130,11 +118,42 @@ def selector(texts: list[str] | None) -> dict[str, list[str]]:
     return values
 
 
-def resources(
-    cpu: str | None, memory: str | None, gpu: str | None, gpu_memory: str | None, others: list[str] | None
+def _resources(
+    cpu: Annotated[str | None, option("CORES", "Cores, such as 4 or 500m.")] = None,
+    memory: Annotated[str | None, option("BYTES", "Memory, such as 16Gi.")] = None,
+    gpu: Annotated[str | None, option("CARDS", "Whole cards, or in a request a share of one.")] = None,
+    gpu_memory: Annotated[str | None, option("BYTES", "Memory on one card, such as 20Gi.")] = None,
+    resource: Annotated[
+        list[str] | None, option("NAME=AMOUNT", "Any resource, by name. Repeatable.", "--resource", "-r")
+    ] = None,
 ) -> dict[str, str]:
     named = stated(cpu=cpu, memory=memory, gpu=gpu, gpu_memory=gpu_memory)
-    return pairs([*(f"{name}={amount}" for name, amount in named.items()), *(others or ())])
+    return pairs([*(f"{name}={amount}" for name, amount in named.items()), *(resource or ())])
+
+
+def _filters(
+    pool: InPool = None,
+    tenant: OfTenant = None,
+    user: OfUser = None,
+    name: Annotated[str | None, option("TEXT", "Only of this name.")] = None,
+    label: Labels = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N.")] = None,
+) -> Document:
+    return stated(**locals(), order="newest")
+
+
+def _whereabouts(
+    state: Annotated[list[str] | None, option("STATE", "Only in this state. Repeatable.", "--state")] = None,
+    node: Annotated[str | None, option("NAME", "Only on this node.")] = None,
+    within: Annotated[str | None, option("ID", "Only inside this parent reservation.")] = None,
+) -> Document:
+    return stated(**locals())
+
+
+Resources = Annotated[dict[str, str], Group(_resources)]
+Filters = Annotated[Document, Group(_filters)]
+Whereabouts = Annotated[Document, Group(_whereabouts)]
+"""More filters, for reservations and DAGs."""
 
 
 def taints(texts: list[str] | None) -> list[Document]:
@@ -167,8 +186,7 @@ def seconds(option_name: str, text: str) -> float:
 
 
 def instant(text: str | None) -> str | None:
-    """`now`, `+2h` and `-7d` count from this machine's clock. Anything else is sent as it is."""
-    if text is None or not (text == "now" or text.startswith(("+", "-"))):
-        return text
-    offset_seconds = 0 if text == "now" else seconds(text, text[1:]) * (-1 if text[0] == "-" else 1)
-    return times.format_instant(datetime.now(UTC) + timedelta(seconds=offset_seconds))
+    try:
+        return text and times.from_now(text)
+    except ValueError as error:
+        raise bad_input(f"{text}: {error}.") from None

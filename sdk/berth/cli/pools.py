@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from berth import defaults
-from berth.cli import editing, options, terminal, units
+from berth import defaults, units
+from berth.cli import editing, options, terminal
 from berth.cli.connection import connected
 from berth.cli.options import Json, Name, option, stated
 from berth.client import Client
@@ -20,7 +20,7 @@ NameOrDefault = Annotated[str, typer.Argument(metavar="NAME")]
 @connected
 def list_pools(client: Client, as_json: Json = False) -> None:
     """List the pools, with what each has free now."""
-    terminal.show(list(client.pools.list()), as_json, _tabulate)
+    terminal.show_list(list(client.pools.list()), as_json, _row)
 
 
 @commands.command()
@@ -110,38 +110,27 @@ def availability(
     terminal.show(steps, as_json, _tabulate_steps)
 
 
-def _tabulate(pools: Sequence[Document]) -> None:
-    terminal.table(
-        ("NAME", "NODES", *units.FREE_HEADINGS, "QUEUED", "STRATEGY"),
-        (
-            [
-                pool["name"],
-                str(pool["nodes"]),
-                *units.free_cells(pool),
-                str(pool["queued"]),
-                pool["strategy"],
-            ]
-            for pool in pools
-        ),
-    )
+def _row(pool: Document) -> terminal.Row:
+    size = {"NAME": pool["name"], "NODES": str(pool["nodes"]), **units.free_cells(pool)}
+    return {**size, "QUEUED": str(pool["queued"]), "STRATEGY": pool["strategy"]}
 
 
 def _describe(pool: Document) -> None:
-    queue = pool.get("queue", {})
+    queue = pool["queue"]
     terminal.details(
         {
             "Pool": pool["name"],
             "Strategy": pool["strategy"],
             "Quantum": units.amounts(pool["quantum"]),
             "Shared": units.amounts(pool["shared"]),
-            "Default duration": units.duration(pool.get("default_duration")),
-            "Max duration": units.duration(pool.get("max_duration")),
-            "Auto preempt": "yes" if pool.get("auto_preempt") else None,
-            "Max grace": units.duration(pool.get("max_grace") or None),
-            "Queue order": queue.get("order"),
-            "Patience": units.duration(queue.get("patience")),
-            "Half-life": units.duration(queue.get("half_life")),
-            "Share weights": ", ".join(f"{r}={weight:g}" for r, weight in queue.get("weights", {}).items()),
+            "Default duration": units.duration(pool["default_duration"]),
+            "Max duration": units.duration(pool["max_duration"]),
+            "Auto preempt": "yes" if pool["auto_preempt"] else None,
+            "Max grace": units.duration(pool["max_grace"] or None),
+            "Queue order": queue["order"],
+            "Patience": units.duration(queue["patience"]),
+            "Half-life": units.duration(queue["half_life"]),
+            "Share weights": ", ".join(f"{r}={weight:g}" for r, weight in queue["weights"].items()),
             "Nodes": str(pool["nodes"]),
             "Capacity": units.amounts(pool["capacity"]),
             "Free": units.amounts(pool["free"]),

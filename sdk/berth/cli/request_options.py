@@ -9,19 +9,15 @@ from berth.replies import Document
 
 
 def _request(
-    cpu: options.Cpu = None,
-    memory: options.Memory = None,
-    gpu: options.Gpu = None,
-    gpu_memory: options.GpuMemory = None,
+    resources: options.Resources,
     gpu_model: options.GpuModel = None,
     min_gpu_memory: options.MinGpuMemory = None,
     gpus_same: options.GpusSame = None,
-    resource: options.Resources = None,
     exclusive: options.Exclusive = False,
     count: options.Count = None,
     min_count: options.MinCount = None,
     selector: options.Selector = None,
-    tolerate: options.Tolerations = None,
+    tolerations: options.Tolerations = None,
     same: options.Same = None,
     apart: options.Apart = None,
     near: options.Near = None,
@@ -29,34 +25,17 @@ def _request(
     min_duration: options.MinDuration = None,
     priority: options.Priority = None,
     name: options.BookingName = None,
-    label: options.Labels = None,
+    labels: options.Labels = None,
     pool: options.Pool = None,
     within: options.Within = None,
     tenant: options.Tenant = None,
     user: options.User = None,
 ) -> Document:
-    return stated(
-        resources=options.resources(cpu, memory, gpu, gpu_memory, resource),
-        gpu_model=gpu_model,
-        min_gpu_memory=min_gpu_memory,
-        gpus_same=gpus_same,
-        exclusive=exclusive,
-        count=count,
-        min_count=min_count,
+    given = stated(**locals())
+    return given | stated(
         selector=options.selector(selector),
-        tolerations=options.taints(tolerate),
-        same=same,
-        apart=apart,
-        near=near,
-        duration=duration,
-        min_duration=min_duration,
-        priority=priority,
-        name=name,
-        labels=options.pairs(label),
-        pool=pool,
-        within=within,
-        tenant=tenant,
-        user=user,
+        tolerations=options.taints(tolerations),
+        labels=options.pairs(labels),
     )
 
 

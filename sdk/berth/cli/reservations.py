@@ -1,19 +1,20 @@
 """`berth reserve`, `berth release` and `berth reservations`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import Annotated, Literal
 
 import typer
 
-from berth.cli import files, holding, options, request_options, terminal, units
+from berth import units
+from berth.api.reservations import LIVE
+from berth.cli import files, holding, options, request_options, terminal
 from berth.cli.connection import connected
-from berth.cli.exits import bad_input, describe_conflict, found
-from berth.cli.groups import grouped
+from berth.cli.exits import bad_input, describe_conflict
 from berth.cli.options import DryRun, Id, Json, option, stated
 from berth.client import Client
+from berth.errors import found
 from berth.models import Reservation
 from berth.replies import Document
 
@@ -23,7 +24,6 @@ _MOST_VICTIMS = 10
 
 
 @connected
-@grouped
 def reserve(
     client: Client,
     asked: request_options.Request,
@@ -103,27 +103,18 @@ def release(
 @connected
 def list_reservations(
     client: Client,
+    filters: options.Filters,
+    whereabouts: options.Whereabouts,
     everything: options.Everything = False,
-    state: options.InStates = None,
-    pool: options.InPool = None,
-    tenant: options.OfTenant = None,
-    user: options.OfUser = None,
-    node: options.OnNode = None,
-    within: options.InParent = None,
     open_to: options.OpenFor = None,
     series: Annotated[str | None, option("ID", "Only this series' occurrences.", "--series")] = None,
-    name: options.OfName = None,
-    label: options.Labels = None,
-    limit: options.Limit = None,
     as_json: Json = False,
 ) -> None:
     """List the reservations that are queued, scheduled or active."""
-    states = state or (None if everything else ["queued", "scheduled", "active"])
-    query = stated(state=states, pool=pool, tenant=tenant, user=user, node=node, name=name, label=label)
-    query |= stated(within=within, open_to=open_to, series=series)
+    query = stated(state=None if everything else LIVE, open_to=open_to, series=series) | filters | whereabouts
     with terminal.progress("Reading the reservations"):
-        newest_first = list(client.reservations.list(limit=limit, **query, order="newest"))
-    terminal.show(newest_first[::-1], as_json, _tabulate)
+        newest_first = list(client.reservations.list(**query))
+    terminal.show_list(newest_first[::-1], as_json, _row, "No reservations.")
 
 
 @commands.command()
@@ -192,27 +183,20 @@ def _longer(reservation: Reservation, seconds: float) -> Document:
     raise bad_input("The reservation is open-ended; give it an end with --end or --duration.")
 
 
-def _tabulate(reservations: Sequence[Document]) -> None:
-    terminal.table(
-        ("ID", "NAME", "STATE", "START", "LASTS", "ASKS", "TENANT"),
-        (
-            [
-                each["id"],
-                each["name"] or "",
-                _state(each),
-                units.instant(each["start"]),
-                units.duration(each["duration"]),
-                units.asks(each),
-                units.owner(each),
-            ]
-            for each in reservations
-        ),
-        "No reservations.",
-    )
+def _row(reservation: Document) -> terminal.Row:
+    return {
+        "ID": reservation["id"],
+        "NAME": reservation["name"] or "",
+        "STATE": _state(reservation),
+        "START": units.instant(reservation["start"]),
+        "LASTS": units.duration(reservation["duration"]),
+        "ASKS": units.asks(reservation),
+        "TENANT": units.owner(reservation),
+    }
 
 
 def _state(reservation: Document) -> terminal.Piece:
-    has_notice = reservation.get("preempt_at") and not reservation["finished_at"]
+    has_notice = reservation["preempt_at"] and not reservation["finished_at"]
     return terminal.state(reservation["state"], degraded=reservation["degraded"], preempting=has_notice)
 
 
@@ -237,7 +221,7 @@ def _describe(reservation: Reservation) -> None:
             "Waiting": holding.describe_wait(reservation) if reservation["state"] == "queued" else None,
             "Pool": reservation["pool"],
             "Tenant": reservation["tenant"],
-            "User": reservation.get("user"),
+            "User": reservation["user"],
             "Open to": ", ".join(reservation.open_to or ()),
             "Within": reservation.within,
             "Series": reservation.series,
@@ -248,16 +232,16 @@ def _describe(reservation: Reservation) -> None:
             if end
             else start and "open",
             "Grace": units.duration(reservation.grace or None),
-            "Preempted at": units.instant(reservation.get("preempt_at")),
+            "Preempted at": units.instant(reservation["preempt_at"]),
             "Evicts": evicts,
             "Renew by": units.instant(reservation["expires_at"]),
             "Labels": units.pairs(reservation["labels"]),
         }
     )
     alike = defaultdict[tuple[str, str, bool, str, str], list[int]](list)
-    for position, p in enumerate(placements):
+    for p in placements:
         held = ",".join(map(str, p["gpu_indexes"])), units.amounts(p["granted"])
-        alike[p["group"], p["node"], p["lost"], *held].append(p.get("member", position))
+        alike[p["group"], p["node"], p["lost"], *held].append(p["member"])
     rows: list[list[terminal.Piece]] = [
         [
             group,
@@ -269,8 +253,4 @@ def _describe(reservation: Reservation) -> None:
         ]
         for (group, node, lost, cards, granted), members in alike.items()
     ]
-    if rows:
-        terminal.say()
-        terminal.table(("GROUP", "NODE", "MEMBERS", "CARDS", "GRANTED", "NUMBERS"), rows[:_MOST_PLACEMENTS])
-    if len(rows) > _MOST_PLACEMENTS:
-        terminal.say(f"and {len(rows) - _MOST_PLACEMENTS:,} more; --json lists them all")
+    terminal.excerpt(("GROUP", "NODE", "MEMBERS", "CARDS", "GRANTED", "NUMBERS"), rows, _MOST_PLACEMENTS)

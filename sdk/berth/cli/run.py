@@ -17,17 +17,16 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from berth import defaults
+from berth import defaults, units
 from berth.booking import Booking
-from berth.cli import holding, options, request_options, signals, sooner, terminal, units
+from berth.cli import holding, options, request_options, signals, sooner, terminal
 from berth.cli.connection import connected
-from berth.cli.exits import CommandError, Exit, bad_input, failure, found
-from berth.cli.groups import grouped
+from berth.cli.exits import CommandError, Exit, bad_input, failure
 from berth.cli.kept_input import KeptInput
 from berth.cli.launching import Launching, Settings
 from berth.cli.options import option, stated
 from berth.client import Client
-from berth.errors import BerthError, HoldLost, Refused
+from berth.errors import BerthError, HoldLost, Refused, found
 from berth.launch import Job, Launcher
 from berth.launch.job import POLL_SECONDS
 from berth.replies import Document
@@ -39,7 +38,6 @@ _PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, sig
 
 
 @connected
-@grouped
 def run(
     client: Client,
     command: Annotated[
@@ -170,7 +168,7 @@ class _Runner:
         while (code := job.poll()) is None:
             if job.is_waiting and time.monotonic() >= made_up_until + _MAKE_UP_SECONDS / 4:
                 made_up_until = self._make_up(booking, made_up_until)
-            if announced != (announced := booking.get("preempt_at")) and announced:
+            if announced != (announced := booking["preempt_at"]) and announced:
                 terminal.note(f"The reservation will be preempted at {units.instant(announced)}.")
                 if self.preempt_signal:
                     job.send_signal(self.preempt_signal)
@@ -215,7 +213,7 @@ class _Runner:
 
     def _cause_to_leave(self, booking: Booking) -> str | None:
         """Of the grace that was booked, what is not the user's notice is the command's time to stop."""
-        left_seconds = booking.seconds_left() if booking.get("preempt_at") else math.inf
+        left_seconds = booking.seconds_left() if booking["preempt_at"] else math.inf
         if left_seconds <= booking.grace - self.notice_seconds:
             return "The reservation is preempted."
         lost = [each.node for each in booking.placements if each.lost] if self.requeue else []

@@ -1,14 +1,13 @@
 """`berth series`."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from berth.cli import files, options, request_options, terminal, units
+from berth import units
+from berth.cli import files, options, request_options, terminal
 from berth.cli.connection import connected
 from berth.cli.exits import bad_input
-from berth.cli.groups import grouped
 from berth.cli.options import Id, Json, option, stated
 from berth.client import Client
 from berth.models import Series
@@ -20,7 +19,6 @@ _MOST_DATES = 50
 
 @commands.command()
 @connected
-@grouped
 def create(
     client: Client,
     asked: request_options.Request,
@@ -77,22 +75,14 @@ def create(
 @connected
 def list_series(
     client: Client,
+    filters: options.Filters,
     everything: options.Everything = False,
-    pool: options.InPool = None,
-    tenant: options.OfTenant = None,
-    user: options.OfUser = None,
     open_to: options.OpenFor = None,
-    name: options.OfName = None,
-    label: options.Labels = None,
-    limit: options.Limit = None,
     as_json: Json = False,
 ) -> None:
     """List the series that have dates to come."""
-    query = stated(pool=pool, tenant=tenant, user=user, open_to=open_to, name=name, label=label)
-    newest_first = client.series.list(
-        limit=limit, state=None if everything else "active", order="newest", **query
-    )
-    terminal.show(list(newest_first)[::-1], as_json, _tabulate)
+    newest_first = client.series.list(**filters, open_to=open_to, state=None if everything else "active")
+    terminal.show_list(list(newest_first)[::-1], as_json, _row, "No series.")
 
 
 @commands.command()
@@ -109,23 +99,16 @@ def release(client: Client, series_id: Id, as_json: Json = False) -> None:
     terminal.show(client.series.release(series_id), as_json, _describe)
 
 
-def _tabulate(some: Sequence[Document]) -> None:
-    terminal.table(
-        ("ID", "NAME", "STATE", "FROM", "UNTIL", "TENANT", "RULE"),
-        (
-            [
-                each["id"],
-                each["name"] or "",
-                terminal.state(each["state"]),
-                units.instant(each["start"]),
-                units.instant(each["end"]),
-                units.owner(each),
-                each["rrule"],
-            ]
-            for each in some
-        ),
-        "No series.",
-    )
+def _row(series: Document) -> terminal.Row:
+    return {
+        "ID": series["id"],
+        "NAME": series["name"] or "",
+        "STATE": terminal.state(series["state"]),
+        "FROM": units.instant(series["start"]),
+        "UNTIL": units.instant(series["end"]),
+        "TENANT": units.owner(series),
+        "RULE": series["rrule"],
+    }
 
 
 def _describe(series: Series) -> None:
@@ -151,15 +134,6 @@ def _describe(series: Series) -> None:
         ]
         for each in series.occurrences
     ]
-    _dates(("START", "END", "STATE", "RESERVATION"), booked)
-    _dates(
-        ("SKIPPED", "WHY"), [[units.instant(each["start"]), each.problem.detail] for each in series.skipped]
-    )
-
-
-def _dates(headings: Sequence[str], rows: Sequence[Sequence[terminal.Piece]]) -> None:
-    if rows:
-        terminal.say()
-        terminal.table(headings, rows[:_MOST_DATES])
-    if len(rows) > _MOST_DATES:
-        terminal.say(f"and {len(rows) - _MOST_DATES:,} more; --json lists them all")
+    skipped = [[units.instant(each["start"]), each.problem.detail] for each in series.skipped]
+    terminal.excerpt(("START", "END", "STATE", "RESERVATION"), booked, _MOST_DATES)
+    terminal.excerpt(("SKIPPED", "WHY"), skipped, _MOST_DATES)

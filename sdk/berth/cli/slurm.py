@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from berth import defaults
-from berth.cli import terminal, units
+from berth import defaults, units
+from berth.cli import terminal
 from berth.cli.connection import connected
-from berth.cli.exits import CommandError, Exit, bad_input, found
+from berth.cli.exits import CommandError, Exit, bad_input
 from berth.cli.options import flag, option
 from berth.client import Client
-from berth.errors import BerthError
+from berth.errors import BerthError, found
 
 if TYPE_CHECKING:
     from berth.slurm.cluster import Cluster
@@ -115,7 +115,7 @@ def _check(cluster: "Cluster", governed: Collection[str], preemptible: Collectio
     if faults := list(checks.faults(cluster, [*governed, *preemptible])) if governed else []:
         raise CommandError(Exit.BAD_INPUT, "Slurm is not ready for Berth.", *faults)
     for warning in checks.warnings(cluster, governed):
-        terminal.note(f"Warning: {warning}")
+        terminal.warn(warning)
 
 
 def _prepare_pool(client: Client, pool: str) -> None:

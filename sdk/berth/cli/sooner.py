@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from berth import defaults
-from berth.cli import units
+from berth import units
 from berth.cli.exits import describe_conflict
 from berth.client import Client
 from berth.errors import BerthError
@@ -42,7 +41,7 @@ def options(client: Client, request: Document) -> Iterator[str]:
 
 def _inside_a_parent(client: Client, request: Document) -> Reservation | None:
     try:
-        tenant = request.get("tenant") or client.tokens.whoami().tenant or defaults.TENANT
+        tenant = request.get("tenant") or client.tokens.whoami().tenant
         where = {"state": "active", "open_to": tenant, "node": request.get("nodes", [None])[0]}
         parents = list(client.reservations.list(limit=_PARENTS_TRIED, **where))
     except BerthError:

@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Annotated
 
-from berth.cli import options, terminal, units
+from berth import units
+from berth.cli import options, terminal
 from berth.cli.connection import connected
 from berth.cli.nodes import state_of
 from berth.cli.options import Json, option
@@ -18,6 +19,7 @@ Row = list[terminal.Piece]
 _FEWEST_LINES = 40
 _MOST_WAITING = 10
 _WAITING_READ = 1000
+_FOR_MORE = "narrow it, or give --all"
 _AN_INSTANT = timedelta(milliseconds=1)
 
 
@@ -86,8 +88,8 @@ def _unseen(node: Document, spans: list[Document]) -> Document | None:
 
 def _describe(read: Document, lines: int | None) -> None:
     pool, now = read["pool"], datetime.fromisoformat(read["now"])
-    free = zip(("cpu", "memory", "gpu"), units.free_cells(pool), strict=True)
-    facts = [units.count(pool["nodes"], "node"), *(f"{cell} {name} free" for name, cell in free if cell)]
+    free = (f"{cell} {heading.lower()}" for heading, cell in units.free_cells(pool).items() if cell)
+    facts = [units.count(pool["nodes"], "node"), *free]
     terminal.say((f"Pool {pool['name']}", "bold"), f": {', '.join(facts)}, {pool['queued']:,} queued")
     waiting = [_waiting_row(one, now) for one in read["waiting"]]
     most_waiting = min(len(waiting), _MOST_WAITING, lines // 4) if lines else len(waiting)
@@ -97,16 +99,10 @@ def _describe(read: Document, lines: int | None) -> None:
     if room and len(rows) > room:
         headings = ["NODE", "STATE", "FREE CARDS", "HELD BY"]
         rows = list(_folded((node, [_summary_row(node, now)]) for node in read["nodes"]))
-    _table(headings, rows, room, "No nodes match.")
-    if waiting:
-        terminal.say()
-        _table(["WAITING", "WHO", "STARTS", "ASKS", "HELD UP BY", "ID", "NAME"], waiting, most_waiting)
-
-
-def _table(headings: list[str], rows: list[Row], most: int | None, empty: str = "") -> None:
-    terminal.table(headings, rows[:most], empty)
-    if most is not None and len(rows) > most:
-        terminal.say((f"and {len(rows) - most:,} more; narrow it, or give --all", "dim"))
+    terminal.table(headings, rows[:room], "No nodes match.")
+    terminal.say_more(rows, room, _FOR_MORE)
+    headings = ["WAITING", "WHO", "STARTS", "ASKS", "HELD UP BY", "ID", "NAME"]
+    terminal.excerpt(headings, waiting, most_waiting, _FOR_MORE)
 
 
 def _folded(nodes: Iterable[tuple[Document, list[Row]]]) -> Iterator[Row]:

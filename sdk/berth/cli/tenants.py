@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from berth import defaults
-from berth.cli import editing, options, terminal, units
+from berth import defaults, units
+from berth.cli import editing, options, terminal
 from berth.cli.connection import connected
 from berth.cli.options import Json, Name, option, stated
 from berth.client import Client
@@ -101,7 +101,7 @@ def _shares(by_name: Document) -> str:
 
 
 def _tabulate(listed: Sequence[Document]) -> None:
-    parents = {tenant["name"]: tenant.get("parent") or "" for tenant in listed}
+    parents = {tenant["name"]: tenant["parent"] or "" for tenant in listed}
 
     def path(name: str) -> list[str]:
         return [*path(parent), name] if (parent := parents[name]) in parents else [name]
@@ -112,8 +112,8 @@ def _tabulate(listed: Sequence[Document]) -> None:
             [
                 "  " * (len(path(tenant["name"])) - 1) + tenant["name"],
                 f"{tenant['weight']:g}",
-                _shares(tenant.get("share", {})),
-                *(_by_pool(tenant.get(field, {})) for field in ("quotas", "in_use", "budget_left")),
+                _shares(tenant["share"]),
+                *(_by_pool(tenant[field]) for field in ("quotas", "in_use", "budget_left")),
             ]
             for tenant in sorted(listed, key=lambda tenant: path(tenant["name"]))
         ),
@@ -121,34 +121,31 @@ def _tabulate(listed: Sequence[Document]) -> None:
 
 
 def _describe(tenant: Document) -> None:
-    budgets = _by_pool(tenant.get("budgets", {}))
+    budgets = _by_pool(tenant["budgets"])
     terminal.details(
         {
             "Tenant": tenant["name"],
-            "Parent": tenant.get("parent"),
+            "Parent": tenant["parent"],
             "Weight": f"{tenant['weight']:g}",
             "Max priority": "any" if tenant["max_priority"] is None else str(tenant["max_priority"]),
             "May borrow": "yes" if tenant["may_borrow"] else "no",
             "Quotas": _by_pool(tenant["quotas"]) or "none",
-            "User quotas": _by_pool(tenant.get("user_quotas", {})),
+            "User quotas": _by_pool(tenant["user_quotas"]),
             "Budgets": budgets and f"{budgets} (hours a {tenant['budget_period']})",
             "From above": [
                 f"{one['field']} of {one['tenant']}: "
                 + _by_pool({one["pool"]: {one["resource"]: one["limit"]}})
-                for one in tenant.get("effective_limits", ())
+                for one in tenant["effective_limits"]
                 if one["tenant"] != tenant["name"]
             ],
-            "Hours left": _by_pool(tenant.get("budget_left", {})),
-            "Borrow limits": _by_pool(tenant.get("borrow_limits", {})),
-            "Max queued": None if tenant.get("max_queued") is None else str(tenant["max_queued"]),
-            "Max duration": units.duration(tenant.get("max_duration")),
-            "Groups": units.pairs(tenant.get("oidc_groups", {})),
+            "Hours left": _by_pool(tenant["budget_left"]),
+            "Borrow limits": _by_pool(tenant["borrow_limits"]),
+            "Max queued": None if tenant["max_queued"] is None else str(tenant["max_queued"]),
+            "Max duration": units.duration(tenant["max_duration"]),
+            "Groups": units.pairs(tenant["oidc_groups"]),
             "In use": _by_pool(tenant["in_use"]),
-            "Borrowed": _by_pool(tenant.get("borrowed", {})),
-            "Share": _shares(tenant.get("share", {})),
-            **{
-                f"User shares in {pool}": _shares(users)
-                for pool, users in tenant.get("user_shares", {}).items()
-            },
+            "Borrowed": _by_pool(tenant["borrowed"]),
+            "Share": _shares(tenant["share"]),
+            **{f"User shares in {pool}": _shares(users) for pool, users in tenant["user_shares"].items()},
         }
     )

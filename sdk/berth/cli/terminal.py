@@ -17,11 +17,14 @@ from berth.replies import Document
 Reply = TypeVar("Reply")
 Piece = str | tuple[str, str]
 """Text, or text and its style."""
+Row = Mapping[str, Piece]
+"""Cells by their headings."""
 Facts = Mapping[str, Piece | list[str] | None]
 """Values by their labels. A list takes a line an item."""
 
 _GAP = "  "
 _CUT = ".."
+_JSON = "--json lists them all"
 STATE_STYLES = {
     **dict.fromkeys(("ready", "active", "succeeded"), "green"),
     **dict.fromkeys(("scheduled", "running"), "cyan"),
@@ -84,6 +87,10 @@ def show(reply: Reply, as_json: bool, render: Callable[[Reply], None]) -> None:
     note_warnings(reply)
 
 
+def show_list(items: Sequence[Reply], as_json: bool, row: Callable[[Reply], Row], empty: str = "") -> None:
+    show(items, as_json, lambda _: tabulate(map(row, items), empty))
+
+
 def warn(text: str) -> None:
     note(("Warning: ", "bold yellow"), text)
 
@@ -115,6 +122,26 @@ def write_csv(text: str) -> None:
         write([line] for line in text.splitlines())
     else:
         sys.stdout.buffer.write(text.encode())
+
+
+def tabulate(rows: Iterable[Row], empty: str = "") -> None:
+    listed = list(rows)
+    table(list(listed[0]) if listed else [], (list(row.values()) for row in listed), empty)
+
+
+def excerpt(
+    headings: Sequence[str], rows: Sequence[Sequence[Piece]], most: int | None, hint: str = _JSON
+) -> None:
+    """The first rows of a table, if it has any, after an empty line. `hint` says how to see the rest."""
+    if rows:
+        say()
+        table(headings, rows[:most])
+        say_more(rows, most, hint)
+
+
+def say_more(rows: Sequence[object], most: int | None, hint: str) -> None:
+    if most is not None and len(rows) > most:
+        say((f"and {len(rows) - most:,} more; {hint}", "dim"))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Piece]], empty: str = "") -> None:

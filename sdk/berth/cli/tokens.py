@@ -1,12 +1,11 @@
 """`berth tokens`."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from berth import defaults
-from berth.cli import options, terminal, units
+from berth import defaults, units
+from berth.cli import options, terminal
 from berth.cli.connection import connected
 from berth.cli.options import Id, Json, option
 from berth.client import Client
@@ -45,7 +44,8 @@ def list_tokens(
     client: Client, tenant: options.OfTenant = None, user: options.OfUser = None, as_json: Json = False
 ) -> None:
     """List the tokens, without their secrets."""
-    terminal.show(list(client.tokens.list(tenant=tenant, user=user)), as_json, _tabulate)
+    tokens = list(client.tokens.list(tenant=tenant, user=user))
+    terminal.show_list(tokens, as_json, _row, "No tokens. Issue one with `berth tokens create`.")
 
 
 @commands.command()
@@ -56,16 +56,12 @@ def revoke(client: Client, token_id: Id, as_json: Json = False) -> None:
     terminal.show(token, as_json, lambda _: terminal.say(f"Revoked token {token['id']}."))
 
 
-def _tabulate(listed: Sequence[Document]) -> None:
-    terminal.table(
-        ("ID", "TENANT", "ROLE", "CREATED", "EXPIRES", "NAME"),
-        (_row(token) for token in listed),
-        "No tokens. Issue one with `berth tokens create`.",
-    )
-
-
-def _row(token: Document) -> list[str]:
-    expires = units.instant(token["expires_at"]) if token.get("expires_at") else "never"
-    created = units.instant(token["created_at"])
-    role = token["role"] + (f" of {', '.join(token['pools'])}" if token.get("pools") else "")
-    return [token["id"], units.owner(token), role, created, expires, token["name"] or ""]
+def _row(token: Document) -> terminal.Row:
+    return {
+        "ID": token["id"],
+        "TENANT": units.owner(token),
+        "ROLE": token["role"] + (f" of {', '.join(token['pools'])}" if token["pools"] else ""),
+        "CREATED": units.instant(token["created_at"]),
+        "EXPIRES": units.instant(token["expires_at"]) or "never",
+        "NAME": token["name"] or "",
+    }

@@ -3,7 +3,6 @@
 import math
 import os
 import pickle
-import random
 import re
 import secrets
 import select
@@ -24,6 +23,7 @@ from typing import IO, Any
 
 from berth.launch.backend import Backend, Target
 from berth.launch.watchdog import Watchdog
+from berth.transport import pauses
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 BOOTSTRAP = (
@@ -35,7 +35,7 @@ BOOTSTRAP = (
 )
 """It reads the supervisor from its input. A system's Python can be too old, so this one is tried first."""
 _PIECE_BYTES = 262_144
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 8.0
+_LONGEST_PAUSE_SECONDS = 8.0
 _ENDING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
 _NOT_EXECUTABLE, _NO_SUCH_COMMAND = 126, 127
 
@@ -119,7 +119,7 @@ class Member:
             self.code = self._cancel_code or code
 
     def _run_with_retries(self) -> int:
-        first_failure_at, pause_seconds = math.inf, _FIRST_PAUSE_SECONDS
+        first_failure_at, backoff = math.inf, pauses(_LONGEST_PAUSE_SECONDS)
         while True:
             code, errors = self._run_once()
             if self.has_started or self._cancelled.is_set():
@@ -132,8 +132,7 @@ class Member:
                 self._write_errors(errors)
                 self.is_unreachable = patience_seconds > 0
                 return code or _NOT_EXECUTABLE  # a login shell that ran nothing has not succeeded
-            self._cancelled.wait(random.uniform(0.5, 1) * pause_seconds)
-            pause_seconds = min(2 * pause_seconds, _LONGEST_PAUSE_SECONDS)
+            self._cancelled.wait(next(backoff))
 
     def _run_once(self) -> tuple[int, bytes]:
         """The exit code, and what was written to stderr if the supervisor never answered."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from berth import units
 from berth.models import Event, Tenant
 from berth.notify.config import ADMINS
 from berth.replies import Document
@@ -61,7 +62,7 @@ def of_booking(event: Event, booking: Document) -> Message | None:
         news += f" at {_clock(booking['preempt_at'])}" if booking["preempt_at"] else ""
         reason = booking["reason"]
     if nodes := event.data.get("nodes"):
-        reason = f"Lost: {_some(nodes)}."
+        reason = f"Lost: {units.some(nodes, _MOST_NAMED)}."
     return _about(booking, "DAG" if event.type in _DAG_NEWS else "Reservation", news, reason)
 
 
@@ -79,7 +80,7 @@ def of_nodes(events: Sequence[Event]) -> Iterator[Message]:
             by_news.setdefault(news, []).append(f"{event.subject}{card}")
     for news, names in by_news.items():
         title = f"{news}: {names[0] if len(names) == 1 else f'{len(names):,} on the cluster'}"
-        yield _message(ADMINS, title, f"{news}: {_some(names)}.", "See: berth nodes list")
+        yield _message(ADMINS, title, f"{news}: {units.some(names, _MOST_NAMED)}.", "See: berth nodes list")
 
 
 def of_budgets(tenant: Tenant, now: datetime, low: float) -> Iterator[tuple[str, Message]]:
@@ -112,7 +113,7 @@ def _about(booking: Document, kind: str, news: str, detail: str | None) -> Messa
         f"{kind} {(booking['name'] or booking['id'])[:80]} {news}",
         *filter(None, [detail]),
         f"{kind} {booking['id']} of tenant {booking['tenant']}, in pool {booking['pool']}.",
-        *([f"Nodes: {_some(nodes)}."] if nodes else []),
+        *([f"Nodes: {units.some(nodes, _MOST_NAMED)}."] if nodes else []),
     )
 
 
@@ -123,11 +124,6 @@ def _message(recipient: str, title: str, *lines: str) -> Message:
 def _as_text(text: str) -> str:
     one_line = "".join(mark if mark.isprintable() else " " for mark in text[:_LONGEST_TEXT])
     return one_line.translate(_INERT).replace("://", ": //")
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _clock(instant: str) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 
 from berth.api.base import PAGE_SIZE
 from berth.client import Client
-from berth.errors import Refused
+from berth.errors import found
 from berth.models import Event
 from berth.notify import messages
 from berth.notify.config import Config
@@ -48,20 +48,20 @@ class Watcher:
 
     def _review_budgets(self, now: datetime) -> None:
         for tenant in self._client.tenants.list() if self._config.admins else ():
-            found = messages.of_budgets(tenant, now, self._config.budget_left)
-            self._post(message for key, message in found if self._state.is_new(key))
+            due = messages.of_budgets(tenant, now, self._config.budget_left)
+            self._post(message for key, message in due if self._state.is_new(key))
 
     def _read_events(self) -> bool:
         page = self._client.request("GET", "events", cursor=self._state.cursor, limit=PAGE_SIZE)
         events, booking_of = [Event(each) for each in page["items"]], cache(self._booking)
-        found: list[Message | None] = list(messages.of_nodes(events))
+        news: list[Message | None] = list(messages.of_nodes(events))
         for event in events if self._config.people else ():
             noun, _, change = event.type.partition(".")
             if noun == "reservation" and change in _MAY_CHANGE_END:
                 self._watch_end(booking_of(noun, event.subject) or {"id": event.subject, "state": "unknown"})
             if messages.is_about_a_booking(event) and (booking := booking_of(noun, event.subject)):
-                found.append(messages.of_booking(event, booking) if booking["user"] else None)
-        self._post(dict.fromkeys(filter(None, found)))  # a DAG's tasks lose a node together
+                news.append(messages.of_booking(event, booking) if booking["user"] else None)
+        self._post(dict.fromkeys(filter(None, news)))  # a DAG's tasks lose a node together
         if page["next"] != self._state.cursor:
             self._state.cursor = page["next"]
         return len(events) < PAGE_SIZE
@@ -82,12 +82,12 @@ class Watcher:
 
     def _booking(self, noun: str, booking_id: str) -> Document | None:
         """None once it is past its retention."""
-        try:
-            return (self._client.reservations if noun == "reservation" else self._client.dags).get(booking_id)
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-        return None
+        client = self._client
+        return (
+            found(client.reservations.get, booking_id)
+            if noun == "reservation"
+            else found(client.dags.get, booking_id)
+        )
 
     def _post(self, some: Iterable[Message]) -> None:
         for message in some:

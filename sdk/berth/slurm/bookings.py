@@ -4,15 +4,15 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
+from berth.api.reservations import LIVE
 from berth.client import Client
-from berth.errors import Refused
+from berth.errors import Refused, found
 from berth.models import BatchResult, Reservation
 from berth.replies import Document
 from berth.slurm.jobs import Share
 
 CLUSTER, JOB, RESERVATION, REQUEST = "slurm/cluster", "slurm/job", "slurm/reservation", "slurm/request"
 """The labels. The last is a digest of what the job asked for."""
-LIVE = ("queued", "scheduled", "active")
 _RELEASED = "Slurm no longer needs it."
 _LIST_SECONDS = 30
 _MOST_READ_SINGLY = 50
@@ -54,23 +54,18 @@ class Bookings:
     def fetch(self, key: str) -> Reservation | None:
         """None unless it is one of this cluster's that the bridge has not released."""
         self.by_id.pop(key, None)
-        try:
-            booking = self._client.reservations.get(key)
-        except Refused as error:
-            if error.code != "not_found":
-                raise
-            return None
-        if booking.reason != _RELEASED and self._labels.items() <= booking.labels.items():
+        booking = found(self._client.reservations.get, key)
+        if booking and booking.reason != _RELEASED and self._labels.items() <= booking.labels.items():
             self.by_id[key] = booking
         return self.by_id.get(key)
 
     def by_label(self, label: str) -> dict[str, list[Reservation]]:
         """Oldest first."""
-        found: dict[str, list[Reservation]] = {}
+        bookings: dict[str, list[Reservation]] = {}
         for _, booking in sorted(self.by_id.items()):
             if label in booking["labels"]:
-                found.setdefault(booking["labels"][label], []).append(booking)
-        return found
+                bookings.setdefault(booking["labels"][label], []).append(booking)
+        return bookings
 
     def request(self, requests: Sequence[Document]) -> list[BatchResult]:
         bodies = [self._labelled(request) | {"pool": self._pool} for request in requests]

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
+from berth.api.reservations import LIVE
 from berth.mirror import BookingPhase, JobPhase, Step, next_step
 from berth.models import Reservation
 from berth.slurm import hosts, text
-from berth.slurm.bookings import JOB, LIVE, REQUEST, Bookings
+from berth.slurm.bookings import JOB, REQUEST, Bookings
 from berth.slurm.cluster import Cluster
 from berth.slurm.commands import SlurmError
 from berth.slurm.eligibility import Eligibility

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from berth.client import Client
-from berth.errors import InvalidArgument, Refused
+from berth.errors import InvalidArgument, Refused, found
 from berth.mirror import BookingPhase
 from berth.models import Dag, Placement, Reservation, Task
 from berth.slurm.bookings import CLUSTER
@@ -114,11 +114,8 @@ class Hosts:
         return None
 
     def _reservation_or_series(self, key: str) -> Host | None:
-        try:
-            return _of_reservation(self._client.reservations.get(key))
-        except Refused as error:
-            if error.code != "not_found":
-                raise
+        if reservation := found(self._client.reservations.get, key):
+            return _of_reservation(reservation)
         occurrences = self._client.reservations.list(series=key, state=("scheduled", "active"), limit=1)
         return next((_of_reservation(one) for one in occurrences if one.open_to), None)
 

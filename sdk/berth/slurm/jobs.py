@@ -5,6 +5,7 @@ import secrets
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from berth import units
 from berth.slurm import text
 from berth.slurm.commands import Commands, SlurmError
 from berth.slurm.notes import HELD, HELD_BY_ROOT, Note
@@ -81,7 +82,7 @@ class Job:
     @property
     def whole_record(self) -> str:
         """The id by which an update reaches all its elements, and splits none off."""
-        return f"{self.array}_[{text.ranges(self.elements)}]" if len(self.elements) > 1 else self.id
+        return f"{self.array}_[{units.ranges(self.elements)}]" if len(self.elements) > 1 else self.id
 
     @property
     def user(self) -> str:

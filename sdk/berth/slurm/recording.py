@@ -5,12 +5,13 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
+from berth.api.reservations import LIVE
 from berth.client import Client
 from berth.mirror import JobPhase, Step
 from berth.models import Problem, Reservation
 from berth.replies import Document
 from berth.slurm import hosts, text
-from berth.slurm.bookings import LIVE, RESERVATION, instant, placements
+from berth.slurm.bookings import RESERVATION, instant, placements
 from berth.slurm.cases import Case, Cases, facts
 from berth.slurm.commands import SlurmError
 from berth.slurm.gate import Gate
@@ -20,6 +21,7 @@ from berth.slurm.starting import nodes_awaiting_cards
 logger = logging.getLogger(__name__)
 _IMPORT_SECONDS = 300
 _READ_A_ROUND = 200
+_MOST_COMPLAINTS = 1_000
 _YEAR_SECONDS = 364 * 86_400
 """Slurm ends what has no end after a year."""
 
@@ -162,6 +164,8 @@ class Recorder:
         if problem and self._complaints.get(subject) != (detail := problem.detail):
             logger.warning("%s is not counted: %s", subject, detail)
             self._complaints[subject] = detail
+            if len(self._complaints) > _MOST_COMPLAINTS:  # jobs come and go
+                del self._complaints[next(iter(self._complaints))]
 
 
 _ANEW = (Step.OBSERVE, Step.REQUEST, Step.REFUSE, Step.NOTHING)

@@ -40,10 +40,7 @@ class Terms:
 
     def limit(self, job: Job) -> float | None:
         """Berth exempts an admin from these rules, and so the bridge applies them for the job's owner."""
-        bounds = [
-            self._pool.max_duration,
-            *(one.get("max_duration") for one in self._lineage(self.tenant(job))),
-        ]
+        bounds = [self._pool.max_duration, *(one.max_duration for one in self._lineage(self.tenant(job)))]
         longest = min(filter(None, bounds), default=None)
         if job.limit_seconds is None:
             return min(filter(None, (self._pool.default_duration, longest)), default=None)

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
-from itertools import groupby, product
+from itertools import product
 from typing import NamedTuple
 
 _ABSENT = {"", "(null)", "N/A", "NONE", "None", "Unknown", "UNLIMITED", "INFINITE", "*"}
@@ -51,11 +50,6 @@ def numbers(text: str) -> list[int]:
     return [
         n for first, last, step in found for n in range(int(first), int(last or first) + 1, int(step or 1))
     ]
-
-
-def ranges(ascending: Iterable[int]) -> str:
-    runs = ([n for _, n in run] for _, run in groupby(enumerate(ascending), lambda at: at[1] - at[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def hosts(text: str) -> list[str]:

@@ -9,7 +9,6 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Optional
@@ -20,7 +19,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
-from berth import defaults, times
+from berth import defaults, times, units
 from berth.client import Client
 from berth.driver import STEP_SECONDS, Work
 from berth.errors import BerthError
@@ -122,14 +121,16 @@ class Executor(RemoteExecutor):
             "learn": True,
             "workflow": workflow_name(str(Path(self.workflow.main_snakefile).resolve())),
             "margin": MARGIN,
-            **({"deadline": _instant(settings.deadline)} if settings.deadline else {"plan": "forecast"}),
+            **(
+                {"deadline": times.from_now(settings.deadline)} if settings.deadline else {"plan": "forecast"}
+            ),
             "when_full": "queue",
             "on_failure": "continue",
             "ttl": defaults.TTL_SECONDS,
             "idle_timeout": _IDLE_TIMEOUT,
         }
         foreseen = jobs.foreseen(self.dag, self._translator)
-        self._plan = Plan(client, request, foreseen, pool.get("max_duration"))
+        self._plan = Plan(client, request, foreseen, pool.max_duration)
         dag = self._plan.dag
         self._watchdog = self._on_shutdown.enter_context(
             self._launcher.watch(route("dags", dag.id), dag.lease_token)
@@ -150,7 +151,7 @@ class Executor(RemoteExecutor):
 
     def on_growth(self, dag: Dag) -> None:
         kind = "Expected" if dag.plan == "forecast" else "Promised"
-        end = f"{dag.end.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        end = units.instant(dag["end"])
         blocked = sum(task.start is None and task.state == "waiting" for task in dag.tasks)
         more = f" Of those, {blocked} wait for room and are not in that time." if blocked else ""
         self.logger.info(
@@ -243,10 +244,6 @@ def _unused(path_for: Callable[[int], Path]) -> Path:
 
 def _stopped_log(log: Path, number: int) -> Path:
     return log.with_name(f"{log.name}.stopped-{number}")
-
-
-def _instant(text: str) -> datetime | str:
-    return datetime.now(UTC) + timedelta(seconds=times.seconds(text[1:])) if text.startswith("+") else text
 
 
 def _workflow_error(error: BerthError) -> Exception:

@@ -7,7 +7,6 @@ from typing import Any
 
 _IN_LISTS = ("cpu", "memory", "gpu")
 _BUILT_IN = (*_IN_LISTS, "gpu_memory", "membw_read", "membw_write")
-FREE_HEADINGS = tuple(f"{name.upper()} FREE" for name in _IN_LISTS)
 
 _BINARY = ((2**50, "Pi"), (2**40, "Ti"), (2**30, "Gi"), (2**20, "Mi"), (2**10, "Ki"))
 _DECIMAL = ((10**12, "T"), (10**9, "G"), (10**6, "M"))
@@ -32,13 +31,11 @@ def resource_order(resource: str) -> tuple[int, str]:
     return (_BUILT_IN.index(resource) if resource in _BUILT_IN else len(_BUILT_IN), resource)
 
 
-def free_cells(node_or_pool: Mapping[str, Mapping[str, float]]) -> list[str]:
-    """What stands under FREE_HEADINGS: `12/64`, or nothing where there is no such resource."""
+def free_cells(node_or_pool: Mapping[str, Mapping[str, float]]) -> dict[str, str]:
+    """By heading: `12/64`, or nothing where there is no such resource."""
     free, capacity = node_or_pool["free"], node_or_pool["capacity"]
-    return [
-        f"{amount(name, free.get(name, 0))}/{amount(name, capacity[name])}" if capacity.get(name) else ""
-        for name in _IN_LISTS
-    ]
+    cells = {name: f"{amount(name, free.get(name, 0))}/{amount(name, capacity[name])}" for name in capacity}
+    return {f"{name.upper()} FREE": cells[name] if capacity.get(name) else "" for name in _IN_LISTS}
 
 
 def duration(seconds: float | None) -> str:
@@ -96,10 +93,10 @@ def asks(reservation: Mapping[str, Any]) -> str:
 
 def _group(group: Mapping[str, Any]) -> str:
     each, most = amounts(group["resources"]) or "whole node", group["count"]
-    if (least := group.get("min_count") or most) < most:
+    if (least := group["min_count"] or most) < most:
         return f"{least} to {most} x {each}"
     return each if most == 1 else f"{most} x {each}"
 
 
 def owner(booking: Mapping[str, Any]) -> str:
-    return f"{booking['tenant']} ({booking['user']})" if booking.get("user") else str(booking["tenant"])
+    return f"{booking['tenant']} ({booking['user']})" if booking["user"] else str(booking["tenant"])
