@@ -84,15 +84,18 @@ async def take_slice(
     response_model=SliceRelease,
     openapi_extra=or_holder_of("slice", SCHEDULERS),
 )
-async def release_slice(call: Call, name: BankName, holder: Holder) -> Response:
+async def release_slice(
+    call: Call, name: BankName, holder: Holder, dry_run: DryRun = False, expect: Expect = None
+) -> Response:
     """Give a holder's slice back. Releasing again, or after it has expired, changes nothing."""
     terms.check_may_change(call.caller)
 
     def decide(tx: Transaction) -> SliceRelease:
         held = _held(tx, call, terms.get(tx, name), holder)
-        if held is not None:
+        if held is not None and not dry_run:
             slices.release(tx, held)
-        return {"bank": name, "holder": holder, "released": held is not None}
+        reply = SliceRelease(bank=name, holder=holder, released=held is not None)
+        return Expectation(expect, dry_run).settle(reply, exactly(name, holder, held and held.created_ms))
 
     return await call.reply(decide)
 

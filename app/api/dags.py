@@ -33,7 +33,17 @@ from app.api.schemas.dag_requests import (
     read_dag,
     read_dag_file,
 )
-from app.api.schemas.dags import Dag, DagPage, DagSummary, TaskPage, show_dag, show_summary, show_task
+from app.api.schemas.dags import (
+    Dag,
+    DagPage,
+    DagSummary,
+    TaskPage,
+    show_as_cancelled,
+    show_dag,
+    show_summary,
+    show_task,
+)
+from app.engine.transaction import Transaction
 from app.graph.model import Graph
 from app.records import dags as records
 from app.service.conflicts import Conflict
@@ -213,10 +223,24 @@ async def renew_dag(call: Call, id: Id, after: After = None, wait: Wait = None) 
 
 
 @router.delete("/dags/{id}", response_model=Dag, openapi_extra=or_holder_of("dag", SCHEDULERS))
-async def cancel_dag(call: Call, id: Id) -> Response:
+async def cancel_dag(call: Call, id: Id, dry_run: DryRun = False, expect: Expect = None) -> Response:
     """Free all that it holds, for running tasks too. A DAG that has ended stays as it ended."""
-    while (await call.run(lambda tx: reports.cancel(tx, id))).finished_ms is None:
-        pass
+    expectation = Expectation(expect, dry_run)
+
+    def begin(tx: Transaction) -> records.Dag:
+        dag = run.owned(tx, id)
+        expectation.check(previews.exactly(id, dag.state))
+        return dag if dry_run else reports.cancel(tx, id)
+
+    def preview(dag: records.Dag, tasks: list[records.Task]) -> Response:
+        shown = show_as_cancelled(dag, tasks, call.writer.engine.clock())
+        return Json(expectation.settle(shown, previews.exactly(id, dag.state)))
+
+    dag = await call.run(begin)
+    if dry_run:
+        return await views.read(call.writer, dag, preview)
+    while dag.finished_ms is None:
+        dag = await call.run(lambda tx: reports.cancel(tx, id))
     return await _show_current(call, id)
 
 

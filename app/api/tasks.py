@@ -22,7 +22,7 @@ from app.api.schemas.tasks import (
     show_kind,
 )
 from app.engine.transaction import Transaction
-from app.errors import BerthError, InvalidRequestError
+from app.errors import BerthError
 from app.records import dags as records
 from app.service.dags import intake, learning, reports, settling
 
@@ -50,8 +50,6 @@ async def report_task(
 )
 async def report_tasks(call: Call, id: Id, batch: ReportsRequest) -> Response:
     """Take each report in order, as if it were sent alone."""
-    if len(batch.reports) > (most := call.settings.max_batch_items):
-        raise InvalidRequestError.at("reports", f"send at most {most:,} reports at a time")
     given = [report.to_report(report.task) for report in batch.reports]
     results: list[ReportResult] = []
     for outcome in await _take(call, id, given):

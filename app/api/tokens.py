@@ -4,10 +4,11 @@ from typing import Annotated
 
 from fastapi import Path, Query, Response
 
-from app.api.bookings import IdempotencyKey
+from app.api.bookings import DryRun, IdempotencyKey
 from app.api.call import REPLAYED, Call, Json
 from app.api.guard import ADMINS_OF_ALL, READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.previews import Expect, Expectation, exactly
 from app.api.problems import conflicts
 from app.api.schemas.tokens import (
     Identity,
@@ -62,9 +63,19 @@ async def list_tokens(
 
 
 @router.delete("/tokens/{id}", response_model=Token, openapi_extra=ADMINS_OF_ALL)
-async def revoke_token(call: Call, id: Annotated[str, Path(description="The token's id.")]) -> Response:
+async def revoke_token(
+    call: Call,
+    id: Annotated[str, Path(description="The token's id.")],
+    dry_run: DryRun = False,
+    expect: Expect = None,
+) -> Response:
     """Revoke a token, at once and on every replica."""
-    return await call.reply(lambda tx: show_token(tokens.revoke(tx, id)))
+
+    def decide(tx: Transaction) -> Token:
+        with tx.trial(dry_run):
+            return Expectation(expect, dry_run).settle(show_token(tokens.revoke(tx, id)), exactly(id))
+
+    return await call.reply(decide)
 
 
 @router.get("/whoami", response_model=Identity, openapi_extra=READERS)

@@ -229,3 +229,40 @@ def test_a_slice_is_held_to_its_size(berth):
     assert berth.read("slice-banks/small")["slices_used"] == 0
     expect(berth.put("/v1/slice-banks/small", json=BANK), 200)
     expect(send(), 201)
+
+
+def test_a_dag_is_cancelled_only_in_the_state_that_was_seen(berth):
+    berth.node("a", cpu=4)
+    dag = expect(berth.post("/v1/dags", json={"tasks": [TASK, TASK | {"id": "two", "needs": ["one"]}]}), 201)
+    path = f"dags/{dag['id']}"
+    _, send = previewed(berth, path, method="DELETE")
+    assert berth.read(path)["state"] == "scheduled"
+    expect(berth.post(f"/v1/{path}/tasks/one/report", json={"status": "succeeded"}), 200)
+    refused(berth, send)
+
+    shown, send = previewed(berth, path, method="DELETE")
+    for reply in (shown, expect(send(), 200)):
+        assert [one["state"] for one in (reply, *reply["tasks"])] == ["cancelled", "succeeded", "cancelled"]
+        assert reply["counts"]["cancelled"] == 1
+
+
+def test_a_release_does_not_reach_a_later_slice_of_its_holder(berth, clock):
+    berth.node("a", cpu=4)
+    path = "slice-banks/bank/slices/job"
+    expect(berth.put("/v1/slice-banks/bank", json={"block": {"cpu": 2}, "slice": {"cpu": 1}}), 201)
+    expect(berth.put(f"/v1/{path}"), 201)
+    shown, send = previewed(berth, path, method="DELETE")
+    assert shown["released"]
+    assert expect(send(), 200)["released"]
+    clock.go_to(1)
+    expect(berth.put(f"/v1/{path}"), 201)
+    refused(berth, send)
+    assert berth.read(path)["holder"] == "job"
+
+
+def test_a_token_outlasts_the_dry_run_of_its_revocation(secured):
+    token = expect(secured.post("/v1/tokens", json={"role": "viewer"}), 201)
+    _, send = previewed(secured, f"tokens/{token['id']}", method="DELETE")
+    expect(secured.client(token["token"]).get("/v1/whoami"), 200)
+    expect(send(), 200)
+    expect(secured.client(token["token"]).get("/v1/whoami"), 401)

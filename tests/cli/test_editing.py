@@ -6,7 +6,7 @@ import pytest
 
 from berth import Client, Refused
 from berth.cli import editing
-from tests.harness import expect
+from tests.harness import at, expect
 
 
 def test_admins_who_edit_one_tenant_at_once_keep_every_edit(berth):
@@ -79,3 +79,30 @@ def test_additions_and_changes_are_made_only_as_their_dry_runs_showed(berth, cli
     cli("dag", "add", dag, "-", "--expect", preview, stdin=more, exits=75)
     berth.release(other)
     assert len(cli.json("dag", "add", dag, "-", "--expect", preview, stdin=more)["tasks"]) == 1
+
+
+@pytest.mark.parametrize("chosen", [["n100"], ["--pool", "default"], [f"n{n}" for n in range(101)]], ids=len)
+def test_nodes_are_drained_only_as_the_dry_run_showed(berth, cli, chosen):
+    nodes = [{"name": f"n{n}", "capacity": {"cpu": 1}} for n in range(101)]
+    assert berth.post("/v1/nodes", json={"nodes": nodes}).is_success
+    preview = cli("nodes", "drain", *chosen, "--dry-run", COLUMNS="999").stderr.split()[-1]
+    in_the_way = berth.reserve({"cpu": 1}, nodes=["n100"], start=at(3_600), duration="1h")
+    cli("nodes", "drain", *chosen, "--expect", preview, exits=75)
+    assert berth.read("nodes", state="draining")["items"] == []
+    berth.release(in_the_way)
+    assert "n100" in cli.json("nodes", "drain", *chosen, "--expect", preview)["updated"]
+
+
+def test_a_release_and_a_cancellation_have_dry_runs(berth, cli):
+    berth.node("a", cpu=4)
+    parent = berth.reserve({"cpu": 2}, open_to=["default"])
+    (shown,) = cli.json("release", parent["id"], "--dry-run")
+    inside = berth.reserve({"cpu": 1}, within=parent["id"])
+    cli("release", parent["id"], "--expect", shown["preview"], exits=75)
+    assert inside["id"] in cli("release", parent["id"], "--dry-run").stderr
+    assert berth.now(parent)["state"] == "active"
+
+    dag = cli.json("dag", "submit", "-", stdin="{tasks: [], open: true}")["id"]
+    preview = cli.json("dag", "cancel", dag, "--dry-run")["preview"]
+    assert berth.read(f"dags/{dag}")["state"] == "scheduled"
+    assert cli.json("dag", "cancel", dag, "--expect", preview)["state"] == "cancelled"

@@ -1,7 +1,7 @@
 """Slice banks and their slices."""
 
 import math
-from typing import Annotated, ClassVar, NotRequired, Self
+from typing import Annotated, Self
 
 from pydantic import ConfigDict, PlainValidator, WithJsonSchema, model_validator
 from typing_extensions import TypedDict
@@ -13,9 +13,12 @@ from app.api.schemas.fields import (
     InstantText,
     Name,
     Numbers,
+    Page,
     PositiveDuration,
+    Previewed,
     Replacement,
     RequestAmounts,
+    Tagged,
     fault,
     reject,
 )
@@ -54,7 +57,7 @@ class BankBlock(TypedDict):
 
 
 @documented
-class SliceBank(TypedDict):
+class SliceBank(Tagged, Previewed):
     """A bank's terms, and what it holds."""
 
     name: str
@@ -83,24 +86,18 @@ class SliceBank(TypedDict):
     """How many can be taken without growing."""
     cannot_grow: Problem | None
     """While it has fewer free slices than `spare`: the refusal that its next block meets."""
-    etag: str
-    """For `If-Match`, as in the header `ETag`. It changes only with what a client may set."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
 
 
 @documented
-class SliceBankPage(TypedDict):
+class SliceBankPage(Page):
     """A page of banks."""
 
     items: list[SliceBank]
     """By name."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 @documented
-class Slice(Leased):
+class Slice(Leased, Previewed):
     """One holder's part of a block."""
 
     bank: str
@@ -125,22 +122,18 @@ class Slice(Leased):
     """When its ttl runs out unless it is renewed."""
     created_at: InstantText
     """When it was taken."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
 
 
 @documented
-class SlicePage(TypedDict):
+class SlicePage(Page):
     """A page of slices."""
 
     items: list[Slice]
     """By holder."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 @documented
-class SliceRelease(TypedDict):
+class SliceRelease(Previewed):
     """A holder that now has no slice."""
 
     bank: str
@@ -169,9 +162,7 @@ Spare = Annotated[int, PlainValidator(_read_spare), WithJsonSchema({"type": ["in
 class SliceBankInput(Replacement):
     """A bank's terms."""
 
-    READ_ONLY: ClassVar[frozenset[str]] = frozenset(
-        ("name", "blocks", "slices_total", "slices_used", "slices_free", "cannot_grow", "etag", "preview")
-    )
+    REPLY = SliceBank
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [{"block": {"memory": "2Gi"}, "slice": {"memory": "400Mi"}, "spare": 3}]
@@ -214,7 +205,7 @@ class SliceBankInput(Replacement):
 class SliceInput(Replacement):
     """How long a slice lasts."""
 
-    READ_ONLY: ClassVar[frozenset[str]] = frozenset(Slice.__annotations__) - {"ttl"}
+    REPLY = Slice
     model_config = ConfigDict(json_schema_extra={"examples": [{"ttl": "5m"}]})
 
     ttl: PositiveDuration | None = None

@@ -1,7 +1,7 @@
 """The configuration as one document. Each entry is the body of its own PUT, so it gains what that gains."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NotRequired, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict
@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from app.api.schemas.banks import SliceBankInput, show_bank
 from app.api.schemas.cards import Cards, show_card
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import CapacityChanges, Input, LabelKey, Name, Text
+from app.api.schemas.fields import CapacityChanges, Input, LabelKey, Name, Previewed, Text
 from app.api.schemas.nodes import Taints, to_taints
 from app.api.schemas.pools import PoolInput, show_pool
 from app.api.schemas.tenants import TenantInput, show_tenant
@@ -57,7 +57,7 @@ class ConfigurationChange(TypedDict):
 
 
 @documented
-class ConfigurationChanges(TypedDict):
+class ConfigurationChanges(Previewed):
     """What a configuration changed, or in a dry run would change."""
 
     changes: list[ConfigurationChange]
@@ -68,8 +68,6 @@ class ConfigurationChanges(TypedDict):
     """The ids of those that they left without room."""
     warnings: list[str]
     """What will not have the effect that its author expects."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
 
 
 class NodeSettings(Input):

@@ -1,14 +1,15 @@
 """DAGs and their tasks as replies show them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import NotRequired, cast, get_args
+from typing import cast, get_args
 
 from msgspec.structs import replace
 from typing_extensions import TypedDict
 
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import Figure, InstantText, Numbers
+from app.api.schemas.fields import Figure, InstantText, Numbers, Page, Previewed
 from app.api.schemas.groups import Placement, show_placement
 from app.api.schemas.leases import Renewed
 from app.graph.measures import Chains
@@ -179,7 +180,7 @@ class DagSummary(Renewed):
 
 
 @documented
-class Dag(DagSummary):
+class Dag(DagSummary, Previewed):
     """A DAG with its plan."""
 
     critical_path: list[str]
@@ -190,28 +191,22 @@ class Dag(DagSummary):
     """In the reply to an import: what the file asked for that the plan does not carry over."""
     evicts: list[Conflict]
     """In the reply that books tasks: the preemptible reservations whose room they take."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
 
 
 @documented
-class DagPage(TypedDict):
+class DagPage(Page):
     """A page of DAGs."""
 
     items: list[DagSummary]
     """In order of arrival."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 @documented
-class TaskPage(TypedDict):
+class TaskPage(Page):
     """A page of a DAG's tasks."""
 
     items: list[Task]
     """In the order of the admitted plan, so the most urgent come first."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
     dag_state: DagState
     """The DAG's state, which tells a scheduler when to stop asking."""
 
@@ -276,6 +271,13 @@ def show_dag(
         "evicts": list(evicts),
     }
     return cast(Dag, shown)
+
+
+def show_as_cancelled(dag: records.Dag, tasks: Sequence[records.Task], now_ms: int) -> Dag:
+    """Cancelling takes many commands, so its dry run is worked out and not tried."""
+    tasks = [replace(task, state="cancelled") if task.finished_ms is None else task for task in tasks]
+    state = dag.state if dag.has_ended else "cancelled"
+    return show_dag(replace(dag, state=state, counts=Counter(task.state for task in tasks)), tasks, now_ms)
 
 
 def _critical_path(dag: records.Dag, tasks: Sequence[records.Task]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, NotRequired, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,8 +18,10 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import InitErrorDetails
+from typing_extensions import TypedDict
 
 from app.api.schemas.bounds import MOST_ENTRIES, check_width
+from app.api.schemas.descriptions import documented
 from app.errors import InvalidRequestError, quoted
 from app.ledger.amounts import Amounts, Number, Role, check_request, parse_amount
 from app.ledger.names import LONGEST_NAME, check_name, check_user
@@ -49,9 +51,9 @@ class Input(BaseModel):
 
 
 class Replacement(Input):
-    """The body of a PUT. It ignores read-only fields, so that a reply can be sent back."""
+    """The body of a PUT. It ignores the read-only fields of its REPLY, so that one can be sent back."""
 
-    READ_ONLY: ClassVar[frozenset[str]] = frozenset()
+    REPLY: ClassVar[type]
     KEPT: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Fields that an older client does not know, each with the attributes in which it is stored.
 
@@ -68,11 +70,10 @@ class Replacement(Input):
     @model_validator(mode="before")
     @classmethod
     def _drop_read_only(cls, body: Any) -> Any:
-        return (
-            {k: value for k, value in body.items() if k not in cls.READ_ONLY}
-            if isinstance(body, dict)
-            else body
-        )
+        if not isinstance(body, dict):
+            return body
+        read_only = cls.REPLY.__annotations__.keys() - cls.model_fields.keys()
+        return {name: value for name, value in body.items() if name not in read_only}
 
 
 def fault(message: str, *loc: str | int) -> InitErrorDetails:
@@ -162,3 +163,21 @@ InstantText = Annotated[str, WithJsonSchema({"type": "string", "format": "date-t
 Figure = Annotated[Number, WithJsonSchema({"type": "number"})]
 Numbers = dict[str, Figure]
 """Amounts in a reply: plain numbers, in the unit that a bare number has."""
+
+
+@documented
+class Page(TypedDict):
+    next: str | None
+    """The cursor of the next page; null on the last."""
+
+
+@documented
+class Tagged(TypedDict):
+    etag: str
+    """For `If-Match`, as in the header `ETag`. It changes only with what a client may set."""
+
+
+@documented
+class Previewed(TypedDict):
+    preview: NotRequired[str]
+    """In a dry run: the `expect` that holds the same request to this outcome."""

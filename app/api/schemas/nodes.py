@@ -20,8 +20,11 @@ from app.api.schemas.fields import (
     Labels,
     Name,
     Numbers,
+    Page,
     PositiveDuration,
+    Previewed,
     Replacement,
+    Tagged,
     Text,
     fault,
     reject,
@@ -48,7 +51,7 @@ class Taint(TypedDict):
 
 
 @documented
-class Node(TypedDict):
+class Node(Tagged, Previewed):
     """A machine, and what it has free."""
 
     id: str | None
@@ -87,10 +90,6 @@ class Node(TypedDict):
     """Whether it has missed its heartbeats. Running work there is then lost, even while it drains."""
     overcommitted: bool
     """Whether it has shrunk below what it holds."""
-    etag: str
-    """For `If-Match`, as in the header `ETag`. It changes only with what a client may set."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
 
 
 @documented
@@ -120,17 +119,15 @@ class Heartbeat(TypedDict):
 
 
 @documented
-class NodePage(TypedDict):
+class NodePage(Page):
     """A page of nodes."""
 
     items: list[Node]
     """By name."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 @documented
-class NodeChanges(TypedDict):
+class NodeChanges(Previewed):
     """What a change to many nodes did, or in a dry run would do."""
 
     created: list[str]
@@ -149,8 +146,6 @@ class NodeChanges(TypedDict):
     """The ids of the bookings that now lack room."""
     warnings: list[str]
     """What an imported file asked for that will not have the effect that its author expects."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
 
 
 class TaintInput(Input):
@@ -168,25 +163,7 @@ Taints = Annotated[list[TaintInput], Field(max_length=256)]
 class NodeInput(Replacement):
     """A node as its owner declares it."""
 
-    READ_ONLY: ClassVar[frozenset[str]] = frozenset(
-        (
-            "id",
-            "name",
-            "state",
-            "has_agent",
-            "last_heartbeat",
-            "free",
-            "share",
-            "gpu_free",
-            "silent",
-            "overcommitted",
-            "moved",
-            "changed_cards",
-            "degraded",
-            "etag",
-            "preview",
-        )
-    )
+    REPLY = PatchedNode
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"capacity": {"cpu": 64, "memory": "512Gi", "gpu": 8}}]}
     )
@@ -231,7 +208,6 @@ class NodeInput(Replacement):
 class NamedNodeInput(NodeInput):
     """A node and its name."""
 
-    READ_ONLY: ClassVar[frozenset[str]] = NodeInput.READ_ONLY - {"name"}
     model_config = ConfigDict(json_schema_extra={"examples": [{"name": "cpu-01", "capacity": {"cpu": 64}}]})
 
     name: Name

@@ -15,8 +15,10 @@ from app.api.schemas.fields import (
     LabelKey,
     LimitAmounts,
     Numbers,
+    Page,
     PositiveDuration,
     Replacement,
+    Tagged,
     fault,
     reject,
 )
@@ -44,7 +46,7 @@ class QueuePolicy(TypedDict):
 
 
 @documented
-class Pool(TypedDict):
+class Pool(Tagged):
     """A set of nodes with one policy."""
 
     name: str
@@ -75,18 +77,14 @@ class Pool(TypedDict):
     """How many reservations wait in its queue."""
     waiting: int
     """The same, with the tasks and banks that wait there."""
-    etag: str
-    """For `If-Match`, as in the header `ETag`. It changes only with what a client may set."""
 
 
 @documented
-class PoolPage(TypedDict):
+class PoolPage(Page):
     """A page of pools."""
 
     items: list[Pool]
     """By name."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 @documented
@@ -102,13 +100,11 @@ class AvailabilityStep(TypedDict):
 
 
 @documented
-class Availability(TypedDict):
+class Availability(Page):
     """A pool's free capacity over time."""
 
     items: list[AvailabilityStep]
     """In time order, with no gaps."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 _Weight = Annotated[float, Field(ge=0, le=1_000_000, strict=True)]
@@ -130,9 +126,7 @@ class QueuePolicyInput(Input):
 class PoolInput(Replacement):
     """A pool's policy. A duration, `auto_preempt` or `queue` that is left out stays; null clears it."""
 
-    READ_ONLY: ClassVar[frozenset[str]] = frozenset(
-        ("name", "nodes", "capacity", "free", "queued", "waiting", "etag")
-    )
+    REPLY = Pool
     KEPT: ClassVar[dict[str, tuple[str, ...]]] = {
         "default_duration": ("default_duration_ms",),
         "max_duration": ("max_duration_ms",),

@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from app.api.schemas.affected import AffectedBooking
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import Figure, InstantText
+from app.api.schemas.fields import Figure, InstantText, Page, Previewed
 from app.api.schemas.groups import Group, Placement, show_group, show_placement
 from app.api.schemas.leases import Renewed
 from app.api.schemas.problems import Problem, problem_of
@@ -34,7 +34,7 @@ class Alternative(TypedDict):
 
 
 @documented
-class Reservation(Renewed):
+class Reservation(Renewed, Previewed):
     """What was asked, and what was booked for it."""
 
     id: str | None
@@ -119,8 +119,6 @@ class Reservation(Renewed):
     """The parent that it is inside."""
     series: str | None
     """The series of which it is an occurrence."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
     leaves: NotRequired[list[str]]
     """In the dry run of a change: the nodes that it would no longer be on."""
     inside: NotRequired[list[AffectedBooking]]
@@ -128,13 +126,11 @@ class Reservation(Renewed):
 
 
 @documented
-class ReservationPage(TypedDict):
+class ReservationPage(Page):
     """A page of reservations."""
 
     items: list[Reservation]
     """In order of arrival."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 @documented
@@ -150,13 +146,11 @@ class BatchResult(TypedDict):
 
 
 @documented
-class BatchResults(TypedDict):
+class BatchResults(Previewed):
     """The answers to a batch."""
 
     results: list[BatchResult]
     """One for each item, in order."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
 
 
 def show_refusal(error: BerthError) -> BatchResult:

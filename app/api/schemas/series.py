@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from app.api.schemas.affected import AffectedBooking
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import Input, InstantText, fault, reject
+from app.api.schemas.fields import Input, InstantText, Page, Previewed, fault, reject
 from app.api.schemas.problems import Problem, problem
 from app.api.schemas.reservation_requests import ReservationRequest
 from app.engine.caller import Caller
@@ -116,7 +116,7 @@ _Excepted = TypedDict("_Excepted", {"except": Annotated[list[str], Field(descrip
 
 
 @documented
-class Series(_Excepted):
+class Series(_Excepted, Previewed):
     """Reservations that were booked together, one for each date of a recurrence rule."""
 
     id: str | None
@@ -153,20 +153,16 @@ class Series(_Excepted):
     """In order of their dates, those that have ended too."""
     skipped: list[Skipped]
     """With `skip`: the dates that were refused."""
-    preview: NotRequired[str]
-    """In a dry run: the `expect` that holds the same request to this outcome."""
     inside: NotRequired[list[AffectedBooking]]
     """In the dry run of a release: the bookings inside its occurrences that would end with them."""
 
 
 @documented
-class SeriesPage(TypedDict):
+class SeriesPage(Page):
     """A page of series."""
 
     items: list[Series]
     """In order of arrival."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 def show_series(

@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from app.api.schemas import reservations
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import InstantText, Numbers
+from app.api.schemas.fields import InstantText, Numbers, Page
 from app.ledger.amounts import GPU_MEMORY, to_numbers
 from app.ledger.cards import cards_under
 from app.ledger.model import Hold, NodeSpec, NodeState
@@ -68,13 +68,11 @@ class NodeSummary(TypedDict):
 
 
 @documented
-class NodeSummaryPage(TypedDict):
+class NodeSummaryPage(Page):
     """A page of node summaries."""
 
     items: list[NodeSummary]
     """By name."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 @documented

@@ -1,6 +1,6 @@
 """Reports on tasks, and what Berth has learned from them."""
 
-from typing import Annotated, Any, NotRequired, Self
+from typing import Annotated, Any, ClassVar, NotRequired, Self
 
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 from typing_extensions import TypedDict
@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from app.api.schemas.bounds import IN_TURN
 from app.api.schemas.dags import Task
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import Duration, Figure, Input, InstantText, RequestAmounts
+from app.api.schemas.fields import Duration, Figure, Input, InstantText, Page, RequestAmounts
 from app.api.schemas.problems import Problem
 from app.ledger.times import format_instant, seconds_or_none, to_seconds
 from app.records import dags as records
@@ -63,6 +63,7 @@ class NamedTaskReport(TaskReport):
 class ReportsRequest(Input):
     """Reports on one DAG's tasks."""
 
+    COUNTED: ClassVar[dict[str, str]] = {"reports": "max_batch_items"}
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     reports: Annotated[list[NamedTaskReport], Field(min_length=1), IN_TURN]
@@ -112,13 +113,11 @@ class TaskKind(TypedDict):
 
 
 @documented
-class TaskKindPage(TypedDict):
+class TaskKindPage(Page):
     """A page of task kinds."""
 
     items: list[TaskKind]
     """By tenant and kind."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 def show_kind(kind: records.TaskKind) -> TaskKind:

@@ -13,9 +13,11 @@ from app.api.schemas.fields import (
     LimitAmounts,
     Name,
     Numbers,
+    Page,
     PositiveDuration,
     Priority,
     Replacement,
+    Tagged,
 )
 from app.engine.shares import Party
 from app.engine.transaction import Transaction
@@ -47,7 +49,7 @@ class EffectiveLimit(TypedDict):
 
 
 @documented
-class Tenant(TypedDict):
+class Tenant(Tagged):
     """A team or a department that shares the cluster. Its limits bind it and all beneath it."""
 
     name: str
@@ -90,36 +92,20 @@ class Tenant(TypedDict):
     """For each pool, the same for each of its own users. In a queue the lowest share goes first."""
     warnings: list[str]
     """What its limits say that will not have the effect that one might expect."""
-    etag: str
-    """For `If-Match`, as in the header `ETag`. It changes only with what a client may set."""
 
 
 @documented
-class TenantPage(TypedDict):
+class TenantPage(Page):
     """A page of tenants."""
 
     items: list[Tenant]
     """By name."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 class TenantInput(Replacement):
     """A tenant's limits. All but `weight`, `max_priority`, `may_borrow` and `quotas` stay if left out."""
 
-    READ_ONLY: ClassVar[frozenset[str]] = frozenset(
-        (
-            "name",
-            "in_use",
-            "borrowed",
-            "budget_left",
-            "share",
-            "user_shares",
-            "warnings",
-            "etag",
-            "effective_limits",
-        )
-    )
+    REPLY = Tenant
     KEPT: ClassVar[dict[str, tuple[str, ...]]] = {
         field: (field,)
         for field in (

@@ -6,7 +6,18 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 from typing_extensions import TypedDict
 
 from app.api.schemas.descriptions import documented
-from app.api.schemas.fields import Input, InstantText, Name, PositiveDuration, Text, User, fault, reject
+from app.api.schemas.fields import (
+    Input,
+    InstantText,
+    Name,
+    Page,
+    PositiveDuration,
+    Previewed,
+    Text,
+    User,
+    fault,
+    reject,
+)
 from app.engine.caller import Caller
 from app.ledger.model import DEFAULT_TENANT
 from app.ledger.times import format_instant, instant_or_none
@@ -16,7 +27,7 @@ from app.service.tokens import Terms
 
 
 @documented
-class Token(TypedDict):
+class Token(Previewed):
     """A token, without its secret."""
 
     id: str
@@ -48,13 +59,11 @@ class IssuedToken(Token):
 
 
 @documented
-class TokenPage(TypedDict):
+class TokenPage(Page):
     """A page of tokens."""
 
     items: list[Token]
     """Oldest first."""
-    next: str | None
-    """The cursor of the next page; null on the last."""
 
 
 class TokenRequest(Input):

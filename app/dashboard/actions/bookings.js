@@ -1,13 +1,13 @@
 // Changing and releasing a reservation, and cancelling a DAG or a series.
 
 import { asked, count, quantity, resourceName, resourcesOf } from "../core/amounts.js";
-import { fieldProblem, get, path, Problem, send, submitting } from "../core/api.js";
+import { fieldProblem, get, path, Problem, submitting } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { mayChange } from "../core/session.js";
 import { DAY, HOUR, instant, iso, MINUTE, period } from "../core/times.js";
 import { filled, instantIn, numeric, trimmed } from "../core/typed.js";
 import { button } from "../parts/controls.js";
-import { ask, askToConfirm } from "../parts/dialog.js";
+import { ask, askToEnd } from "../parts/dialog.js";
 import { row } from "../parts/form.js";
 import { facts } from "../parts/layout.js";
 import { nameOf, nodeLinks, nodesOf } from "../parts/marks.js";
@@ -198,29 +198,27 @@ function resize(reservation) {
 }
 
 export function cancelButton(dag, kind) {
-  const consequence =
-    "Every task that has not finished is cancelled, and its capacity is freed. This cannot be undone.";
+  const name = nameOf(dag);
   const cancel = () =>
-    askToConfirm(`Cancel ${nameOf(dag)}?`, consequence, "Cancel the DAG", async () => {
-      const { state } = await send("DELETE", path`dags/${dag.id}`);
-      return state === "cancelled" ? `Cancelled ${nameOf(dag)}.` : `${nameOf(dag)} had already ${state}.`;
+    askToEnd(path`dags/${dag.id}`, {
+      title: `Cancel ${name}?`,
+      note: "Every task that has not finished is cancelled, and its capacity is freed. This cannot be undone.",
+      confirm: "Cancel the DAG",
+      show: ({ state, counts }) =>
+        h("p", state === "cancelled" ? `${count(counts.cancelled, "task")} in all.` : `It has ${state}.`),
+      done: ({ state }) => (state === "cancelled" ? `Cancelled ${name}.` : `${name} had already ${state}.`),
     });
   return mayChange(dag) && isUnderWay(dag) && button("Cancel", cancel, kind);
 }
 
 export function endSeriesButton(series, ahead) {
-  const consequence = `This releases the ${count(ahead, "occurrence")} still to come. One that has begun stays.`;
   const end = () =>
-    ask({
+    askToEnd(path`series/${series.id}`, {
       title: `End ${nameOf(series)}?`,
-      body: () => h("p.muted", consequence),
-      preview: {
-        submit: submitting("DELETE", path`series/${series.id}`),
-        show: ({ inside }) => insideList("What is booked inside them is released too:", inside),
-        done: () => `Ended ${nameOf(series)}.`,
-      },
+      note: `This releases the ${count(ahead, "occurrence")} still to come. One that has begun stays.`,
       confirm: "End the series",
-      danger: true,
+      show: ({ inside }) => insideList("What is booked inside them is released too:", inside),
+      done: () => `Ended ${nameOf(series)}.`,
     });
   return mayChange(series) && ahead > 0 && button("End the series", end);
 }

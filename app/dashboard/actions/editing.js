@@ -1,8 +1,9 @@
 // Editing what the API replaces whole, such as a tenant or a pool, without undoing another admin's edit.
 
 import { fieldProblem, get, Problem, send } from "../core/api.js";
+import { h } from "../core/dom.js";
 import { durationIn } from "../core/typed.js";
-import { ask, askToConfirm } from "../parts/dialog.js";
+import { ask } from "../parts/dialog.js";
 
 const MOST_MERGES = 5;
 const differs = (a, b) => (a ?? "").trim() !== (b ?? "").trim();
@@ -83,10 +84,12 @@ export function create({ noun, routeOf, values, apply, body }) {
 
 /** It is refused if the record has changed since it was shown. */
 export function remove(route, { name, etag }, consequence) {
-  askToConfirm(`Delete ${name}?`, consequence, "Delete", async () => {
+  async function act() {
     await send("DELETE", route, { headers: { "If-Match": etag } });
     return `Deleted ${name}.`;
-  });
+  }
+  const body = () => h("p.muted", consequence);
+  ask({ title: `Delete ${name}?`, body, confirm: "Delete", danger: true, act });
 }
 
 /** A reader for `byFields`. */

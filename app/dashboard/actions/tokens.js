@@ -4,7 +4,7 @@ import { path, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { durationIn, filled, trimmed } from "../core/typed.js";
 import { button, names } from "../parts/controls.js";
-import { ask, askToConfirm } from "../parts/dialog.js";
+import { ask, askToEnd } from "../parts/dialog.js";
 import { row } from "../parts/form.js";
 import { toast } from "../parts/toasts.js";
 
@@ -64,13 +64,10 @@ function secret(token) {
 }
 
 export function revokeToken(token) {
-  askToConfirm(
-    `Revoke ${tokenName(token)}?`,
-    "It stops working at once. What it booked stays.",
-    "Revoke",
-    async () => {
-      await send("DELETE", path`tokens/${token.id}`);
-      return `Revoked ${tokenName(token)}.`;
-    },
-  );
+  askToEnd(path`tokens/${token.id}`, {
+    title: `Revoke ${tokenName(token)}?`,
+    note: "It stops working at once. What it booked stays.",
+    confirm: "Revoke",
+    done: () => `Revoked ${tokenName(token)}.`,
+  });
 }

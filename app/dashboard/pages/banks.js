@@ -2,13 +2,13 @@
 
 import { href } from "../core/address.js";
 import { amounts, byName, count, number } from "../core/amounts.js";
-import { get, getAll, path, send } from "../core/api.js";
+import { get, getAll, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { adjust } from "../core/loader.js";
 import { mayChangeBank } from "../core/session.js";
 import { tinted } from "../core/theme.js";
 import { button, matches, searchFilter } from "../parts/controls.js";
-import { askToConfirm } from "../parts/dialog.js";
+import { askToEnd } from "../parts/dialog.js";
 import { noBanks, noMatches } from "../parts/first-steps.js";
 import { card, flushCard, heading } from "../parts/layout.js";
 import { listOf, onPage, pager } from "../parts/lists.js";
@@ -80,10 +80,13 @@ function sliceList(bank, slices) {
 }
 
 function release({ bank, holder }) {
-  const consequence = "It may go to another holder at once. Berth does not stop the work that runs there.";
-  askToConfirm(`Release the slice of ${holder}?`, consequence, "Release", async () => {
-    await send("DELETE", path`slice-banks/${bank}/slices/${holder}`);
-    return `Released the slice of ${holder}.`;
+  const gone = `${holder} has no slice any more.`;
+  askToEnd(path`slice-banks/${bank}/slices/${holder}`, {
+    title: `Release the slice of ${holder}?`,
+    note: "It may go to another holder at once. Berth does not stop the work that runs there.",
+    confirm: "Release",
+    show: ({ released }) => !released && h("p", gone),
+    done: ({ released }) => (released ? `Released the slice of ${holder}.` : gone),
   });
 }
 

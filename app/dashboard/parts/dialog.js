@@ -1,6 +1,6 @@
 // Asking before an action, and saying how it went. One dialog is open at a time, and only on its own page.
 
-import { get, newKey } from "../core/api.js";
+import { get, newKey, submitting } from "../core/api.js";
 import { h, overlay, render } from "../core/dom.js";
 import { rememberFocus } from "../core/focus.js";
 import { loader, refresh } from "../core/loader.js";
@@ -107,7 +107,8 @@ function announce(dialog, outcome) {
   return tell();
 }
 
-/** A dialog that only confirms. */
-export function askToConfirm(title, text, confirm, act) {
-  ask({ title, body: () => h("p.muted", text), confirm, danger: true, act });
+/** A dialog for the DELETE of a route. `show` and `done` are as in a `preview`. */
+export function askToEnd(route, { title, note, confirm, show = () => null, done }) {
+  const preview = { submit: submitting("DELETE", route), show, done };
+  ask({ title, body: () => h("p.muted", note), preview, confirm, danger: true });
 }

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any, Unpack
 
 from berth.api.base import Conditions, Mode, Noun, headers, listing, operation
-from berth.models import Slice, SliceBank
+from berth.models import Slice, SliceBank, SliceRelease
 from berth.times import Duration
 from berth.transport import route
 
@@ -32,17 +32,29 @@ class Banks(Noun[Mode]):
         return SliceBank(await self._http.send("DELETE", route("slice-banks", name), None, headers(if_match)))
 
     @operation
-    async def take_slice(self, name: str, holder: str, *, ttl: Duration | None = None) -> Slice:
+    async def take_slice(
+        self,
+        name: str,
+        holder: str,
+        *,
+        ttl: Duration | None = None,
+        dry_run: bool = False,
+        expect: str | None = None,
+    ) -> Slice:
         """The holder's slice. Asking again gives the same one, and renews it."""
-        return Slice(await self._http.send("PUT", _slice(name, holder), ttl=ttl))
+        path = _slice(name, holder)
+        return Slice(await self._http.send("PUT", path, ttl=ttl, dry_run=dry_run or None, expect=expect))
 
     @operation
     async def get_slice(self, name: str, holder: str) -> Slice:
         return Slice(await self._http.get(_slice(name, holder)))
 
     @operation
-    async def release_slice(self, name: str, holder: str) -> None:
-        await self._http.send("DELETE", _slice(name, holder))
+    async def release_slice(
+        self, name: str, holder: str, *, dry_run: bool = False, expect: str | None = None
+    ) -> SliceRelease:
+        path = _slice(name, holder)
+        return SliceRelease(await self._http.send("DELETE", path, dry_run=dry_run or None, expect=expect))
 
     @listing
     def slices(self, name: str) -> AsyncIterator[Slice]:

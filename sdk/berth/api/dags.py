@@ -108,8 +108,9 @@ class Dags(Noun[Mode]):
         return DagSummary(await self._http.send("POST", route("dags", dag_id, "renew")))
 
     @operation
-    async def cancel(self, dag_id: str) -> Dag:
-        return Dag(await self._http.send("DELETE", route("dags", dag_id)))
+    async def cancel(self, dag_id: str, *, dry_run: bool = False, expect: str | None = None) -> Dag:
+        path = route("dags", dag_id)
+        return Dag(await self._http.send("DELETE", path, dry_run=dry_run or None, expect=expect))
 
     @operation
     async def report(

@@ -27,8 +27,9 @@ class Tokens(Noun[Mode]):
         return IssuedToken(await self._http.book("tokens", fields, idempotency_key))
 
     @operation
-    async def revoke(self, token_id: str) -> Token:
-        return Token(await self._http.send("DELETE", route("tokens", token_id)))
+    async def revoke(self, token_id: str, *, dry_run: bool = False, expect: str | None = None) -> Token:
+        path = route("tokens", token_id)
+        return Token(await self._http.send("DELETE", path, dry_run=dry_run or None, expect=expect))
 
     @operation
     async def whoami(self) -> Identity:

@@ -38,9 +38,7 @@ def apply(
     applied = client.configuration.apply(
         files.read_mapping(file), prune=prune, dry_run=dry_run, expect=expect
     )
-    terminal.show(applied, as_json, _describe)
-    if dry_run:
-        terminal.note_preview(applied, "Dry run: nothing was changed.")
+    terminal.show_change(applied, as_json, _describe, dry_run)
 
 
 def _write_yaml(configuration: Document) -> None:

@@ -187,6 +187,13 @@ def kinds(client: Client, tenant: options.OfTenant = None, as_json: Json = False
 
 @commands.command()
 @connected
-def cancel(client: Client, dag_id: Id, as_json: Json = False) -> None:
+def cancel(
+    client: Client,
+    dag_id: Id,
+    dry_run: options.DryRun = False,
+    expect: options.Expect = None,
+    as_json: Json = False,
+) -> None:
     """Cancel a DAG, and free all that it holds."""
-    terminal.show(client.dags.cancel(dag_id), as_json, dag_views.say_state)
+    dag = client.dags.cancel(dag_id, dry_run=dry_run, expect=expect)
+    terminal.show_change(dag, as_json, dag_views.say_state, dry_run)

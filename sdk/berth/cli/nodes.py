@@ -8,8 +8,9 @@ from berth import units
 from berth.cli import editing, files, options, terminal
 from berth.cli.connection import connected
 from berth.cli.exits import bad_input
-from berth.cli.options import DryRun, File, InPool, Json, Name, option, stated
+from berth.cli.options import DryRun, Expect, File, InPool, Json, Name, option, stated
 from berth.client import Client
+from berth.models import NodeChanges
 from berth.replies import Document
 
 commands = typer.Typer(help="Register, inspect, drain and label nodes.", no_args_is_help=True)
@@ -61,6 +62,7 @@ def add(
     taint: options.Taints = None,
     address: options.NodeAddress = None,
     dry_run: DryRun = False,
+    expect: Expect = None,
     as_json: Json = False,
 ) -> None:
     """Register a node, or replace what was declared about it."""
@@ -68,13 +70,15 @@ def add(
         raise bad_input("Say what the node has, as in --cpu 64 --memory 512Gi.")
     labels, taints = options.pairs(label), options.taints(taint)
     node = stated(capacity=capacity, pool=pool, labels=labels, taints=taints, address=address)
-    reply = client.nodes.put(name, node, dry_run=dry_run)
+    reply = client.nodes.put(name, node, dry_run=dry_run, expect=expect)
     terminal.show_change(reply, as_json, describe, dry_run)
 
 
 @commands.command()
 @connected
-def apply(client: Client, file: File, dry_run: DryRun = False, as_json: Json = False) -> None:
+def apply(
+    client: Client, file: File, dry_run: DryRun = False, expect: Expect = None, as_json: Json = False
+) -> None:
     """Register the nodes of a YAML or JSON file, all or none: one node, a list, or `nodes:` and a list."""
     nodes = []
     for document in files.parse(file, files.read_bytes(file)):
@@ -83,7 +87,7 @@ def apply(client: Client, file: File, dry_run: DryRun = False, as_json: Json = F
     if not nodes:
         raise bad_input("The file lists no nodes.")
     with terminal.progress(f"Registering {units.count(len(nodes), 'node')}"):
-        changes = client.nodes.register(nodes, dry_run=dry_run)
+        changes = client.nodes.register(nodes, dry_run=dry_run, expect=expect)
     _report(changes, dry_run, as_json)
 
 
@@ -101,13 +105,14 @@ def import_nodes(
         Literal["keep", "drain"], typer.Option(help="What to do with the pool's nodes that the file lacks.")
     ] = "keep",
     dry_run: DryRun = False,
+    expect: Expect = None,
     as_json: Json = False,
 ) -> None:
     """Register the nodes of an inventory, all or none. It is safe to repeat."""
     content = files.read_bytes(file)
     with terminal.progress("Importing the nodes"):
         changes = client.nodes.import_file(
-            source, content, pool=pool, prefix=prefix, missing=missing, dry_run=dry_run
+            source, content, pool=pool, prefix=prefix, missing=missing, dry_run=dry_run, expect=expect
         )
     _report(changes, dry_run, as_json)
 
@@ -121,9 +126,10 @@ def _add_state_command(verb: str, state: str, summary: str) -> None:
         selector: Selector = None,
         pool: InPool = None,
         dry_run: DryRun = False,
+        expect: Expect = None,
         as_json: Json = False,
     ) -> None:
-        _report(_patch(client, names, selector, pool, {"state": state}, dry_run), dry_run, as_json)
+        _report(_patch(client, names, selector, pool, {"state": state}, dry_run, expect), dry_run, as_json)
 
 
 _add_state_command("drain", "draining", "Keep new work off nodes. What runs stays, and the rest moves.")
@@ -140,6 +146,7 @@ def card(
     usable: Annotated[bool, options.flag("Whether they take work.", "--usable/--unusable")],
     reason: Annotated[str | None, option("TEXT", "Why they do not.", "--reason")] = None,
     dry_run: DryRun = False,
+    expect: Expect = None,
     as_json: Json = False,
 ) -> None:
     """Keep work off some of a node's cards, or let them take it again. It outlasts the agent."""
@@ -153,9 +160,9 @@ def card(
                 f"Node {name} has {units.count(count, 'card')}, from 0, and no card {strangers[0]}."
             )
         patch = {"gpus": [change if index in indexes else {} for index in range(count)]}
-        return _patch_one(client, node, patch, dry_run, if_match=node.etag)
+        return _patch_one(client, node, patch, dry_run, expect, if_match=node.etag)
 
-    _report(editing.retried(attempt), dry_run, as_json)
+    _report(attempt() if expect else editing.retried(attempt), dry_run, as_json)
 
 
 @commands.command()
@@ -169,6 +176,7 @@ def label(
     selector: Selector = None,
     pool: InPool = None,
     dry_run: DryRun = False,
+    expect: Expect = None,
     as_json: Json = False,
 ) -> None:
     """Set or remove labels. They outlast imports and agents."""
@@ -176,7 +184,7 @@ def label(
     labels = dict.fromkeys(remove or ()) | options.pairs([word for word in words or () if "=" in word])
     if not labels:
         raise bad_input("Give a label to set, as KEY=VALUE, or one to --remove.")
-    _report(_patch(client, names, selector, pool, {"labels": labels}, dry_run), dry_run, as_json)
+    _report(_patch(client, names, selector, pool, {"labels": labels}, dry_run, expect), dry_run, as_json)
 
 
 @commands.command()
@@ -248,33 +256,53 @@ def _patch(
     pool: str | None,
     patch: Document,
     dry_run: bool,
+    expect: str | None,
 ) -> Document:
     if bool(names) == bool(selector or pool):
         raise bad_input("Say which nodes: either by name, or with --selector or --pool.")
     if names and len(set(names)) == 1:
-        return _patch_one(client, client.nodes.get(names[0]), patch, dry_run)
+        return _patch_one(client, client.nodes.get(names[0]), patch, dry_run, expect)
     if not names:
-        matched = client.nodes.update_many(patch, selector=selector, pool=pool, dry_run=dry_run)
+        matched = client.nodes.update_many(
+            patch, selector=selector, pool=pool, dry_run=dry_run, expect=expect
+        )
         if not (matched.updated or matched.unchanged):
             raise bad_input("No nodes match.")
         return matched
     names = list(dict.fromkeys(names))
     parts = [names[first : first + _NAMES_A_REQUEST] for first in range(0, len(names), _NAMES_A_REQUEST)]
-    for part in parts[1:]:  # so that one misspelt name changes nothing
-        client.nodes.update_many({}, names=part, dry_run=True)
-    replies = [client.nodes.update_many(patch, names=part, dry_run=dry_run) for part in parts]
-    return {
+    # Each part has a preview of its own.
+    previews = expect.split(",", len(parts) - 1) if expect else [None] * len(parts)
+    if len(previews) < len(parts):
+        raise bad_input("--expect is not from a dry run of these nodes.")
+
+    def send(*, dry_run: bool, first: int = 0) -> list[NodeChanges]:
+        return [
+            client.nodes.update_many(patch, names=part, dry_run=dry_run, expect=preview)
+            for part, preview in zip(parts[first:], previews[first:], strict=True)
+        ]
+
+    send(dry_run=True, first=1)  # so that one misspelt name changes nothing
+    replies = send(dry_run=dry_run)
+    changes = {
         key: list(dict.fromkeys(item for reply in replies for item in getattr(reply, key)))
         for key in (*_OUTCOMES, *_FATES, "warnings")
     }
+    return changes | stated(preview=",".join(reply["preview"] for reply in replies) if dry_run else None)
 
 
 def _patch_one(
-    client: Client, old: Document, patch: Document, dry_run: bool, if_match: str | None = None
+    client: Client,
+    old: Document,
+    patch: Document,
+    dry_run: bool,
+    expect: str | None,
+    if_match: str | None = None,
 ) -> Document:
-    new = client.nodes.update(old["name"], patch, dry_run=dry_run, if_match=if_match)
+    new = client.nodes.update(old["name"], patch, dry_run=dry_run, expect=expect, if_match=if_match)
     outcome = "unchanged" if all(old[field] == new[field] for field in patch) else "updated"
-    return {key: [] for key in _OUTCOMES} | {outcome: [old["name"]]} | {fate: new[fate] for fate in _FATES}
+    changes = {key: [] for key in _OUTCOMES} | {outcome: [old["name"]]} | {fate: new[fate] for fate in _FATES}
+    return changes | stated(preview=new.get("preview"))
 
 
 def _report(changes: Document, dry_run: bool, as_json: bool) -> None:

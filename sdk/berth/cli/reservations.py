@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -84,17 +85,30 @@ def reserve(
 def release(
     client: Client,
     ids: Annotated[list[str], typer.Argument(metavar="ID", help="One or more ids.")],
+    dry_run: DryRun = False,
+    expect: options.Expect = None,
     as_json: Json = False,
 ) -> None:
     """Free reservations. Releasing one again changes nothing."""
+    if expect and len(ids) > 1:
+        raise bad_input("A preview is of one reservation; give one id with --expect.")
+    release_one = partial(client.reservations.release, dry_run=dry_run, expect=expect)
     released, unknown = [], []
     for reservation_id in ids:
-        if reservation := found(client.reservations.release, reservation_id):
+        if reservation := found(release_one, reservation_id):
             released.append(reservation)
         else:
             unknown.append(reservation_id)
     lines = [[f"{each['id']} is ", terminal.state(each["state"]), "."] for each in released]
     terminal.show(released, as_json, lambda _: terminal.write(lines))
+    for each in released if dry_run else ():
+        inside = [one["id"] or "another tenant's" for one in each["inside"]]
+        also = (
+            f" It would end {units.count(len(inside), 'booking')} inside: {units.some(inside)}."
+            if inside
+            else ""
+        )
+        terminal.note_preview(each, f"Dry run: {each['id']} was not released.{also}")
     if unknown:
         raise bad_input(f"There is no reservation {units.some(unknown)}; see `berth reservations list`.")
 

@@ -94,9 +94,16 @@ def show(client: Client, series_id: Id, as_json: Json = False) -> None:
 
 @commands.command()
 @connected
-def release(client: Client, series_id: Id, as_json: Json = False) -> None:
+def release(
+    client: Client,
+    series_id: Id,
+    dry_run: options.DryRun = False,
+    expect: options.Expect = None,
+    as_json: Json = False,
+) -> None:
     """Release the occurrences that have not begun."""
-    terminal.show(client.series.release(series_id), as_json, _describe)
+    series = client.series.release(series_id, dry_run=dry_run, expect=expect)
+    terminal.show_change(series, as_json, _describe, dry_run)
 
 
 def _row(series: Document) -> terminal.Row:

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -100,10 +100,10 @@ def note_warnings(reply: object) -> None:
         warn(warning)
 
 
-def show_change(reply: Reply, as_json: bool, render: Callable[[Reply], None], dry_run: bool) -> None:
+def show_change(reply: Document, as_json: bool, render: Callable[[Any], None], dry_run: bool) -> None:
     show(reply, as_json, render)
     if dry_run:
-        note("Dry run: nothing was changed.")
+        note_preview(reply, "Dry run: nothing was changed.")
 
 
 def note_preview(reply: Document, verdict: str = "Dry run: nothing was booked.") -> None:

@@ -50,10 +50,17 @@ def list_tokens(
 
 @commands.command()
 @connected
-def revoke(client: Client, token_id: Id, as_json: Json = False) -> None:
+def revoke(
+    client: Client,
+    token_id: Id,
+    dry_run: options.DryRun = False,
+    expect: options.Expect = None,
+    as_json: Json = False,
+) -> None:
     """Revoke a token by its id, at once."""
-    token = client.tokens.revoke(token_id)
-    terminal.show(token, as_json, lambda _: terminal.say(f"Revoked token {token['id']}."))
+    token = client.tokens.revoke(token_id, dry_run=dry_run, expect=expect)
+    said = f"{'Would revoke' if dry_run else 'Revoked'} token {token['id']}."
+    terminal.show_change(token, as_json, lambda _: terminal.say(said), dry_run)
 
 
 def _row(token: Document) -> terminal.Row:
