@@ -1,17 +1,20 @@
 """Summary routes about bookings: finding them, what holds a node, why one waits, and what has happened."""
 
+from collections.abc import Sequence
 from typing import Annotated, get_args
 
 import numpy as np
 from fastapi import Path, Query, Response
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
+from app.api.bookings import read_states
 from app.api.call import Call, Json
 from app.api.events import OfType, show_event
 from app.api.guard import READERS, guarded_router
 from app.api.holds import HoldsQuery, read_holds
 from app.api.nodes import NodeName
-from app.api.paging import DEFAULT_LIMIT, Limit
+from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Limit
 from app.api.schemas.browsing import (
     DagSearch,
     History,
@@ -21,12 +24,12 @@ from app.api.schemas.browsing import (
     show_displaced,
 )
 from app.api.schemas.dags import show_summary
-from app.api.schemas.fields import Text
+from app.api.schemas.fields import Name, Text
 from app.api.schemas.problems import problem_of
 from app.api.schemas.reservations import show_reservation
 from app.api.schemas.summaries import Holds
-from app.api.searches import ReservationSearchQuery, SearchQuery, search
 from app.engine.transaction import Transaction
+from app.engine.view import B
 from app.ledger.gauges import Gauges
 from app.ledger.model import Window
 from app.records.dags import Dag, DagState
@@ -34,15 +37,39 @@ from app.records.reservations import Reservation, ReservationState
 from app.service import events, losses, nodes, pools
 from app.service.queue_status import QueueReport
 from app.service.reservations import obstacle
-from app.store import searches
+from app.store import browsing, queries
 
 router = guarded_router("Summaries")
+
+
+class SearchQuery(BaseModel):
+    search: Text = Field(
+        "", description="Only with this in the name, user or id, or beginning a label's value, in any case."
+    )
+    pool: Text | None = Field(None, description="Only in this pool.")
+    tenant: Text | None = Field(None, description="Only this tenant's.")
+    user: Text | None = Field(None, description="Only this user's.")
+    name: Text | None = Field(None, description="Only those of this name.")
+    state: list[str] = Field([], max_length=16, description="Only in these states; repeat it, or use commas.")
+    id: list[Name] = Field([], max_length=MOST_NAMED, description="Only these; repeat it for several.")
+    within: Text | None = Field(None, description="Only those inside this parent reservation.")
+    degraded: bool = Field(False, description="Only those that lack room.")
+    sort: browsing.SortKey | None = Field(
+        None, description=f"Newest first by default. Sorting takes in the newest {browsing.MOST_SORTED:,}."
+    )
+    descending: bool = Field(False, description="With `sort`: the greatest first.")
+    offset: int = Field(0, ge=0, lt=2**31, description="How many to skip.")
+    limit: int = Field(DEFAULT_LIMIT, ge=1, le=1000, description="The most items to return.")
+
+
+class ReservationSearchQuery(SearchQuery):
+    series: Text | None = Field(None, description="Only the occurrences of this series.")
 
 
 @router.get("/summaries/reservations", response_model=ReservationSearch, openapi_extra=READERS)
 async def search_reservations(call: Call, query: Annotated[ReservationSearchQuery, Query()]) -> Response:
     """Search, count and sort reservations, finished ones too."""
-    found, total = await search(call, Reservation, query, get_args(ReservationState), query.series)
+    found, total = await _find(call, Reservation, query, get_args(ReservationState))
 
     def show(tx: Transaction) -> ReservationSearch:
         report = QueueReport(tx)
@@ -66,7 +93,7 @@ async def get_obstacle(call: Call, id: Annotated[str, Path(description="The rese
 @router.get("/summaries/dags", response_model=DagSearch, openapi_extra=READERS)
 async def search_dags(call: Call, query: Annotated[SearchQuery, Query()]) -> Response:
     """Search, count and sort DAGs, finished ones too."""
-    found, total = await search(call, Dag, query, get_args(DagState))
+    found, total = await _find(call, Dag, query, get_args(DagState))
     now_ms = call.writer.engine.clock()
     return Json(DagSearch(total=total, items=[show_summary(dag, now_ms) for dag in found]))
 
@@ -104,5 +131,23 @@ async def get_history(
     """List the latest events that the caller may see, newest first."""
     wanted = events.wanted_by(call.caller, type, subject)
     await call.run(lambda _: None)
-    found = await call.writer.query(lambda connection: searches.latest_events(connection, wanted, limit + 1))
+    found = await call.writer.query(lambda connection: browsing.latest_events(connection, wanted, limit + 1))
     return Json(History(items=[show_event(event) for event in found[:limit]], more=len(found) > limit))
+
+
+async def _find(
+    call: Call, record_type: type[B], query: SearchQuery, states: Sequence[str]
+) -> tuple[list[B], int]:
+    """A page of the caller's bookings that match, once everything due has run, and their total."""
+    wanted = queries.BookingFilter(
+        **query.model_dump(include={"pool", "name", "user", "within", "series"}),
+        tenants=call.caller.visible(query.tenant),
+        pools=call.caller.pools,
+        states=read_states(query.state, states),
+        ids=query.id or None,
+    )
+    terms = browsing.Search(wanted, query.search, query.degraded, query.sort, query.descending)
+    await call.run(lambda _: None)
+    return await call.writer.query(
+        lambda connection: browsing.bookings(connection, record_type, terms, query.offset, query.limit)
+    )

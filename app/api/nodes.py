@@ -36,7 +36,7 @@ from app.errors import ForbiddenError, InvalidRequestError, quoted
 from app.formats import INVENTORY_READERS
 from app.formats.documents import blaming
 from app.kubernetes.agents import check_runs_on
-from app.kubernetes.cards import of_the_cluster
+from app.kubernetes.cards import with_kubelet_label
 from app.ledger.model import DEFAULT_POOL, NodeState
 from app.ledger.names import check_name
 from app.service import agents, nodes
@@ -88,12 +88,9 @@ async def put_node(
         old = tx.state.nodes.get(name)
         preconditions.check(call, node_etag(old) if old else None)
         with tx.trial(dry_run):
-            outcome = previews.of_nodes(
-                nodes.register(tx, [node.to_spec(name)], reset=reset, agent_key=agent_key)
-            )
-            return Expectation(expect, dry_run).settle(
-                show_node(tx, nodes.get(tx, name)), outcome
-            ), old is None
+            report = nodes.register(tx, [node.to_spec(name)], reset=reset, agent_key=agent_key)
+            reply = show_node(tx, nodes.get(tx, name))
+            return Expectation(expect, dry_run).settle(reply, previews.of_nodes(report)), old is None
 
     reply, is_new = await call.run(decide)
     if is_new and dry_run:
@@ -143,7 +140,7 @@ async def import_nodes(
         raise ForbiddenError("Only an admin may drain nodes; leave out `missing`.")
     specs, warnings = await asyncio.to_thread(INVENTORY_READERS[format], call.content, call.settings, pool)
     if format == "kubernetes" and not prefix and call.settings.follows_a_cluster:
-        specs = list(map(of_the_cluster, specs))
+        specs = list(map(with_kubelet_label, specs))
     with blaming("prefix", "with the prefix"):
         for spec in specs:
             check_name(prefix + spec.name)
@@ -271,7 +268,9 @@ async def hand_over_node(
         if not (reason and reason.service_account_token and agent_key):
             raise ForbiddenError("Only an admin may hand a node over, or an agent whose pod runs on it.")
         await check_runs_on(call.settings, reason.service_account_token, name)
-    return await call.reply(lambda tx: show_node(tx, agents.hand_over(tx, nodes.get(tx, name), agent_key)))
+    return tagged(
+        await call.run(lambda tx: show_node(tx, agents.hand_over(tx, nodes.get(tx, name), agent_key)))
+    )
 
 
 @router.delete("/nodes/{name}", response_model=Node, responses=conflicts("in_use"))

@@ -160,7 +160,7 @@ class Issuer:
     def _decode(self, token: str, header: dict[str, Any]) -> dict[str, Any]:
         keys, algorithm = self._keys_for(header), header["alg"]
         if not keys and self._failure:
-            raise _away("its keys")
+            raise _unreachable("its keys")
         if len(keys) != 1:  # OpenID Connect requires a key id wherever there are several keys
             raise jwt.InvalidKeyError("its key is unknown")
         claims: dict[str, Any] = jwt.decode(
@@ -210,7 +210,7 @@ class Issuer:
             status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
             if status in (400, 401, 403):
                 raise jwt.InvalidTokenError("the issuer refuses its access token") from None
-            raise _away("this person's groups") from None
+            raise _unreachable("this person's groups") from None
 
     def _person(self, claims: dict[str, Any], now_seconds: float) -> Person:
         user = _claim(claims, self._settings.oidc_user_claim)
@@ -258,7 +258,7 @@ def _check_times(claims: dict[str, Any], now_seconds: float) -> None:
         raise jwt.ImmatureSignatureError("it is not valid yet")
 
 
-def _away(what: str) -> IssuerUnavailableError:
+def _unreachable(what: str) -> IssuerUnavailableError:
     """Not a 401, since the token may well be good."""
     return IssuerUnavailableError(f"The sign-on issuer cannot be reached for {what}; retry shortly.")
 

@@ -3,15 +3,15 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
 from app.errors import InvalidRequestError, quoted
-from app.formats.yaml_values import MOST_VALUES, parse_yaml
 from app.settings import Limits
+from berth.yaml_values import MOST_VALUES, parse_yaml
 
 Shape = TypeVar("Shape")
 
@@ -43,12 +43,14 @@ def read_json(data: bytes, limits: Limits) -> Any:
 
 
 def read_yaml_stream(data: bytes, limits: Limits) -> list[Any]:
-    """Every document of a YAML file that is not empty. JSON is YAML too, and has a faster parser."""
+    """Every document of a YAML file that is not empty. Aliases share their value, so change none."""
     text = read_text(data)
-    try:
+    with suppress(msgspec.DecodeError):  # JSON is YAML too, and has a faster parser
         return [_parse_json(text, limits)]
-    except msgspec.DecodeError:
-        return parse_yaml(text, limits)
+    try:
+        return parse_yaml(text, limits.max_nesting_depth, limits.max_body_bytes)
+    except ValueError as error:
+        raise _refusal(str(error)) from None
 
 
 def read_yaml(data: bytes, limits: Limits) -> Any:

@@ -12,7 +12,7 @@ from app.records.reservations import Reservation
 from app.service import nodes
 
 
-def of_the_cluster(spec: NodeSpec) -> NodeSpec:
+def with_kubelet_label(spec: NodeSpec) -> NodeSpec:
     """A node as the cluster reports it. The GPUs that it lists are the kubelet's to hand out."""
     return replace(spec, labels={PICKER: KUBELET} | spec.labels) if spec.capacity.get(GPU) else spec
 

@@ -15,7 +15,7 @@ from app.engine.writer import Writer
 from app.kubernetes import holds, lone_pods, reporting
 from app.kubernetes.bind_timer import BindTimer
 from app.kubernetes.cluster import JOBS, NODE_RULES, Cluster, ClusterError
-from app.kubernetes.gangs import View
+from app.kubernetes.gangs import GangView
 from app.kubernetes.gated_gang import GatedMirror
 from app.kubernetes.job import Job, JobReport, read_job
 from app.kubernetes.job_gang import JobMirror
@@ -39,7 +39,7 @@ _LONGEST_RETRY_SECONDS = 30
 
 
 class _Item(NamedTuple):
-    view: View
+    view: GangView
     unreleased: frozenset[str]
 
 
@@ -146,7 +146,7 @@ class Controller:
 
     def _item(self, workload: Workload) -> _Item:
         self._snapshot = self._snapshot or ClusterNodes(self._nodes)
-        view = View(
+        view = GangView(
             workload.key,
             workload.job,
             dict(workload.pods),
@@ -190,10 +190,8 @@ class Controller:
         workload.records, workload.unreleased = records, workload.unreleased - item.unreleased
         workload.may_request &= booking is None
         workload.due_ms, workload.retry_at = outcome.due_ms, float("inf")
-        if (
-            booking and booking.id == item.view.overdue and outcome.writes
-        ):  # until the cluster shows that it was stopped
-            workload.retry_at = now + _RETRY_SECONDS
+        if booking and booking.id == item.view.overdue and outcome.writes:
+            workload.retry_at = now + _RETRY_SECONDS  # until the cluster shows that it was stopped
         else:
             limit_ms = self._timer.note(
                 workload.key, booking.id if booking else None, outcome.progress, now_ms
@@ -286,6 +284,6 @@ def _compare(tx: Transaction, item: _Item) -> tuple[Outcome, Records, int]:
     return outcome, _records(tx, view.key), tx.now_ms
 
 
-def _targets(view: View, outcome: Outcome) -> Sequence[Job | Pod]:
+def _targets(view: GangView, outcome: Outcome) -> Sequence[Job | Pod]:
     """The objects on which a gang's notices are shown."""
     return ([view.job] if view.job else list(view.pods.values())) if outcome.notices else []

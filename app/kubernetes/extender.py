@@ -15,7 +15,7 @@ from app.kubernetes.pod_tracker import PodTracker
 from app.kubernetes.uncounted import warn_of_uncounted_gpus
 from app.kubernetes.verdict import BEST_SCORE, Objection
 from app.kubernetes.verdict_cache import VerdictCache
-from app.kubernetes.waiting import Refusal
+from app.kubernetes.waiting import Rejection
 
 _NOT_ITS_NODE = Objection(f"{SIGNATURE}the pod's gang has its room on another node", True)
 
@@ -68,7 +68,7 @@ class Extender:
             objections = verdict.objections(nodes)
         if len(objections) == len(set(nodes)):
             tracker.waiting.add(
-                Refusal(pod, pool, verdict.tenant, verdict.openings, len(nodes), len(verdict.columns))
+                Rejection(pod, pool, verdict.tenant, verdict.openings, len(nodes), len(verdict.columns))
             )
         return objections
 
@@ -81,7 +81,7 @@ class Extender:
         self, caller: Caller, pool: str, pod: Pod, candidates: preemption.Candidates
     ) -> list[str]:
         """The nodes on which the scheduler may evict its victims."""
-        return await self._writer.run(lambda tx: preemption.worthwhile(tx, pool, pod, candidates), caller)
+        return await self._writer.run(lambda tx: preemption.feasible_nodes(tx, pool, pod, candidates), caller)
 
     async def bind(self, caller: Caller, pool: str, namespace: str, name: str, uid: str, node: str) -> None:
         """Book the pod on the node and bind it there. Repeating this, on any replica, changes nothing."""

@@ -30,7 +30,7 @@ _STATE_TAINTS = (CORDON.key, NOT_READY.key, "node.kubernetes.io/unreachable")
 _ONE_POD = {PODS: parse_amount(PODS, 1, "request")}
 
 
-class Wanted(NamedTuple):
+class GangSpec(NamedTuple):
     """A pod of each shape, with how many there are of it. The first one's terms and pool are the gang's."""
 
     shapes: Sequence[tuple[Pod, int]]
@@ -63,7 +63,7 @@ def shape_name(pod: Pod) -> str:
     return _digest(sorted(pod.resources.items()), pod.rules)
 
 
-def gang_request(tx: Transaction, wanted: Wanted, nodes: ClusterNodes) -> Request:
+def gang_request(tx: Transaction, wanted: GangSpec, nodes: ClusterNodes) -> Request:
     pod, pool = wanted.pod, wanted.pod.pool or ""
     request = request_for(tx, pool, pod, may_overdraw=False)
     _check_offered(tx.ledger(request.pool), wanted)
@@ -83,7 +83,7 @@ def gang_request(tx: Transaction, wanted: Wanted, nodes: ClusterNodes) -> Reques
     )
 
 
-def groups_of(ledger: ScoredLedger, wanted: Wanted, nodes: ClusterNodes) -> tuple[Group, ...]:
+def groups_of(ledger: ScoredLedger, wanted: GangSpec, nodes: ClusterNodes) -> tuple[Group, ...]:
     """Nodes to which its pods did not bind are left out, while it could run without them."""
     if wanted.avoided_nodes:
         with suppress(UnsatisfiableError):
@@ -93,7 +93,7 @@ def groups_of(ledger: ScoredLedger, wanted: Wanted, nodes: ClusterNodes) -> tupl
     return _groups(ledger, wanted, nodes, frozenset())
 
 
-def is_padded(wanted: Wanted) -> bool:
+def is_padded(wanted: GangSpec) -> bool:
     """A rule between members holds within one group, so under one, every pod is booked as the largest."""
     has_rule = any(
         pod.terms.same or pod.terms.near or pod.rules.same or pod.rules.apart for pod, _ in wanted.shapes
@@ -102,7 +102,7 @@ def is_padded(wanted: Wanted) -> bool:
 
 
 def _groups(
-    ledger: ScoredLedger, wanted: Wanted, nodes: ClusterNodes, avoided: frozenset[str]
+    ledger: ScoredLedger, wanted: GangSpec, nodes: ClusterNodes, avoided: frozenset[str]
 ) -> tuple[Group, ...]:
     if len(wanted.shapes) > 1 and not is_padded(wanted):
         return tuple(
@@ -143,7 +143,7 @@ def _may_return(spec: NodeSpec, pods: Sequence[Pod], avoided: frozenset[str]) ->
 
 
 def member_amounts(ledger: ScoredLedger, resources: Amounts, specs: Collection[NodeSpec]) -> Amounts:
-    """What a member needs so that it carries the pod on any of these nodes."""
+    """What a member needs to hold the pod on any of these nodes."""
     with_cards = (spec for spec in specs if spec.capacity.get(GPU)) if GPU in resources else ()
     replicas = min((gpu_replicas(spec.labels) for spec in with_cards), default=1)
     amounts = amounts_of(ledger, resources, {REPLICAS_LABEL: str(replicas)})
@@ -165,7 +165,7 @@ def _is_tiny(ledger: ScoredLedger, amounts: Amounts) -> bool:
     return bool(crowded.any())
 
 
-def _check_offered(ledger: ScoredLedger, wanted: Wanted) -> None:
+def _check_offered(ledger: ScoredLedger, wanted: GangSpec) -> None:
     """Nodes that were read from the cluster list all that they have, so what none lists cannot be had."""
     asked = {resource for pod, _ in wanted.shapes for resource in pod.resources}
     if is_counted(ledger, PODS) and (

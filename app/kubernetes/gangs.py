@@ -5,7 +5,7 @@ one depends on is in the ledger or on the objects, so replicas may do this at on
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from app.engine.transaction import Transaction
 from app.errors import BerthError, RejectedHoldError, UnsatisfiableError
 from app.kubernetes import holds, lone_pods, members, notices
 from app.kubernetes.endings import ending
-from app.kubernetes.gang_request import Wanted, gang_request, groups_of
+from app.kubernetes.gang_request import GangSpec, gang_request, groups_of
 from app.kubernetes.job import Job
 from app.kubernetes.node_rules import ClusterNodes
 from app.kubernetes.outcome import Notice, Outcome, Write
@@ -31,7 +31,7 @@ _LATE_MS = 5 * SECOND
 _TOO_LATE_MS = MINUTE
 
 
-class View(NamedTuple):
+class GangView(NamedTuple):
     """What one replica knows of a gang."""
 
     key: str
@@ -52,10 +52,10 @@ class View(NamedTuple):
 class GangMirror(ABC):
     """The steps that a Job and a gang of gated pods take alike."""
 
-    def __init__(self, tx: Transaction, view: View, outcome: Outcome) -> None:
+    def __init__(self, tx: Transaction, view: GangView, outcome: Outcome) -> None:
         self.tx, self.view, self.outcome = tx, view, outcome
         self.gated = [pod for pod in view.pods.values() if pod.is_gated]
-        self.wanted: Wanted | None = None
+        self.wanted: GangSpec | None = None
         self.example = next(iter(view.pods.values()), NO_POD)
         """A pod that has the gang's terms and grace."""
         self.fault: str | None = None
@@ -70,7 +70,7 @@ class GangMirror(ABC):
     def has_started(self, booking: Reservation) -> bool: ...
 
     @abstractmethod
-    def is_given_up(self, booking: Reservation) -> bool:
+    def is_evicted(self, booking: Reservation) -> bool:
         """Whether Berth has stopped, or is to stop, what ran in this booking."""
 
     @abstractmethod
@@ -78,7 +78,7 @@ class GangMirror(ABC):
         """The phase of its last booking, while something is still to be done about that."""
 
     @abstractmethod
-    def hold_back(self) -> None:
+    def keep_gated(self) -> None:
         """It is not to start yet."""
 
     @abstractmethod
@@ -115,7 +115,7 @@ class GangMirror(ABC):
     def record(self) -> PodGang:
         return (self.booking and self.booking.pod_gang) or PodGang(self.view.key, "", "")
 
-    def _is_behind(self) -> bool:
+    def _is_view_stale(self) -> bool:
         """Whether the booking names something that this replica has yet to hear of."""
         view, job, gang = self.view, self.view.job, self.record
         if job and job.generation < gang.generation:
@@ -149,7 +149,7 @@ class GangMirror(ABC):
         if not self.has_started(booking):
             is_sound = not (is_changed or booking.preempt_at_ms or self.is_overdue)
             return BookingPhase.ACTIVE if is_sound and self._can_start(booking) else BookingPhase.STALE
-        if self.is_given_up(booking):
+        if self.is_evicted(booking):
             return BookingPhase.STALE
         stop_ms, phase = ending(self.tx, booking, self.example)
         if stop_ms <= self.tx.now_ms:
@@ -179,7 +179,7 @@ class GangMirror(ABC):
     # The steps
 
     def reconcile(self) -> None:
-        if self.booking and self._is_behind():
+        if self.booking and self._is_view_stale():
             return
         phase = self.phase()
         booking_phase = self.booking_phase()
@@ -200,35 +200,33 @@ class GangMirror(ABC):
             self.run()
         self._count(may_evict=self.view.job is None or booking_phase is BookingPhase.ACTIVE)
 
-    def _request(self, wanted: Wanted) -> None:
+    def _request(self, wanted: GangSpec) -> None:
         tx, view = self.tx, self.view
         anchor = view.job or max(self.gated, key=lambda pod: pod.version)
         if not view.may_request:
             self.outcome.writes.append(Write("refresh", anchor))
             return
-        savepoint = tx.savepoint()
-        try:
+        generation = view.job.generation if view.job else 0
+        gang = PodGang(view.key, anchor.uid, wanted.digest, generation, wanted.pod.terms.length_ms)
+
+        def admit() -> None:
             request = gang_request(tx, wanted, view.nodes)
             with tx.acting_as(as_tenant(request.gang.tenant)):
                 booking = admission.admit(tx, request)
-        except RejectedHoldError:
-            raise
-        except BerthError as refusal:
-            tx.undo(savepoint)
-            self._refuse(refusal.detail)
-            return
-        generation = view.job.generation if view.job else 0
-        gang = PodGang(view.key, anchor.uid, wanted.digest, generation, wanted.pod.terms.length_ms)
-        tx.put(replace(booking, pod_gang=gang))
-        self.outcome.notices += notices.not_checked(wanted, request)
-        self._proceed()
+            tx.put(replace(booking, pod_gang=gang))
+            self.outcome.notices += notices.not_checked(wanted, request)
+
+        if refusal := self._refusal_of(admit):
+            self._refuse(refusal)
+        else:
+            self._proceed()
 
     def _refuse(self, reason: str) -> None:
-        self.hold_back()
+        self.keep_gated()
         self.outcome.notices.append(Notice("CannotRun", reason))
         self.outcome.is_blocked = True
 
-    def _follow_request(self, wanted: Wanted) -> None:
+    def _follow_request(self, wanted: GangSpec) -> None:
         """One that waits keeps its place while its size or the nodes that suit it change."""
         self._follow_nodes()
         sizes = sorted(group.count for group in self.live.gang.groups)
@@ -246,7 +244,7 @@ class GangMirror(ABC):
             self.outcome.notices.append(notices.admitted(booking))
             self._note_progress()
         else:
-            self.hold_back()
+            self.keep_gated()
             self.outcome.notices.append(notices.waiting(self.tx, booking))
             self.outcome.is_blocked = True
 
@@ -314,14 +312,17 @@ class GangMirror(ABC):
 
     def amend(self, change: amendment.Amendment) -> str | None:
         """Why the booking cannot be so changed, or None once it has been."""
-        tx, booking, savepoint = self.tx, self.live, self.tx.savepoint()
+        with self.tx.acting_as(as_tenant(self.live.tenant)):
+            return self._refusal_of(lambda: amendment.amend(self.tx, self.live, change))
+
+    def _refusal_of(self, change: Callable[[], object]) -> str | None:
+        savepoint = self.tx.savepoint()
         try:
-            with tx.acting_as(as_tenant(booking.tenant)):
-                amendment.amend(tx, booking, change)
+            change()
         except RejectedHoldError:
             raise
         except BerthError as refusal:
-            tx.undo(savepoint)
+            self.tx.undo(savepoint)
             return refusal.detail
         return None
 

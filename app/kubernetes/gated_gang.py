@@ -1,8 +1,8 @@
 """Gated pods as a gang: their gates are lifted to start it, and they are evicted to stop it."""
 
 from app.engine.transaction import Transaction
-from app.kubernetes.gang_request import Wanted, by_shape
-from app.kubernetes.gangs import GangMirror, View
+from app.kubernetes.gang_request import GangSpec, by_shape
+from app.kubernetes.gangs import GangMirror, GangView
 from app.kubernetes.outcome import Notice, Outcome, Write
 from app.kubernetes.pod import POOL_LABEL, Pod, is_job_key
 from app.ledger.times import FOREVER
@@ -13,7 +13,7 @@ from berth.mirror import BookingPhase, JobPhase
 class GatedMirror(GangMirror):
     """Also for the pods that a finished or deleted Job has left, of which none is let through."""
 
-    def __init__(self, tx: Transaction, view: View, outcome: Outcome) -> None:
+    def __init__(self, tx: Transaction, view: GangView, outcome: Outcome) -> None:
         super().__init__(tx, view, outcome)
         if is_job_key(view.key):
             self.gated = []
@@ -30,7 +30,7 @@ class GatedMirror(GangMirror):
             pod = pod._replace(terms=self.example.terms, grace_ms=self.example.grace_ms)
             kind, name = ("gang", first.gang_name) if first.gang_name else ("pod", first.name)
             labels = {"kubernetes/namespace": first.namespace, f"kubernetes/{kind}": name}
-            self.wanted = Wanted([(pod, count), *others], name, labels)
+            self.wanted = GangSpec([(pod, count), *others], name, labels)
 
     def phase(self) -> JobPhase:
         running, is_stopping = self.running(), self.record.is_stopping
@@ -55,14 +55,14 @@ class GatedMirror(GangMirror):
     def has_started(self, booking: Reservation) -> bool:
         return bool(self.record.pods)
 
-    def is_given_up(self, booking: Reservation) -> bool:
+    def is_evicted(self, booking: Reservation) -> bool:
         return self.record.is_stopping
 
     def ended_phase(self) -> BookingPhase:
         """Each pod names its booking, and is stopped by itself once that has ended."""
         return BookingPhase.NONE
 
-    def hold_back(self) -> None:
+    def keep_gated(self) -> None:
         """The gate does."""
 
     def start(self, booking: Reservation) -> None:

@@ -78,10 +78,8 @@ def make_room(tx: Transaction, pool: str, pod: Pod, nodes: Sequence[str]) -> boo
     if not (demand := next(iter(demands.values()), None)) or not demand.resources:
         return False
     alike = [node for node, other in demands.items() if other == demand]
-    request, savepoint = (
-        replace(_on_node(request, pod, demand, *alike), ttl_ms=UNCONFIRMED_MS),
-        tx.savepoint(),
-    )
+    request = replace(_on_node(request, pod, demand, *alike), ttl_ms=UNCONFIRMED_MS)
+    savepoint = tx.savepoint()
     with suppress(NoRoomError), tx.acting_as(tx.caller._replace(tenant=request.gang.tenant)):
         tx.put(replace(admission.admit(tx, request), pod=pod.uid))
         return True
@@ -124,7 +122,7 @@ def count(tx: Transaction, pod: Pod, node_name: str, excess: Amounts | None = No
     if held and node_name not in ledger.fleet.columns:
         return False  # its parent has ended or moved, and it is about to follow
     demand = demand_on(ledger, pod, node_name)
-    demand = _within_reason(demand, excess or dict(demand.resources), node.spec, ledger)
+    demand = _capped(demand, excess or dict(demand.resources), node.spec, ledger)
     if held and held.placements[0].node == node_name and demand.resources:
         if not _covers(held, node_name, demand):
             _resize(tx, held, pod, demand, node_name)
@@ -204,7 +202,7 @@ def _covers(held: Reservation, node: str, demand: Demand) -> bool:
     return held.placements[0].node == node and held.gang.groups[0].demand.resources == demand.resources
 
 
-def _within_reason(demand: Demand, asked: Amounts, node: NodeSpec, ledger: ScoredLedger) -> Demand:
+def _capped(demand: Demand, asked: Amounts, node: NodeSpec, ledger: ScoredLedger) -> Demand:
     """Cap each amount at twice the node's: still overcommitted if it was, but too small to overflow."""
     there = node.capacity | ledger.policy.shared
     amounts = {name: min(units, 2 * there.get(name, 0)) for name, units in asked.items()}

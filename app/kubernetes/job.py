@@ -207,9 +207,8 @@ def _template(job: _Job, pod_spec: Mapping[str, Any], written: Metadata) -> Pod:
         terms = terms._replace(
             length_ms=pod.terms.length_ms * (waves + job.spec.backoff_limit), has_deadline=True
         )
-    with suppress(
-        ValueError, msgspec.DecodeError
-    ):  # its owner can write this too, and at worst it is learned again
+    # Its owner can write this too, and at worst it is learned again.
+    with suppress(ValueError, msgspec.DecodeError):
         learned = msgspec.json.decode(written.annotation(_REQUESTS) or "{}", type=Quantities)
         resources = largest(resources, read_quantities(learned, "request"))
     return pod._replace(terms=terms, resources=resources)

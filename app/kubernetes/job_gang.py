@@ -6,8 +6,8 @@ from app.engine.transaction import Transaction
 from app.formats.pods import largest
 from app.kubernetes import members
 from app.kubernetes.endings import ending
-from app.kubernetes.gang_request import Wanted, member_amounts
-from app.kubernetes.gangs import GangMirror, View
+from app.kubernetes.gang_request import GangSpec, member_amounts
+from app.kubernetes.gangs import GangMirror, GangView
 from app.kubernetes.job import Job, Patch
 from app.kubernetes.outcome import Notice, Outcome, Write
 from app.kubernetes.pod import POOL_LABEL
@@ -17,7 +17,7 @@ from berth.mirror import BookingPhase, JobPhase
 
 
 class JobMirror(GangMirror):
-    def __init__(self, tx: Transaction, view: View, outcome: Outcome, job: Job) -> None:
+    def __init__(self, tx: Transaction, view: GangView, outcome: Outcome, job: Job) -> None:
         super().__init__(tx, view, outcome)
         self.job, self.example, self.fault = job, job.template, _fault(job)
         labels = {
@@ -26,7 +26,7 @@ class JobMirror(GangMirror):
             "kubernetes/uid": job.uid,
         }
         if not self.fault:
-            self.wanted = Wanted([(job.template, job.size)], job.name, labels, job.avoided_nodes)
+            self.wanted = GangSpec([(job.template, job.size)], job.name, labels, job.avoided_nodes)
         self.requests = reduce(largest, (pod.resources for pod in self.gated), job.template.resources)
         """What its pods really ask for."""
 
@@ -55,12 +55,12 @@ class JobMirror(GangMirror):
             return BookingPhase.STALE
         phase = super().booking_phase()
         is_resumed = phase is BookingPhase.ACTIVE and not job.is_suspended
-        return BookingPhase.STALE if is_resumed and not self._carries_its_pods() else phase
+        return BookingPhase.STALE if is_resumed and not self._fits_its_pods() else phase
 
     def has_started(self, booking: Reservation) -> bool:
         return self.job.booking == booking.id
 
-    def is_given_up(self, booking: Reservation) -> bool:
+    def is_evicted(self, booking: Reservation) -> bool:
         return self.job.state != "admitted"
 
     def members_needed(self) -> int:
@@ -75,7 +75,7 @@ class JobMirror(GangMirror):
             return BookingPhase.ENDED if job.is_suspended else BookingPhase.NONE
         return ending(self.tx, last, job.template)[1]
 
-    def hold_back(self) -> None:
+    def keep_gated(self) -> None:
         job = self.job
         if job.has_run or not job.is_suspended:
             return
@@ -128,17 +128,16 @@ class JobMirror(GangMirror):
             return
         if size < booking.gang.members:
             busy = {self.record.pods[uid] for uid in self.occupied()}
-            if idle := [number for number in booking.members if number not in busy][
-                size - booking.gang.members :
-            ]:
-                self.amend({"drop": idle})
-                self.update(pods={uid: n for uid, n in self.record.pods.items() if n not in idle})
+            idle = [number for number in booking.members if number not in busy]
+            if surplus := idle[size - booking.gang.members :]:
+                self.amend({"drop": surplus})
+                self.update(pods={uid: n for uid, n in self.record.pods.items() if n not in surplus})
         elif refusal := self.amend({"count": size}):
             text = f"It has room for {booking.gang.members} of {size} pods, and the others wait. {refusal}"
             self.outcome.notices.append(Notice("Degraded", text))
             self.outcome.is_blocked = True
 
-    def _carries_its_pods(self) -> bool:
+    def _fits_its_pods(self) -> bool:
         """A pod may be larger than its template. The members then grow, or else the Job asks anew."""
         tx, booking = self.tx, self.live
         pod = self.example._replace(resources=self.requests)

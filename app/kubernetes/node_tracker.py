@@ -15,7 +15,7 @@ from app.engine.writer import Writer
 from app.errors import BerthError, InvalidRequestError
 from app.formats import kubernetes_nodes
 from app.kubernetes import cluster
-from app.kubernetes.cards import of_the_cluster
+from app.kubernetes.cards import with_kubelet_label
 from app.kubernetes.retrying import repeat
 from app.kubernetes.uncounted import WATCHED
 from app.ledger.model import NodeSpec
@@ -76,7 +76,9 @@ class NodeTracker:
             )
         except InvalidRequestError as error:
             return _Report(name, None, [error.detail])
-        return _Report(name, of_the_cluster(replace(spec, labels=spec.labels | {WATCHED: "true"})), warnings)
+        return _Report(
+            name, with_kubelet_label(replace(spec, labels=spec.labels | {WATCHED: "true"})), warnings
+        )
 
     def _on_event(self, report: _Report) -> None:
         self._warn(report.warnings)

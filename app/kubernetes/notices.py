@@ -1,7 +1,7 @@
 """What Berth tells the owner of a Job or a pod. None of it names another tenant or its bookings."""
 
 from app.engine.transaction import Transaction
-from app.kubernetes.gang_request import Wanted, is_padded
+from app.kubernetes.gang_request import GangSpec, is_padded
 from app.kubernetes.outcome import Notice
 from app.kubernetes.pod import Pod
 from app.ledger.times import format_instant, instant_or_none, to_seconds
@@ -43,7 +43,7 @@ def admitted(booking: Reservation) -> Notice:
     return Notice("Admitted", f"Reservation {booking.id} holds its room{f' until {end}' if end else ''}.")
 
 
-def not_checked(wanted: Wanted, request: Request) -> list[Notice]:
+def not_checked(wanted: GangSpec, request: Request) -> list[Notice]:
     unchecked = dict.fromkeys(name for pod, _ in wanted.shapes for name in pod.rules.unchecked)
     texts = [f"Berth picks nodes without regard to {', '.join(unchecked)}."] if unchecked else []
     if request.gang.preemptible and request.grace_ms < wanted.pod.grace_ms:

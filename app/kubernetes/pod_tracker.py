@@ -45,7 +45,7 @@ class PodTracker:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(repeat("watch pods", self._follow))
             tasks.create_task(repeat("record pods", self._record, 0))
-            tasks.create_task(repeat("wake waiting pods", self.waiting.take_turn))
+            tasks.create_task(repeat("wake waiting pods", self.waiting.wake_some))
             tasks.create_task(repeat("look for new nodes", self._find_new_nodes))
 
     def note_binding(self, uid: str, node: str) -> None:

@@ -15,7 +15,7 @@ _MOST_CANDIDATES = 128
 _MOST_REHEARSALS = 8
 
 
-def worthwhile(tx: Transaction, pool: str, pod: Pod, candidates: Candidates) -> list[str]:
+def feasible_nodes(tx: Transaction, pool: str, pod: Pod, candidates: Candidates) -> list[str]:
     """The nodes that would take the pod once their victims are gone."""
     nodes = [
         node

@@ -16,13 +16,13 @@ from app.kubernetes.screening import screening
 from app.ledger.times import format_instant
 
 logger = logging.getLogger(__name__)
-_CHECKED_A_TURN = 256
-_TOUCHED_A_TURN = 32
+_CHECKED_A_ROUND = 256
+_TOUCHED_A_ROUND = 32
 _SMALLEST_SAMPLE = 100
 """The scheduler looks for at least this many nodes, so an offer of fewer is all that suits the pod."""
 
 
-class Refusal(NamedTuple):
+class Rejection(NamedTuple):
     """How a pool stood when none of the nodes on offer could take a pod."""
 
     pod: Pod
@@ -40,20 +40,20 @@ class WaitingPods:
     def __init__(self, writer: Writer, cluster: Cluster) -> None:
         self._writer = writer
         self._cluster = cluster
-        self._refusals: dict[str, Refusal] = {}
+        self._rejections: dict[str, Rejection] = {}
         self._due: dict[str, Pod] = {}
         self._nodes_offered: dict[str, int] = {}
 
-    def add(self, refusal: Refusal) -> None:
-        uid = refusal.pod.uid
-        self._refusals[uid] = refusal
-        self._nodes_offered[uid] = offered = self._nodes_offered.get(uid, 0) + refusal.offered
+    def add(self, rejection: Rejection) -> None:
+        uid = rejection.pod.uid
+        self._rejections[uid] = rejection
+        self._nodes_offered[uid] = offered = self._nodes_offered.get(uid, 0) + rejection.offered
         # Each sample starts where the last one ended, so it pays to ask again until it has gone round.
-        if refusal.openings and refusal.offered >= _SMALLEST_SAMPLE and offered < refusal.pool_size:
-            self._due[uid] = refusal.pod
+        if rejection.openings and rejection.offered >= _SMALLEST_SAMPLE and offered < rejection.pool_size:
+            self._due[uid] = rejection.pod
 
     def discard(self, uid: str) -> None:
-        for pods in (self._refusals, self._due, self._nodes_offered):
+        for pods in (self._rejections, self._due, self._nodes_offered):
             pods.pop(uid, None)
 
     def uids(self) -> set[str]:
@@ -61,26 +61,28 @@ class WaitingPods:
 
     def adopt(self, pods: Collection[Pod]) -> None:
         """Have these tried once more if it is not known why they wait."""
-        self._due |= {pod.uid: pod for pod in pods if pod.was_rejected and pod.uid not in self._refusals}
+        self._due |= {pod.uid: pod for pod in pods if pod.was_rejected and pod.uid not in self._rejections}
 
-    async def take_turn(self) -> None:
+    async def wake_some(self) -> None:
         """Look at some of the pods, in rotation, and touch a few for which a node has opened up."""
-        if len(self._due) < _TOUCHED_A_TURN and self._refusals:
-            await self._check(list(islice(self._refusals.values(), _CHECKED_A_TURN)))
-        await asyncio.gather(*map(self._touch, list(islice(self._due.values(), _TOUCHED_A_TURN))))
+        if len(self._due) < _TOUCHED_A_ROUND and self._rejections:
+            await self._check(list(islice(self._rejections.values(), _CHECKED_A_ROUND)))
+        await asyncio.gather(*map(self._touch, list(islice(self._due.values(), _TOUCHED_A_ROUND))))
 
-    async def _check(self, refusals: Sequence[Refusal]) -> None:
-        opened = await self._writer.run(lambda tx: _have_new_openings(tx, refusals))
-        for refusal, has_opening in zip(refusals, opened, strict=True):
-            uid = refusal.pod.uid
+    async def _check(self, rejections: Sequence[Rejection]) -> None:
+        opened = await self._writer.run(lambda tx: _have_new_openings(tx, rejections))
+        for rejection, has_opening in zip(rejections, opened, strict=True):
+            uid = rejection.pod.uid
             # One slot is not worth waking hundreds of pods for; the others are looked at again.
-            if self._refusals.get(uid) is not refusal or (has_opening and len(self._due) >= _TOUCHED_A_TURN):
+            if self._rejections.get(uid) is not rejection or (
+                has_opening and len(self._due) >= _TOUCHED_A_ROUND
+            ):
                 continue
-            del self._refusals[uid]
+            del self._rejections[uid]
             if has_opening:
-                self._due[uid], self._nodes_offered[uid] = refusal.pod, 0
+                self._due[uid], self._nodes_offered[uid] = rejection.pod, 0
             else:
-                self._refusals[uid] = refusal
+                self._rejections[uid] = rejection
 
     async def _touch(self, pod: Pod) -> None:
         self._due.pop(pod.uid, None)
@@ -92,10 +94,10 @@ class WaitingPods:
                 self._due[pod.uid] = pod
 
 
-def _have_new_openings(tx: Transaction, refusals: Sequence[Refusal]) -> list[bool]:
+def _have_new_openings(tx: Transaction, rejections: Sequence[Rejection]) -> list[bool]:
     openings: dict[object, int] = {}
     answers = []
-    for pod, pool, tenant, before, _, _ in refusals:
+    for pod, pool, tenant, before, _, _ in rejections:
         try:
             shape = (pool, tenant, pod.shape, pod.uid in tx.state.pods and pod.uid)
             if shape not in openings:

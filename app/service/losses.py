@@ -10,7 +10,7 @@ from app.engine.caller import Caller
 from app.records.dags import Dag
 from app.records.reservations import Reservation
 from app.service import events
-from app.store import journal, queries, searches
+from app.store import browsing, journal, queries
 
 Fate = Literal["moved", "degraded", "retried", "failed"]
 _FATES: dict[str, Fate] = {
@@ -41,14 +41,14 @@ class _Data(msgspec.Struct):
 def displaced_from(connection: Connection, caller: Caller, node: str) -> list[Displaced]:
     """Since it was last ready, oldest first, and each booking or task once with its latest fate."""
     of_node = queries.EventFilter(type="node", subject=node)
-    latest = searches.latest_events(connection, of_node, _NODE_EVENTS_READ)
+    latest = browsing.latest_events(connection, of_node, _NODE_EVENTS_READ)
     outage = takewhile(lambda event: event.type not in ("node.ready", "node.created"), latest)
     losses = [event.cursor for event in outage if event.type in _LOSSES][:_MOST_LOSSES]
     if not losses:
         return []
     last: dict[tuple[str, str | None], tuple[Fate, int]] = {}
     name = msgspec.json.encode(node).decode()
-    for event in searches.events_naming(connection, events.wanted_by(caller), name, losses):
+    for event in browsing.events_naming(connection, events.wanted_by(caller), name, losses):
         if event.type in _FATES and node in (data := msgspec.json.decode(event.data, type=_Data)).nodes:
             last[event.subject, data.task] = _FATES[event.type] if data.placed else "degraded", event.time_ms
     bookings: dict[str, Reservation | Dag] = {

@@ -138,6 +138,7 @@ class Reservation(Reply):
     lease_token: str | None
     revision: int | None
     now: datetime | None
+    preview: str | None
     id: str
     name: str | None
     state: str
@@ -179,7 +180,6 @@ class Reservation(Reply):
     open_to: list[str] | None
     within: str | None
     series: str | None
-    preview: str | None
     leaves: list[str]
     inside: list[AffectedBooking]
 
@@ -213,11 +213,11 @@ class ConfigurationChange(Reply):
 
 
 class ConfigurationChanges(Reply):
+    preview: str | None
     changes: list[ConfigurationChange]
     moved: list[str]
     degraded: list[str]
     warnings: list[str]
-    preview: str | None
 
 
 class Delay(Reply):
@@ -302,11 +302,11 @@ class Task(Reply):
 
 
 class Dag(DagSummary):
+    preview: str | None
     critical_path: list[str]
     tasks: list[Task]
     warnings: list[str]
     evicts: list[Conflict]
-    preview: str | None
 
 
 class Event(Reply):
@@ -357,6 +357,7 @@ class Identity(Reply):
 
 
 class Token(Reply):
+    preview: str | None
     id: str
     name: str | None
     tenant: str
@@ -378,6 +379,8 @@ class Taint(Reply):
 
 
 class Node(Reply):
+    etag: str
+    preview: str | None
     id: str
     name: str
     pool: str
@@ -396,11 +399,10 @@ class Node(Reply):
     gpu_free: list[float]
     silent: bool
     overcommitted: bool
-    etag: str
-    preview: str | None
 
 
 class NodeChanges(Reply):
+    preview: str | None
     created: list[str]
     updated: list[str]
     unchanged: list[str]
@@ -409,7 +411,6 @@ class NodeChanges(Reply):
     moved: list[str]
     degraded: list[str]
     warnings: list[str]
-    preview: str | None
 
 
 class NodeSummary(Reply):
@@ -437,6 +438,7 @@ class QueuePolicy(Reply):
 
 
 class Pool(Reply):
+    etag: str
     name: str
     quantum: Figures
     strategy: str
@@ -451,7 +453,6 @@ class Pool(Reply):
     free: Figures
     queued: int
     waiting: int
-    etag: str
 
 
 class ReportResult(Reply):
@@ -474,6 +475,7 @@ class Skipped(Reply):
 
 class Series(Reply):
     except_: list[str]
+    preview: str | None
     id: str
     name: str | None
     state: str
@@ -491,12 +493,12 @@ class Series(Reply):
     created_at: datetime
     occurrences: list[Occurrence]
     skipped: list[Skipped]
-    preview: str | None
     inside: list[AffectedBooking]
 
 
 class Slice(Reply):
     lease_token: str | None
+    preview: str | None
     bank: str
     holder: str
     node: str
@@ -508,7 +510,6 @@ class Slice(Reply):
     ttl: float | None
     expires_at: datetime | None
     created_at: datetime
-    preview: str | None
 
 
 class BankBlock(Reply):
@@ -521,6 +522,8 @@ class BankBlock(Reply):
 
 
 class SliceBank(Reply):
+    etag: str
+    preview: str | None
     name: str
     pool: str
     tenant: str
@@ -534,11 +537,10 @@ class SliceBank(Reply):
     slices_used: int
     slices_free: int
     cannot_grow: Problem | None
-    etag: str
-    preview: str | None
 
 
 class SliceRelease(Reply):
+    preview: str | None
     bank: str
     holder: str
     released: bool
@@ -565,6 +567,7 @@ class EffectiveLimit(Reply):
 
 
 class Tenant(Reply):
+    etag: str
     name: str
     parent: str | None
     weight: float
@@ -585,7 +588,6 @@ class Tenant(Reply):
     share: Figures
     user_shares: dict[str, Figures]
     warnings: list[str]
-    etag: str
 
 
 class Span(Reply):

@@ -25,6 +25,7 @@ _HEADERS = {
     "429": _RETRY_AFTER,
     "503": _RETRY_AFTER,
 }
+_ETAG = {"ETag": _header("The reply's `etag`, for `If-Match`.", "string", '"5f1c0a9e7b3d2c4a6e80"')}
 _REPLAYED = {
     "Idempotency-Replayed": _header(
         "Sent when an earlier request with this key made the booking.", "string", "true"
@@ -49,6 +50,10 @@ def complete(path: str, operation: Object, schemas: Object) -> None:
             response["content"] = {MEDIA_TYPE: {"schema": reference("Problem")}}
         if headers := _REPLAYED if takes_key and status < "400" else _HEADERS.get(status):
             response["headers"] = response.get("headers", {}) | headers
+        reply = response.get("content", {}).get("application/json", {}).get("schema", {})
+        is_tagged = "etag" in schemas.get(referred_name(reply), {}).get("properties", ())
+        if is_tagged and not operation["operationId"].startswith("delete_"):
+            response["headers"] = _ETAG
     for message in (*responses.values(), *filter(None, [operation.get("requestBody")])):
         _describe_by_schema(message, schemas)
     operation["responses"] = dict(sorted(responses.items()))

@@ -25,7 +25,7 @@ def check_width(body: Any) -> Any:
     return body
 
 
-def _validate_in_turn(items: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+def _validate_each(items: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     if not isinstance(items, list) or len(items) < 2:
         return validate(items)
     valid: list[Any] = []
@@ -47,5 +47,5 @@ def _validate_in_turn(items: Any, validate: ValidatorFunctionWrapHandler) -> Any
     return valid
 
 
-IN_TURN = WrapValidator(_validate_in_turn)
+ITEM_BY_ITEM = WrapValidator(_validate_each)
 """Marks a list of objects that may be long: it is validated until there are faults enough to report."""

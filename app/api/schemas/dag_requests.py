@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
 
 from app.api.findings import findings_of
-from app.api.schemas.bounds import IN_TURN
+from app.api.schemas.bounds import ITEM_BY_ITEM
 from app.api.schemas.fields import (
     Count,
     Duration,
@@ -113,7 +113,7 @@ class DagRequest(Input):
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    tasks: Annotated[list[TaskInput], IN_TURN] = []
+    tasks: Annotated[list[TaskInput], ITEM_BY_ITEM] = []
     """In any order. Only an open DAG may begin with none."""
     defaults: TaskDefaults | None = None
     """For the fields that a task leaves out, one that is added later too."""
@@ -164,7 +164,7 @@ class TasksRequest(Input):
 
     model_config = ConfigDict(json_schema_extra={"examples": [_ADDITION]})
 
-    tasks: Annotated[list[TaskInput], IN_TURN] = []
+    tasks: Annotated[list[TaskInput], ITEM_BY_ITEM] = []
     """They may need each other, and tasks that the DAG has, finished ones too."""
     needs: dict[str, Annotated[list[str], Field(fail_fast=True, description="Ids of tasks.")]] = Field(
         default_factory=dict

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
 from app.api.preconditions import etag_of
-from app.api.schemas.bounds import IN_TURN
+from app.api.schemas.bounds import ITEM_BY_ITEM
 from app.api.schemas.cards import Card, Cards, show_card
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import (
@@ -219,7 +219,7 @@ class NodeRegistration(Input):
 
     COUNTED: ClassVar[dict[str, str]] = {"nodes": "max_registration_nodes"}
 
-    nodes: Annotated[list[NamedNodeInput], IN_TURN]
+    nodes: Annotated[list[NamedNodeInput], ITEM_BY_ITEM]
     """Each name once."""
 
 

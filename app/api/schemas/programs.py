@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, WithJsonSchema
 
 from app.api.findings import findings_of
-from app.api.schemas.bounds import IN_TURN
+from app.api.schemas.bounds import ITEM_BY_ITEM
 from app.api.schemas.fields import Input, Text
 from app.errors import Finding, InvalidRequestError, quoted
 from app.ledger.amounts import MEMORY, parse_amount
@@ -56,7 +56,7 @@ class _BlockInput(Input):
 
 
 class _PlannedInput(_BlockInput):
-    plans: Annotated[list[PlanInput], IN_TURN] = []
+    plans: Annotated[list[PlanInput], ITEM_BY_ITEM] = []
     """The ways in which its condition can run. Without any it costs nothing."""
 
     def _plans(self) -> tuple[Plan, ...]:
@@ -71,7 +71,7 @@ class StepInput(_PlannedInput):
 
     kind: Literal["step"]
     """What this block is."""
-    plans: Annotated[list[PlanInput], IN_TURN] = Field(min_length=1)
+    plans: Annotated[list[PlanInput], ITEM_BY_ITEM] = Field(min_length=1)
     """The ways in which it can run."""
 
     def to_block(self) -> Block:
@@ -85,7 +85,7 @@ class LoopInput(_PlannedInput):
     """What this block is."""
     iterations: float = Field(ge=0, le=_MOST_RUNS, strict=True)
     """How often its body is expected to run."""
-    body: Annotated[list["BlockInput"], IN_TURN]
+    body: Annotated[list["BlockInput"], ITEM_BY_ITEM]
     """What it repeats."""
 
     def to_block(self) -> Block:
@@ -99,9 +99,9 @@ class BranchInput(_PlannedInput):
     """What this block is."""
     probability: float = Field(0.5, ge=0, le=1, strict=True)
     """How likely `then` is."""
-    then: Annotated[list["BlockInput"], IN_TURN] = []
+    then: Annotated[list["BlockInput"], ITEM_BY_ITEM] = []
     """What runs if the condition holds."""
-    otherwise: Annotated[list["BlockInput"], IN_TURN] = Field([], alias="else")
+    otherwise: Annotated[list["BlockInput"], ITEM_BY_ITEM] = Field([], alias="else")
     """What runs if it does not."""
 
     def to_block(self) -> Block:
@@ -114,7 +114,7 @@ class FunctionInput(_BlockInput):
 
     kind: Literal["function"]
     """What this block is."""
-    body: Annotated[list["BlockInput"], IN_TURN]
+    body: Annotated[list["BlockInput"], ITEM_BY_ITEM]
     """What it runs."""
 
     def to_block(self) -> Block:
@@ -124,7 +124,7 @@ class FunctionInput(_BlockInput):
 BlockInput = Annotated[StepInput | LoopInput | BranchInput | FunctionInput, Field(discriminator="kind")]
 for _model in (LoopInput, BranchInput, FunctionInput):
     _model.model_rebuild()
-_PROGRAM: TypeAdapter[list[BlockInput]] = TypeAdapter(Annotated[list[BlockInput], IN_TURN])
+_PROGRAM: TypeAdapter[list[BlockInput]] = TypeAdapter(Annotated[list[BlockInput], ITEM_BY_ITEM])
 
 
 def read_slots(program: object, max_slots: int) -> list[Slot]:

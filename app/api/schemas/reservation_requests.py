@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import ConfigDict, Field, SkipValidation, StrictBool, StrictInt, model_validator
 from pydantic_core import InitErrorDetails
 
-from app.api.schemas.bounds import IN_TURN
+from app.api.schemas.bounds import ITEM_BY_ITEM
 from app.api.schemas.fields import (
     Count,
     Duration,
@@ -35,7 +35,7 @@ Member = Annotated[StrictInt, Field(ge=0, lt=2**53)]
 
 
 class GangFields(GroupFields):
-    groups: Annotated[list[GroupInput], Field(min_length=1), IN_TURN] | None = None
+    groups: Annotated[list[GroupInput], Field(min_length=1), ITEM_BY_ITEM] | None = None
     """A gang, which is booked whole or not at all."""
 
     def gang_faults(self) -> list[InitErrorDetails]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, NotRequired, Self
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 from typing_extensions import TypedDict
 
-from app.api.schemas.bounds import IN_TURN
+from app.api.schemas.bounds import ITEM_BY_ITEM
 from app.api.schemas.dags import Task
 from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Duration, Figure, Input, InstantText, Page, RequestAmounts
@@ -66,7 +66,7 @@ class ReportsRequest(Input):
     COUNTED: ClassVar[dict[str, str]] = {"reports": "max_batch_items"}
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    reports: Annotated[list[NamedTaskReport], Field(min_length=1), IN_TURN]
+    reports: Annotated[list[NamedTaskReport], Field(min_length=1), ITEM_BY_ITEM]
     """In the order in which they are to be taken."""
 
 

@@ -51,7 +51,7 @@ export function duration(ms) {
 }
 
 /** For how far off something is, beside its exact time. */
-export function roughly(ms) {
+function roughly(ms) {
   const step = ms < MINUTE ? SECOND : ms < 2 * DAY ? MINUTE : HOUR;
   return duration(Math.round(ms / step) * step);
 }

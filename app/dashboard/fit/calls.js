@@ -5,6 +5,7 @@ import { wallClock } from "../core/times.js";
 import { durationIn, filled, instantIn, list, mapping, numeric, pairs, trimmed } from "../core/typed.js";
 
 export const DEFAULTS = { count: "1", duration: "1h", when_full: "later" };
+export const MOST_ALTERNATIVES = 7;
 export const ALTERNATIVE_FIELDS = ["resources", "selector", "count", "duration"];
 export const REPEATS = [
   ["FREQ=DAILY", "Every day"],
@@ -19,7 +20,10 @@ const someOf = (typed) => (list(typed).length ? list(typed) : null);
 
 /** The numbers of the alternatives in the form, from 1. */
 export const alternativesIn = (values) =>
-  Array.from({ length: Math.min(parseInt(values.alternatives, 10) || 0, 7) }, (_, position) => position + 1);
+  Array.from(
+    { length: Math.min(parseInt(values.alternatives, 10) || 0, MOST_ALTERNATIVES) },
+    (_, at) => at + 1,
+  );
 
 function selectorOf(typed) {
   const byKey = [...Map.groupBy(pairs(typed), ([key]) => key)];

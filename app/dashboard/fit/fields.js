@@ -6,9 +6,8 @@ import { instant, ZONES } from "../core/times.js";
 import { button, names } from "../parts/controls.js";
 import { filePicker, row } from "../parts/form.js";
 import { nameOf } from "../parts/marks.js";
-import { ALTERNATIVE_FIELDS, alternativesIn, mayWait, REPEATS } from "./calls.js";
+import { ALTERNATIVE_FIELDS, alternativesIn, mayWait, MOST_ALTERNATIVES, REPEATS } from "./calls.js";
 
-const MOST_ALTERNATIVES = 7;
 const WHEN_FULL = [
   ["later", "Book it for later"],
   ["reject", "Refuse it"],

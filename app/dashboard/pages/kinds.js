@@ -9,10 +9,10 @@ import { matches, searchFilter } from "../parts/controls.js";
 import { noMatches } from "../parts/first-steps.js";
 import { empty, flushCard, heading } from "../parts/layout.js";
 import { listOf } from "../parts/lists.js";
-import { tenantMark, whenInCell } from "../parts/marks.js";
+import { tenantMark, twoLines, whenInCell } from "../parts/marks.js";
 
 const COLUMNS = {
-  Kind: ({ kind }) => h("strong", kind),
+  Kind: ({ kind, workflow }) => twoLines(h("strong", kind), workflow),
   Tenant: ({ tenant }) => tenantMark(tenant),
   Runs: ({ runs }) => number(runs),
   "Booked for": (kind) =>
@@ -38,7 +38,7 @@ function view(kinds, { search }) {
   const nothing = kinds.length
     ? noMatches()
     : empty("Nothing is learned yet", "Berth learns from tasks that have a kind, as they succeed.");
-  const keyOf = ({ tenant, kind }) => `${tenant}/${kind}`;
+  const keyOf = ({ tenant, kind, workflow }) => `${tenant}/${kind}/${workflow}`;
   return [
     heading("Learned durations", {
       below: "A DAG that learns books each task for a time that most runs of its kind stay under.",

@@ -73,10 +73,9 @@ async function load() {
 function choiceOf(selected, nodes, { search = "" }) {
   const [first] = selected;
   const pool = selected.every((node) => node.pool === first.pool) ? first.pool : null;
-  const [key] =
-    Object.entries(first.labels).find(
-      (label) => label.join("=").toLowerCase() === search.trim().toLowerCase(),
-    ) ?? [];
+  // A comma would part the selector in two.
+  const isSought = (label) => label.join("=").toLowerCase() === search.trim().toLowerCase();
+  const [key] = (!search.includes(",") && Object.entries(first.labels).find(isSought)) || [];
   const picks = (node) => (!pool || node.pool === pool) && (!key || node.labels[key] === first.labels[key]);
   const isExact = (pool || key) && selected.every(picks) && nodes.filter(picks).length === selected.length;
   if (!isExact || selected.length === 1) return byNames(selected);

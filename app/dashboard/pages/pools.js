@@ -5,7 +5,7 @@ import { href } from "../core/address.js";
 import { amounts, byName, count } from "../core/amounts.js";
 import { getAll } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { isAdmin } from "../core/session.js";
+import { isAdmin, seesAllPools } from "../core/session.js";
 import { inSeconds } from "../core/times.js";
 import { mappingText } from "../core/typed.js";
 import { button } from "../parts/controls.js";
@@ -19,7 +19,7 @@ function view(pools) {
   return [
     heading("Pools", {
       below: "A pool is a set of nodes with one policy.",
-      actions: isAdmin() && button("Add a pool", addPool),
+      actions: isAdmin() && seesAllPools() && button("Add a pool", addPool),
     }),
     h("div.grid", onPage(pools).map(poolCard)),
     pager(pools.length, "pool"),

@@ -73,7 +73,7 @@ function faults(errors, form) {
   );
 }
 
-export function reasonBars(reasons) {
+function reasonBars(reasons) {
   const ofNodes = (reasons ?? []).filter(({ reason }) => !NOT_OF_NODES.includes(reason));
   const most = Math.max(...ofNodes.map(({ nodes }) => nodes), 1);
   const line = ({ reason, nodes }) => [

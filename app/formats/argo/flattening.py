@@ -67,7 +67,7 @@ class _Slots(NamedTuple):
     ends: deque[Ids]
 
 
-class _Site(msgspec.Struct, frozen=True):
+class _CallSite(msgspec.Struct, frozen=True):
     """Where a call is made, and what its tasks inherit from there."""
 
     path: str
@@ -112,12 +112,12 @@ class _Flattening:
             raise InvalidRequestError.at("spec.entrypoint", "name the template to start with")
         written = Scope(self._budget, values_of(spec.arguments))
         scope = Scope(self._budget, {name: written.fill(text) for name, text in written.workflow.items()})
-        site = _Site("", scope, self._manifests.library)
+        site = _CallSite("", scope, self._manifests.library)
         ends = self._template(Call(spec.entrypoint, spec.entrypoint, arguments=spec.arguments), site, ())
         on_exit = {_EXIT: Hook(spec.on_exit, arguments=spec.arguments)} if spec.on_exit else {}
         self._hooks(on_exit | spec.hooks, site, ends)
 
-    def _call(self, call: Call, site: _Site, needs: Ids) -> Ids:
+    def _call(self, call: Call, site: _CallSite, needs: Ids) -> Ids:
         self._budget.spend(_COST_OF_A_CALL)
         path = _inside(site.path, call.name)
         if call.continue_on.failed or call.continue_on.error:
@@ -143,7 +143,7 @@ class _Flattening:
                 check_size(self._limits, tasks=tasks, edges=edges)
         return self._joined(ends) or needs
 
-    def _round(self, call: Call, site: _Site, needs: Ids) -> Ids:
+    def _round(self, call: Call, site: _CallSite, needs: Ids) -> Ids:
         """One run of a step or a task: its turn, its template and then its hooks."""
         slots = site.slots
         if slots is not None and len(slots.ends) == slots.size:
@@ -159,7 +159,7 @@ class _Flattening:
             slots.ends.append(ends)
         return ends
 
-    def _hooks(self, hooks: dict[str, Hook], site: _Site, needs: Ids) -> Ids:
+    def _hooks(self, hooks: dict[str, Hook], site: _CallSite, needs: Ids) -> Ids:
         """What follows needs the work itself too, since a hook succeeds after a failure as well."""
         conditional = [self._hook(name, hook, site, needs) for name, hook in hooks.items() if name != _EXIT]
         if conditional:
@@ -169,7 +169,7 @@ class _Flattening:
             self._joined([needs, self._hook(_EXIT, hooks[_EXIT], site, needs)]) if _EXIT in hooks else needs
         )
 
-    def _hook(self, name: str, hook: Hook, site: _Site, needs: Ids) -> Ids:
+    def _hook(self, name: str, hook: Hook, site: _CallSite, needs: Ids) -> Ids:
         template = hook.template_ref.template if hook.template_ref else hook.template
         path = _inside(site.path, template or name)
         path += f"({name})" if path in self._paths else ""
@@ -185,7 +185,7 @@ class _Flattening:
             self._warnings.add(f"An `onExit` handler or one of the `hooks` is not booked: {cause}")
             return ()
 
-    def _template(self, call: Call, site: _Site, needs: Ids) -> Ids:
+    def _template(self, call: Call, site: _CallSite, needs: Ids) -> Ids:
         self._budget.spend(_COST_OF_A_CALL)
         task_id = site.path or call.name
         with _naming(task_id):
@@ -217,7 +217,7 @@ class _Flattening:
             needs = self._joined([self._call(step, inside, needs) for step in group]) or needs
         return needs
 
-    def _slots(self, template: Template, site: _Site) -> _Slots | None:
+    def _slots(self, template: Template, site: _CallSite) -> _Slots | None:
         """Where the template's calls are all the tasks, `max_parallel` keeps its limit and fixes no order."""
         if not template.parallelism:
             return None
@@ -228,13 +228,13 @@ class _Flattening:
         self.max_parallel = min(template.parallelism, self.max_parallel or template.parallelism)
         return None
 
-    def _is_one_pod(self, call: Call, site: _Site) -> bool:
+    def _is_one_pod(self, call: Call, site: _CallSite) -> bool:
         try:
             return self._templates.called_by(call, site.scope, site.library)[0].is_leaf
         except (ValueError, InvalidRequestError):  # the call itself will say why, with its task's name
             return False
 
-    def _dag(self, dag: Dag, name: str, site: _Site, needs: Ids) -> Ids:
+    def _dag(self, dag: Dag, name: str, site: _CallSite, needs: Ids) -> Ids:
         if id(dag) not in self._stages:  # paid for, since a hook's faulty dag is tried again in each round
             self._budget.spend(
                 sum(_COST_OF_A_CALL + len(task.depends) + len(task.dependencies) for task in dag.tasks)
@@ -259,7 +259,7 @@ class _Flattening:
         needed = {need for stage in stages.values() for need in stage.needs}
         return self._joined([ids for task, ids in ends.items() if task not in needed])
 
-    def _leaf(self, template: Template, site: _Site, needs: Ids) -> Ids:
+    def _leaf(self, template: Template, site: _CallSite, needs: Ids) -> Ids:
         self._edges += len(needs)
         check_size(self._limits, tasks=len(self.tasks) + 1, edges=self._edges)
         if (key := (id(template), site.scheduling)) not in self._leaves:

@@ -4,8 +4,6 @@ import math
 import re
 from itertools import product
 
-from ClusterShell.RangeSet import RangeSet
-
 from app.errors import quoted
 from app.ledger.names import LONGEST_NAME
 
@@ -64,6 +62,4 @@ def _ranges(text: str) -> list[tuple[int, int, int]]:
 
 
 def _numbers(ranges: list[tuple[int, int, int]]) -> list[str]:
-    return [
-        number for first, last, width in ranges for number in RangeSet.fromone(slice(first, last + 1), width)
-    ]
+    return [f"{number:0{width}}" for first, last, width in ranges for number in range(first, last + 1)]

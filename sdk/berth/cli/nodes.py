@@ -301,8 +301,8 @@ def _patch_one(
 ) -> Document:
     new = client.nodes.update(old["name"], patch, dry_run=dry_run, expect=expect, if_match=if_match)
     outcome = "unchanged" if all(old[field] == new[field] for field in patch) else "updated"
-    changes = {key: [] for key in _OUTCOMES} | {outcome: [old["name"]]} | {fate: new[fate] for fate in _FATES}
-    return changes | stated(preview=new.get("preview"))
+    changes: Document = {key: [] for key in _OUTCOMES} | {outcome: [old["name"]]}
+    return changes | {fate: new[fate] for fate in _FATES} | stated(preview=new.get("preview"))
 
 
 def _report(changes: Document, dry_run: bool, as_json: bool) -> None:
