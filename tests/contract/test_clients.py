@@ -51,7 +51,7 @@ def test_typescript_books_reads_a_refusal_and_releases(admin):
 
 
 def test_the_python_in_the_manual_books_and_releases(admin):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.DOTALL)
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
     code = code.replace('"http://127.0.0.1:8000"', 'os.environ["BERTH_URL"]')
     code = code.replace('"TOKEN"', 'os.environ["BERTH_TOKEN"]')
     run = run_as_scheduler(admin, PYTHON, "-c", f"import os\n{code}")
