@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from app.engine.shares import NODES, Party, Shares, parties
 from app.ledger.amounts import CPU, GPU, MEMORY, Amounts, add_to
-from app.ledger.arrays import Floats, Ints, Mask, widened
+from app.ledger.arrays import Floats, Ints, Mask
 from app.ledger.fit import Headroom
 from app.ledger.ledger import Owner
 from app.ledger.model import Policy
@@ -22,6 +22,7 @@ MEASURED = (CPU, MEMORY, GPU)
 """Requests of one kind differ only in these amounts, their number of members and their duration."""
 _ROUNDING_MARGIN = 1 + 1e-9
 """Totals outgrow int64, so they are floats, and rounding must never rule out what fits."""
+_SPARE_COLUMNS = 16
 _ARRIVAL, _INDEX, _SINCE, _PRIORITY, _PREEMPTIBLE, _TENANT, _PAYER, _KIND, _DURATION, _MEMBERS = range(10)
 _AMOUNTS = slice(_MEMBERS + 1, _MEMBERS + 1 + len(MEASURED))
 Payer = tuple[str, str | None]
@@ -29,12 +30,13 @@ Payer = tuple[str, str | None]
 
 
 class Lineup:
-    """The queue at one moment, in the order in which it is served. A position counts from 0."""
+    """The queue at one moment, in the order in which it is served. A position counts from 0.
+
+    It shares the queue's table, whose columns never change, and its masks are by position.
+    """
 
     def __init__(self, owners: list[Owner], table: Ints, order: Ints, sizes: Floats | Ints) -> None:
-        self._owners, self._order, self._table = owners, order, table.take(order, axis=1)
-        self._sizes = sizes[order]
-        self.priorities: Ints = self._table[_PRIORITY]
+        self._owners, self._table, self._order, self._sizes = owners, table, order, sizes
 
     def __len__(self) -> int:
         return len(self._order)
@@ -43,69 +45,78 @@ class Lineup:
         return self._owners[self._order.item(position)]
 
     @cached_property
-    def _positions(self) -> Ints:
-        """By column of the table, as it then was."""
-        positions = np.empty_like(self._order)
-        positions[self._order] = np.arange(len(positions))
+    def priorities(self) -> Ints:
+        priorities: Ints = self._table[_PRIORITY].take(self._order)
+        return priorities
+
+    @cached_property
+    def _by_column(self) -> Ints:
+        positions = np.full(self._table.shape[1], -1)
+        positions[self._order] = np.arange(len(self))
         return positions
+
+    @cached_property
+    def _by_owner(self) -> dict[Owner, int]:
+        return {self._owners[column]: position for position, column in enumerate(self._order.tolist())}
 
     def first_to_backfill(self, chosen: Mask, firm_first: bool) -> int | None:
         """By priority, then work (under `smallest`) or else duration, and then position."""
-        table, positions = self._table, chosen.nonzero()[0]
-        firmness = table[_PREEMPTIBLE] * firm_first
-        for key in (-table[_PRIORITY], firmness, self._sizes):
-            if len(positions) > 1:
-                positions = positions[(values := key[positions]) == values.min()]
-        return positions.item(0) if len(positions) else None
+        if not chosen.any():
+            return None
+        positions = (chosen & (self.priorities == self.priorities[chosen.argmax()])).nonzero()[0]
+        if firm_first:
+            preemptible = self._table[_PREEMPTIBLE].take(self._order.take(positions))
+            positions = positions[preemptible == preemptible.min()]
+        return positions.item(self._sizes.take(self._order.take(positions)).argmin())
 
     def position_at(self, column: int, owner: Owner) -> int:
         """`column` is where the waiter is in the table now."""
-        if column >= len(self._owners) or self._owners[column] != owner:
-            if owner not in self._owners:
-                return len(self)
-            column = self._owners.index(owner)
-        return self._positions.item(column)
+        is_unmoved = column < len(self._by_column) and self._owners[column] == owner
+        position = self._by_column.item(column) if is_unmoved else -1
+        return position if position >= 0 else self._by_owner.get(owner, len(self))
 
     def of_same_tenant(self, position: int) -> Mask:
-        return self._same(_TENANT, position)
+        return self._same(_TENANT, position).take(self._order)
 
     def of_same_user(self, position: int) -> Mask:
-        return self._same(_PAYER, position)
+        return self._same(_PAYER, position).take(self._order)
 
     def at_least(self, position: int, *, same_payer: bool) -> Mask:
         """The requests that ask for all that this one does, or more, so that they fit only where it fits."""
         sizes = self._table[_DURATION:]
-        larger: Mask = self._same(_KIND, position) & (sizes >= sizes[:, position, None]).all(axis=0)
-        return larger & self._same(_PAYER, position) if same_payer else larger
+        larger: Mask = self._same(_KIND, position) & (sizes >= sizes[:, self._order[position], None]).all(
+            axis=0
+        )
+        return (larger & self._same(_PAYER, position) if same_payer else larger).take(self._order)
 
     def beyond(self, position: int, room: Headroom) -> Mask:
         """The requests of this one's kind, and no shorter, that ask for more than a node or all have free."""
         fleet, table = room.fleet, self._table
         rows = {name: room.free[row] for name, row in fleet.rows.items() if name in MEASURED}
         rows[GPU] = (np.maximum(room.cards, 0) / fleet.card_sizes(room.columns)).sum(axis=0)
-        free = np.zeros((len(MEASURED), len(room.columns)))
-        for at, name in enumerate(MEASURED):
-            free[at] = rows.get(name, 0)
-        free = np.maximum(free, 0) * _ROUNDING_MARGIN
-        asked = table[_AMOUNTS].astype(np.float64)
-        lacks = (asked > free.max(axis=1, initial=0)[:, None]) | (
-            asked * table[_MEMBERS] > free.sum(axis=1)[:, None]
-        )
-        too_large: Mask = lacks.any(axis=0) & (table[_DURATION] >= table[_DURATION, position])
-        return too_large & self._same(_KIND, position)
+        lacks = np.zeros(table.shape[1], bool)
+        for name, units in zip(MEASURED, table[_AMOUNTS], strict=True):
+            if units.any():
+                free, asked = np.maximum(rows.get(name, 0), 0) * _ROUNDING_MARGIN, units.astype(np.float64)
+                lacks |= (asked > free.max(initial=0)) | (asked * table[_MEMBERS] > free.sum())
+        too_large: Mask = lacks & (table[_DURATION] >= table[_DURATION, self._order[position]])
+        return (too_large & self._same(_KIND, position)).take(self._order)
 
     def within(self, position: int, amounts: Amounts) -> Mask:
         """The requests of this one's kind whose members each ask for no more than the amounts."""
         ceilings = np.array([[amounts.get(name, 0)] for name in MEASURED])
         smaller: Mask = self._same(_KIND, position) & (self._table[_AMOUNTS] <= ceilings).all(axis=0)
-        return smaller
+        return smaller.take(self._order)
 
     def _same(self, row: int, position: int) -> Mask:
-        same: Mask = self._table[row] == self._table[row, position]
+        """By column."""
+        same: Mask = self._table[row] == self._table[row, self._order[position]]
         return same
 
 
 class PendingQueue:
+    """A waiter gets a new column of the table. Those of waiters that have left are dropped in bulk."""
+
     def __init__(self, shares: Shares) -> None:
         self.waiters: dict[Owner, Waiter] = {}
         self.heads: dict[Owner, Queueable] = {}
@@ -117,20 +128,25 @@ class PendingQueue:
         self.version = 0
         """It rises at every change."""
         self._shares = shares
+        self._priorities = Counter[int]()
+        self._payers: dict[Payer, int] = {}
+        """Each is numbered from 1 when it is first seen."""
         self._owners: list[Owner] = []
         self._columns: dict[Owner, int] = {}
         self._table: Ints = np.zeros((_AMOUNTS.stop, 8), np.int64)
+        self._payer_of: Ints = np.zeros(8, np.int64)
+        """The number of each column's payer, and 0 once its waiter has left."""
         self._parts: Floats = np.zeros((2, 8))
-        """Each waiter's dominant part of the pool, and its price. Below zero until worked out."""
+        """Each waiter's dominant part of the pool, and its charge. Below zero until worked out."""
         self._priced_for: object = None
         self._lineup: tuple[object, Lineup] | None = None
 
     @property
     def length(self) -> int:
-        return len(self._owners)
+        return len(self.waiters)
 
     def has_above(self, priority: int) -> bool:
-        return bool(self._owners) and self._table[_PRIORITY, : self.length].max() > priority
+        return max(self._priorities, default=priority) > priority
 
     def swap(self, owner: Owner, booking: Queueable | None) -> bool:
         """True if it has joined, has left, or now asks for something else."""
@@ -163,7 +179,7 @@ class PendingQueue:
         basis = policy, (is_shared or by_work) and moving
         if self._lineup and self._lineup[0] == basis:
             return self._lineup[1]
-        table = self._table[:, : self.length]
+        table, payer_of = self._table[:, : len(self._owners)], self._payer_of[: len(self._owners)]
         classes = table[_PREEMPTIBLE] * policy.auto_preempt - 2 * table[_PRIORITY]
         keys: list[Ints | Floats] = [table[_INDEX], table[_ARRIVAL]]
         sizes: Ints | Floats = table[_DURATION]
@@ -172,67 +188,66 @@ class PendingQueue:
             patience_ms = FOREVER if policy.patience_ms is None else policy.patience_ms
             keys.append(np.where(table[_SINCE] < now_ms - patience_ms, -1.0, sizes))
         order = np.lexsort([key for key in (*keys, classes) if key is keys[1] or key.any()])
+        order = order[(payer_of > 0).take(order)]
         if is_shared:
-            order = interleave(order, classes, self._charges(policy), self._tiers(tenants))
-        self._lineup = basis, Lineup(self._owners.copy(), table, order, sizes)
+            charges = self._priced(policy)[1] if policy.half_life_ms else None
+            order = interleave(order, classes, charges, self._tiers(payer_of, tenants))
+        self._lineup = basis, Lineup(self._owners, table, order, sizes)
         return self._lineup[1]
 
     def _add(self, owner: Owner, waiter: Waiter) -> None:
-        self._columns[owner] = column = self.length
-        if column == self._table.shape[1]:
-            self._table = widened(self._table, column + 1)
-            self._parts = np.pad(self._parts, ((0, 0), (0, self._table.shape[1] - column)))
+        if len(self._owners) == len(self._payer_of):
+            self._rebuild()
+        self._columns[owner] = column = len(self._owners)
         self._table[:, column], self._parts[:, column] = _describe(waiter), -1
+        self._payer_of[column] = self._payers.setdefault(_payer(waiter), len(self._payers) + 1)
         self._owners.append(owner)
         self.waiters[owner] = waiter
         self.kinds[owner[0]] += 1
+        self._priorities[waiter.request.priority] += 1
         self.requests.setdefault(_payer(waiter), Counter())[waiter.arrival[0]] += 1
 
     def _remove(self, owner: Owner, waiter: Waiter) -> None:
-        """The last column takes its place."""
-        column, last = self._columns.pop(owner), self._owners.pop()
-        if last != owner:
-            self._owners[column], self._columns[last] = last, column
-            self._table[:, column] = self._table[:, self.length]
-            self._parts[:, column] = self._parts[:, self.length]
+        self._payer_of[self._columns.pop(owner)] = 0
         del self.waiters[owner]
         self.kinds[owner[0]] -= 1
-        arrivals = self.requests[_payer(waiter)]
-        arrivals[waiter.arrival[0]] -= 1
-        if not arrivals[waiter.arrival[0]]:
-            del arrivals[waiter.arrival[0]]
+        _count_down(self._priorities, waiter.request.priority)
+        _count_down(arrivals := self.requests[_payer(waiter)], waiter.arrival[0])
         if not arrivals:
             del self.requests[_payer(waiter)]
+        if len(self._owners) > self.length + self.length // 4 + _SPARE_COLUMNS:
+            self._rebuild()
+
+    def _rebuild(self) -> None:
+        """A new table, of those who wait and with room for more. Earlier lineups keep the old one."""
+        kept = self._payer_of.nonzero()[0]
+        columns = np.zeros(len(kept) + len(kept) // 2 + _SPARE_COLUMNS, np.int64)
+        columns[: len(kept)] = kept
+        self._table, self._parts = self._table.take(columns, axis=1), self._parts.take(columns, axis=1)
+        self._payer_of = self._payer_of.take(columns)
+        self._payer_of[len(kept) :] = 0
+        self._owners = list(self._columns)
+        self._columns = {owner: column for column, owner in enumerate(self._owners)}
 
     def _priced(self, policy: Policy) -> Floats:
-        shares, parts = self._shares, self._parts[:, : self.length]
-        if self._priced_for != (basis := (shares.capacity, policy.share_weights)):
+        """A waiter's charge is what it would add to its owner's share by running."""
+        shares, parts, half_life_ms = self._shares, self._parts[:, : len(self._owners)], policy.half_life_ms
+        if self._priced_for != (basis := (shares.capacity, policy.share_weights, half_life_ms)):
             self._priced_for, parts[:] = basis, -1
-        for column in (parts[0] < 0).nonzero()[0].tolist():
+        for column in ((parts[0] < 0) & (self._payer_of[: len(self._owners)] > 0)).nonzero()[0].tolist():
+            request = self.waiters[self._owners[column]].request
             asked: Amounts = {}
-            for group in self.waiters[self._owners[column]].request.gang.groups:
+            for group in request.gang.groups:
                 add_to(asked, dict(group.demand.resources) | {NODES: group.demand.exclusive}, group.count)
-            parts[:, column] = (
-                shares.dominant(asked),
-                max(shares.price(asked), shares.dominant({NODES: asked[NODES]})),
-            )
+            price = min(max(shares.price(asked), shares.dominant({NODES: asked[NODES]})), 1)
+            half_lives = min((request.duration_ms or FOREVER) / half_life_ms, 1) if half_life_ms else 0
+            parts[:, column] = shares.dominant(asked), price * (2**half_lives - 1)
         return parts
 
-    def _charges(self, policy: Policy) -> Floats | None:
-        """What each would add to its owner's share by running."""
-        if not policy.half_life_ms:
-            return None
-        counted_ms = np.minimum(self._table[_DURATION, : self.length], policy.half_life_ms)
-        charges: Floats = np.minimum(self._priced(policy)[1], 1) * (
-            2 ** (counted_ms / policy.half_life_ms) - 1
-        )
-        return charges
-
-    def _tiers(self, tenants: Mapping[str, Tenant]) -> list[Tier]:
+    def _tiers(self, payer_of: Ints, tenants: Mapping[str, Tenant]) -> list[Tier]:
         """From the deepest up, each depth of the tree at which the waiters branch."""
-        payers = sorted(self.requests, key=hash)
-        of_request = np.array(list(map(hash, payers))).searchsorted(self._table[_PAYER, : self.length])
-        paths = [parties(self._shares.tree, *payer) for payer in payers]
+        payers = [self._payers[payer] for payer in self.requests]
+        paths = [parties(self._shares.tree, *payer) for payer in self.requests]
         tiers, above = [], 1
         for depth in range(max(map(len, paths))):
             numbers: dict[Party, int] = {}
@@ -240,9 +255,17 @@ class PendingQueue:
             if len(numbers) > above:
                 used = np.array(list(map(self._shares.of, numbers)))
                 weights = [tenants[one.tenant].weight if one.extent == "subtree" else 1 for one in numbers]
-                tiers.append(Tier(np.array(members)[of_request], used, np.array(weights, float)))
+                member_of = np.zeros(len(self._payers) + 1, np.min_scalar_type(len(numbers)))
+                member_of[payers] = members
+                tiers.append(Tier(member_of.take(payer_of), used, np.array(weights, float)))
             above = len(numbers)
         return tiers[::-1]
+
+
+def _count_down(counts: Counter[int], key: int) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]
 
 
 def _payer(waiter: Waiter) -> Payer:

@@ -15,7 +15,7 @@ class Tier(NamedTuple):
     """Siblings at one depth of the tree: tenants, or the users of one."""
 
     members: Ints
-    """For each request, which of them it belongs to."""
+    """For each request, which of them it belongs to. Each has a request. Narrow integers sort fastest."""
     used: Floats
     weights: Floats
 
@@ -26,19 +26,24 @@ def interleave(order: Ints, classes: Ints, charges: Floats | None, tiers: Sequen
     A request stands at the share that its owner will have once the owner's earlier requests have started and
     been charged. Without `charges`, every request stands at its owner's present share.
     """
-    arrival = np.empty_like(order)
+    arrival = np.empty(len(classes), np.int64)
     arrival[order] = np.arange(len(order))
     for members, used, weights in tiers:
-        order = order[members[order].argsort(kind="stable")]
-        owners = members[order]
-        firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-        first = firsts.repeat(np.diff(firsts, append=len(order)))
+        owners = members.take(order)
+        by_owner = owners.argsort(kind="stable")
+        order, firsts = (
+            order.take(by_owner),
+            owners.take(by_owner).searchsorted(np.arange(len(used), dtype=owners.dtype)),
+        )
+        counts = np.diff(firsts, append=len(order))
+        shares = used.repeat(counts)
         if charges is None:  # a tie goes by arrival, as far as that keeps each owner's own order
-            shares, offsets = used[owners], owners * len(order)
-            ties = np.maximum.accumulate(arrival[order] + offsets) - offsets
+            offsets = (np.arange(len(used)) * len(order)).repeat(counts)
+            ties = np.maximum.accumulate(arrival.take(order) + offsets) - offsets
         else:  # of two that were charged alike, the one that began first will have been forgiven more
-            grains = np.ceil(charges[order] / _GRAIN).astype(np.int64) + 1
+            grains = np.ceil(charges.take(order) / _GRAIN).astype(np.int64) + 1
             before = grains.cumsum() - grains
-            shares, ties = used[owners] + (before - before[first]) * _GRAIN, arrival[order[first]]
-        order = order[np.lexsort((ties, shares / weights[owners], classes[order]))]
+            shares += (before - before[firsts].repeat(counts)) * _GRAIN
+            ties = arrival[order[firsts]].repeat(counts)
+        order = order.take(np.lexsort((ties, shares / weights.repeat(counts), classes.take(order))))
     return order
