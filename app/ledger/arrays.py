@@ -27,6 +27,14 @@ def widened(array: Ints, width: int, fill: int = 0) -> Ints:
     return wider
 
 
+def distinct(values: Ints) -> Ints:
+    """In order. `np.unique` hashes them first, which takes ten times as long."""
+    values = np.sort(values)
+    is_first = np.ones(len(values), bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return values[is_first]
+
+
 def joined_ranges(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """Many integer ranges joined into one array, and where each begins in it."""
     begins = np.cumsum(counts) - counts

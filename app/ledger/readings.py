@@ -18,7 +18,7 @@ from app.ledger.amounts import (
     Number,
     to_number,
 )
-from app.ledger.arrays import Ints
+from app.ledger.arrays import Ints, distinct
 from app.ledger.fit import Headroom
 from app.ledger.fleet import MEMBERS_ROW, MEMBW_ROW
 from app.ledger.ledger import Ledger
@@ -102,7 +102,7 @@ def availability(ledger: Ledger, window: Window, limit: int) -> list[tuple[int, 
     while len(series) < limit and start_ms < window.end_ms:
         ends_ms = [window.end_ms]
         if window.end_ms > start_ms + 1:
-            ends_ms.append(ledger.timelines.bound_on_changes(columns, start_ms, wanted))
+            ends_ms.append(ledger.timelines.nth_change(columns, start_ms, wanted))
             for starts_ms, _ in shared.values():
                 ends_ms += starts_ms[starts_ms.searchsorted(start_ms) + wanted :][:1].tolist()
         for step in _totals(ledger, columns, shared, Window(start_ms, min(ends_ms))):
@@ -123,7 +123,7 @@ def _totals(
     for name, (starts_ms, left) in shared.items():
         first, stop = starts_ms.searchsorted((window.start_ms + 1, window.end_ms))
         steps[name] = starts_ms[first - 1 : stop], left[first - 1 : stop], np.zeros(1, np.int64)
-    instants_ms = np.unique(np.concatenate([[window.start_ms], *(at_ms for at_ms, _, _ in steps.values())]))
+    instants_ms = distinct(np.concatenate([[window.start_ms], *(at_ms for at_ms, _, _ in steps.values())]))
     instants_ms = instants_ms[instants_ms >= window.start_ms]
     totals = []
     for starts_ms, units, firsts in steps.values():

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from app.ledger.arrays import Ints, joined_ranges, widened, with_own_arrays
+from app.ledger.arrays import Ints, distinct, joined_ranges, widened, with_own_arrays
 from app.ledger.model import Window
 from app.ledger.times import FOREVER
 
@@ -108,19 +108,19 @@ class Timelines:
         first, last = self._locate(columns, np.array([[window.start_ms], [window.end_ms - 1]]))
         return joined_ranges(first, last - first + 1)
 
-    def bound_on_changes(self, columns: Ints, after_ms: int, count: int) -> int:
-        """An instant before which the columns change at least `count` times, and seldom far more often."""
+    def nth_change(self, columns: Ints, after_ms: int, nth: int) -> int:
+        """The nth instant, from 1, at which any of the columns changes; FOREVER if there are fewer."""
         guards = self._offsets[columns] + self._lengths[columns]
-        slots = self._locate(columns, np.array([[after_ms]]))[0]
-        depth = count // max(len(columns), 1) + 2
-        while True:
-            ahead = np.minimum(guards - slots - 1, depth)
-            starts_ms = np.unique(self.starts[joined_ranges(slots + 1, ahead)[0]])
-            if len(starts_ms) > count:
-                return int(starts_ms[count])
-            if ahead.max(initial=0) < depth:
-                return FOREVER
-            depth *= 4
+        unread = self._locate(columns, np.array([[after_ms]]))[0] + 1
+        instants_ms, depth = np.full(1, FOREVER), 1
+        # Only a column whose next change is before the last that has been kept is read further.
+        while len(behind := (self.starts.take(unread) < instants_ms[-1]).nonzero()[0]):
+            unread, guards = unread[behind], guards[behind]
+            counts = np.minimum(guards - unread, depth := max(2 * depth, nth // len(behind)))
+            read_ms = self.starts.take(joined_ranges(unread, counts)[0])
+            instants_ms = distinct(np.concatenate([instants_ms, read_ms]))[:nth]
+            unread += counts
+        return instants_ms.item(-1)
 
     def slabs(self, columns: Ints) -> Ints:
         """All the columns' slots, and the unused one that ends each."""
