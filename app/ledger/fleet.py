@@ -157,7 +157,7 @@ class Fleet:
                 vector[self.rows[resource]] = sum(offered) - sum(offered) % quantum.get(resource, 1)
         return vector
 
-    def taken(self, column: int, placements: Iterable[Placement], shared: Amounts) -> Ints:
+    def taken(self, column: int, placements: Iterable[Placement], shared: Amounts) -> list[int]:
         """What these members take from the node in that column, by row."""
         vector, layout = [0] * len(self.offered), self.layouts.get(column)
         for placement in placements:
@@ -176,7 +176,7 @@ class Fleet:
                     vector[self.first_card_row + card] += granted.get(GPU_MEMORY, 0) * CARD or by_share
             if layout is not None and (placement.instances or layout.instances):
                 self._take_instances(vector, layout, placement, shared)
-        return np.array(vector, np.int64)
+        return vector
 
     def _take_instances(
         self, vector: list[int], layout: CardLayout, member: Placement, shared: Amounts

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Self
 
+import numpy as np
+
 from app.ledger.account_book import AccountBook, Owner
 from app.ledger.accounts import Account
 from app.ledger.amounts import CARD, GPU, Amounts
@@ -142,6 +144,8 @@ class Ledger:
 
     def spans(self, window: Window) -> bool:
         """Whether a hold may have this window. One with no end ends with the span."""
+        if self.span is _ALWAYS:
+            return True
         first_ms, last_ms = self.span
         return first_ms <= window.start_ms < last_ms and not last_ms < window.end_ms < FOREVER
 
@@ -160,7 +164,7 @@ class Ledger:
         """By row. The last is kept, since a hold is counted straight after it has been verified."""
         last = self._last_taken
         if last is None or last[0] != column or last[1] != placements:
-            taken = self.fleet.taken(column, placements, self.policy.shared)
+            taken = np.array(self.fleet.taken(column, placements, self.policy.shared), np.int64)
             taken.setflags(write=False)
             last = self._last_taken = column, tuple(placements), taken
         return last[2]

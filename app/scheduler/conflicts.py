@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain, islice
+from operator import mul
 
 import numpy as np
 
@@ -113,8 +114,11 @@ def _nearest_card(have: Ints, constraint: Constraint) -> Floats:
 
 
 def _holders(ledger: ScoredLedger, column: int, short: Ints, window: Window) -> list[tuple[Owner, str]]:
-    node = ledger.fleet.specs[column].name
-    weights = short / np.maximum(ledger.fleet.offered[:, column], 1)
+    fleet, node = ledger.fleet, ledger.fleet.specs[column].name
+    weights = (short / np.maximum(fleet.offered[:, column], 1)).tolist()
     held = (item for item in ledger.owners_on(node).items() if ledger.holds[item[0]].window.overlaps(window))
-    sizes = {o: weights @ ledger.taken(column, members) for o, members in islice(held, _MOST_HOLDS_ON_A_NODE)}
-    return [(owner, node) for owner in sorted(sizes, key=lambda o: (-sizes[o], o)) if sizes[owner] > 0]
+    largest_first = sorted(
+        (-sum(map(mul, weights, fleet.taken(column, members, ledger.policy.shared))), owner)
+        for owner, members in islice(held, _MOST_HOLDS_ON_A_NODE)
+    )
+    return [(owner, node) for size, owner in largest_first if size]

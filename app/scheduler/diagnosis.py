@@ -78,9 +78,11 @@ class Diagnosis:
 
     def how_many_fit(self) -> str:
         """For a group of several, a sentence on how many of them fit, and in which domain."""
+        if self._group.count == 1:
+            return ""
         group, in_domain = self._group, self._in_domain()
         fitting = int(in_domain.max(initial=0))
-        if group.count == 1 or fitting >= group.count:
+        if fitting >= group.count:
             return ""
         apart = f", each on another {group.apart}" if group.apart else ""
         beside = ", beside the other groups" if self._beside_others else ""
@@ -136,13 +138,13 @@ class Diagnosis:
         group, members = self._group, self._members
         by_labels = (group.same or group.apart) and sum(members.tolist()) >= group.count
         full = members == 0 if by_labels else np.ones(len(members), bool)
-        causes = {"apart" if group.apart else "same": int((~full).sum())}
+        causes = {"apart" if group.apart else "same": int(np.count_nonzero(~full))}
         unexplained = full.copy()
         for constraint, counts in zip(self._constraints, self._counts, strict=True):
             binding = (counts == members) & (
                 unexplained if constraint.cause in (EXCLUSIVE, GPUS_SAME) else full
             )
-            causes[constraint.cause] = causes.get(constraint.cause, 0) + int(binding.sum())
+            causes[constraint.cause] = causes.get(constraint.cause, 0) + int(np.count_nonzero(binding))
             unexplained &= ~binding
         return causes
 
@@ -175,15 +177,15 @@ class Diagnosis:
     def _worth_naming(self) -> Mask:
         """The nodes on which one more member would help, and which are of the kind that could take it."""
         group, pool_group, columns = self._group, self._pool_group, self._room.columns
-        idle = self._ledger.idle_headroom(columns)
-        has_all = np.ones(len(columns), bool)
-        for constraint in constraints(idle, pool_group.footprint):
-            has_all &= np.atleast_2d(constraint.have > 0).any(axis=0)
+        fleet = self._ledger.fleet
+        idle = Headroom(fleet, np.arange(fleet.offered.shape[1]), fleet.offered)
+        has_some = [one._replace(want=1).holds() for one in constraints(idle, pool_group.footprint)]
+        has_all: Mask = np.logical_and.reduce(has_some).take(columns)
         if not has_all.any():
             return ~has_all
         if group.count == 1:
             return has_all
-        could: Mask = pool_group.per_node(idle) > self._members
+        could: Mask = pool_group.per_node(idle.only(columns)) > self._members
         if not self._members.any() or not (group.same or group.apart):
             return could if could.any() else has_all
         if (apart := pool_group.apart_domains(columns)) is not None:

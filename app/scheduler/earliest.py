@@ -9,7 +9,7 @@ import numpy as np
 
 from app.ledger.accounts import Account
 from app.ledger.amounts import GPU
-from app.ledger.arrays import Ints, Mask
+from app.ledger.arrays import Ints, Mask, distinct
 from app.ledger.fit import Headroom
 from app.ledger.model import Demand, Gang, Group, Hold, Toleration, Window
 from app.ledger.times import FOREVER
@@ -43,7 +43,7 @@ class _Starts:
 
     def __init__(self, conditions: list[_Condition]) -> None:
         self._conditions = conditions
-        changes_ms = np.unique(np.concatenate([condition.times_ms for condition in conditions]))
+        changes_ms = distinct(np.concatenate([condition.times_ms for condition in conditions]))
         self._changes_ms = changes_ms[changes_ms < FOREVER]
 
     def first(self, start_ms: int) -> int:
@@ -86,6 +86,18 @@ def place_earliest(
         return None
 
 
+def earliest_window(
+    ledger: ScoredLedger, gang: Gang, not_before_ms: int, duration_ms: int | None, steps: StepBudget
+) -> Window | None:
+    """That of `place_earliest`. Without cards or accounts a run proves a fit, so no node need be chosen."""
+    footprint = ledger.footprint(gang.groups[0].demand)
+    if is_single(gang) and not (footprint.takes_cards or footprint.instances or ledger.accounts(gang)):
+        start_ms = FeasibleIntervals(ledger, footprint, duration_ms).first(not_before_ms)
+        return None if start_ms is None else Window.lasting(start_ms, duration_ms)
+    hold = place_earliest(ledger, gang, not_before_ms, duration_ms, steps=steps)
+    return hold.window if hold else None
+
+
 def _earliest_for_one(
     ledger: ScoredLedger, gang: Gang, not_before_ms: int, duration_ms: int | None
 ) -> Hold | None:
@@ -121,7 +133,7 @@ def _earliest_for_many(
         intervals = FeasibleIntervals(ledger, ledger.footprint(need.demand), duration_ms)
         conditions.append(_room_condition(ledger, need, intervals))
     if len(gang.groups) > 1:  # any release may help the groups to fit together
-        times_ms = np.unique(ledger.timelines.starts[:slots])
+        times_ms = distinct(ledger.timelines.starts[:slots])
         conditions.append(_Condition(times_ms, np.ones(len(times_ms), bool)))
     starts = _Starts(conditions)
     exact_tries = _EXACT_TRY_SLOTS // (slots + gang.members * 100)

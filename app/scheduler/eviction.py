@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from app.ledger.accounts import Account
-from app.ledger.arrays import Ints
+from app.ledger.arrays import Ints, distinct
 from app.ledger.fit import Headroom, copies
 from app.ledger.ledger import Owner, by_node
 from app.ledger.model import NODE_ITSELF, Gang, Group, Hold, Window
@@ -188,7 +188,7 @@ def _best_on_node(
     node = ledger.fleet.specs[column].name
     starts_ms, free = ledger.timelines.steps(column)
     windows = np.array([ledger.holds[owner].window for owner in owners])
-    instants_ms = np.unique(np.concatenate([starts_ms, windows.ravel(), [window.start_ms]]))
+    instants_ms = distinct(np.concatenate([starts_ms, windows.ravel(), [window.start_ms]]))
     instants_ms = instants_ms[(window.start_ms <= instants_ms) & (instants_ms < window.end_ms)]
     free = free[:, starts_ms.searchsorted(instants_ms, side="right") - 1]
     takes = np.array([ledger.taken(column, ledger.owners_on(node)[owner]) for owner in owners])

@@ -96,7 +96,7 @@ class IdlePool:
     def _taken(self, footprint: Footprint) -> Ints:
         """Cores and memory take the same rows of every node."""
         fleet, column = self._room.fleet, self._room.columns.item(0)
-        return fleet.taken(column, [footprint.grant(fleet, column, (), "")], self.policy.shared)
+        return np.array(fleet.taken(column, [footprint.grant(fleet, column, (), "")], self.policy.shared))
 
     def _pinned(self, name: str, resources: Amounts, columns: list[int]) -> Group:
         pinned = Demand.of(resources, nodes=[self._room.fleet.specs[column].name for column in columns])

@@ -3,13 +3,13 @@
 from app.errors import InsufficientCapacityError
 from app.ledger.arrays import Ints
 from app.ledger.ledger import Owner
-from app.ledger.model import Gang, Hold, Window
+from app.ledger.model import Gang, Window
 from app.ledger.times import instant_or_none
 from app.records.requests import Request
 from app.scheduler import preemption, refusal
 from app.scheduler.claims import find_claim
 from app.scheduler.conflicts import in_the_way
-from app.scheduler.earliest import place_earliest
+from app.scheduler.earliest import earliest_window, place_earliest
 from app.scheduler.placement import is_single, place
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import ScoredLedger
@@ -44,14 +44,14 @@ def propose(
     if request.when_full == "queue":
         claim = None if is_single(gang) else find_claim(gang, window, ledger, steps)
         return Proposal(claim=claim)
-    if request.when_full == "later" and (evicting := _evict_later(ledger, request, window, steps)).hold:
+    if request.when_full != "later":
+        return explain(ledger, gang, window, _earliest_ms(ledger, gang, window, horizon_ms, steps), steps)
+    if (evicting := _evict_later(ledger, request, window, steps)).hold:
         return evicting
-    later = _earliest(ledger, gang, window, horizon_ms, steps)
-    return (
-        Proposal(later)
-        if later and request.when_full == "later"
-        else explain(ledger, gang, window, later, steps)
-    )
+    later = place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps)
+    if later and _is_in_reach(ledger, later.window, horizon_ms):
+        return Proposal(later)
+    return explain(ledger, gang, window, None, steps)
 
 
 def evict(ledger: ScoredLedger, request: Request, window: Window, steps: StepBudget) -> Proposal:
@@ -63,15 +63,18 @@ def refuse(gang: Gang, window: Window, horizon_ms: int, ledger: ScoredLedger, st
     """Why a gang that `place` turned down does not fit, and when it would."""
     if hopeless := refusal.unsatisfiable(ledger, gang, steps=steps):
         return Proposal(refusal=hopeless)
-    return explain(ledger, gang, window, _earliest(ledger, gang, window, horizon_ms, steps), steps)
+    return explain(ledger, gang, window, _earliest_ms(ledger, gang, window, horizon_ms, steps), steps)
 
 
-def _earliest(
+def _earliest_ms(
     ledger: ScoredLedger, gang: Gang, window: Window, horizon_ms: int, steps: StepBudget
-) -> Hold | None:
-    hold = place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps)
-    is_in_reach = hold and hold.window.start_ms + (window.duration_ms or 0) <= horizon_ms
-    return hold if hold and is_in_reach and ledger.spans(hold.window) else None
+) -> int | None:
+    later = earliest_window(ledger, gang, window.start_ms, window.duration_ms, steps)
+    return later.start_ms if later and _is_in_reach(ledger, later, horizon_ms) else None
+
+
+def _is_in_reach(ledger: ScoredLedger, window: Window, horizon_ms: int) -> bool:
+    return window.start_ms + (window.duration_ms or 0) <= horizon_ms and ledger.spans(window)
 
 
 def _outside(
@@ -81,8 +84,8 @@ def _outside(
     first = Window.lasting(max(window.start_ms, ledger.span.start_ms), window.duration_ms)
     if hopeless := refusal.unsatisfiable(ledger, gang, steps=steps):
         return Proposal(refusal=hopeless)
-    later = _earliest(ledger, gang, first, horizon_ms, steps) if ledger.spans(first) else None
-    return Proposal(refusal=entry.outside(ledger, window, later.window.start_ms if later else None))
+    earliest_ms = _earliest_ms(ledger, gang, first, horizon_ms, steps) if ledger.spans(first) else None
+    return Proposal(refusal=entry.outside(ledger, window, earliest_ms))
 
 
 def _evict_later(ledger: ScoredLedger, request: Request, window: Window, steps: StepBudget) -> Proposal:
@@ -102,12 +105,11 @@ def explain(
     ledger: ScoredLedger,
     gang: Gang,
     window: Window,
-    later: Hold | None,
+    earliest_ms: int | None,
     steps: StepBudget,
     among: Ints | None = None,
 ) -> Proposal:
     """A claim may lie on top of holds, so a shortfall leaves claims out. If only they bar it, it says so."""
-    earliest_ms = later.window.start_ms if later else None
     claims = {owner: hold for owner, hold in ledger.claims.items() if hold.window.overlaps(window)}
     with ledger.simulate(dict.fromkeys(claims if _afford_removing(ledger, list(claims), steps) else ())):
         unclaimed = place(ledger, gang, window, among, steps=steps) if claims else None
