@@ -56,7 +56,8 @@ def read_inventory(data: bytes, limits: Limits, pool: str) -> Inventory:
         if line > header.line and not cells[0].startswith(("#", "```")) and not _repeats(header, cells)
     )
     entries = dict(islice(rows, limits.max_registration_nodes + 1))
-    return collect_nodes(entries, lambda cells: _describe(header, cells, pool), limits, Warnings("node"))
+    warnings = Warnings("node")
+    return collect_nodes(entries, lambda cells: _describe(header, cells, pool, warnings), limits, warnings)
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -135,7 +136,7 @@ def _is_blank(column: str, cell: str) -> bool:
     return not cell or (may_lack and cell.lower() in _NONE)
 
 
-def _describe(header: _Header, cells: list[str], pool: str) -> NodeSpec:
+def _describe(header: _Header, cells: list[str], pool: str, warnings: Warnings) -> NodeSpec:
     pairs = zip_longest(header.columns, cells, fillvalue="")
     row = {column: cell for column, cell in pairs if not _is_blank(column, cell)}
     if "" in row:
@@ -148,6 +149,11 @@ def _describe(header: _Header, cells: list[str], pool: str) -> NodeSpec:
     state = _STATES.get(row.get("state", "ready").lower())
     if state is None:
         raise ValueError(f"the state {quoted(row['state'])} is none of {', '.join(_STATES)}")
+    for column in (CPU, MEMORY):
+        if column in header.columns and column not in row:
+            warnings.add(
+                f"An empty `{column}` cell is read as none, so no request for it will fit", row["name"]
+            )
     return NodeSpec(
         row["name"],
         {column: _amount(column, cell, header) for column, cell in row.items() if _is_resource(column)},

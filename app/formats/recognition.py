@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from app.errors import InvalidRequestError
@@ -86,9 +86,10 @@ _KUBERNETES_KIND = re.compile(_key(b"kind", rb"(?!List\b)([A-Z][A-Za-z]{1,60})")
 
 def dag_format(data: bytes, limits: Limits) -> str:
     """By the keys at the top of the file, since deeper ones, such as labels, are the author's own."""
-    try:
+    documents = []
+    with suppress(InvalidRequestError):
         documents = [each for each in read_yaml_stream(data, limits) if isinstance(each, dict)]
-    except InvalidRequestError:  # the reader of the format that it resembles gives the best advice
+    if not documents:  # the reader of the format that it resembles gives the best advice
         resembled = (
             name for name, each in _FORMATS.items() if each.route == "dags" and re.search(each.mark, data)
         )
@@ -112,18 +113,26 @@ def expecting(format_name: str, data: bytes) -> Iterator[None]:
         expected, head = _FORMATS[format_name], data[:_BYTES_SEARCHED]
         loc, cause = refusal.findings[0]
         is_ours = re.search(expected.mark, data)
-        slips = (advice for advice, mark in _SYNTAX_SLIPS.items() if re.search(mark, head))
-        if is_ours and not loc and _SYNTAX_ERROR.search(cause) and (slip := next(slips, None)):
-            message = f"{cause}; {slip}"
-        elif len(refusal.findings) > 1 or is_ours:
+        if is_ours:
+            raise with_syntax_advice(refusal, data) from None
+        if len(refusal.findings) > 1:
             raise
-        elif other := _recognised(head):
+        if other := _recognised(head):
             loc, message = "", f"not {expected.what}: this looks like {other}; send {expected.send}"
         elif "send " in cause or (loc and not cause.startswith("not ")):
             raise
         else:
             message = f"{cause}; send {expected.send}"
         raise type(refusal).at(loc, message) from None
+
+
+def with_syntax_advice(refusal: InvalidRequestError, data: bytes) -> InvalidRequestError:
+    """The refusal, and what to change if it is for a common slip in the syntax."""
+    loc, cause = refusal.findings[0]
+    slips = (advice for advice, mark in _SYNTAX_SLIPS.items() if re.search(mark, data[:_BYTES_SEARCHED]))
+    if not loc and _SYNTAX_ERROR.search(cause) and (slip := next(slips, None)):
+        return refusal.at(loc, f"{cause}; {slip}")
+    return refusal
 
 
 def _recognised(head: bytes) -> str | None:

@@ -158,3 +158,22 @@ def test_a_gang_keeps_to_an_imported_switch(berth):
     expect(berth.ask({"cpu": 1}, count=4, same="switch"), 409, "unsatisfiable")
     gang = berth.reserve({"cpu": 1}, count=3, same="switch.1", near=["switch", "switch.1"])
     assert sorted(member["node"] for member in gang["placements"]) == ["n3", "n4", "n5"]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("```yaml\ntasks: []\n```", "remove the Markdown fence"),
+        ('// nightly\n{\n  "tasks": []\n}', "JSON has no comments"),
+        ('// nightly\n{"spec":"bijux-dag/v0.1","nodes":[],"edges":[]}', "JSON has no comments"),
+    ],
+)
+def test_a_slip_in_a_workflows_syntax_is_named_whatever_its_format(berth, text, advice):
+    assert advice in expect(berth.post("/v1/dags/from/auto", content=text), 422)["detail"]
+
+
+def test_an_empty_cell_for_cores_is_warned_of(berth):
+    table = "name,cpu,memory,gpu\na,8,1Gi,\nb,,1Gi,1"
+    (warning,) = expect(berth.post("/v1/nodes/from/csv", content=table), 200)["warnings"]
+    assert "`cpu`" in warning
+    assert "(node 'b')" in warning

@@ -28,7 +28,7 @@ from app.engine.caller import Caller
 from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted
 from app.formats import DAG_READERS
 from app.formats.documents import read_json, read_yaml
-from app.formats.recognition import dag_format
+from app.formats.recognition import dag_format, with_syntax_advice
 from app.graph import identity, model
 from app.graph.search.effort import Effort
 from app.graph.tags import apply_tags
@@ -275,7 +275,11 @@ def read_dag_file(
         )
         is_to_continue = "on_failure" not in typed and not graph.fail_fast
         return replace(options, on_failure="continue") if is_to_continue else options, graph
-    if not isinstance(document := read_yaml(content, limits), dict):
+    try:
+        document = read_yaml(content, limits)
+    except InvalidRequestError as refusal:
+        raise with_syntax_advice(refusal, content) from None
+    if not isinstance(document, dict):
         raise InvalidRequestError.at("", "the file must hold one YAML or JSON object")
     document |= {name: text for name, text in typed.items() if name in DagRequest.model_fields}
     document |= {name: getattr(query, name) for name in ("priority", "open", "learn") if name in typed}
