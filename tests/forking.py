@@ -15,10 +15,8 @@ from benchmarks import server
 from tests.waiting import PATIENCE_SECONDS
 
 _NETWORK = Path("/proc/thread-self/ns/net")
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(
-    [__name__, "app.cli.server", "app.store.postgresql", "app.store.upgrade", "numba", "kubernetes.config"]
-)
+forks = multiprocessing.get_context("forkserver")
+forks.set_forkserver_preload(["tests.preloaded"])
 
 
 class Forked:
@@ -30,7 +28,7 @@ class Forked:
             files += [os.open(_NETWORK, os.O_RDONLY)] if _NETWORK.exists() else []
             handles = [opened.enter_context(Connection(file)) for file in files]  # these cross to the child
             arguments = list(map(str, words)), dict(environment), *handles
-            self._process = _forks.Process(target=_run, args=arguments, daemon=True)
+            self._process = forks.Process(target=_run, args=arguments, daemon=True)
             self._process.start()
         self.pid = self._process.pid
 

@@ -10,7 +10,7 @@ from tests.forking import Server
 
 @pytest.fixture(scope="module", autouse=True)
 def _no_compiling():
-    """Each process would begin to compile the DAG planner, and be killed before it could keep the result."""
+    """A process that is not forked would load or compile the DAG planner, which none of those uses."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NUMBA_DISABLE_JIT", "1")
         yield

@@ -1,9 +1,7 @@
 """Clients that book through faults, the faults, and an audit of what the clients were told."""
 
 import itertools
-import random
 import signal
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +11,7 @@ import psycopg
 
 from tests.harness import expect
 from tests.resilience.clients import Booker
+from tests.resilience.crowd import Crowd
 from tests.waiting import eventually
 
 CLIENTS = 64
@@ -23,26 +22,19 @@ HOLDS_THE_LOCK = (
 )
 
 
-class Load:
+class Load(Crowd):
     """Clients that book until they are stopped. One request in four also wants one of a few seats."""
 
-    def __init__(self, servers):
-        self.servers = servers
+    def __init__(self, servers, pause_seconds=2):
+        super().__init__(servers, CLIENTS, pause_seconds)
         self.answers = {}
         self._probes = itertools.count()
-        self.bookers = [Booker(servers, number, timeout_seconds=10) for number in range(CLIENTS)]
-        self._stopped = threading.Event()
-        self._threads = ThreadPoolExecutor(CLIENTS)
 
-    def __enter__(self):
-        self._runs = [self._threads.submit(self._run, number) for number in range(CLIENTS)]
-        return self
-
-    def __exit__(self, *_):
-        self._stopped.set()
-        self._threads.shutdown()
-        for run in self._runs:
-            run.result()
+    def take_turn(self, client, turn):
+        seats = (client + turn) % 4 == 3
+        key = f"{client}-{turn}{'-seat' * seats}"
+        self.answers[key] = self.bookers[client].book(key, cpu=1, seat=int(seats))
+        self.rest(client)
 
     def goes_on_at(self, servers):
         for server in servers:
@@ -62,16 +54,6 @@ class Load:
             free = expect(server.http.get("/v1/nodes/n1"), 200)["free"]
             assert (free["cpu"], free.get("seat", 0)) == (CORES - len(stored), SEATS - seats)
         print(f"{len(stored)} bookings; {sum(b.replays for b in self.bookers)} answers were replays")
-
-    def _run(self, number):
-        pauses = random.Random(number)
-        with closing(self.bookers[number]) as booker:
-            for turn in range(10_000):
-                seats = (number + turn) % 4 == 3
-                key = f"{number}-{turn}{'-seat' * seats}"
-                self.answers[key] = booker.book(key, cpu=1, seat=int(seats))
-                if self._stopped.wait(pauses.uniform(0, 2)):
-                    return
 
 
 def kill(load, victim):

@@ -1,16 +1,12 @@
 """Clients whose bookings span commits or share a limit, and an audit of what faults left of them."""
 
-import random
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from app.service.dags.run import TASKS_A_TURN
 from app.service.series.booking import MEMBERS_A_TURN
 from tests.harness import expect
-from tests.resilience.clients import Booker
+from tests.resilience.crowd import Crowd
 from tests.waiting import eventually
 
 POOL = {"pool": "workflows"}
@@ -18,7 +14,7 @@ CAPACITY = {"step": 10**6, "room": 10**6, "desk": 10**6, "meter": 10**6}
 TASKS = TASKS_A_TURN + 10
 OCCURRENCES = MEMBERS_A_TURN + 10
 DESKS = 3
-BUDGET_HOURS = 12
+BUDGET_HOURS = 3
 KEPT_ROUNDS = 3
 """Older rounds are cancelled, so that cancelling meets faults too."""
 
@@ -27,38 +23,22 @@ def tasks(prefix, count, resource="step"):
     return [{"id": f"{prefix}{n}", "resources": {resource: 1}, "duration": "1h"} for n in range(count)]
 
 
-class Workflows:
-    def __init__(self, servers):
-        self.servers = servers
+class Workflows(Crowd):
+    def __init__(self, servers, pause_seconds):
+        self._rounds = (self._grow_a_dag, self._book_a_series, self._fill_a_parent, self._spend)
+        super().__init__(servers, len(self._rounds), pause_seconds)
         self.later = (datetime.now(UTC) + timedelta(days=40)).replace(day=10, hour=0, microsecond=0)
         self.dags, self.series, self.parents, self.spent = {}, {}, {}, {}
-        self._stopped = threading.Event()
-        self._threads = ThreadPoolExecutor(4)
-
-    def __enter__(self):
         http = self.servers[0].http
         expect(http.put(f"/v1/pools/{POOL['pool']}", json={}), 201)
         expect(http.put("/v1/nodes/w1", json={"capacity": CAPACITY, **POOL}), 201)
         budget = {"budgets": {POOL["pool"]: {"meter": BUDGET_HOURS}}}
         expect(http.put("/v1/tenants/department", json=budget), 201)
         expect(http.put("/v1/tenants/team", json={"parent": "department"}), 201)
-        rounds = (self._grow_a_dag, self._book_a_series, self._fill_a_parent, self._spend)
-        self._runs = [self._threads.submit(self._repeat, *numbered) for numbered in enumerate(rounds)]
-        return self
 
-    def __exit__(self, *_):
-        self._stopped.set()
-        self._threads.shutdown()
-        for run in self._runs:
-            run.result()
-
-    def _repeat(self, number, one_round):
-        pauses = random.Random(number)
-        with closing(Booker(self.servers, number, timeout_seconds=30)) as booker:
-            for turn in range(10_000):
-                one_round(booker, turn)
-                if self._stopped.wait(pauses.uniform(0, 0.5)):
-                    return
+    def take_turn(self, client, turn):
+        self._rounds[client](self.bookers[client], turn)
+        self.rest(client)
 
     def _grow_a_dag(self, booker, turn):
         body = {"name": f"dag-{turn}", "tasks": tasks("a", TASKS), "open": True, "idle_timeout": "1d", **POOL}

@@ -1,20 +1,18 @@
 """A migration in a process of its own, which dies partway."""
 
 import itertools
-import multiprocessing
 import os
 import signal
 
 from sqlalchemy import event
 
 from app.store.database import Database
+from tests.forking import forks
 
 
 def migrate_until_killed(url, changes):
     """True if the process was killed, which it is after so many statements that change the database."""
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([__name__, "app.store.postgresql", "app.store.upgrade"])
-    process = processes.Process(target=_migrate, args=(url, changes))
+    process = forks.Process(target=_migrate, args=(url, changes))
     process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGKILL)
