@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.cli.faults import Proxy
 from tests.harness import GI, at
 from tests.waiting import eventually
@@ -72,6 +74,14 @@ def test_retries_through_lost_answers_and_busy_replies_book_once(cli, berth):
     assert [each["id"] for each in berth.read("reservations")["items"]] == [booked["id"]]
     keyed = ("reserve", "--cpu", "1", "--idempotency-key", "nightly é", "-q")
     assert cli(*keyed).stdout == cli(*keyed).stdout
+
+
+@pytest.mark.parametrize("words", ["run --node a --cpu 1 true", "nodes list --retry-for 1m"])
+def test_reads_are_retried_as_changes_are_for_work_and_when_that_is_asked_for(cli, berth, words):
+    berth.node("a", cpu=4)
+    with Proxy(berth) as proxy:
+        proxy.faults = [503] * 5  # the pauses between these add up to over a second
+        assert cli.spawn(*words.split(), BERTH_URL=proxy.url).wait() == 0
 
 
 def test_waiting_ends_with_room_a_timeout_or_a_signal(cli, berth, clock):

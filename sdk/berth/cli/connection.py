@@ -34,8 +34,12 @@ Token = Annotated[
     ),
 ]
 RetryFor = Annotated[
-    str,
-    typer.Option(metavar="DURATION", help="How long to retry while Berth is away.", rich_help_panel=_PANEL),
+    str | None,
+    typer.Option(
+        metavar="DURATION",
+        help="How long to retry while Berth is away: 10s, or 1s to show something.",
+        rich_help_panel=_PANEL,
+    ),
 ]
 
 
@@ -47,15 +51,16 @@ class Address(NamedTuple):
 
 
 def _shared(
-    context: typer.Context, url: Url = None, token: Token = None, retry_for: RetryFor = "10s"
+    context: typer.Context, url: Url = None, token: Token = None, retry_for: RetryFor = None
 ) -> Client:
     general: Address = context.obj
-    retry_seconds = seconds("--retry-for", retry_for)
+    # A person who only looks would rather hear at once. Work must not be given up for one read that failed.
+    is_patient = retry_for is not None or context.command.name == "run"
     return Client(
         url or general.url,
         token or general.token or None,
-        retry_for=retry_seconds,
-        retry_reads_for=min(retry_seconds, _READ_RETRY_SECONDS),
+        retry_for=None if retry_for is None else seconds("--retry-for", retry_for),
+        retry_reads_for=None if is_patient else _READ_RETRY_SECONDS,
     )
 
 
