@@ -179,6 +179,14 @@ def for_new(tx: Transaction, request: Request, start_ms: int) -> Options:
     return Options(request, request.choices(start_ms), claims, tx.horizon_ms)
 
 
+def as_booked(tx: Transaction, reservation: Reservation, window: Window) -> Options:
+    """For one that lost its room: all that it was promised, up to the same end."""
+    request = replace(
+        reservation.request, end_ms=window.end_ms, count_range=None, duration_range=None, alternatives=()
+    )
+    return Options(request, [Choice(0, request.gang, window)], BindingClaims(), tx.horizon_ms)
+
+
 def for_the_rest(tx: Transaction, reservation: Reservation) -> Options | None:
     """For one that lacks room at its start: no more than it was promised, or another alternative."""
     request, window = reservation.request, reservation.window

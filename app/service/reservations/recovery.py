@@ -14,7 +14,7 @@ from app.ledger.model import Hold, Window
 from app.records.base import Fate
 from app.records.reservations import Reservation
 from app.scheduler.moving import place_instead, replace_lost
-from app.scheduler.preemption import may_evict, propose
+from app.scheduler.preemption import may_evict
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import NO_CLAIMS, Claims, ScoredLedger
 from app.scheduler.steps import StepBudget
@@ -124,23 +124,13 @@ def _move_whole(
 
 def _move_by_evicting(tx: Transaction, reservation: Reservation, leaving: Collection[str] = ()) -> bool:
     """It evicts whom it could as a new request. It keeps its end, so their grace may shorten it."""
-    index, window, gang = tx.pool(reservation.scope), _remaining(tx, reservation), reservation.gang
-    rank, purpose = reservation.request.rank(index.ledger.policy), (reservation.owner, "evict")
-    if window is None or reservation.preempt_at_ms is not None or not may_evict(index.ledger, rank):
+    ledger, window = tx.ledger(reservation.scope), _remaining(tx, reservation)
+    rank = reservation.request.rank(ledger.policy)
+    if window is None or reservation.preempt_at_ms is not None or not may_evict(ledger, rank):
         return False
-
-    def run(ledger: ScoredLedger, steps: StepBudget) -> Proposal:
-        with ledger.simulate({reservation.owner: None}):
-            return propose(ledger, gang, window, rank, steps, keeps_end=True)
-
-    previous, borrowing = index.searches.last(purpose, gang, window), index.ledger.book.borrowing()
-    found = tx.search(
-        reservation.scope, Search(gang, run, NO_CLAIMS, purpose, window, previous, reads=borrowing)
-    )
-    hold, savepoint = found.retimed(window).hold, tx.savepoint()
+    found = _seek_anew(tx, reservation, flexible.as_booked(tx, reservation, window), "evict")
+    hold, savepoint = found.hold, tx.savepoint()
     if hold is None or not found.victims or hold.window.start_ms >= hold.window.end_ms:
-        return False
-    if verifier.misplaced(index.ledger, gang, hold.placements):  # an earlier search's, from before a drain
         return False
     try:
         told = eviction.give_notice(tx, hold, found.victims, asked=reservation.evicts_others)
@@ -155,25 +145,31 @@ def _move_by_evicting(tx: Transaction, reservation: Reservation, leaving: Collec
 def _take_less(tx: Transaction, reservation: Reservation) -> None:
     """Until its start a flexible request waits for what it was promised. Then it takes what it allows."""
     options = flexible.for_the_rest(tx, reservation)
-    if options is None:
+    if options is None or not (found := _seek_anew(tx, reservation, options, "less")).hold:
         return
-    window, owner = options.choices[0].window, reservation.owner
-    index, purpose, gang = tx.pool(reservation.scope), (owner, "less"), options.request.all_groups
-    previous = index.searches.last(purpose, gang, window)
-
-    def run(ledger: ScoredLedger, steps: StepBudget) -> Proposal:
-        with ledger.simulate({owner: None}):
-            return options.start(None, previous, ledger, steps)
-
-    found = tx.search(reservation.scope, Search(gang, run, NO_CLAIMS, purpose, window, previous))
-    with index.ledger.simulate({owner: None}):
-        if not options.is_sound(found := options.brought_up_to_date(found, index.ledger), index.ledger):
-            return
     smaller, hold = options.accept(tx, reservation, found)
     kept = reservation.members[: len(hold.placements)]
     numbers, used = ((), 0) if smaller.request.alternatives else (kept, reservation.next_member)
     tx.emit("reservation.changed", reservation.id, reservation.tenant)
     states.book(tx, replace(smaller, member_numbers=tuple(numbers), numbers_used=used), hold, NO_CLAIMS)
+
+
+def _seek_anew(
+    tx: Transaction, reservation: Reservation, options: flexible.Options, purpose: str
+) -> Proposal:
+    """As if it held nothing. A hard search runs in the background, so its result is checked again here."""
+    index, owner, window = tx.pool(reservation.scope), reservation.owner, options.choices[0].window
+    key, gang = (owner, purpose), options.request.all_groups
+    previous, borrowing = index.searches.last(key, gang, window), index.ledger.book.borrowing()
+
+    def run(ledger: ScoredLedger, steps: StepBudget) -> Proposal:
+        with ledger.simulate({owner: None}):
+            return options.start(None, previous, ledger, steps)
+
+    found = tx.search(reservation.scope, Search(gang, run, NO_CLAIMS, key, window, previous, reads=borrowing))
+    with index.ledger.simulate({owner: None}):
+        found = options.brought_up_to_date(found, index.ledger)
+        return found if options.is_sound(found, index.ledger) else Proposal()
 
 
 def _begin_sooner(tx: Transaction, reservation: Reservation) -> None:
