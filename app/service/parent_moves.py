@@ -33,7 +33,7 @@ Held = TypeVar("Held", Reservation, Task)
 def follow(tx: Transaction, parent_id: str) -> None:
     """Let what is inside a parent follow it, as far as the turn has time."""
     parent = tx.state.reservations.get(parent_id)
-    allotment = allotments.follow(tx, parent) if parent else None
+    allotment = allotments.follow(tx, parent) if parent and parent.allotment else None
     while (left := tx.state.subpools.stale(parent_id)) and not tx.is_turn_over:
         parent = parent or tx.find(Reservation, parent_id)
         _move_some(tx, left[0], allotment, is_expired=parent is not None and parent.state == "expired")

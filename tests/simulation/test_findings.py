@@ -3,9 +3,10 @@
 import pytest
 
 from app.engine.batch import Command
-from app.errors import StoreUnavailableError
+from app.errors import InUseError, StoreUnavailableError
 from app.ledger.model import Demand, Gang, Group, NodeSpec
 from app.records.cluster import DEFAULT_POLICY, Pool
+from app.records.parents import Within
 from app.records.requests import Request
 from app.records.reservations import Reservation
 from app.service import nodes
@@ -84,3 +85,20 @@ def test_a_lease_runs_from_the_start_of_a_booking_that_a_late_timer_moved(replic
     replica.skew_ms = 20_000
     moved = replica.engine.run(lambda tx: tx.booking(Reservation, booked.id))
     assert (moved.state, moved.placements[0].node) == ("active", "n0")
+
+
+def test_a_dry_run_or_a_refusal_inside_a_parent_leaves_the_parent_as_it_was(replicas):
+    replica = replicas[0]
+    parent = reserve(replica, 2, open_to=("default",))
+
+    def dry_run(tx):
+        with tx.trial():
+            admission.admit(tx, inside)
+
+    def refused(tx):
+        admission.admit(tx, inside)
+        raise InUseError("It breaks off.")
+
+    inside = Request(Gang((Group(Demand.of({"cpu": 1})),)), within=Within(parent.id))
+    replica.engine.execute([Command(dry_run), Command(refused), Command(lambda _: None)])
+    assert replica.engine.run(lambda tx: tx.state.reservations[parent.id]) == parent
