@@ -21,7 +21,7 @@ _EXPECTED = {
         change parent, reserve inside, act inside, book dag inside, book series, withdraw series,
         release series, put bank, delete bank, take slice, release slice, register nodes, take inventory,
         resize node, drain node, drain dry run, reopen node, heartbeat, delete node, put pool, delete pool,
-        agent heartbeat, hand over, put tenant, delete tenant""",
+        agent heartbeat, hand over, observe, put tenant, delete tenant""",
     "refusal": """insufficient_capacity, unsatisfiable, quota_exceeded, budget_exceeded, deadline_unreachable,
         forbidden, in_use, invalid_state, overloaded, store_unavailable""",
 }

@@ -68,11 +68,11 @@ def run_episode(seed, steps):
         return episode.tally
 
 
-def findings(seeds):
+def findings(seeds, steps=EPISODE_STEPS):
     """What the auditor finds in the episode of each seed. A planted bug may trip another check first."""
     for seed in seeds:
         try:
-            run_episode(seed, EPISODE_STEPS)
+            run_episode(seed, steps)
         except SimulationError as error:
             yield str(error)
 
@@ -81,6 +81,7 @@ class Episode:
     def __init__(self, seed, path, logged):
         self.tally = Counter()
         self._logged = logged
+        self._turns, self._rested_at = 0, None
         self._books = Books(path)
         self._world = World(seed, self._books)
         self._replicas = [Replica(f"sqlite:///{path}", lambda: self._world.now_ms) for _ in range(2)]
@@ -102,6 +103,7 @@ class Episode:
         self._send([cluster.register_nodes(world, world.nodes)])
         self._send([tenants.put_tenant(world, name) for name in TENANTS])
         while self.tally["steps"] < steps:
+            self._turns += 1
             self._pass_time()
             self._read()
             self._take_turn()
@@ -126,9 +128,11 @@ class Episode:
                 replica.lasting_steps_ms += step_ms
             self.tally["fault", "lasting step"] += 1
         if world.chance(0.015):
+            self._audit_in_full()
             world.pick(*self._replicas).restart()
             self.tally["fault", "restart"] += 1
         if world.chance(0.005):
+            self._audit_in_full()
             world.now_ms += world.span_ms()
             for replica in self._replicas:
                 replica.restart()
@@ -181,7 +185,7 @@ class Episode:
             batch.insert(world.dice.randrange(len(batch)), _crashing(EVERYDAY.draw(world)))
             self.tally["fault", "crashed command"] += 1
         self._send(batch, fault)
-        if (fault and world.chance(0.6)) or world.chance(0.04):
+        if world.chance(0.4 if fault else 0.04):
             self._audit_in_full()
 
     def _send_alone(self, step):
@@ -198,10 +202,13 @@ class Episode:
                 f"a refused or dry {step.kind} left a trace"
             )
             self.tally["audit", "no trace"] += 1
-            self._audit_in_full()
+            if self._world.chance(0.1):  # a trace in memory stays, so a later audit finds it too
+                self._audit_in_full()
 
     def _come_to_rest(self):
         """Let each replica do all that it would before it sleeps. Returns the present one's time."""
+        if self._rested_at == self._moment() and self._replica.engine.wait_ms():
+            return self._replica.engine.state.now_ms
         for replica in sorted(self._replicas, key=lambda one: one is self._replica):
             self._replica = replica
             self._run_until_idle()
@@ -213,7 +220,11 @@ class Episode:
             self._send([Step(lambda tx: tx.state.agenda.woken.update(tx.state.indexes), "wake")])
             self._run_until_idle()
             order.check(self._books, self._capacity, self.tally, now_ms)
+        self._rested_at = self._moment()
         return now_ms
+
+    def _moment(self):
+        return self._turns, self._books.head
 
     def _run_until_idle(self):
         for _ in range(_MOST_PASSES):
@@ -230,7 +241,9 @@ class Episode:
         database.arm(None)
         self.tally.update({"steps": len(batch), "batches": 1} | ({("fault", fault): 1} if struck else {}))
         self._check_log(struck)
-        self._books.read()
+        self._books.observed = {step.books: step.observes for step in batch if step.observes}
+        if not (self._books.read() or batch):
+            return outcomes
         assert self._books.head.time_ms <= self._world.now_ms + _MOST_AHEAD_MS, (
             "the ledger followed a wrong clock"
         )

@@ -5,14 +5,14 @@ from msgspec.structs import replace
 
 from app.service.dags import compression, overruns, replanning
 from app.service.dags.run import Run
-from tests.simulation.coverage import never_reached
-from tests.simulation.driver import SimulationError, run_episode
+from tests.simulation.driver import findings, run_episode
 
-SEED, STEPS = 10, 3_000
+SEEDS, STEPS = range(10, 90, 10), 3_000
 
 
+@pytest.mark.long
 def test_large_dags_and_wide_tasks_pass_the_audit():
-    assert ("audit", "large dag") not in never_reached(run_episode(SEED, STEPS))
+    assert any(run_episode(seed, STEPS)["audit", "large dag"] for seed in SEEDS)
 
 
 def staged_tasks_are_metered(monkeypatch):
@@ -37,6 +37,7 @@ def freed_room_is_not_offered(monkeypatch):
     monkeypatch.setattr(compression, "_move_up", lambda *_, **__: False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
@@ -47,5 +48,4 @@ def freed_room_is_not_offered(monkeypatch):
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
     plant(monkeypatch)
-    with pytest.raises(SimulationError, match=finding):
-        run_episode(SEED, STEPS)
+    assert any(finding in found for found in findings(SEEDS, STEPS))

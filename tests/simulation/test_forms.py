@@ -45,6 +45,7 @@ def a_node_is_left_out(monkeypatch):
     monkeypatch.setattr(every_node, "_on_each_node", on_fewer)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [

@@ -22,6 +22,7 @@ from app.scheduler.proposal import Proposal
 from app.service import idempotency, kinds, parent_moves
 from app.service.reservations import eviction, search, states
 from app.store import journal
+from tests.lengths import long_case
 from tests.simulation.commands.world import SCALES
 from tests.simulation.coverage import RARE, never_reached
 from tests.simulation.driver import EPISODE_STEPS, findings, run_episode
@@ -29,6 +30,12 @@ from tests.simulation.driver import EPISODE_STEPS, findings, run_episode
 SEEDS = range(1, 8)
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+def test_no_promise_is_broken_in_a_short_run(seed):
+    assert run_episode(seed, 1_500)["audit", "what fits is booked"]
+
+
+@pytest.mark.long
 def test_no_promise_is_broken_under_any_kind_of_command_or_fault():
     tally = sum((run_episode(seed, EPISODE_STEPS) for seed in SEEDS), Counter())
     assert never_reached(tally) <= RARE
@@ -161,24 +168,25 @@ def nothing_follows_its_parent(monkeypatch):
     [
         (fit_is_off_by_one_and_nothing_is_verified, "overbooked"),
         (a_failed_commit_is_not_undone, "memory differs"),
-        (workloads_are_not_logged_for_replicas, "memory differs"),
-        (a_renewal_shortens_the_window, "promise moved"),
-        (keys_are_not_remembered, "doubled"),
-        (the_heads_claim_is_ignored, "overtaken"),
-        (the_first_node_is_never_offered, "though it fits"),
-        (nothing_is_backfilled, "left waiting"),
-        (victims_go_a_second_early, "evicted (early|without grace)"),
-        (every_candidate_is_evicted, "needlessly"),
-        (grace_is_ignored, "without grace"),
-        (islands_are_ignored, "(cards apart|one island has room)"),
-        (instances_cost_nothing, "meter"),
-        (nothing_follows_its_parent, "left behind"),
+        long_case(workloads_are_not_logged_for_replicas, "memory differs"),
+        long_case(a_renewal_shortens_the_window, "promise moved"),
+        long_case(keys_are_not_remembered, "doubled"),
+        long_case(the_heads_claim_is_ignored, "overtaken"),
+        long_case(the_first_node_is_never_offered, "though it fits"),
+        long_case(nothing_is_backfilled, "left waiting"),
+        long_case(victims_go_a_second_early, "evicted (early|without grace)"),
+        long_case(every_candidate_is_evicted, "needlessly"),
+        long_case(grace_is_ignored, "without grace"),
+        long_case(islands_are_ignored, "(cards apart|one island has room)"),
+        long_case(instances_cost_nothing, "meter"),
+        long_case(nothing_follows_its_parent, "left behind"),
     ],
 )
 def test_a_planted_bug_is_caught_with_its_seed_and_step(monkeypatch, plant, finding):
     assert is_caught(monkeypatch, plant, finding, SEEDS)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [

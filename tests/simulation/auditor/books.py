@@ -58,18 +58,25 @@ class Books:
         self.changes, self.changes_inside = {}, {}
         """By kind and key, what the last `read` found to be different."""
         self.events = []
-        self._rows = set()
+        self.observed = {}
+        """By name, the nodes of the outside work that the last batch may have recorded."""
+        self._rows, self._version = set(), None
 
     def read(self):
+        """False if nothing has been committed since the last time."""
         query = self.connection.execute
         self.previous_head, self.previous_nodes = self.head, self.nodes
+        self.changes, self.changes_inside, self.events = {}, {}, []
+        version, self._version = self._version, query("PRAGMA data_version").fetchall()
+        if version == self._version:
+            return False
         self.head = Head(*query("SELECT * FROM head").fetchone())
         after = (self.previous_head.last_event,)
         self.events = [Event(*row) for row in query("SELECT * FROM events WHERE cursor > ?", after)]
         rows = set(query(_RECENT, {"since_ms": self.previous_head.time_ms}))
         found = {(kind, key): None for kind, key, _, retired_ms in self._rows - rows if retired_ms is None}
         found |= {(kind, key): MAPPINGS[kind].decode(text) for kind, key, text, _ in rows - self._rows}
-        self._rows, self.changes, self.changes_inside = rows, {}, {}
+        self._rows = rows
         for event in self.events:  # an exit code that comes after the end is no new booking
             if event.type == "reservation.exited" and all(
                 other.type == event.type for other in self.events if other.subject == event.subject
@@ -81,7 +88,9 @@ class Books:
             changes[kind, key] = Change(kind, live[kind].pop(key, None), new)
             if new is not None and getattr(new, "finished_ms", None) is None:
                 live[kind][key] = new
-        self.nodes = {name: _machine(node) for name, node in self.live["node"].items()}
+        if any(kind == "node" for kind, _ in self.changes):
+            self.nodes = {name: _machine(node) for name, node in self.live["node"].items()}
+        return True
 
     def has_answered(self, booking):
         return not any(self.nodes[member.node].relocating for member in booking.placements)
@@ -89,7 +98,11 @@ class Books:
     def troubled(self):
         """The nodes whose changes the last commit may have answered."""
         changed = {event.subject for event in self.events if event.type.startswith("node.")}
+        changed = changed.union(*self.observed.values())
         return changed | {name for name, node in self.previous_nodes.items() if node.relocating}
+
+    def is_observed(self, booking):
+        return booking is not None and booking.KIND == "reservation" and booking.request.name in self.observed
 
     def lineage(self, name):
         """A tenant and its ancestors."""

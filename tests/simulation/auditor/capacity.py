@@ -51,7 +51,10 @@ class Capacity:
         for at, change in changed.items():
             self._enter(at, change.new)
         for at, (_, old, new) in changed.items():
-            if holds(new) and not (
+            if books.is_observed(new):
+                for node in {member.node for member in new.placements}:
+                    self._check_resized(node, new)
+            elif holds(new) and not (
                 holds(old) and (held_window(old), old.placements) == (held_window(new), new.placements)
             ):
                 self._check_growth(at, old, new)
@@ -97,11 +100,12 @@ class Capacity:
             for span in spans:
                 self._check_span(at, limit, *span, self._size(limit, whole_slices=True))
 
-    def _check_resized(self, node):
-        """What has not started must leave a node that has become too small for it."""
+    def _check_resized(self, node, observed=None):
+        """What has not started must leave a node that has become too small, or that outside work fills."""
         for limit, takers in self._takers.items():
             for at, (window, _) in takers.items() if limit[1] == node else ():
-                if not has_started(self._books.live[at[0]][at[1]]):
+                is_met = not observed or (holds(observed) and window[0] < observed.window[1])
+                if is_met and not has_started(self._books.live[at[0]][at[1]]):
                     self._check_span(at, limit, *window, self._size(limit, whole_slices=False))
 
     def _check_span(self, at, limit, start_ms, end_ms, size):

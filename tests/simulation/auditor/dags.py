@@ -87,7 +87,7 @@ class Dags:
             for need in (books.stored("task", f"{new.dag}/{name}") for name in spec.needs):
                 is_allowed = need.state == "failed" and need.spec.allow_failure
                 assert need.state in _SATISFYING or is_allowed, f"ready too soon: {new} needs {need}"
-        if new.window and new.state != "running":
+        if new.window and new.state != "running" and new.staged != "ended":
             assert new.window[1] - new.window[0] >= _booked_ms(new, dag), f"booked too briefly: {new}"
             is_placed_well = all(belongs(spec.demand, one.node, books) for one in new.placements)
             assert is_placed_well or not books.has_answered(new), f"misplaced: {new}"

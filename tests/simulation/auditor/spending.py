@@ -19,7 +19,10 @@ def shortfall(books, booking, now_ms, before=None, *, is_stored=False):
         if end_ms == FOREVER:
             had_no_end = before and held_window(before)[1] == FOREVER
             if not had_no_end or _units(booking, resource) > _units(before, resource):
-                return f"{tenant.name}'s {resource} has no end"
+                period = period_at(tenant.budget_period, now_ms)
+                is_left = spent(books, tenant, booking.pool, resource, period, now_ms) <= allowance
+                if not (booking.gang.may_overdraw and is_left):  # such work pays as it runs
+                    return f"{tenant.name}'s {resource} has no end"
             continue
         period = period_at(tenant.budget_period, now_ms)
         while period[0] < end_ms:

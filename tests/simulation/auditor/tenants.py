@@ -20,6 +20,8 @@ class Tenants:
         self._check_tree()
         self._check_meters()
         for kind, old, new in books.changes.values():
+            if books.is_observed(new):  # it runs already, so no limit can turn it down
+                continue
             if kind == "slice" and new and not old:
                 self._check_not_overdrawn(books.live["reservation"][new.block], "was given a slice")
             elif kind == "reservation" and is_charged(new) and new.bank is not None:

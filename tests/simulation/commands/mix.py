@@ -2,7 +2,16 @@
 
 from itertools import accumulate
 
-from tests.simulation.commands import banks, cluster, dag_changes, dags, parents, reservations, tenants
+from tests.simulation.commands import (
+    banks,
+    cluster,
+    dag_changes,
+    dags,
+    observed,
+    parents,
+    reservations,
+    tenants,
+)
 
 
 class Mix:
@@ -64,6 +73,7 @@ NEW_LIMITS = Mix(
         cluster.put_pool: 3,
         cluster.delete_pool: 1,
         tenants.put_tenant: 7,
+        observed.observe: 4,
     }
 )
 """These lead a batch, so that the auditor knows what was held when the limit changed."""

@@ -33,6 +33,8 @@ class Step:
     """The reservation that its owner changes or releases."""
     request: Request | None = None
     """The reservation that it asks for."""
+    observes: frozenset = frozenset()
+    """The nodes on which it records outside work."""
     resumed: Command | None = None
     """Its command, once a search off the writer has been run for it."""
     dry_run: bool = False
