@@ -4,8 +4,10 @@ import pytest
 
 from app.engine import batch, transaction
 from app.errors import StoreUnavailableError
+from app.service import lifecycle, parent_moves
 from app.service.banks import terms as bank_terms
 from tests.banks import Bank
+from tests.dags import Driven, cpu_task, windows
 from tests.harness import at, expect
 from tests.waiting import eventually
 
@@ -139,15 +141,60 @@ def test_crowded_nodes_fall_silent_together(berth, clock, changes):
     assert max(changes) < A_FEW_TURNS
 
 
-def test_a_dag_follows_its_parent_task_by_task(berth, changes):
+def dag_in_a_parent(berth, **fields):
     berth.node("n1", cpu=MANY)
-    parent = berth.reserve({"cpu": MANY // 2}, start=at(100), duration=1_000, open_to=["default"])
-    tasks = [{"id": f"t{number}", "resources": {"cpu": 1}, "duration": 100} for number in range(MANY)]
-    dag = expect(berth.post("/v1/dags", json={"tasks": tasks, "within": parent["id"]}), 201)
+    parent = berth.reserve({"cpu": MANY // 2}, duration=1_000, open_to=["default"], **fields)
+    tasks = [cpu_task(f"t{number}", 100, retry={"max_retries": 1}) for number in range(MANY)]
+    return f"/v1/reservations/{parent['id']}", Driven(berth, *tasks, within=parent["id"])
+
+
+def shifted(dag, seconds):
+    return {task: (start + seconds, end + seconds) for task, (start, end) in windows(dag).items()}
+
+
+def test_a_dag_follows_its_parent_task_by_task(berth, changes):
+    parent, dag = dag_in_a_parent(berth, start=at(100))
+    before = dag.read()
     changes.clear()
-    expect(berth.patch(f"/v1/reservations/{parent['id']}", json={"start": at(500), "duration": 1_000}), 200)
-    moved = berth.read(f"dags/{dag['id']}")
-    later = {at(100): at(500), at(200): at(600)}
-    assert [task["start"] for task in moved["tasks"]] == [later[task["start"]] for task in dag["tasks"]]
+    expect(berth.patch(parent, json={"start": at(500), "duration": 1_000}), 200)
+    assert windows(moved := dag.read()) == shifted(before, 400)
     assert (moved["start"], moved["end"]) == (at(500), at(700))
     assert max(changes) < A_FEW_TURNS
+
+
+@pytest.mark.parametrize("then", ["restart", "release"])
+def test_a_dag_that_has_half_followed_its_parent_loses_no_task(berth, changes, monkeypatch, then):
+    parent, dag = dag_in_a_parent(berth, start=at(100))
+    before, turns = dag.read(), iter([True])
+
+    def one_turn_only(tx, parent_id, _):
+        if tx.state.subpools.stale(parent_id) and next(turns, False):
+            parent_moves.follow(tx, parent_id)
+        tx.state.agenda.woken.clear()
+
+    with monkeypatch.context() as stopping:
+        stopping.setattr(lifecycle, "_schedule_inside", one_turn_only)
+        expect(berth.patch(parent, json={"start": at(500), "duration": 1_000}), 200)
+        assert windows(dag.read()) not in (windows(before), shifted(before, 400))
+        expect(dag.send("t0", "skipped"), 429, "overloaded")
+        if then == "release":
+            expect(berth.delete(parent), 200)
+    berth.restart()
+    if then == "release":
+        eventually(lambda: dag.read()["counts"]["cancelled"] == MANY)
+    else:
+        eventually(lambda: windows(dag.read()) == shifted(before, 400))
+
+
+def test_running_tasks_are_retried_once_all_have_followed_their_parent(berth, clock, changes):
+    _, dag = dag_in_a_parent(berth, on_node_loss="move")
+    for task, (start, _) in windows(dag.read()).items():
+        if start == 0:
+            dag.report(task, "started")
+    berth.node("n2", cpu=MANY)
+    expect(berth.patch("/v1/nodes/n1", json={"state": "down"}), 200)
+    clock.go_to(1)
+    eventually(lambda: dag.read()["counts"]["ready"] == MANY // 2)
+    tasks = dag.read()["tasks"]
+    assert {member["node"] for task in tasks for member in task["placements"]} == {"n2"}
+    assert sum(task["attempt"] for task in tasks) == MANY // 2
