@@ -7,7 +7,7 @@ tenant only drops a few. A copy shares every balance until one side writes to it
 import copy
 import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -178,6 +178,18 @@ class AccountBook:
             for one in limits
             if total.get(one.resource)
         )
+
+    def borrowers(self, holds: Mapping[Owner, Hold], window: Window) -> list[Owner]:
+        """Those of these counted holds that still borrow once the ones before them have gone."""
+        gone: dict[Owner, _Counted] = {}
+        for owner, hold in holds.items():
+            if self.borrows(hold, window):
+                gone[owner] = self._holds_to_change(hold.tenant).pop(owner)
+                self._draw(owner, gone[owner], -1)
+        for owner, counted in gone.items():
+            self._holds_to_change(counted.hold.tenant)[owner] = counted
+            self._draw(owner, counted, 1)
+        return list(gone)
 
     def borrowing(self) -> dict[AccountKey, int]:
         """The quotas that tenants with preemptible work may be past, and all that is drawn on each."""

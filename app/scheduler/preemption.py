@@ -72,15 +72,7 @@ def may_lose(ledger: ScoredLedger, victim: Owner, at_ms: int) -> bool:
 
 
 def _borrowed(ledger: ScoredLedger, owners: Sequence[Owner], window: Window) -> list[Owner]:
-    """Those that still borrow once the ones before them have gone."""
-    book, gone = ledger.book, []
-    for owner in owners:
-        if book.borrows(ledger.holds[owner], window):
-            book.remove(owner, ledger.holds[owner])
-            gone.append(owner)
-    for owner in gone:
-        book.add(owner, ledger.holds[owner])
-    return gone
+    return ledger.book.borrowers({owner: ledger.holds[owner] for owner in owners}, window)
 
 
 def _among(
