@@ -1,6 +1,7 @@
 """A ledger in a SQLite file."""
 
 import fcntl
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -56,15 +57,17 @@ class Sqlite:
         """
         deadline = time.monotonic() + self._lock_timeout_seconds
         try:
-            log = Path(f"{self._path}-wal").open("rb", buffering=0)  # noqa: SIM115
+            log = os.open(f"{self._path}-wal", os.O_RDONLY)
         except OSError as error:
             raise OperationalError(None, None, error) from None
-        with log:
-            while not _try_lock(log.fileno()):
+        try:
+            while not _try_lock(log):
                 if time.monotonic() > deadline:
                     raise OperationalError(None, None, TimeoutError("database is locked"))
                 time.sleep(_RETRY_SECONDS)
             yield
+        finally:
+            os.close(log)
 
     def begin_writing(self, connection: Connection) -> Row[Any]:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
