@@ -124,7 +124,7 @@ class Engine:
                     return (
                         None
                         if self._is_due(state, now_ms)
-                        else self._look(connection, state, now_ms, commands)
+                        else self._answer(connection, state, now_ms, commands)
                     )
         except Exception:  # executing them meets it again, and reports it
             return None
@@ -141,7 +141,7 @@ class Engine:
         # After a sleep of the machine, say, the writer's next pulse has a lot to see to.
         return batch.has_work(state) or (self._idle_ms is not None and now_ms > self._idle_ms + 2 * PULSE_MS)
 
-    def _look(
+    def _answer(
         self, connection: Connection, state: State, now_ms: int, commands: Sequence[Command]
     ) -> list[Outcome] | None:
         state.advance(now_ms)

@@ -126,7 +126,7 @@ class Budget(Account):
         self, window: Window, units: int, replaced: Draw | None = None
     ) -> tuple[Window, int] | None:
         """The first period that cannot pay for a draw with an end, and what the draw adds to it."""
-        window = Window(max(window.start_ms, self._book.now_ms), window.end_ms)
+        window = window.since(self._book.now_ms)
         for period in periods_in(self.period, window):
             more = units * _overlap_ms(window, period)
             if replaced is not None:
@@ -138,7 +138,7 @@ class Budget(Account):
     def least(self, window: Window) -> int:
         if window.end_ms == FOREVER:
             return self.limit if self.covers(window, 1) else 0
-        window = Window(max(window.start_ms, self._book.now_ms), window.end_ms)
+        window = window.since(self._book.now_ms)
         rates = (
             self.left(period) // _overlap_ms(window, period) for period in periods_in(self.period, window)
         )

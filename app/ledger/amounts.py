@@ -96,7 +96,7 @@ def _multiplier(number: str, suffix: str) -> Fraction:
 
 def parse_amount(resource: str, value: object, role: Role) -> int:
     """One resource's amount in base units. Raises ValueError with what to change."""
-    if isinstance(value, str | int | float) and (not isinstance(value, str) or len(value) <= 64):
+    if len(value) <= 64 if isinstance(value, str) else isinstance(value, (int, float)):
         return _remembered_amount(resource, value, role)
     return _amount(resource, value, role)
 

@@ -172,7 +172,7 @@ class Ledger:
     def headroom(self, columns: Ints, window: Window, footprint: Footprint | None = None) -> Headroom:
         """What these nodes have free throughout the window.
 
-        With `need` it is exact only as far as one such member's fit goes, which takes less reading.
+        With `footprint` it is exact only as far as one such member's fit goes, which takes less reading.
         """
         if len(columns) <= 8:
             return Headroom(self.fleet, columns, self.timelines.least_of(columns, window))
@@ -196,10 +196,8 @@ class Ledger:
     def shared_accounts(self) -> list[Account]:
         return self.book.shared
 
-    def accounts(self, payer: Gang | Hold | str, preemptible: bool = False) -> list[Account]:
-        """All that a gang or a hold draws on. For a tenant's name: its shared resources and quotas."""
-        if isinstance(payer, str):
-            return [one for one in self.book.accounts(Gang((), payer, preemptible)) if not one.is_budget]
+    def accounts(self, payer: Gang | Hold) -> list[Account]:
+        """All that a gang or a hold draws on."""
         return self.book.accounts(payer)
 
     def short_rows(self, column: int, window: Window) -> Ints:

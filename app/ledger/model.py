@@ -201,6 +201,10 @@ class Window(NamedTuple):
     def duration_ms(self) -> int | None:
         return None if self.end_ms == FOREVER else self.end_ms - self.start_ms
 
+    def since(self, instant_ms: int) -> "Window":
+        """What is left of it. It starts at or after its end if nothing is."""
+        return Window(max(self.start_ms, instant_ms), self.end_ms)
+
     def overlaps(self, other: "Window") -> bool:
         return self.start_ms < other.end_ms and other.start_ms < self.end_ms
 

@@ -108,13 +108,13 @@ def overdrawn(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang) -> list[Acco
     accounts = ledger.accounts(gang)
     if not accounts:
         return []
-    window = Window(max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms)
+    window = hold.window.since(ledger.now_ms)
     if window.start_ms >= window.end_ms:
         return []
     total, before = hold.total(), ledger.holds.get(owner)
     if before is None:
         return [a for a in accounts if total.get(a.resource) and not a.covers(window, total[a.resource])]
-    held, was = before.total(), Window(max(before.window.start_ms, ledger.now_ms), before.window.end_ms)
+    held, was = before.total(), before.window.since(ledger.now_ms)
     return [
         account
         for account in accounts
@@ -133,7 +133,7 @@ def spent_budget(ledger: Ledger, hold: Hold) -> Account | None:
 def infeasible_nodes(ledger: Ledger, owner: Owner, gang: Gang | None = None) -> set[str]:
     """The nodes on which the owner's hold can no longer begin, since they or the pool have changed."""
     hold = ledger.holds[owner]
-    span, on_node = Window(max(hold.window.start_ms, ledger.now_ms), hold.window.end_ms), by_node(hold)
+    span, on_node = hold.window.since(ledger.now_ms), by_node(hold)
     specs = () if gang else (ledger.fleet.specs[ledger.fleet.columns[node]] for node in on_node)
     nodes = {spec.name for spec in specs if spec.state != "ready"}  # for a gang, `ineligible` says
     members: dict[str, list[Placement]] = defaultdict(list)

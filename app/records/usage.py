@@ -57,10 +57,6 @@ class Meter(Record, frozen=True):
     recent: dict[str, float] = {}
     """Its mean level up to `at_ms`, in which each half-life further back counts half as much."""
 
-    @staticmethod
-    def key_of(tenant: str, pool: str) -> str:
-        return meter_key(Metered(tenant, pool))
-
     @property
     def metered(self) -> Metered:
         return Metered(self.tenant, self.pool, self.user, self.project, self.model)

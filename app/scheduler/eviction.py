@@ -26,8 +26,9 @@ from app.scheduler.placement import (
     place,
     reading_steps,
 )
+from app.scheduler.proposal import NEWCOMER
 from app.scheduler.scored_ledger import ScoredLedger
-from app.scheduler.scoring.strategies import taken
+from app.scheduler.scoring.strategies import member_summary
 from app.scheduler.steps import OutOfStepsError, StepBudget
 from app.scheduler.victims import fewer_victims
 
@@ -36,7 +37,6 @@ _REPLACED_ONE_BY_ONE = 32
 _GROUPS_WEIGHED = 8
 _MOST_CELLS = 2_000_000
 _FLOAT_SLACK = 1e-9
-_NEWCOMER = ("newcomer", "")
 
 
 def evict(
@@ -118,7 +118,7 @@ def _in_the_way(ledger: ScoredLedger, hold: Hold, suspects: list[Owner]) -> list
             ledger.put(owner, real[owner])
             beside = tuple(member for node in by_node(real[owner]) for member in members_on.get(node, ()))
             if lacking(accounts, total, hold.window) or (
-                beside and any(nodes_over_capacity(ledger, _NEWCOMER, replace(hold, placements=beside)))
+                beside and any(nodes_over_capacity(ledger, NEWCOMER, replace(hold, placements=beside)))
             ):
                 ledger.put(owner, None)
                 victims.append(owner)
@@ -174,7 +174,7 @@ def _fewest_victims(
     largest = np.maximum.reduceat(sizes, counts.cumsum() - counts, axis=1)
     room = ledger.headroom(columns, window)
     free, fewest = fleet.index.summarise(room.free, columns), np.ones(len(columns))
-    for row, wanted in taken(room, ledger.footprint(gang.groups[0].demand)).items():
+    for row, wanted in member_summary(room, ledger.footprint(gang.groups[0].demand)).items():
         short = wanted * (1 - _FLOAT_SLACK) - free[row]
         fewest = np.maximum(fewest, np.ceil(short / np.maximum(largest[row], _FLOAT_SLACK**2)))
     hopeful = fewest <= counts

@@ -121,7 +121,7 @@ def resize(ledger: ScoredLedger, owner: Owner, demand: Demand, window: Window) -
     """
     footprint, fleet, members = ledger.footprint(demand), ledger.fleet, ledger.holds[owner].placements
     columns = np.unique([fleet.columns[member.node] for member in members])
-    span = Window(max(window.start_ms, ledger.now_ms), window.end_ms)
+    span = window.since(ledger.now_ms)
     if not footprint.plain.keys() <= fleet.rows.keys():
         return ()
     if demand.exclusive:

@@ -24,12 +24,7 @@ def over_limit(
         return _over_budget(ledger, account, units, window or Window(ledger.now_ms), earliest_ms)
     resource, hopeless = account.resource, units > account.limit
     left = max(account.least(window), 0) if window else account.limit
-    if hopeless:
-        advice = "ask for less or have the limit raised"
-    elif earliest_ms is None:
-        advice = "ask for less, or wait for capacity to be released"
-    else:
-        advice = f"ask for less, or for a start at {format_instant(earliest_ms)}"
+    advice = "ask for less or have the limit raised" if hopeless else when_to_ask(earliest_ms)
     detail = (
         f"This takes {to_text(resource, units)} of {_whose(ledger, account)} {resource}, of which "
         f"{to_text(resource, left)} of {to_text(resource, account.limit)} is left; {advice}."
@@ -37,6 +32,12 @@ def over_limit(
     shortage = UnsatisfiableError if hopeless else InsufficientCapacityError
     kind = shortage if account.tenant is None else QuotaExceededError
     return kind(detail, **_facts(ledger, account, hopeless, earliest_ms))
+
+
+def when_to_ask(earliest_ms: int | None) -> str:
+    if earliest_ms is None:
+        return "ask for less, or wait for capacity to be released"
+    return f"ask for less, or for a start at {format_instant(earliest_ms)}"
 
 
 def budget_lacks(

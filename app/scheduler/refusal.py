@@ -5,17 +5,16 @@ from app.ledger.amounts import BUILT_IN
 from app.ledger.arrays import Ints
 from app.ledger.fit import fits
 from app.ledger.model import Gang, Group, Placement, Window
-from app.ledger.times import format_instant, instant_or_none
-from app.scheduler.conflicts import in_the_way
+from app.ledger.times import instant_or_none
 from app.scheduler.diagnosis import Closest, Diagnosis, Reason
 from app.scheduler.gang.groups import Unplaceable
 from app.scheduler.gang.search import GangSearch
-from app.scheduler.over_limit import over_limit
+from app.scheduler.over_limit import over_limit, when_to_ask
 from app.scheduler.placement import candidates, is_single, lacking, least_granted, reading_steps, room_for
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import OutOfStepsError, StepBudget
 
-__all__ = ["Closest", "Reason", "in_the_way", "insufficient", "over_budget", "unsatisfiable"]
+__all__ = ["Closest", "Reason", "insufficient", "over_budget", "unsatisfiable"]
 
 _GAVE_UP = "The search gave up before it found a placement, although there may be one"
 
@@ -66,7 +65,7 @@ def insufficient(
             diagnosis = Diagnosis(ledger, outcome, any_state=False, among=among)
             verdict = f"{_subject(gang, outcome.group)} does not fit then" if outcome.is_proven else _GAVE_UP
             figures = diagnosis.how_many_fit() if outcome.is_proven else ""
-            detail = f"{verdict}: {diagnosis}; {_advice(earliest_ms)}.{figures}"
+            detail = f"{verdict}: {diagnosis}; {when_to_ask(earliest_ms)}.{figures}"
             return diagnosis.error(InsufficientCapacityError, detail, earliest_ms)
         granted = gang.holding(window, outcome).total()
         short = lacking(accounts, granted, window)
@@ -77,7 +76,7 @@ def insufficient(
 
 
 def _gave_up(earliest_ms: int | None) -> NoRoomError:
-    detail = f"{_GAVE_UP}; {_advice(earliest_ms)}."
+    detail = f"{_GAVE_UP}; {when_to_ask(earliest_ms)}."
     return InsufficientCapacityError(
         detail, reasons=[], closest=None, earliest_start=instant_or_none(earliest_ms)
     )
@@ -125,9 +124,3 @@ def _misnamed(ledger: ScoredLedger, group: Group) -> str | None:
         if resource not in fleet.rows and resource not in BUILT_IN:
             return f"check the resource {quoted(resource)}, as no node has it"
     return None
-
-
-def _advice(earliest_ms: int | None) -> str:
-    if earliest_ms is None:
-        return "ask for less, or wait for capacity to be released"
-    return f"ask for less, or for a start at {format_instant(earliest_ms)}"

@@ -2,9 +2,9 @@
 
 from bisect import bisect_left
 
-import numpy as np
 from msgspec.structs import replace
 
+from app.ledger.arrays import distinct
 from app.ledger.ledger import Ledger
 from app.ledger.model import Gang, Hold, Window
 from app.scheduler.gang.groups import PoolGroup
@@ -52,7 +52,7 @@ def longest(ledger: ScoredLedger, gang: Gang, hold: Hold, wanted_end_ms: int, st
     if fails(wanted_end_ms) and not fails(hold.window.end_ms + 1):
         # What is free changes only at these instants, so find the first that no placement gets past.
         changes_ms = ledger.timelines.starts[:slots]
-        changes_ms = np.unique(changes_ms[(hold.window.end_ms <= changes_ms) & (changes_ms < wanted_end_ms)])
+        changes_ms = distinct(changes_ms[(hold.window.end_ms <= changes_ms) & (changes_ms < wanted_end_ms)])
         bisect_left(changes_ms.tolist(), True, key=lambda change_ms: fails(change_ms + 1))
     return hold
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from app.ledger.model import Gang, Group, Hold, NodeSpec, Placement, Policy, Quota, Window
-from app.scheduler import refusal
+from app.scheduler import conflicts, refusal
 from app.scheduler.scored_ledger import ScoredLedger
 from tests.ledger.pools import NOW, amounts, demand
 
@@ -26,7 +26,7 @@ def hold(ledger, name, node, window=NOW, tenant="default", **resources):
 
 
 def in_the_way(ledger, group, limit=20):
-    found = refusal.in_the_way(ledger, Gang((group,)), Window(0, 10), limit)
+    found = conflicts.in_the_way(ledger, Gang((group,)), Window(0, 10), limit)
     return [(name, node) for (_, name), node in found]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from app.ledger.model import Demand, Gang, Group, Window
 from app.scheduler import refusal
+from app.scheduler.conflicts import in_the_way
 from app.scheduler.gang import packing, search
 from app.scheduler.gang.relaxation import Relaxation
 from app.scheduler.placement import place
@@ -69,7 +70,7 @@ def test_a_small_gang_is_placed_if_brute_force_can_and_else_refused_by_proof(see
             book(ledger, naive, ("gang", ""), hold)
         else:
             assert "gave up" not in refusal.insufficient(ledger, gang, NOW, None).detail
-            refusal.in_the_way(ledger, gang, NOW, 20)
+            in_the_way(ledger, gang, NOW, 20)
         outcomes[bool(hold)] += 1
     assert outcomes[True] and outcomes[False]
 

@@ -1,7 +1,7 @@
 """What a node's free capacity is worth to a mix of GPU work, in cards, and what one more member costs it.
 
 The weights are one set for all workloads. Everything here is looked up in tables that depend on what nodes
-offer and never on what they hold, so an outlook lasts until a node or the mix changes.
+offer and never on what they hold, so they last until a node or the mix changes.
 """
 
 from functools import lru_cache
@@ -15,7 +15,7 @@ from app.ledger.fit import Footprint, Headroom, within_domains
 from app.ledger.fleet import MEMBW_ROW, Fleet
 from app.scheduler.scoring.profile import Mix, WorkloadProfile
 from app.scheduler.scoring.remainders import CELLS, remainder_values
-from app.scheduler.scoring.strategies import GPU_ROW, taken
+from app.scheduler.scoring.strategies import GPU_ROW, member_summary
 
 _STARVED_WEIGHT = 0.75
 """How much of its worth a card loses when its node lacks the cpu or memory to feed it."""
@@ -69,7 +69,7 @@ class Fragmentation:
 
     def losses(self, room: Headroom, footprint: Footprint) -> Floats:
         """The worth that each node loses with one more member, plus the surcharge on the cards it takes."""
-        columns, takes = room.columns, taken(room, footprint)
+        columns, takes = room.columns, member_summary(room, footprint)
         cells = np.maximum(room.cards, 0) // self._cell_units.take(columns, axis=-1)
         at, is_whole = cells + self._full_card_at.take(columns, axis=-1), cells == CELLS
         remainder_values, whole = self._remainder_values[at], np.add.reduce(is_whole)

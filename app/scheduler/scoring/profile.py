@@ -7,7 +7,7 @@ import numpy as np
 from app.ledger.arrays import Floats, Ints, fingerprints
 from app.ledger.fit import Footprint, Headroom, fits
 from app.ledger.fleet import Fleet
-from app.scheduler.scoring.strategies import GPU_ROW, taken
+from app.scheduler.scoring.strategies import GPU_ROW, member_summary
 
 Mix = Sequence[tuple[Footprint, int]]
 """Shapes, and how often each is asked for."""
@@ -30,7 +30,7 @@ class WorkloadProfile:
         self.takes: Floats = np.zeros((len(served), len(index.sizes)))
         """For each shape, what it takes from a typical node that serves it, in the rows of a summary."""
         for takes, footprint, cards_open in zip(self.takes, self.footprints, supply, strict=True):
-            for row, amount in taken(samples, footprint).items():
+            for row, amount in member_summary(samples, footprint).items():
                 takes[row] = amount if np.isscalar(amount) else np.average(amount, weights=cards_open)
 
         asked = np.array([mix[shape][1] for shape in served]) * self.takes[:, GPU_ROW]

@@ -10,10 +10,10 @@ from app.ledger.model import Policy
 from app.scheduler.scoring.workload import Workload
 
 GPU_ROW = MEMBERS_ROW
-"""In a summary, the cards' sum stands where the seats did."""
+"""In a summary, the cards' sum stands in the members' row."""
 
 
-def taken(room: Headroom, footprint: Footprint) -> dict[int, Floats | float]:
+def member_summary(room: Headroom, footprint: Footprint) -> dict[int, Floats | float]:
     """What one member takes from each node that it fits on, by row of `FleetIndex.sizes`."""
     fleet, columns, _ = room
     takes: dict[int, Floats | float] = {
@@ -45,7 +45,7 @@ class Strategy:
         return False
 
     def rank(self, room: Headroom, footprint: Footprint) -> Floats:
-        """Each node's score: the lowest is best, and it is infinite where the need does not fit."""
+        """Each node's score: the lowest is best, and it is infinite where the footprint does not fit."""
         fitting = fits(room, footprint).nonzero()[0]
         if len(fitting) == len(room.columns) > 0:
             return self._rank_fitting(room, footprint)
@@ -71,7 +71,7 @@ class Strategy:
         if (
             footprint.read or footprint.write or footprint.card_bytes
         ):  # anything else takes the same from every node
-            for row, amount in taken(room, footprint).items():
+            for row, amount in member_summary(room, footprint).items():
                 scores -= amount / index.largest[row]
         return scores
 
@@ -98,7 +98,7 @@ class Spread(Strategy):
         sizes = room.fleet.index.sizes[:, room.columns]
         has = sizes > 0
         left = room.fleet.index.summarise(room.free, room.columns)
-        for row, amount in taken(room, footprint).items():
+        for row, amount in member_summary(room, footprint).items():
             left[row] -= amount
         shares = np.divide(left, sizes, out=np.zeros_like(sizes), where=has)
         kinds = np.maximum(has.sum(axis=0), 1)
