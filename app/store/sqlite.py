@@ -23,7 +23,7 @@ _PRAGMAS = """
     PRAGMA wal_autocheckpoint = 4000;
     PRAGMA journal_size_limit = 67108864;  -- a log that grew under a long reader shrinks again
 """
-_HEAD = str(select(tables.head))
+_HEAD = select(tables.head)
 _RETRY_SECONDS = 0.002
 
 
@@ -71,7 +71,7 @@ class Sqlite:
 
     def begin_writing(self, connection: Connection) -> Row[Any]:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-        return connection.exec_driver_sql(_HEAD).one()
+        return connection.execute(_HEAD).one()
 
     def now_ms(self, connection: Connection) -> None:
         return None
