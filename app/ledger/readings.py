@@ -118,7 +118,7 @@ def _totals(
     """What is free in all at the window's start, and from each instant in it at which something changes."""
     timelines = ledger.timelines
     slots, firsts = timelines.slots_in(columns, window)
-    room = Headroom(ledger.fleet, timelines.column_of[slots], timelines.free[:, slots])
+    room = Headroom(ledger.fleet, timelines.column_of[slots], timelines.free.take(slots, axis=1))
     steps = {name: (timelines.starts[slots], units, firsts) for name, units in _amounts(ledger, room).items()}
     for name, (starts_ms, left) in shared.items():
         first, stop = starts_ms.searchsorted((window.start_ms + 1, window.end_ms))

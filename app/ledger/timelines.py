@@ -151,13 +151,16 @@ class Timelines:
 
     def _locate(self, columns: Ints, instants_ms: Ints) -> Ints:
         """For each instant, the slot that holds it in each column: a binary search in all at once."""
-        offsets, lengths = self._offsets[columns], self._lengths[columns]
-        guards = offsets + lengths
-        found = offsets + np.zeros_like(instants_ms)
+        offsets = self._offsets[columns]
+        slots = offsets + np.zeros_like(instants_ms)
+        changing = (self.starts.take(offsets + 1) <= instants_ms.max()).nonzero()[0]
+        found, lengths = slots.take(changing, axis=1), self._lengths[columns[changing]]
+        guards = found[0] + lengths
         for power in reversed(range(int(lengths.max(initial=1) - 1).bit_length())):
             probes = np.minimum(found + (1 << power), guards)
             found = np.where(self.starts.take(probes) <= instants_ms, probes, found)
-        return found
+        slots[:, changing] = found
+        return slots
 
     def _slab(self, column: int) -> tuple[int, int]:
         offset = self._offsets.item(column)
