@@ -7,7 +7,7 @@ from fastapi import Header, Query
 from pydantic import BaseModel, Field
 
 from app.api.call import Call
-from app.api.paging import DEFAULT_LIMIT, cut
+from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.schemas.fields import Duration, read_pairs
 from app.engine.transaction import Transaction
 from app.engine.view import B
@@ -46,7 +46,7 @@ class _Query(BaseModel):
         [], max_length=16, description="Only with this `key=value`; repeat it for several."
     )
     order: Literal["oldest", "newest"] = Field("oldest", description="Which come first.")
-    limit: int = Field(DEFAULT_LIMIT, ge=1, le=1000, description="The most items to return.")
+    limit: Limit = DEFAULT_LIMIT
     cursor: str | None = Field(None, max_length=64, description="The `next` of the page before.")
 
 

@@ -59,7 +59,7 @@ class SearchQuery(BaseModel):
     )
     descending: bool = Field(False, description="With `sort`: the greatest first.")
     offset: int = Field(0, ge=0, lt=2**31, description="How many to skip.")
-    limit: int = Field(DEFAULT_LIMIT, ge=1, le=1000, description="The most items to return.")
+    limit: Limit = DEFAULT_LIMIT
 
 
 class ReservationSearchQuery(SearchQuery):

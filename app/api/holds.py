@@ -6,7 +6,7 @@ import heapq
 from pydantic import BaseModel, Field
 
 from app.api.call import Call
-from app.api.paging import DEFAULT_LIMIT, MOST_NAMED
+from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Limit
 from app.api.schemas.fields import Instant, Name, PositiveDuration, read_pairs
 from app.api.schemas.summaries import Holds, NodeHold, show_span
 from app.engine.caller import Caller
@@ -26,7 +26,7 @@ class HoldsQuery(BaseModel):
     )
     duration: PositiveDuration | None = Field(None, description="And within this time; any by default.")
     begun: bool = Field(False, description="Only what is active or running.")
-    limit: int = Field(DEFAULT_LIMIT, ge=1, le=1000, description="The most items to return.")
+    limit: Limit = DEFAULT_LIMIT
 
 
 async def read_holds(call: Call, query: HoldsQuery) -> Holds:

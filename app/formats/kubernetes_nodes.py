@@ -32,7 +32,7 @@ class _Metadata(Struct):
     labels: dict[str, str] = {}
 
 
-class _Taint(Struct):
+class NodeTaint(Struct, frozen=True):
     key: str
     effect: str
     value: str = ""
@@ -40,7 +40,7 @@ class _Taint(Struct):
 
 class _Spec(Struct, frozen=True):
     unschedulable: bool = False
-    taints: list[_Taint] = []
+    taints: tuple[NodeTaint, ...] = ()
 
 
 class _Condition(Struct):
@@ -64,10 +64,13 @@ class _Status(Struct, frozen=True, rename="camel"):
     node_info: _NodeInfo = _NodeInfo()
 
 
-class _Node(Struct):
+class NodeWithoutStatus(Struct):
     metadata: _Metadata
-    kind: Literal["Node"] = "Node"
     spec: _Spec = _Spec()
+
+
+class _Node(NodeWithoutStatus):
+    kind: Literal["Node"] = "Node"
     status: _Status = _Status()
 
 

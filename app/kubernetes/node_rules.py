@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
+from app.formats.kubernetes_nodes import NodeTaint, NodeWithoutStatus
 from app.formats.pods import read_object
 from app.ledger.model import NODE_ITSELF
 
@@ -15,12 +16,6 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt}
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _NODE_NAME = "metadata.name"
-
-
-class NodeTaint(Struct, frozen=True):
-    key: str
-    effect: str
-    value: str = ""
 
 
 class PodToleration(Struct, frozen=True):
@@ -208,27 +203,12 @@ def _unchecked(spec: _Spec, labels: Mapping[str, str]) -> Iterator[str]:
         yield "resourceClaims"
 
 
-class _NodeMetadata(Struct):
-    name: str
-    labels: dict[str, str] = {}
-
-
-class _NodeSpec(Struct, frozen=True):
-    unschedulable: bool = False
-    taints: tuple[NodeTaint, ...] = ()
-
-
-class _Node(Struct):
-    metadata: _NodeMetadata
-    spec: _NodeSpec = _NodeSpec()
-
-
 CORDON = NodeTaint("node.kubernetes.io/unschedulable", "NoSchedule")
 NOT_READY = NodeTaint("node.kubernetes.io/not-ready", "NoSchedule")
 
 
 def read_node(document: Mapping[str, Any]) -> ClusterNode:
-    node = read_object(document, _Node, "a node")
+    node = read_object(document, NodeWithoutStatus, "a node")
     taints = [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
     return ClusterNode(
         node.metadata.name, node.metadata.labels, (*taints, *[CORDON] * node.spec.unschedulable)

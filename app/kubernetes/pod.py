@@ -7,8 +7,9 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from app.errors import InvalidRequestError
+from app.formats.kubernetes_nodes import NodeTaint
 from app.formats.pods import pod_resources, read_object
-from app.kubernetes.node_rules import CORDON, NOT_READY, NodeRules, NodeTaint, PodToleration, read_rules
+from app.kubernetes.node_rules import CORDON, NOT_READY, NodeRules, PodToleration, read_rules
 from app.kubernetes.terms import Terms, read_bandwidth, read_terms
 from app.ledger.amounts import Amounts
 from app.ledger.model import NodeState, Toleration

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from app.errors import InvalidRequestError, quoted
 from app.formats.argo import schema
@@ -55,16 +55,7 @@ class Scope:
     _inputs: dict[str, str | None] = field(default_factory=dict)
 
     def with_item(self, item: object) -> "Scope":
-        return Scope(
-            self.budget,
-            self.workflow,
-            self.arguments,
-            self.defaults,
-            self.caller,
-            item,
-            self.inline,
-            self._inputs,
-        )
+        return replace(self, item=item)
 
     def calling(self, arguments: Mapping[str, str], defaults: Mapping[str, str], *, inline: bool) -> "Scope":
         return Scope(self.budget, self.workflow, arguments, defaults, self, inline=inline)
