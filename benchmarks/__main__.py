@@ -15,10 +15,12 @@ _WITH_DATA = (
     "margin",
     "learning",
     "queueing",
+    "replay",
 )
 _WITHOUT = (
     "admission",
     "ledger_scale",
+    "growth",
     "availability",
     "first_dag",
     "stalls",
