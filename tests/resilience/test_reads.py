@@ -40,6 +40,22 @@ def test_a_replica_reads_and_answers_long_polls_while_its_writer_waits_for_the_l
         assert not booking.done()
 
 
+def test_a_renewal_that_has_been_committed_waits_and_is_answered_without_the_lock(
+    launch, clock, database_url
+):
+    first, second = (launch(lock_timeout_seconds=600) for _ in range(2))
+    first.node("a", cpu=4)
+    held = first.reserve({"cpu": 1}, ttl=60)
+    path = f"/v1/reservations/{held['id']}/renew"
+    revision = expect(second.post(path, params={"after": 0}), 200)["revision"]
+    clock.go_to(10)
+    with ThreadPoolExecutor() as pool, psycopg.connect(database_url) as outsider:
+        renewal = pool.submit(second.post, path, params={"after": revision, "wait": 3})
+        eventually(lambda: first.now(held)["expires_at"] == at(70))
+        outsider.execute("SELECT * FROM head FOR UPDATE")
+        assert expect(renewal.result(60), 200)["expires_at"] == at(70)
+
+
 def test_a_read_sees_each_write_of_another_replica_and_what_time_has_ended(launch, clock):
     first, second = launch(), launch()
     first.node("a", cpu=4)
