@@ -6,7 +6,6 @@ from typing import Annotated, get_args
 import numpy as np
 from fastapi import Path, Query, Response
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection
 
 from app.api.bookings import read_states
 from app.api.call import Call, Json
@@ -34,7 +33,7 @@ from app.ledger.gauges import Gauges
 from app.ledger.model import Window
 from app.records.dags import Dag, DagState
 from app.records.reservations import Reservation, ReservationState
-from app.service import events, losses, nodes, pools
+from app.service import events, losses, nodes
 from app.service.queue_status import QueueReport
 from app.service.reservations import obstacle
 from app.store import browsing, queries
@@ -107,18 +106,20 @@ async def list_holds(call: Call, query: Annotated[HoldsQuery, Query()]) -> Respo
 @router.get("/summaries/nodes/{name}", response_model=NodeDetail, openapi_extra=READERS)
 async def get_node_detail(call: Call, name: NodeName, limit: Limit = DEFAULT_LIMIT) -> Response:
     """Read how full a node's cards are and, while it is not ready, what its loss did."""
-    ledger = await call.run(lambda tx: pools.snapshot(tx, nodes.get(tx, name).pool))
 
-    def shape(connection: Connection) -> NodeDetail:
-        gauges = Gauges(ledger, np.array([ledger.fleet.columns[name]]), Window.lasting(ledger.now_ms, 1))
-        displaced = losses.displaced_from(connection, call.caller, name)
-        return {
-            "cards": gauges.card_shares()[0],
-            "total": len(displaced),
-            "displaced": [show_displaced(one) for one in displaced[:limit]],
-        }
+    def card_shares(tx: Transaction) -> list[float]:
+        ledger = tx.ledger(nodes.get(tx, name).pool)
+        return Gauges(
+            ledger, np.array([ledger.fleet.columns[name]]), Window.lasting(tx.now_ms, 1)
+        ).card_shares()[0]
 
-    return Json(await call.writer.query(shape))
+    cards = await call.run(card_shares)
+    displaced = await call.writer.query(
+        lambda connection: losses.displaced_from(connection, call.caller, name)
+    )
+    return Json(
+        NodeDetail(cards=cards, total=len(displaced), displaced=list(map(show_displaced, displaced[:limit])))
+    )
 
 
 @router.get("/summaries/history", response_model=History, openapi_extra=READERS)

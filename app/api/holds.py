@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+from collections.abc import Callable
 
 from pydantic import BaseModel, Field
 
@@ -9,10 +10,9 @@ from app.api.call import Call
 from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Limit
 from app.api.schemas.fields import Instant, Name, PositiveDuration, read_pairs
 from app.api.schemas.summaries import Holds, NodeHold, show_span
-from app.engine.caller import Caller
-from app.ledger.ledger import Ledger
+from app.engine.transaction import Transaction
 from app.ledger.model import Window
-from app.service import summaries
+from app.service import pools, summaries
 
 
 class HoldsQuery(BaseModel):
@@ -31,27 +31,34 @@ class HoldsQuery(BaseModel):
 
 async def read_holds(call: Call, query: HoldsQuery) -> Holds:
     labels = read_pairs("selector", query.selector)
-    ledgers, live = await call.run(lambda tx: (summaries.snapshots(tx, query.pool), summaries.bookings(tx)))
-    return await asyncio.to_thread(_shape, ledgers, live, query, labels, call.caller)
 
+    def look(tx: Transaction) -> Callable[[], Holds]:
+        window, name_of = Window.lasting(query.start or tx.now_ms, query.duration), summaries.namer(tx)
+        nodes = [
+            (spec, summaries.holds_on(tx, ledger, spec.name))
+            for ledger in pools.ledgers(tx, query.pool)
+            for name in (ledger.fleet.columns.keys() & query.name if query.name else ledger.fleet.columns)
+            if labels.items() <= (spec := tx.state.nodes[name].spec).labels.items()
+        ]
 
-def _shape(
-    ledgers: list[Ledger], live: summaries.Bookings, query: HoldsQuery, labels: dict[str, str], caller: Caller
-) -> Holds:
-    window, names = Window.lasting(query.start or live.now_ms, query.duration), set(query.name)
-    found = [
-        (hold, spec, owner)
-        for ledger in ledgers
-        for spec in ledger.fleet.specs.values()
-        if (not names or spec.name in names) and labels.items() <= spec.labels.items()
-        for owner in ledger.owners_on(spec.name)
-        if (hold := ledger.holds[owner]).window.overlaps(window)
-        and caller.sees(hold.tenant)
-        and (not query.begun or live.owning(owner)[0].state in ("active", "running"))
-    ]
-    earliest = heapq.nsmallest(query.limit, found, key=lambda one: (one[0].window, one[1].name, one[2]))
-    items = [
-        NodeHold(node=spec.name, **show_span(*live.owning(owner), hold, spec))
-        for hold, spec, owner in earliest
-    ]
-    return {"total": len(found), "items": items}
+        def shape() -> Holds:
+            found = [
+                (hold, spec, holder)
+                for spec, holds in nodes
+                for hold, holder in holds
+                if hold.window.overlaps(window)
+                and call.caller.sees(hold.tenant)
+                and (not query.begun or holder.state in ("active", "running"))
+            ]
+            earliest = heapq.nsmallest(
+                query.limit, found, lambda one: (one[0].window, one[1].name, one[2].owner)
+            )
+            items = [
+                NodeHold(node=spec.name, **show_span(holder, name_of(holder), hold, spec))
+                for hold, spec, holder in earliest
+            ]
+            return {"total": len(found), "items": items}
+
+        return shape
+
+    return await asyncio.to_thread(await call.run(look))

@@ -1,8 +1,10 @@
 """Routes for nodes."""
 
 import asyncio
+import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Annotated, Literal
 
 from fastapi import Header, Path, Query, Response
@@ -11,7 +13,7 @@ from app.api import preconditions, previews
 from app.api.bookings import DryRun
 from app.api.call import Call, Json
 from app.api.guard import READERS, file_body, granted_to, guarded_router
-from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Cursor, Limit, page_of_keys
+from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Cursor, Limit, cut
 from app.api.preconditions import IfMatch, IfNoneMatch, tagged
 from app.api.previews import Expect, Expectation
 from app.api.problems import conflicts
@@ -39,7 +41,7 @@ from app.kubernetes.agents import check_runs_on
 from app.kubernetes.cards import with_kubelet_label
 from app.ledger.model import DEFAULT_POOL, NodeState
 from app.ledger.names import check_name
-from app.service import agents, nodes
+from app.service import agents, nodes, pools
 
 router = guarded_router("Nodes")
 heartbeats = guarded_router("Nodes")
@@ -166,7 +168,8 @@ async def list_nodes(
     labels = _read_selector(selector)
 
     def show(tx: Transaction) -> NodePage:
-        names, following = page_of_keys(_matching(tx, pool, labels, state), cursor, limit)
+        found = islice(_matching(tx, pool, labels, state, cursor), limit + 1)
+        names, following = cut(list(found), limit, str)
         return {"items": [show_node(tx, tx.state.nodes[name]) for name in names], "next": following}
 
     return await call.reply(show)
@@ -319,9 +322,14 @@ def _read_selector(texts: list[str] | None) -> dict[str, str]:
 
 
 def _matching(
-    tx: Transaction, pool: str | None, labels: dict[str, str], state: NodeState | None = None
+    tx: Transaction,
+    pool: str | None,
+    labels: dict[str, str],
+    state: NodeState | None = None,
+    after: str | None = None,
 ) -> Iterator[str]:
-    for index in map(tx.pool, filter(tx.caller.reaches, tx.state.pools) if pool is None else [pool]):
-        for spec in index.ledger.fleet.specs.values():
-            if state in (None, spec.state) and labels.items() <= spec.labels.items():
-                yield spec.name
+    """In order of name."""
+    in_pools = (ledger.fleet.index.after(after) for ledger in pools.ledgers(tx, pool))
+    for spec in heapq.merge(*in_pools, key=lambda spec: spec.name):
+        if state in (None, spec.state) and labels.items() <= spec.labels.items():
+            yield spec.name

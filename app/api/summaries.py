@@ -1,7 +1,8 @@
-"""Routes that sum up a pool. They read a snapshot, off the writer."""
+"""Routes that sum up a pool. What reads all of one does so on a snapshot, off the writer."""
 
 import asyncio
 from itertools import islice
+from operator import attrgetter
 from typing import Annotated
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastapi import Query, Response
 from app.api.attention import read_attention
 from app.api.call import Call, Json
 from app.api.guard import READERS, guarded_router
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, cut
 from app.api.pools import PoolName
 from app.api.schemas.fields import PositiveDuration
 from app.api.schemas.reservations import show_reservation
@@ -82,11 +83,13 @@ async def list_node_summaries(
 ) -> Response:
     """List the pool's nodes, with how full each of them and each GPU card is now."""
 
-    def shape(ledger: Ledger) -> NodeSummaryPage:
-        names, following = page_of_keys(ledger.fleet.columns, cursor, limit)
-        columns = np.array([ledger.fleet.columns[node] for node in names], np.int64)
+    def show(tx: Transaction) -> NodeSummaryPage:
+        ledger = tx.ledger(name)
+        specs, following = cut(
+            list(islice(ledger.fleet.index.after(cursor), limit + 1)), limit, attrgetter("name")
+        )
+        columns = np.array([ledger.fleet.columns[spec.name] for spec in specs], np.int64)
         gauges = Gauges(ledger, columns, Window.lasting(ledger.now_ms, 1))
-        specs = [ledger.fleet.specs[column] for column in columns.tolist()]
         short = set(overcommitted(ledger, columns))
         items = [
             NodeSummary(
@@ -103,7 +106,7 @@ async def list_node_summaries(
         ]
         return {"items": items, "next": following}
 
-    return Json(await asyncio.to_thread(shape, await call.run(lambda tx: pools.snapshot(tx, name))))
+    return await call.reply(show)
 
 
 @router.get("/summaries/pools/{name}/queue", response_model=QueueFront, openapi_extra=READERS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+from collections.abc import Callable
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -9,14 +10,13 @@ from pydantic import BaseModel, Field
 from app.api.call import Call
 from app.api.schemas.fields import Instant
 from app.api.schemas.summaries import Timeline, TimelineRow, show_span
-from app.engine.caller import Caller
+from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.ledger.gauges import Gauges
 from app.ledger.ledger import Ledger
 from app.ledger.model import NodeSpec, Window
-from app.ledger.names import natural_key
 from app.ledger.times import DAY, format_instant
-from app.service import pools, summaries
+from app.service import summaries
 
 _SPANS_A_ROW = 200
 _POINTS_A_ROW = 96
@@ -37,8 +37,7 @@ class TimelineQuery(BaseModel):
 
 
 async def read_timeline(call: Call, pool: str, query: TimelineQuery) -> Timeline:
-    ledger, live = await call.run(lambda tx: (pools.snapshot(tx, pool), summaries.bookings(tx)))
-    return await asyncio.to_thread(_shape, ledger, live, query, call.caller)
+    return await asyncio.to_thread(await call.run(lambda tx: _look(tx, tx.ledger(pool), query)))
 
 
 def _window(now_ms: int, query: TimelineQuery) -> Window:
@@ -57,41 +56,46 @@ def _matches(spec: NodeSpec, text: str) -> bool:
     return any(text in one for one in (spec.name.casefold(), *labels))
 
 
-def _choose(ledger: Ledger, window: Window, query: TimelineQuery) -> list[str]:
-    specs = list(ledger.fleet.specs.values())
+def _choose(ledger: Ledger, window: Window, query: TimelineQuery) -> list[int]:
+    fleet, columns = ledger.fleet, ledger.fleet.index.natural_order
+    if query.node is not None:
+        columns = [fleet.columns[query.node]] if query.node in fleet.columns else []
     if text := query.search.casefold():
-        specs = [spec for spec in specs if _matches(spec, text)]
-    names = {spec.name for spec in specs if query.node in (None, spec.name)}
-    if query.tenant:
-        names &= {
-            placement.node
-            for hold in ledger.holds.values()
-            if hold.tenant == query.tenant and hold.window.overlaps(window)
-            for placement in hold.placements
-        }
-    return sorted(names, key=natural_key)
+        columns = [column for column in columns if _matches(fleet.specs[column], text)]
+
+    def has_tenant(column: int) -> bool:
+        holds = map(ledger.holds.__getitem__, ledger.owners_on(fleet.specs[column].name))
+        return any(hold.tenant == query.tenant and hold.window.overlaps(window) for hold in holds)
+
+    return list(filter(has_tenant, columns)) if query.tenant else columns
 
 
-def _shape(ledger: Ledger, live: summaries.Bookings, query: TimelineQuery, caller: Caller) -> Timeline:
-    tenants = caller.visible(query.tenant or None)
-    window = _window(ledger.now_ms, query)
-    names = _choose(ledger, window, query) if caller.sees(query.tenant or caller.tenant) else []
-    columns = [ledger.fleet.columns[name] for name in names[query.offset :][: query.limit]]
-    start_ms = max(window.start_ms, ledger.now_ms)
+def _look(tx: Transaction, ledger: Ledger, query: TimelineQuery) -> Callable[[], Timeline]:
+    """Copies what the page's rows need. The result draws them, on any thread."""
+    tenants, now_ms, name_of = tx.caller.visible(query.tenant or None), tx.now_ms, summaries.namer(tx)
+    window = _window(now_ms, query)
+    chosen = _choose(ledger, window, query) if tx.caller.sees(query.tenant or tx.caller.tenant) else []
+    columns, start_ms = chosen[query.offset : query.offset + query.limit], max(window.start_ms, now_ms)
     gauges = Gauges(ledger, np.array(columns, np.int64), Window(start_ms, max(window.end_ms, start_ms + 1)))
-    items = []
-    for column, peaks in zip(columns, gauges.node_peaks(_POINTS_A_ROW), strict=True):
-        spec = ledger.fleet.specs[column]
-        seen = [
-            (hold.window, owner)
-            for owner in ledger.owners_on(spec.name)
-            if (hold := ledger.holds[owner]).window.overlaps(window)
-            and (tenants is None or hold.tenant in tenants)
-        ]
-        spans = [
-            show_span(*live.owning(owner), ledger.holds[owner], spec)
-            for _, owner in heapq.nsmallest(_SPANS_A_ROW, seen)
-        ]
-        omitted = len(seen) - len(spans)
-        items.append(TimelineRow(node=spec.name, state=spec.state, spans=spans, omitted=omitted, peaks=peaks))
-    return {"now": format_instant(ledger.now_ms), "total": len(names), "items": items}
+    rows = [
+        (spec := ledger.fleet.specs[column], summaries.holds_on(tx, ledger, spec.name), peaks)
+        for column, peaks in zip(columns, gauges.node_peaks(_POINTS_A_ROW), strict=True)
+    ]
+
+    def shape() -> Timeline:
+        items = []
+        for spec, holds, peaks in rows:
+            seen = [
+                (hold, holder)
+                for hold, holder in holds
+                if hold.window.overlaps(window) and (tenants is None or hold.tenant in tenants)
+            ]
+            earliest = heapq.nsmallest(_SPANS_A_ROW, seen, lambda one: (one[0].window, one[1].owner))
+            spans = [show_span(holder, name_of(holder), hold, spec) for hold, holder in earliest]
+            omitted = len(seen) - len(spans)
+            items.append(
+                TimelineRow(node=spec.name, state=spec.state, spans=spans, omitted=omitted, peaks=peaks)
+            )
+        return {"now": format_instant(now_ms), "total": len(chosen), "items": items}
+
+    return shape

@@ -1,7 +1,8 @@
 """A pool's nodes as a matrix: a column for each node, a row for each thing that can run out."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from app.ledger.amounts import CARD, GPU, GPU_MEMORY, MEMBW_READ, MEMBW_WRITE, A
 from app.ledger.arrays import Floats, Ints, Mask, widened, with_own_arrays
 from app.ledger.card_index import CardIndex, CardLayout
 from app.ledger.model import NODE_ITSELF, Demand, NodeSpec, Placement, Taint
+from app.ledger.names import natural_key
 
 MEMBERS_ROW = 0
 """Counts a node's members. An exclusive member counts as the most that there can be."""
@@ -220,6 +222,17 @@ class FleetIndex:
         rank = np.zeros(self._fleet.offered.shape[1], np.int64)
         rank[self.order] = np.arange(len(self.order))
         return rank
+
+    @cached_property
+    def natural_order(self) -> list[int]:
+        """As `order`, but as people sort names."""
+        return [self._fleet.columns[name] for name in sorted(self._fleet.columns, key=natural_key)]
+
+    def after(self, name: str | None) -> Iterator[NodeSpec]:
+        """The nodes that follow a name, in `order`."""
+        specs = self._fleet.specs
+        first = bisect_right(self.order, name or "", key=lambda column: specs[column].name)
+        return map(specs.__getitem__, self.order[first:].tolist())
 
     @cached_property
     def cards(self) -> CardIndex:

@@ -1,4 +1,4 @@
-"""How full nodes are, as shares to draw. They are read from a snapshot, off the writer."""
+"""How full nodes are, as shares to draw."""
 
 from collections.abc import Iterator
 from itertools import pairwise

@@ -87,6 +87,11 @@ def pool_capacity(ledger: Ledger) -> Amounts:
     return {resource: sum(units.tolist()) for resource, units in amounts.items()} | ledger.policy.shared
 
 
+def offered_resources(ledger: Ledger) -> list[str]:
+    """Those that some node has."""
+    return list(_amounts(ledger, ledger.idle_headroom(ledger.fleet.index.order[:0])))
+
+
 def pool_free(ledger: Ledger, at_ms: int) -> Amounts:
     return availability(ledger, Window(at_ms, at_ms + 1), 1)[0][1]
 

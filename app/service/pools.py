@@ -36,6 +36,11 @@ def availability(tx: Transaction, name: str, window: Window, most: int) -> list[
     return readings.availability(tx.ledger(name), window, most)
 
 
+def ledgers(tx: Transaction, name: str | None = None) -> list[Ledger]:
+    """That pool's, or those of all that the caller reaches."""
+    return list(map(tx.ledger, filter(tx.caller.reaches, tx.state.pools) if name is None else [name]))
+
+
 def snapshot(tx: Transaction, name: str) -> Ledger:
     """It never changes, and so may be read off the writer."""
     return tx.ledger(name).snapshot()

@@ -1,14 +1,15 @@
 """What the summaries are drawn from. It is copied on the writer, and worked through off it."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, cast
 
 from app.engine.transaction import Transaction
 from app.ledger.gauges import overcommitted
-from app.ledger.ledger import Ledger, Owner
-from app.ledger.model import NodeSpec
+from app.ledger.ledger import Ledger
+from app.ledger.model import Hold, NodeSpec
 from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
+from app.service import pools
 
 
 class Bookings(NamedTuple):
@@ -19,36 +20,34 @@ class Bookings(NamedTuple):
     tasks: dict[str, Task]
     dags: dict[str, Dag]
 
-    def owning(self, owner: Owner) -> tuple[Reservation | Task, str | None]:
-        """What a hold belongs to, and its name."""
-        kind, key = owner
-        if kind == Task.KIND:
-            return self.tasks[key], self.dags[self.tasks[key].dag].options.name
-        return self.reservations[key], self.reservations[key].request.name or self.reservations[key].bank
-
 
 def bookings(tx: Transaction) -> Bookings:
     state = tx.state
     return Bookings(tx.now_ms, state.reservations.copy(), state.all(Task).copy(), state.all(Dag).copy())
 
 
-def snapshots(tx: Transaction, pool: str | None) -> list[Ledger]:
-    """Of that pool, or of all."""
-    return [ledger.snapshot() for ledger in (_ledgers(tx) if pool is None else [tx.ledger(pool)])]
+def holds_on(tx: Transaction, ledger: Ledger, node: str) -> Iterator[tuple[Hold, Reservation | Task]]:
+    owners = ledger.owners_on(node)
+    holders = cast("list[Reservation | Task]", list(map(tx.state.get, owners)))
+    return zip(list(map(ledger.holds.__getitem__, owners)), holders, strict=True)
+
+
+def namer(tx: Transaction) -> Callable[[Reservation | Task], str | None]:
+    """Says what a hold is called: a task's after its DAG, and a block's after its bank."""
+    dags = tx.state.all(Dag).copy()
+    return lambda one: dags[one.dag].options.name if isinstance(one, Task) else one.request.name or one.bank
 
 
 def closed_nodes(tx: Transaction) -> list[NodeSpec]:
     """Those that are draining or down."""
-    return [spec for ledger in _ledgers(tx) for spec in ledger.fleet.specs.values() if spec.state != "ready"]
+    return [
+        spec for ledger in pools.ledgers(tx) for spec in ledger.fleet.specs.values() if spec.state != "ready"
+    ]
 
 
 def overcommitted_nodes(tx: Transaction) -> list[NodeSpec]:
     return [
         tx.state.nodes[name].spec
-        for ledger in _ledgers(tx)
+        for ledger in pools.ledgers(tx)
         for name in overcommitted(ledger, ledger.fleet.index.order)
     ]
-
-
-def _ledgers(tx: Transaction) -> Iterator[Ledger]:
-    return map(tx.ledger, filter(tx.caller.reaches, tx.state.pools))

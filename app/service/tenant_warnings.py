@@ -8,7 +8,7 @@ from app.errors import quoted, suggestion
 from app.ledger.amounts import GPU, GPU_MEMORY, Amounts
 from app.ledger.ledger import Ledger
 from app.ledger.model import Demand
-from app.ledger.readings import pool_capacity
+from app.ledger.readings import offered_resources
 from app.records.access import Tenant
 from app.service.tenants import ancestors
 
@@ -37,8 +37,8 @@ def warnings(tx: Transaction, tenant: Tenant) -> list[str]:
 
 
 def _about_names(ledger: Ledger, loc: str, limits: Amounts) -> Iterator[str]:
-    offered = [name for name, units in pool_capacity(ledger).items() if units]
-    for resource in sorted(limits.keys() - {*offered, *ledger.policy.shared}):
+    offered = [*offered_resources(ledger), *ledger.policy.shared]
+    for resource in sorted(limits.keys() - offered):
         if resource != GPU_MEMORY:
             hint = suggestion(GPU if GPU in resource.lower() else resource, offered) or "."
             yield f"{loc}: no node of the pool has {quoted(resource)}, so this limits nothing yet{hint}"

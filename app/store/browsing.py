@@ -60,6 +60,7 @@ def _conditions(connection: Connection, table: Table, search: Search) -> list[Co
         conditions.append(or_(*parts, _has(table.c.labels, label)))
     if search.degraded:
         flag = "blocked" if table is tables.dags else "degraded"
+        conditions.append(table.c.retired_ms.is_(None))  # what has ended lacks nothing, and is not parsed
         conditions.append(queries.as_json(connection, table.c.document)[flag].as_boolean())
     return conditions
 
