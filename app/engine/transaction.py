@@ -59,7 +59,7 @@ class Transaction(View):
         """Turn to the next command or, with no proposals, to what the engine does by itself."""
         self.caller, self.proposals, self.steps_left = caller, proposals, TURN
         self._searches = None if proposals is None else CommandSearches(proposals)
-        self._plans.clear()
+        self.forget_plans()
 
     def begin_turn(self) -> None:
         self.steps_left = TURN

@@ -1,6 +1,7 @@
 """The writer's statements: read what is live or what changed, and write a batch."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
@@ -77,18 +78,22 @@ def write(
     events: Sequence[Event],
 ) -> None:
     """Write one batch. `shared` are the records that other replicas keep in memory and must read again."""
-    by_kind: dict[str, dict[str, Record | None]] = {}
+    written: dict[str, list[Record]] = defaultdict(list)
+    deleted: dict[str, list[str]] = defaultdict(list)
     for (kind, key), record in records.items():
-        by_kind.setdefault(kind, {})[key] = record
+        if record is None:
+            deleted[kind].append(key)
+        else:
+            written[kind].append(record)
     rows = RowWriter(connection)
-    for kind, changed in sorted(by_kind.items()):
-        mapping = MAPPINGS[kind]
-        rows.upsert(mapping.table, (mapping.row(record) for record in changed.values() if record))
-        rows.delete(mapping.table, [key for key, record in changed.items() if record is None])
+    for kind in sorted(written):
+        rows.upsert(MAPPINGS[kind].table, map(MAPPINGS[kind].row, written[kind]))
+    for kind in sorted(deleted):
+        rows.delete(MAPPINGS[kind].table, deleted[kind])
     rows.upsert(tables.events, events)
-    keys: dict[str, list[str]] = {}
+    keys: dict[str, list[str]] = defaultdict(list)
     for kind, key in shared:
-        keys.setdefault(kind, []).append(key)
+        keys[kind].append(key)
     rows.upsert(tables.changes, [(head.revision, msgspec.json.encode((head.time_ms, keys)).decode())])
     rows.finish(head)
 

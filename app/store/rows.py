@@ -58,8 +58,7 @@ class RowWriter:
         self._add(_Write(table, deletes=False), rows)
 
     def delete(self, table: Table, keys: Sequence[str]) -> None:
-        if keys:
-            self._add(_Write(table, deletes=True), zip(keys))
+        self._add(_Write(table, deletes=True), zip(keys))
 
     def finish(self, head: Head) -> None:
         """Send what is still pending, and the new head."""
