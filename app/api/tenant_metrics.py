@@ -60,7 +60,7 @@ class Waits:
 
     def count(self, swaps: Iterable[tuple[Record | None, Record | None]]) -> None:
         for old, new in swaps:
-            if not isinstance(new, Reservation | Task) or new.window is None:
+            if not isinstance(new, (Reservation, Task)) or new.window is None:
                 continue
             if (since_ms := _waited_since_ms(old, new)) is None:
                 continue

@@ -21,7 +21,7 @@ _PATH_STEP = re.compile(r"\w+|\.\.\.")
 
 def read_text(data: bytes) -> str:
     try:
-        text = data.decode("utf-8-sig")
+        text = data.removeprefix(BOM_UTF8).decode()
     except UnicodeDecodeError as error:
         raise _refusal(f"the file is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     if "\0" in text:

@@ -12,14 +12,15 @@ from app.service import tenants
 
 def with_default(tx: Transaction, request: Request) -> Request:
     """A request with no end gets the pool's default duration, or else its longest."""
-    if request.duration_ms is not None or request.end_ms is not None or request.gang.may_overdraw:
+    has_end = request.duration_ms is not None or request.end_ms is not None
+    if has_end or request.gang.may_overdraw or is_exempt(tx):
         return request
     lengths_ms = (
         tx.ledger(request.pool).policy.default_duration_ms,
-        longest_ms(tx, request.pool, request.gang.tenant),
+        max_duration_ms(tx, request.pool, request.gang.tenant),
     )
     duration_ms = min(filter(None, lengths_ms), default=None)
-    return request if duration_ms is None or is_exempt(tx) else replace(request, duration_ms=duration_ms)
+    return request if duration_ms is None else replace(request, duration_ms=duration_ms)
 
 
 def max_duration_ms(tx: Transaction, pool: str, tenant: str) -> int | None:
