@@ -57,10 +57,10 @@ class HistorySource:
             self._now_ms = max(self._now_ms, parse_instant(reservation["created_at"]))
             if parse_instant(reservation["created_at"]) >= span.end_ms:
                 break
-            if self._meets_span(reservation):
+            if self._is_replayed(reservation):
                 self._add_reservation(reservation)
                 on_progress(len(self._jobs))
-        for dag in filter(self._meets_span, client.dags.list(pool=pool)):
+        for dag in filter(self._is_replayed, client.dags.list(pool=pool)):
             self._add_dag(client.dags.get(dag["id"]))
             on_progress(len(self._jobs))
         self._found["earlier"] = sum(not job.is_counted for job in self._jobs)
@@ -76,10 +76,14 @@ class HistorySource:
     def jobs(self, _: Scenario) -> list[Job]:
         return self._jobs
 
-    def _meets_span(self, booking: Document) -> bool:
-        created_ms, finished_ms = _instants(booking, "created_at", "finished_at")
-        is_over = finished_ms is not None and finished_ms <= self._span.start_ms > (created_ms or 0)
-        return not is_over and (created_ms or 0) < self._span.end_ms
+    def _is_replayed(self, booking: Document) -> bool:
+        created_ms, (finished_ms,) = parse_instant(booking["created_at"]), _instants(booking, "finished_at")
+        ended_before = finished_ms is not None and max(created_ms + 1, finished_ms) <= self._span.start_ms
+        if ended_before or created_ms >= self._span.end_ms:
+            return False
+        if booking["within"]:
+            self._left_out["inside a parent reservation, which is replayed"] += 1
+        return not booking["within"]
 
     def _add_reservation(self, reservation: Document) -> None:
         created_ms, asked_ms = map(parse_instant, (reservation["created_at"], reservation["requested_start"]))
@@ -88,9 +92,6 @@ class HistorySource:
         fields |= {"groups": list(map(_group, reservation["groups"])), "duration": reservation["duration"]}
         if asked_ms > created_ms:
             fields["start"] = reservation["requested_start"]
-        if reservation["within"]:
-            self._left_out["inside a parent reservation, which is replayed"] += 1
-            return
         has_run = reservation["state"] == "active" or (
             start_ms is not None and finished_ms is not None and start_ms < finished_ms
         )

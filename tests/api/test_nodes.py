@@ -144,3 +144,13 @@ def test_a_lost_member_moves_only_where_its_gang_allows(berth):
     assert expect(berth.patch("/v1/nodes/a1", json={"state": "down"}), 200)["degraded"] == [gang["id"]]
     berth.node("a3", {"rack": "a"}, cpu=2)
     assert (nodes_of(berth.now(gang)), berth.now(gang)["degraded"]) == (["a3", "a2"], False)
+
+
+def test_the_nodes_of_all_pools_are_paged_in_order_of_name(berth):
+    expect(berth.put("/v1/pools/other", json={}), 201)
+    for name in "dbeac":
+        node = {"capacity": {"cpu": 1}, "pool": "other" if name in "bc" else "default"}
+        expect(berth.put(f"/v1/nodes/{name}", json=node), 201)
+    pages = [berth.read("nodes", limit=2, **after) for after in ({}, {"cursor": "b"}, {"cursor": "cc"})]
+    listed = [("".join(node["name"] for node in page["items"]), page["next"]) for page in pages]
+    assert listed == [("ab", "b"), ("cd", "d"), ("de", None)]

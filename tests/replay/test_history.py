@@ -70,3 +70,16 @@ def test_a_log_runs_on_the_services_nodes_and_policy(berth, offline):
     berth.node("a", cpu=2, pool="lab")
     log = swf((0, 10, 1, 10), (0, 10, 1, 10))
     assert Command(berth).json("replay", log, "--nodes", "berth", "--pool", "lab")["longest_wait"] == 10
+
+
+def test_a_dag_inside_a_parent_takes_no_room_beside_it(berth, clock):
+    berth.node("a", cpu=2)
+    parent = berth.reserve({"cpu": 2}, duration=600, open_to=["default"])
+    graph = {"tasks": [{"id": "x", "resources": {"cpu": 1}, "duration": 60}], "within": parent["id"]}
+    dag = expect(berth.post("/v1/dags", json=graph), 201)
+    expect(berth.post(f"/v1/dags/{dag['id']}/tasks/x/report", json={"status": "started"}), 200)
+    clock.go_to(30)
+
+    found = Command(berth).json("replay", "--history")
+    assert (found["jobs"], found["longest_wait"]) == (1, 0)
+    assert found["left_out"] == {"inside a parent reservation, which is replayed": 1}

@@ -234,3 +234,9 @@ def test_the_terminal_and_the_page_show_both_sides_and_keep_text_as_text(offline
 )
 def test_bad_input_names_its_cause(offline, words, cause):
     assert cause in offline("replay", swf((0, 1, 1, 1)), *words, exits=2).stderr
+
+
+def test_the_warnings_of_an_inventory_are_among_the_notes(offline):
+    Path("nodes.csv").write_text("name,cpu,memory\na,8,")
+    found = offline.json("replay", swf((0, 10, 2, 10)), "--nodes", "nodes.csv")
+    assert any("An empty `memory` cell" in note for note in found["notes"])
