@@ -67,7 +67,7 @@ class Lineup:
         if firm_first:
             preemptible = self._table[_PREEMPTIBLE].take(self._order.take(positions))
             positions = positions[preemptible == preemptible.min()]
-        return positions.item(self._sizes.take(self._order.take(positions)).argmin())
+        return int(positions[self._sizes.take(self._order.take(positions)).argmin()])
 
     def position_at(self, column: int, owner: Owner) -> int:
         """`column` is where the waiter is in the table now."""

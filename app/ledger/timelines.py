@@ -120,7 +120,7 @@ class Timelines:
             read_ms = self.starts.take(joined_ranges(unread, counts)[0])
             instants_ms = distinct(np.concatenate([instants_ms, read_ms]))[:nth]
             unread += counts
-        return instants_ms.item(-1)
+        return int(instants_ms[-1])
 
     def slabs(self, columns: Ints) -> Ints:
         """All the columns' slots, and the unused one that ends each."""
