@@ -1,5 +1,6 @@
 """What members ask for and what they are granted, for reservations and for tasks alike."""
 
+from functools import lru_cache
 from typing import Annotated, Self
 
 from msgspec.structs import replace
@@ -241,7 +242,9 @@ class Placement(TypedDict):
     """Whether its node is down."""
 
 
+@lru_cache(maxsize=128)
 def show_group(group: model.Group, counts: CountRange | None = None) -> Group:
+    """Replies share the result, so it is not to be written to."""
     demand = group.demand
     return {
         "name": group.name,
