@@ -5,6 +5,7 @@ A finished task has left memory, so a need has ended exactly when it is not here
 
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -66,8 +67,8 @@ class TaskTable:
         self.queued: Mask = np.zeros(0, bool)
         self.staged: Mask = np.zeros(0, bool)
         self._waiting_for_room: Ints | None = None
-        self.tails_ms: Ints | None = None
-        """The estimate's cache, which is dropped when the graph or a task's length changes."""
+        self.tails: Iterator[Ints | None] | None = None
+        """The estimate's work so far, which is dropped when the graph or a task's length changes."""
         self.ordinals: dict[str, int] = {}
         """By task id. A task that has finished may still be here."""
         self._linked: dict[int, Task] = {}
@@ -83,7 +84,7 @@ class TaskTable:
         self.delayed[ordinal], self.queued[ordinal] = (task.delayed, task.queued) if task else (False, False)
         self.staged[ordinal] = task is not None and task.staged is not None
         if stage == FINISHED and self.unmet.item(ordinal):  # a chain has lost a link from its middle
-            self.tails_ms = None
+            self.tails = None
         if stage == before or not self._dependants.get(self._linked[ordinal].spec.id):
             return
         if change := (stage != FINISHED) - (before != FINISHED):
@@ -139,13 +140,13 @@ class TaskTable:
             self.takes_time[ordinal], self.always_runs[ordinal] = spec.duration_ms > 0, spec.always_run
             self.shape[ordinal] = hash(spec.shape)
         if old is not None and old.duration_ms != task.duration_ms:
-            self.tails_ms = None
+            self.tails = None
         self._linked[ordinal] = task
         self.node[ordinal] = hash(task.placements[0].node) if task.placements else 0
 
     def _link(self, ordinal: int, task: Task) -> None:
         """After an addition was undone, its ordinals and its ids can come back in other pairs."""
-        task_id, self.tails_ms = task.spec.id, None
+        task_id, self.tails = task.spec.id, None
         for stale in (ordinal, self.ordinals.get(task_id, ordinal)):
             if stale in self._linked:
                 self._unlink(stale)
@@ -170,7 +171,7 @@ class TaskTable:
             self._needs[dependant].remove(ordinal)
 
     def _grow(self, size: int) -> None:
-        self.tails_ms, self._waiting_for_room, before = None, None, len(self.stage)
+        self.tails, self._waiting_for_room, before = None, None, len(self.stage)
         for name, column in list(vars(self).items()):
             if isinstance(column, np.ndarray):
                 setattr(self, name, np.append(column, np.zeros(size - before, column.dtype)))

@@ -6,6 +6,7 @@ from app.engine import batch, transaction
 from app.errors import StoreUnavailableError
 from app.service import lifecycle, parent_moves
 from app.service.banks import terms as bank_terms
+from app.service.dags import estimate
 from tests.banks import Bank
 from tests.dags import Driven, cpu_task, windows
 from tests.harness import at, expect
@@ -198,3 +199,16 @@ def test_running_tasks_are_retried_once_all_have_followed_their_parent(berth, cl
     tasks = dag.read()["tasks"]
     assert {member["node"] for task in tasks for member in task["placements"]} == {"n2"}
     assert sum(task["attempt"] for task in tasks) == MANY // 2
+
+
+def test_the_end_of_a_long_chain_is_estimated_over_several_turns(berth, clock, monkeypatch):
+    monkeypatch.setattr(estimate, "_TAILS_A_TURN", MANY // 5)
+    berth.node("n1", cpu=2)
+    first = cpu_task("t0", 10, retry={"max_retries": 1, "backoff": 500})
+    dag = Driven(berth, first, *(cpu_task(f"t{number + 1}", 10, f"t{number}") for number in range(MANY - 1)))
+    dag.report("t0", "failed")
+    ends = []
+    for second in range(6):
+        clock.go_to(second)
+        ends.append(dag.read()["end"])
+    assert (ends[0], ends[-1]) == (at(1_000), at(1_500))

@@ -148,7 +148,7 @@ def complete(run: Run, draft: Draft) -> None:
         lower_bound_ms=max(dag.lower_bound_ms, draft.dag.lower_bound_ms),
         peak=greater(dag.peak, draft.dag.peak),
     )
-    run.table.tails_ms = None
+    run.table.tails = None
     tx.emit("dag.grown", dag.id, dag.tenant, tasks=len(draft.tasks))
     if draft.tasks:
         run.blame(max(draft.tasks, key=lambda task: task.window.end_ms if task.window else 0), "added")

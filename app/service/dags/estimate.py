@@ -5,10 +5,13 @@ then reckoned from each task's end and the least time that its descendants need.
 """
 
 from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, repeat
 
 import numpy as np
 
-from app.engine.task_index import BLOCKED, PLANNED, READY, first
+from app.engine.task_index import BLOCKED, PLANNED, READY, TaskTable, first
+from app.engine.transaction import TURN
 from app.ledger.arrays import Ints
 from app.ledger.model import Window
 from app.ledger.readings import pool_capacity
@@ -18,6 +21,7 @@ from app.service.dags import cancellation
 from app.service.dags.run import Run
 
 _DELAYS_KEPT = 10
+_TAILS_A_TURN = TURN // 6
 
 
 def window(run: Run) -> Window:
@@ -51,36 +55,41 @@ def delays(run: Run, later_ms: int) -> tuple[Delay, ...]:
 
 
 def _least_end_ms(run: Run) -> int:
+    """Until the tails have been worked out, which takes a very large DAG some turns, the last end stands."""
     table = run.table
-    if table.tails_ms is None:
-        if cancellation.is_pending(run) or (
-            run.dag.options.learn and run.tx.state.freed_room.of(run.dag.scope).unswept
-        ):
+    if table.tails is None:
+        is_relearning = run.dag.options.learn and run.tx.state.freed_room.of(run.dag.scope).unswept
+        if is_relearning or cancellation.is_pending(run):
             return run.dag.window.end_ms  # the next command would change the tails again
-        table.tails_ms = _tails_ms(run)
-    return int((table.earliest_end_ms + table.tails_ms)[: run.size].max(initial=0))
+        tasks = {ordinal: task for ordinal, task in run.tasks.items() if ordinal < run.size}
+        table.tails = _tails(table, tasks, _shares(run, tasks))
+    if (tails_ms := next(table.tails)) is None:
+        run.tx.steps_left -= TURN
+        run.resume_later()
+        return run.dag.window.end_ms
+    table.tails = repeat(tails_ms)
+    return int((table.earliest_end_ms + tails_ms)[: run.size].max(initial=0))
 
 
-def _tails_ms(run: Run) -> Ints:
+def _tails(table: TaskTable, tasks: dict[int, Task], shares: dict[int, float]) -> Iterator[Ints | None]:
     """For each task, the least time from its end to the DAG's: by its longest chain, or by the work after it.
 
-    A task's work is divided among its needs, so that none is counted twice.
+    A task's work is divided among its needs, so that none is counted twice. Each None ends a turn.
     """
-    table, size = run.table, len(run.table.stage)
-    tasks = {ordinal: task for ordinal, task in run.tasks.items() if ordinal < run.size}
-    shares, needs = _shares(run, tasks), {ordinal: table.needs(ordinal) for ordinal in tasks}
-    unseen_dependants = Counter(need for some in needs.values() for need in some)
-    tails_ms, work_ms = [0] * size, [0.0] * size
+    unseen_dependants = Counter(chain.from_iterable(map(table.needs, tasks)))
+    tails_ms, work_ms = [0] * len(table.stage), [0.0] * len(table.stage)
     pending = [ordinal for ordinal in tasks if ordinal not in unseen_dependants]
-    while pending:
-        ordinal = pending.pop()
-        length_ms = tasks[ordinal].booked_ms
+    for count, ordinal in enumerate(pending, 1):  # it grows as tasks lose their last dependant
+        if not count % _TAILS_A_TURN:
+            yield None
+        needs, length_ms = table.needs(ordinal), tasks[ordinal].booked_ms
         tails_ms[ordinal] = max(tails_ms[ordinal], int(work_ms[ordinal]))
         chain_ms = length_ms + tails_ms[ordinal]
-        part_ms = (work_ms[ordinal] + length_ms * shares[table.shape.item(ordinal)]) / (
-            len(needs[ordinal]) or 1
+        # A retry may have changed its shape meanwhile.
+        part_ms = (work_ms[ordinal] + length_ms * shares.get(table.shape.item(ordinal), 0)) / (
+            len(needs) or 1
         )
-        for need in needs[ordinal]:
+        for need in needs:
             if need in tasks:
                 work_ms[need] += part_ms
                 if tails_ms[need] < chain_ms:
@@ -88,7 +97,7 @@ def _tails_ms(run: Run) -> Ints:
                 unseen_dependants[need] -= 1
                 if not unseen_dependants[need]:
                     pending.append(need)
-    return np.array(tails_ms, np.int64).clip(max=FOREVER // 2)
+    yield np.array(tails_ms, np.int64).clip(max=FOREVER // 2)
 
 
 def _shares(run: Run, tasks: dict[int, Task]) -> dict[int, float]:
