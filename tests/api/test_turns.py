@@ -116,6 +116,18 @@ def crowd(berth, **fields):
     return sorted(result["reservation"]["id"] for result in results)
 
 
+def test_bookings_that_start_together_are_charged_to_their_budget_once(berth, clock, changes):
+    berth.node("n1", cpu=MANY)
+    expect(berth.put("/v1/tenants/lab", json={"budgets": {"default": {"cpu": 3 * MANY}}}), 201)
+    crowd(berth, tenant="lab", start=at(100), duration="1h")
+    changes.clear()
+    clock.go_to(100)
+    eventually(lambda: count(berth, "active") == MANY)
+    clock.go_to(1_900)
+    assert berth.read("tenants/lab")["budget_left"]["default"]["cpu"] == 2 * MANY
+    assert max(changes) < A_FEW_TURNS
+
+
 def test_a_crowded_node_is_drained_and_removed_by_force(berth, changes):
     berth.node("n1", cpu=MANY)
     ids = crowd(berth, start=at(100))

@@ -185,19 +185,20 @@ def _sweep(tx: Transaction, freed: FreedRoom) -> None:
 
 def _sweep_order(tx: Transaction, freed: FreedRoom) -> list[tuple[str, int]]:
     """The next task comes last."""
-    order: list[tuple[int, int, int, str, int]] = []
-    for dag in filter(_is_movable, map(tx.state.all(Dag).__getitem__, freed.dags)):
+    ids, keys = sorted(freed.dags), [np.zeros((5, 0), np.int64)]
+    for number, dag in enumerate(map(tx.state.all(Dag).__getitem__, ids)):
         run, relearns = Run(tx, dag), freed.has_learned and dag.options.learn
-        if relearns or run.is_large or dag.id != freed.only_by:
+        if _is_movable(dag) and (relearns or run.is_large or dag.id != freed.only_by):
             table = run.table
             later = (table.stage == PLANNED) & (table.start_ms > max(freed.from_ms, tx.now_ms))
             chosen = ((table.stage > FINISHED) & (table.stage < RUNNING) if relearns else later).nonzero()[0]
-            columns = table.start_ms[chosen].tolist(), table.end_ms[chosen].tolist(), chosen.tolist()
-            order += [
-                (-dag.priority, start, end, dag.id, at) for start, end, at in zip(*columns, strict=True)
-            ]
-    tx.steps_left -= _STEPS_A_LOOK * len(freed.dags) + len(order)
-    return [(dag_id, ordinal) for *_, dag_id, ordinal in sorted(order, reverse=True)]
+            keys.append(own := np.empty((5, len(chosen)), np.int64))
+            own[0], own[1], own[4] = chosen, number, -dag.priority
+            own[2], own[3] = table.end_ms[chosen], table.start_ms[chosen]
+    last_key_first = np.hstack(keys)
+    ordinals, numbers = last_key_first[:2, np.lexsort(last_key_first)[::-1]].tolist()
+    tx.steps_left -= _STEPS_A_LOOK * len(ids) + len(ordinals)
+    return list(zip(map(ids.__getitem__, numbers), ordinals, strict=True))
 
 
 def _look_at(

@@ -151,8 +151,10 @@ class Finder:
         return max(task.booked_ms, min(SECOND << min(task.lapses - 1, 6), longest_ms))
 
     def _at_limit(self, within: Window) -> list[Spans]:
-        limit = self._run.dag.max_parallel
-        return [self._run.table.at_limit(self._task.ordinal, within, limit)] if limit else []
+        if not (limit := self._run.dag.max_parallel):
+            return []
+        self._tx.steps_left -= len(self._run.tasks) // _HOLDS_A_STEP
+        return [self._run.table.at_limit(self._task.ordinal, within, limit)]
 
 
 def _without_its_hold(ledger: ScoredLedger, task: Task, within: Window) -> AbstractContextManager[None]:
