@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from app.engine.caller import Caller
 from app.engine.transaction import Transaction
-from app.engine.turns import in_turns
 from app.engine.writer import Writer
 from app.errors import IdentityConflictError, InUseError, InvalidRequestError, NotFoundError, quoted
 from app.ledger.amounts import GPU, Amounts, check_capacity
@@ -191,23 +190,28 @@ async def change(
             relocation.set_timers(tx, timers_ms, tx.now_ms + MINUTE)
             return report
 
-    def conclude(tx: Transaction, name: str) -> None:
-        """Unless another change has set the timer since."""
-        if (node := tx.state.nodes.get(name)) and node.relocating_until_ms == timers_ms[name]:
-            relocation.set_timers(tx, [name], None)
-
     def rehearse(tx: Transaction) -> Report:
         report = decide(tx)
-        for owner in report.to_relocate:
-            report.add(relocation.answer(tx, owner))
+        left = report.to_relocate
+        while left:
+            report.add(fates := relocation.take_turn(tx, left))
+            left = fates.to_relocate
         return report
 
+    def relocate_more(tx: Transaction) -> relocation.Fates:
+        if not (fates := relocation.take_turn(tx, left)).to_relocate:
+            # A timer that another change has set since must still ring.
+            live = filter(None, map(tx.state.nodes.get, timers_ms))
+            done = [node.key for node in live if node.relocating_until_ms == timers_ms[node.key]]
+            relocation.set_timers(tx, done, None)
+        return fates
+
     report = await writer.run(at_once, caller)
-    if report.to_relocate and dry_run:
+    if (left := report.to_relocate) and dry_run:
         return await writer.rehearse(rehearse, caller)
-    for fates in await in_turns(writer, caller, report.to_relocate, relocation.answer):
-        report.add(fates)
-    await in_turns(writer, caller, list(timers_ms), conclude)
+    while left:
+        report.add(fates := await writer.run(relocate_more, caller))
+        left = fates.to_relocate
     return report
 
 

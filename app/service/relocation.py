@@ -1,6 +1,6 @@
 """What becomes of bookings when their nodes drain, fail, shrink, return or are removed."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import cast
@@ -44,14 +44,21 @@ def react(tx: Transaction, nodes: Collection[str], *, is_resumed: bool = False) 
 
     A turn that `is_resumed` begins at the first booking again, so it does not count those that stay.
     """
-    fates, owners = Fates(), deque(affected(tx, nodes))
-    with tx.own_turn():
-        while owners and not tx.is_turn_over:
-            fates.add(answer(tx, owners.popleft()))
-            tx.steps_left -= 0 if is_resumed else _STEPS_A_LOOK
-    fates.to_relocate = list(owners)
-    if owners:
+    fates = take_turn(tx, affected(tx, nodes), 0 if is_resumed else _STEPS_A_LOOK)
+    if fates.to_relocate:
         set_timers(tx, [node for node in nodes if owners_on(tx, node)], tx.now_ms)
+    return fates
+
+
+def take_turn(tx: Transaction, owners: list[Owner], steps_a_look: int = _STEPS_A_LOOK) -> Fates:
+    fates, left = Fates(), iter(owners)
+    with tx.own_turn():
+        for owner in left:
+            fates.add(_answer(tx, owner, may_move=True))
+            tx.steps_left -= steps_a_look
+            if tx.is_turn_over:
+                break
+    fates.to_relocate = list(left)
     return fates
 
 
@@ -80,7 +87,7 @@ def affected(tx: Transaction, nodes: Iterable[str]) -> list[Owner]:
     ]
 
 
-def answer(tx: Transaction, owner: Owner, *, may_move: bool = True) -> Fates:
+def _answer(tx: Transaction, owner: Owner, *, may_move: bool) -> Fates:
     """One booking's answer. One whose parent has moved gives it when it has followed."""
     booking, fates = tx.state.get(owner), Fates()
     if not isinstance(booking, Booking):
@@ -103,7 +110,7 @@ def react_each(tx: Transaction, owners: Iterable[Owner]) -> None:
     """All answer at once. Those that the turn has no time to move want room, and the pass finds it."""
     with tx.own_turn():
         for owner in owners:
-            answer(tx, owner, may_move=not tx.is_turn_over)
+            _answer(tx, owner, may_move=not tx.is_turn_over)
 
 
 def react_to_shared(tx: Transaction, pool: str) -> None:

@@ -19,15 +19,15 @@ def _an_item_a_turn(monkeypatch):
 def break_off(monkeypatch):
     """Make the store fail once, after so many more turns."""
 
-    def after(count):
-        take_turn, left = turns.take_turn, iter(range(count, -1, -1))
+    def after(count, module=turns):
+        take_turn, left = module.take_turn, iter(range(count, -1, -1))
 
         def failing(*arguments):
             if next(left, None) == 0:
                 raise StoreUnavailableError("The store is unavailable; retry.")
             return take_turn(*arguments)
 
-        monkeypatch.setattr(turns, "take_turn", failing)
+        monkeypatch.setattr(module, "take_turn", failing)
 
     return after
 
@@ -116,7 +116,7 @@ def test_a_large_drain_and_its_dry_run_report_every_booking_that_moves(berth):
 
 def test_timers_finish_a_drain_that_broke_off(berth, break_off):
     bookings = booked_on_an_old_rack(berth)
-    break_off(0)
+    break_off(1, relocation)
     expect(drain_the_rack(berth), 503, "store_unavailable")
     assert len(on_the_spare(berth, bookings)) == 1
     berth.restart(120)
