@@ -23,7 +23,8 @@ demo: $(VENV)/installed ## Book work on an example fleet, and keep serving (PORT
 run: $(VENV)/installed ## Serve the ledger in berth.db, empty at first (PORT=8000)
 	@exec $(BIN)/berth serve --port $(PORT)
 
-test: $(VENV)/installed-dev ## Run the tests
+test: $(VENV)/installed-dev ## Run the tests (TEST_LONG=1 adds their long forms)
+	@$(BIN)/python -c 'from app.graph import planner; planner.warm_up()' # or each worker would compile it
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/installed-dev ## Check style, types, imports and the OpenAPI document

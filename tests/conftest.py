@@ -27,6 +27,12 @@ def pytest_configure():
     gc.set_threshold(50_000, 20, 20)  # as `berth serve` does
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests only wait, for Slurm, a browser or a lease."""
+    return 2 * os.cpu_count()
+
+
 def _is_long(item):
     marks = {mark.name for mark in item.iter_markers()}
     return "long" in marks or ("second_database" in marks and "both_databases" not in marks)

@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from tests.harness import Client
+from tests.lengths import sized
 from tests.postgres import free_port
 
 ROOT = Path(__file__).parents[1]
@@ -28,7 +29,7 @@ def demo(port, **environment):
 
 def test_the_demo_books_explains_serves_until_ctrl_c_and_can_be_run_again(tmp_path):
     port = free_port()
-    for _ in range(2):
+    for _ in range(sized(1, 2)):
         with demo(port, TMPDIR=str(tmp_path), BERTH_DATABASE_URL=f"sqlite:///{tmp_path}/real.db") as running:
             try:
                 shown = "".join(takewhile(lambda line: "Ctrl-C" not in line, running.stdout))

@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 from tests.forking import Server
 from tests.harness import ADMIN_TOKEN
 from tests.integrations.environments import environment_of
+from tests.lengths import long_case
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -77,7 +78,11 @@ def run_script(script, folder, environment):
 
 
 @pytest.mark.skipif(not (shutil.which("curl") and shutil.which("bash")), reason="needs curl and bash")
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=name_of)
+@pytest.mark.parametrize(
+    "page",
+    [page if page.parent == ROOT else long_case(page) for page in PAGES if script_of(page)],
+    ids=name_of,
+)
 def test_the_commands_of_a_page_run_in_order(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     settings = {"admin_token": ADMIN_TOKEN} if SECURED in page.read_text(encoding="utf-8") else {}

@@ -36,7 +36,7 @@ def test_the_client_package_allows_no_lower_version_than_the_server_does():
     assert set(client["dependencies"]) <= set(PROJECT["dependencies"])
 
 
-@pytest.mark.skipif(not os.environ.get("TEST_INSTALLS"), reason="downloads old releases; set TEST_INSTALLS=1")
+@pytest.mark.long
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="old releases have no wheels for a newer Python")
 @pytest.mark.timeout(1800)
 def test_the_smoke_test_passes_on_the_lowest_versions(tmp_path):

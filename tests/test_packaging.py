@@ -20,9 +20,6 @@ ROOT = Path(__file__).parents[1]
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
 SECRETS = {"BERTH_ADMIN_TOKEN": "a-token", "POSTGRES_PASSWORD": "p@ss/w:rd%41#? x"}
 
-installs = pytest.mark.skipif(
-    not os.environ.get("TEST_INSTALLS"), reason="downloads every dependency anew; set TEST_INSTALLS=1"
-)
 composes = pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not installed")
 
 
@@ -77,7 +74,7 @@ def submit(server, path, file_name):
     return server.http.post(path, content=body, headers={"Content-Type": "application/json"})
 
 
-@installs
+@pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_a_read_only_installation_migrates_books_and_serves_its_own_pages(installation, tmp_path):
     with InstalledServer(installation, tmp_path) as server:

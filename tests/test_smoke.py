@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import app
 from tests.harness import expect
 
@@ -33,6 +35,7 @@ def test_every_module_of_the_server_imports():
         importlib.import_module(name)
 
 
+@pytest.mark.both_databases
 def test_the_api_books_refuses_lists_and_restarts(berth):
     expect(post_file(berth, "/v1/nodes", "fleet.json"), 200)
     booked = expect(post_file(berth, "/v1/reservations", "reservation.json"), 201)

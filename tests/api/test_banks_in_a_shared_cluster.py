@@ -2,14 +2,11 @@
 
 from tests.banks import Bank
 from tests.harness import GI, expect
+from tests.steps import set_state
 
 
 def layout(bank):
     return [(block["node"], block["state"], block["slices"]) for block in bank.read()["blocks"]]
-
-
-def set_state(berth, node, state):
-    return expect(berth.patch(f"/v1/nodes/{node}", json={"state": state}), 200)
 
 
 def test_a_silent_node_loses_its_slices_and_its_block_goes_when_it_returns(berth):

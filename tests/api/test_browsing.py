@@ -1,6 +1,10 @@
 """The summaries by which people find bookings, and learn what befell them."""
 
+import pytest
+
 from tests.harness import at, expect
+
+pytestmark = pytest.mark.both_databases
 
 
 def names(client, kind="reservations", **query):

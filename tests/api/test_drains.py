@@ -1,14 +1,11 @@
 """A drain of many nodes hides no failure."""
 
 from tests.harness import at, expect
+from tests.steps import node_states
 
 
 def set_all(berth, state):
     return expect(berth.patch("/v1/nodes?pool=default", json={"state": state}), 200)
-
-
-def states(berth):
-    return {node["name"]: node["state"] for node in berth.read("nodes")["items"]}
 
 
 def test_neither_a_drain_nor_its_end_revives_a_down_node(berth, clock):
@@ -20,15 +17,15 @@ def test_neither_a_drain_nor_its_end_revives_a_down_node(berth, clock):
     clock.go_to(20)
     drain = set_all(berth, "draining")
     assert (drain["unchanged"], len(drain["warnings"])) == (["broken", "silent"], 2)
-    assert (states(berth)["broken"], states(berth)["silent"]) == ("down", "down")
+    assert (node_states(berth)["broken"], node_states(berth)["silent"]) == ("down", "down")
     expect(berth.patch("/v1/nodes/breaks", json={"state": "down"}), 200)
     clock.go_to(200)
     berth.restart()
     set_all(berth, "ready")
-    assert [name for name, state in states(berth).items() if state != "down"] == ["sound"]
+    assert [name for name, state in node_states(berth).items() if state != "down"] == ["sound"]
     berth.refusal("insufficient_capacity", {"cpu": 1}, count=2)
     set_all(berth, "ready")  # this one ends no drain, and means what it says
-    assert set(states(berth).values()) == {"ready"}
+    assert set(node_states(berth).values()) == {"ready"}
 
 
 def test_a_node_that_comes_back_during_a_drain_takes_no_work(berth, clock):
@@ -37,7 +34,7 @@ def test_a_node_that_comes_back_during_a_drain_takes_no_work(berth, clock):
     set_all(berth, "draining")
     assert expect(berth.post("/v1/nodes/a/heartbeat"), 200)["state"] == "draining"
     set_all(berth, "ready")
-    assert states(berth) == {"a": "ready"}
+    assert node_states(berth) == {"a": "ready"}
 
 
 def test_the_end_of_a_drain_keeps_down_what_an_import_has_since_found_down(berth):
@@ -45,7 +42,7 @@ def test_the_end_of_a_drain_keeps_down_what_an_import_has_since_found_down(berth
     set_all(berth, "draining")
     expect(berth.post("/v1/nodes/from/slurm", content="NodeName=a CPUs=1 State=DOWN\n"), 200)
     set_all(berth, "ready")
-    assert states(berth) == {"a": "down"}
+    assert node_states(berth) == {"a": "down"}
 
 
 def test_an_import_names_the_nodes_that_it_drains(berth):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import at, expect
 from tests.queues import events, queue, states, tenant
+from tests.steps import change, set_state
 
 CPU = {"cpu": 4}
 
@@ -13,16 +14,8 @@ def fleet(berth, nodes, racks=1):
         berth.node(f"n{n}", labels={"rack": f"r{n % racks}"}, cpu=4)
 
 
-def change(berth, reservation, status=200, code=None, **fields):
-    return expect(berth.patch(f"/v1/reservations/{reservation['id']}", json=fields), status, code)
-
-
 def seats(reservation):
     return {placement["member"]: placement["node"] for placement in reservation["placements"]}
-
-
-def set_state(berth, node, state):
-    expect(berth.patch(f"/v1/nodes/{node}", json={"state": state}), 200)
 
 
 def test_it_takes_as_many_members_as_fit(berth):

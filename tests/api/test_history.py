@@ -8,6 +8,8 @@ import pytest
 
 from tests.harness import GI, at, expect
 
+pytestmark = pytest.mark.both_databases
+
 DAY = 86_400
 
 

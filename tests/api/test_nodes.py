@@ -1,8 +1,5 @@
 from tests.harness import at, expect
-
-
-def nodes_of(reservation):
-    return [placement["node"] for placement in reservation["placements"]]
+from tests.steps import nodes_of
 
 
 def test_replies_can_be_sent_back(berth):

@@ -7,20 +7,13 @@ from app.service import lifecycle
 from tests.dags import Driven, cpu_task
 from tests.harness import at, expect
 from tests.queues import events, queue, states, tenant
+from tests.steps import change, set_state
 
 HOUR = 3_600
 
 
 def parent(berth, resources=None, **fields):
     return berth.reserve(resources, **{"open_to": ["default"]} | fields)
-
-
-def change(berth, reservation, status=200, code=None, **fields):
-    return expect(berth.patch(f"/v1/reservations/{reservation['id']}", json=fields), status, code)
-
-
-def set_state(berth, node, state):
-    return expect(berth.patch(f"/v1/nodes/{node}", json={"state": state}), 200)
 
 
 def seats(reservation):

@@ -1,10 +1,7 @@
 import threading
 
 from tests.harness import GI, at, expect
-
-
-def nodes_of(reservation):
-    return [placement["node"] for placement in reservation["placements"]]
+from tests.steps import nodes_of
 
 
 def patch(berth, reservation, **change):

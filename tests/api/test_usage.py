@@ -4,8 +4,12 @@ import csv
 import io
 import random
 
+import pytest
+
 from tests.dags import Driven, cpu_task
 from tests.harness import at, expect
+
+pytestmark = pytest.mark.both_databases
 
 HOUR, DAY = 3600, 86400
 

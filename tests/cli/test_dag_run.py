@@ -10,6 +10,7 @@ from tests.cli.faults import Proxy
 from tests.cli.test_run import STUBBORN, is_gone
 from tests.harness import at, expect
 from tests.sshd import ADDRESS
+from tests.steps import the_dag
 from tests.waiting import eventually
 
 DEFAULTS = {"resources": {"cpu": 1}, "duration": "1m"}
@@ -27,11 +28,6 @@ def run(cli, berth, ssh, tmp_path):
         return cli.spawn(*words, BERTH_SSH=ssh, SSH_CONNECTION="")
 
     return start
-
-
-def the_dag(berth):
-    [dag] = berth.read("dags")["items"]
-    return berth.read(f"dags/{dag['id']}")
 
 
 def test_tasks_run_in_order_where_they_are_placed_and_are_retried(run, berth):

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.forking import Server
 from tests.harness import ADMIN_TOKEN, expect
 
@@ -12,6 +14,7 @@ HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 
 
+@pytest.mark.long
 def test_generated_requests_get_no_server_error_and_no_reply_outside_the_document(database_url, tmp_path):
     with Server(database_url, admin_token=ADMIN_TOKEN) as server:
         for path, name, status in [("nodes", "fleet", 200), ("reservations", "reservation", 201)]:

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from tests.harness import ADMIN_TOKEN
+from tests.lengths import long_case
 from tests.releases import COMMITS, Release
 from tests.store.recording import use_every_feature
 
 ROOT = Path(__file__).parents[2]
+VERSIONS = [*map(long_case, list(COMMITS)[:-1]), list(COMMITS)[-1]]
 PYTHON = ROOT / "build/clients/venv/bin/python"
 PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 CALL_EACH = """
@@ -57,7 +59,7 @@ def subjects(berth):
     return found | {"slice-banks": [["drivers"]]}
 
 
-@pytest.mark.parametrize("version", COMMITS)
+@pytest.mark.parametrize("version", VERSIONS)
 def test_the_generated_client_reads_everything(busy, version):
     generated = ROOT / f"build/clients/python-{version}"
     if not (generated / "generated").exists():
@@ -80,7 +82,7 @@ def test_the_generated_client_reads_everything(busy, version):
     assert [answer for answer in answers if " 200 " not in answer or answer.endswith("NoneType")] == []
 
 
-@pytest.mark.parametrize("version", COMMITS)
+@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_the_command_shows_everything_and_wipes_no_later_field(busy, version, tmp_path):
     named, release = subjects(busy), Release(version, tmp_path)

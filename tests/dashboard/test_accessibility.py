@@ -30,6 +30,7 @@ DIALOGS = {
 
 
 @pytest.mark.skipif(not AXE.exists(), reason="run `make axe` first")
+@pytest.mark.long
 def test_no_page_has_a_serious_finding_or_overflows_a_phone(secured, new_page):
     def check(page, place):
         expect(page.locator("main[aria-busy=true], dialog .answer[aria-busy=true]")).to_have_count(0)

@@ -6,10 +6,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.steps import button, complete, drop, fill, names_in, press
 from tests.harness import at
-
-
-def states(berth):
-    return {node["name"]: node["state"] for node in berth.read("nodes")["items"]}
+from tests.steps import node_states
 
 
 def test_a_rack_is_drained_after_a_preview_and_some_of_it_returned(berth, page):
@@ -30,7 +27,7 @@ def test_a_rack_is_drained_after_a_preview_and_some_of_it_returned(berth, page):
     berth.reserve({"cpu": 1}, name="latecomer", start=at(600), duration=60, nodes=["big-4"])
     press(dialog, "Drain")
     expect(dialog).to_contain_text(re.compile("The answer has changed.*latecomer"))
-    assert set(states(berth).values()) == {"ready"}
+    assert set(node_states(berth).values()) == {"ready"}
     press(dialog, "Drain")
     expect(page.locator("tbody .badge")).to_have_text(["draining"] * 2)
     assert berth.now(movable)["placements"][0]["node"] == "other"
@@ -41,7 +38,7 @@ def test_a_rack_is_drained_after_a_preview_and_some_of_it_returned(berth, page):
     press(page.get_by_role("group", name="Selected nodes"), "Return to service")
     press(dialog, "Return to service")
     expect(dialog).to_have_count(0)
-    assert states(berth) == {"big-39": "draining", "big-4": "ready", "other": "ready"}
+    assert node_states(berth) == {"big-39": "draining", "big-4": "ready", "other": "ready"}
 
 
 def test_maintenance_lists_all_that_is_in_its_way_and_takes_the_first_free_window(berth, page):
@@ -146,7 +143,7 @@ def test_only_the_nodes_in_sight_are_drained_and_one_that_is_down_stays_down(ber
         expect(dialog).to_contain_text(re.compile("1 node: well.*'dead' is down, and stays down"))
         press(dialog, action)
         expect(page.locator("tbody .badge")).to_have_text(["down", state])
-        assert states(berth) == {"dead": "down", "well": state, "hidden": "ready"}
+        assert node_states(berth) == {"dead": "down", "well": state, "hidden": "ready"}
 
 
 def test_taking_out_a_card_tells_who_takes_another_and_a_held_faulty_card_shows(berth, page):

@@ -12,9 +12,10 @@ from app.errors import InvalidRequestError
 from app.formats import DAG_READERS, NODE_READERS
 from app.graph.validation import topological_order
 from app.settings import Limits
+from tests.lengths import sized
 
 LIMITS = Limits(max_dag_tasks=200)
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=sized(20, 100))
 
 SAMPLES = {
     "wfformat": """{"name": "w", "workflow": {

@@ -2,11 +2,7 @@ import pytest
 
 from app.errors import InvalidRequestError
 from app.formats.pods import pod_resources
-
-
-def asking(**requests):
-    return {"resources": {"requests": requests}}
-
+from tests.formats.workflows import asking
 
 SIDECAR, INIT = {**asking(cpu=1), "restartPolicy": "Always"}, asking(cpu=4)
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PLAN = """
 from app.graph import planner
 from app.graph.model import Graph, Task
@@ -28,6 +30,7 @@ def plan_in_a_new_process(**environment):
     return result.stdout, result.stderr
 
 
+@pytest.mark.long  # it compiles the search
 def test_the_compiler_is_loaded_by_the_first_plan_even_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "a file").touch()
     nowhere = str(tmp_path / "a file" / "cache")

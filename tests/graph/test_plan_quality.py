@@ -14,6 +14,7 @@ from app.ledger.model import Demand, Hold, NodeSpec, Placement, Policy, Quota, W
 from app.scheduler.scored_ledger import ScoredLedger
 from benchmarks.heft import heft
 from benchmarks.plan_audit import Booking, Job, audited_makespan
+from tests.lengths import sized
 
 
 def pool(strategy="pack", shared=None, **nodes):
@@ -162,7 +163,7 @@ def makespans(rng, size, nodes):
     return [audited_makespan(jobs, capacities, bookings) for bookings in (booked, heft(jobs, capacities))]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(sized(2, 10)))
 def test_a_fast_plan_is_never_longer_than_hefts(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(search, "allowances", lambda *_: [Allowance(work=0, orders=0)])

@@ -15,6 +15,7 @@ from app.ledger.model import Demand, Gang, Group, Hold, Policy, Quota, Taint, To
 from app.scheduler.earliest import place_earliest
 from app.scheduler.scored_ledger import ScoredLedger
 from tests.ledger.test_against_naive_model import WHOLE, random_demand, random_node
+from tests.lengths import sized
 
 START = 1_000
 
@@ -74,7 +75,7 @@ def audit(ledger, graph, plan, margin=0):
     assert plan.lower_bound_ms <= plan.span.end_ms - plan.span.start_ms
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(sized(12, 60)))
 def test_the_verifier_accepts_every_plan_on_a_busy_pool(seed, monkeypatch):
     rng = random.Random(seed)
     if seed % 3 == 0:  # as in a graph so large that tasks which are only alike share a memo
@@ -85,7 +86,7 @@ def test_the_verifier_accepts_every_plan_on_a_busy_pool(seed, monkeypatch):
     audit(ledger, graph, plan_of(ledger, graph, margin=margin), margin)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(sized(12, 60)))
 def test_a_lone_task_starts_when_the_ledger_would_start_it(seed):
     rng = random.Random(seed)
     ledger = random_ledger(rng, rng.choice([2, 5]), 60)
@@ -97,7 +98,7 @@ def test_a_lone_task_starts_when_the_ledger_would_start_it(seed):
             assert plan_of(ledger, Graph((task,), "")).windows == [hold.window]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(sized(4, 15)))
 def test_the_plan_does_not_depend_on_the_order_of_tasks_needs_nodes_or_holds(seed):
     rng = random.Random(seed)
     ledger = random_ledger(rng, 6, 20)
@@ -143,7 +144,7 @@ def shortest_makespan(tasks, max_parallel, capacities):
     return min(finish(order, {}) for order in permutations(tasks) if is_runnable(order))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(sized(8, 30)))
 def test_the_optimum_of_a_tiny_graph_lies_between_the_lower_bound_and_the_plan(seed):
     rng = random.Random(seed)
     capacities, max_parallel = rng.choice([[4], [5], [4, 3], [4, 4]]), rng.choice([2, 5, 5])
@@ -160,7 +161,7 @@ def test_the_optimum_of_a_tiny_graph_lies_between_the_lower_bound_and_the_plan(s
     assert len(capacities) > 1 or plan.span == Window(START, START + optimum)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(sized(1, 4)))
 def test_a_thorough_plan_ends_no_later_than_a_fast_one(seed):
     rng = random.Random(seed)
     ledger = random_ledger(rng, 3, 20)

@@ -6,10 +6,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.integrations.environments import environment_of
 from tests.waiting import eventually
 
 
+@pytest.mark.long
 def test_a_reservation_is_waited_for_passed_on_and_released_whatever_happens(secured, tmp_path):
     secured.node("a", cpu=4, gpu=2)
     secured.node("b", dongle=1)

@@ -11,6 +11,7 @@ from tests.cli.faults import Proxy
 from tests.cli.test_run import is_gone
 from tests.harness import at, expect
 from tests.integrations.environments import environment_of
+from tests.steps import the_dag
 from tests.waiting import eventually
 
 GROWING = """
@@ -121,11 +122,6 @@ def snakemake(berth, tmp_path):
             process.kill()
 
 
-def the_dag(berth):
-    [dag] = berth.read("dags")["items"]
-    return berth.read(f"dags/{dag['id']}")
-
-
 def finish(process, code):
     log = process.communicate(timeout=300)[1]
     assert process.returncode == code, log
@@ -157,11 +153,13 @@ def test_a_workflow_is_one_dag_that_grows_at_a_checkpoint_and_retries_with_more(
     assert tasks["merge#2"]["resources"]["memory"] >= 2000e6
 
 
+@pytest.mark.long
 def test_jobs_that_snakemake_holds_back_do_not_block_those_it_has_handed_over(snakemake, berth):
     finish(snakemake(FLAT % (3, "touch {output}"), "--jobs", "1", "--resources", "licence=1"), 0)
     assert (the_dag(berth)["state"], the_dag(berth)["counts"]["succeeded"]) == ("succeeded", 3)
 
 
+@pytest.mark.long
 def test_a_stated_runtime_is_kept_however_quick_the_rule_has_been(snakemake, berth):
     options = ("--jobs", "1", "--set-resources", "job:runtime=60", "--berth-deadline", at(86_400))
     finish(snakemake(FLAT % (4, "touch {output}"), *options), 0)
@@ -171,6 +169,7 @@ def test_a_stated_runtime_is_kept_however_quick_the_rule_has_been(snakemake, ber
     assert (kind["runs"], kind["workflow"]) == (4, dag["workflow"])
 
 
+@pytest.mark.long
 def test_after_a_failure_no_more_jobs_start(snakemake, berth):
     log = finish(snakemake(FLAT % (30, "false"), "--jobs", "1"), 1)
     assert "exited with code 1" in log
@@ -184,6 +183,7 @@ def test_a_job_that_can_never_fit_is_named_before_anything_runs(snakemake, berth
     assert berth.read("dags")["items"] == []
 
 
+@pytest.mark.long
 def test_a_job_with_no_runtime_runs_on_and_is_booked_again_if_its_room_is_taken(
     snakemake, berth, clock, tmp_path
 ):
@@ -214,6 +214,7 @@ def test_a_job_with_no_runtime_runs_on_and_is_booked_again_if_its_room_is_taken(
     }
 
 
+@pytest.mark.long
 def test_a_rule_that_was_written_for_slurm_gets_what_it_asks_for(snakemake, berth, tmp_path):
     labels = {"feature.ib": "true", "partition.gpu": "true"}
     for name, model, its_labels in (
@@ -230,6 +231,7 @@ def test_a_rule_that_was_written_for_slurm_gets_what_it_asks_for(snakemake, bert
 
 
 @pytest.mark.parametrize("has_disk", [True, False])
+@pytest.mark.long
 def test_disk_that_a_rule_states_is_booked_or_warned_of(snakemake, berth, tmp_path, has_disk):
     capacity = {"cpu": 2} | ({"disk": "3G"} if has_disk else {})
     expect(berth.put("/v1/nodes/here", json={"capacity": capacity}), 200)
@@ -243,6 +245,7 @@ def test_disk_that_a_rule_states_is_booked_or_warned_of(snakemake, berth, tmp_pa
     assert ("without regard to the resource disk_mb (first seen in rule stated)" in log) != has_disk
 
 
+@pytest.mark.long
 def test_a_job_that_outgrows_every_node_fails_alone_and_is_told_why(snakemake, berth, tmp_path):
     (tmp_path / "go").touch()
     log = finish(snakemake(OUTGROWING, "--jobs", "4", "--keep-going"), 1)
@@ -253,6 +256,7 @@ def test_a_job_that_outgrows_every_node_fails_alone_and_is_told_why(snakemake, b
     assert the_dag(berth)["finished_at"]
 
 
+@pytest.mark.long
 def test_jobs_outlast_an_outage_and_the_plan_grows_afterwards(snakemake, berth, tmp_path):
     snakefile = OUTGROWING.replace("90000", "2000")
     with Proxy(berth) as proxy:

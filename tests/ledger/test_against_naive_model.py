@@ -13,6 +13,7 @@ from app.scheduler.refusal import insufficient, unsatisfiable
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.scoring.workload import Workload
 from tests.ledger.naive import WHOLE, NaivePool
+from tests.lengths import sized
 
 
 def random_node(rng, name):
@@ -63,7 +64,7 @@ def book(ledger, naive, owner, hold):
     naive.holds[owner] = hold
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(sized(6, 24)))
 def test_one_member_is_placed_exactly_when_and_as_early_as_it_fits(seed, monkeypatch):
     rng = random.Random(seed)
     if seed % 3 == 0:
@@ -91,7 +92,7 @@ def test_one_member_is_placed_exactly_when_and_as_early_as_it_fits(seed, monkeyp
             ledger.learn(workload := workload.seeing(gang.groups))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(sized(8, 30)))
 def test_a_small_gang_starts_as_early_as_it_can_in_whatever_order_it_is_written(seed):
     rng = random.Random(seed)
     ledger, naive = random_pool(rng, 3)

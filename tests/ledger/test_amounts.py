@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.ledger.amounts import BUILT_IN, CARD, check_capacity, check_request, parse_amount, to_number, to_text
+from tests.lengths import sized
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=sized(60, 300))
 RESOURCES = st.sampled_from([*BUILT_IN, "fpga"])
 ROLES = st.sampled_from(["request", "capacity", "limit"])
 QUANTITIES = st.builds(

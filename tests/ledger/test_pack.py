@@ -11,6 +11,7 @@ from app.ledger.fit import fits
 from app.ledger.model import Window
 from app.scheduler.scoring.workload import Workload
 from tests.ledger.pools import NOW, Pool, demand
+from tests.lengths import sized
 
 LATER = Window(1_000, 2_000)
 NOW_AND_LATER = pytest.mark.parametrize("window", [NOW, LATER])
@@ -121,7 +122,7 @@ def fill(pool, work):
     return sum(hold.total().get("gpu", 0) for hold in ledger.holds.values()) / CARD
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(sized(1, 3)))
 def test_it_refuses_nothing_that_fits_and_allocates_more_than_best_fit(seed):
     work = mixed_work(seed, 500)
     assert fill(mixed_pool("pack", 60), work) > fill(mixed_pool("best_fit", 60), work)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from app.ledger.ledger import Ledger
 from app.ledger.model import Hold, NodeSpec, Placement, Policy, Quota, Window
 from app.scheduler.sliding import reach, slide
+from tests.lengths import sized
 
 
 def allows(ledger, hold):
@@ -26,7 +27,7 @@ def hold_of(dice, start):
 
 
 def test_slide_finds_the_first_window_and_reach_the_last_end_that_fit():
-    for seed in range(40):
+    for seed in range(sized(12, 40)):
         dice, ledger = random.Random(seed), Ledger(Policy())
         for name in "ab":
             ledger.put_node(NodeSpec(name, {"cpu": 4}))

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.ledger.times import DAY, FOREVER, MINUTE, format_instant, parse_duration, parse_instant, to_seconds
+from tests.lengths import sized
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=sized(60, 300))
 
 
 @pytest.mark.parametrize(

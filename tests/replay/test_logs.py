@@ -8,6 +8,7 @@ from statistics import fmean
 
 import pytest
 
+from tests.lengths import sized
 from tests.replay.logs import sacct, swf
 
 SLURM_CONF = """
@@ -58,7 +59,7 @@ def easy_backfilling(jobs, processors, patience):
 
 
 @pytest.mark.parametrize("patience", [None, 10**6])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(sized(1, 4)))
 def test_the_waits_are_those_of_easy_backfilling(offline, seed, patience):
     rng = random.Random(seed)
     jobs = [

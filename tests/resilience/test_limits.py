@@ -11,6 +11,7 @@ import pytest
 
 from tests.forking import Server
 from tests.harness import expect
+from tests.lengths import long_case, sized
 from tests.resilience.clients import add_node, ask, expect_retry
 from tests.waiting import eventually
 
@@ -99,7 +100,7 @@ def test_every_json_route_refuses_a_body_too_large_too_deep_or_of_too_many_value
     assert len(JSON_ROUTES) == sum("application/json" in body["content"] for body in bodies)
     tiny_items, unknown_fields = many("0", BODY_BYTES // 2 - 1), wide("0", 200_000)
     dag = expect(capped.http.post("/v1/dags", json={"tasks": [], "open": True}), 201)["id"]
-    for route in JSON_ROUTES:
+    for route in JSON_ROUTES[:: sized(7, 1)]:
         for body in (tiny_items, unknown_fields, "[" * 10**6, '{"a":' * 65 + "0" + "}" * 65):
             refusal(capped, route.replace("dags/x", f"dags/{dag}"), body)
     for body in (b" " * (BODY_BYTES + 1), iter([b" " * MIB] * 33)):
@@ -144,7 +145,7 @@ FLOODS = {
 }
 
 
-@pytest.mark.parametrize("flood", FLOODS)
+@pytest.mark.parametrize("flood", [name if name in ("ids", "tasks") else long_case(name) for name in FLOODS])
 def test_millions_of_tiny_items_are_refused(capped, flood):
     route, frame, items = FLOODS[flood]
     assert "values; split it" not in refusal(capped, route, frame % items()), (
@@ -202,6 +203,7 @@ def test_large_bodies_that_wait_are_bounded_and_keep_out_no_small_one(capped):
     eventually(lambda: send_large().status_code == 200, "the abandoned uploads are forgotten")
 
 
+@pytest.mark.long
 def test_four_bodies_that_each_take_much_memory_are_answered_in_turn(capped):
     route, frame, items = FLOODS["task fields"]
     body, process = frame % items(), psutil.Process(capped.process.pid)

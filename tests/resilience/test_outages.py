@@ -142,6 +142,7 @@ def launch_all(site):
 
 
 @pytest.mark.timeout(3 * PATIENCE_SECONDS + 30 * TTL_SECONDS)
+@pytest.mark.long
 def test_every_command_runs_once_to_its_end_and_its_booking_is_released(site, cluster):
     server, issuer = site.server, site.issuer
     expect(server.http.put("/v1/tenants/vision", json={"oidc_groups": {"vision-lab": "scheduler"}}), 201)

@@ -15,6 +15,7 @@ from app.scheduler.steps import ON_WRITER, StepBudget
 from benchmarks import gangs
 from tests.ledger.pools import NOW, Pool, demand
 from tests.ledger.test_against_naive_model import book, random_demand, random_pool
+from tests.lengths import sized
 
 
 def fits_by_brute_force(naive, members, chosen=()):
@@ -43,7 +44,7 @@ def no_greedy(room, order, *_, **__):
 
 
 @pytest.mark.parametrize("method", ["as shipped", "patterns", "integer program"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(sized(1, 4)))
 def test_a_small_gang_is_placed_if_brute_force_can_and_else_refused_by_proof(seed, method, monkeypatch):
     if method != "as shipped":
         monkeypatch.setattr(search, "place_in_order", no_greedy)

@@ -9,7 +9,7 @@ import venv
 import pytest
 
 from berth import __version__
-from tests.test_packaging import ROOT, from_git, installs
+from tests.test_packaging import ROOT, from_git
 
 USE = """
 import berth, app
@@ -39,7 +39,7 @@ def from_a_git_folder(folder):
     return f"{from_git(folder)}#subdirectory=sdk"
 
 
-@installs
+@pytest.mark.long
 @pytest.mark.parametrize("source", [from_a_wheel, from_a_git_folder])
 def test_it_installs_and_works_without_the_server(source, berth, tmp_path):
     venv.create(home := tmp_path / "home", symlinks=True)
@@ -62,6 +62,7 @@ def test_it_installs_and_works_without_the_server(source, berth, tmp_path):
     assert run("berth", "run", "--node", "a", "--cpu", "1", "echo", "ran") == "ran\n"
 
 
+@pytest.mark.long
 def test_a_type_checker_tells_the_two_clients_apart_and_finds_misspelt_names(tmp_path):
     """Under --strict, an ignore that is not needed is an error."""
     command = [sys.executable, "-m", "mypy", "--strict", "-c", TYPED]

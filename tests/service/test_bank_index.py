@@ -17,6 +17,7 @@ from app.service.banks import blocks, slices, terms
 from app.settings import Settings
 from app.store import journal
 from app.store.database import Database
+from tests.lengths import sized
 
 
 def random_command(rng):
@@ -76,7 +77,7 @@ def check_rules(state, bank):
     assert all(free - size <= bank.spare for size in empty)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(sized(1, 2)))
 def test_the_index_equals_a_rebuild_and_the_bank_keeps_its_rules(seed, tmp_path, clock, caplog):
     rng, settings = random.Random(seed), Settings()
     with closing(Database(f"sqlite:///{tmp_path}/berth.db", settings.lock_timeout_seconds)) as database:

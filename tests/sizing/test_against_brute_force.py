@@ -18,6 +18,7 @@ from app.sizing.costs import Reducers
 from app.sizing.grids import grids_for
 from app.sizing.idle_pool import IdlePool
 from app.sizing.program import Plan, Slot
+from tests.lengths import long_case
 
 
 def round_up(amount, step):
@@ -105,7 +106,7 @@ class Case:
             )
 
 
-@pytest.mark.parametrize("first_seed", [0, 150])
+@pytest.mark.parametrize("first_seed", [0, long_case(150)])
 def test_the_optimiser_equals_brute_force_and_its_reservation_is_admitted(first_seed):
     verdicts = Counter()
     for seed in range(first_seed, first_seed + 150):

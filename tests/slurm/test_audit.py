@@ -1,7 +1,10 @@
+import pytest
+
 from tests.slurm import audit
 from tests.slurm.audit import Use, clashes
 
 
+@pytest.mark.long
 def test_mixed_jobs_and_bookings_share_nothing_through_kills(network):
     _, bookings, kills = audit.run(jobs=12, seed=1)
     assert bookings > 0

@@ -7,6 +7,7 @@ import pytest
 
 from berth.slurm import text
 from tests.harness import expect
+from tests.lengths import long_case
 from tests.slurm.cluster import OTHER_USER, USER
 from tests.slurm.observing import RECORD, cards_of, hold_of, live, told, where
 from tests.waiting import eventually
@@ -35,7 +36,7 @@ FORMS_ON_THREADS = {
 }
 
 
-@pytest.mark.parametrize(("threads", "forms"), [(1, FORMS), (2, FORMS_ON_THREADS)])
+@pytest.mark.parametrize(("threads", "forms"), [(1, FORMS), long_case(2, FORMS_ON_THREADS)])
 def test_each_form_is_booked_as_slurm_then_runs_it(start_slurm, start_bridge, berth, threads, forms):
     start_bridge(slurm := start_slurm(threads=threads))
     for options, members in forms.items():

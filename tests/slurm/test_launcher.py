@@ -72,6 +72,7 @@ def test_a_killed_run_leaves_no_job_and_a_refused_one_says_why(spawn, berth, slu
     eventually(lambda: slurm.run("squeue", "-h") == "")
 
 
+@pytest.mark.long
 def test_a_snakemake_rule_can_srun_over_its_nodes(spawn, slurm, tmp_path):
     (slurm.work / "Snakefile").write_text(MPI)
     variables = environment_of("snakemake", tmp_path, slurm.environment)

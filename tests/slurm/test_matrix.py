@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from tests.harness import Clock
+from tests.lengths import long_case
 from tests.matrix import test_scenarios as scenarios
 from tests.matrix.kinds import Reservation
 from tests.slurm.observing import live
@@ -47,9 +48,9 @@ def clock():
 @pytest.mark.parametrize(
     ("scenario", "is_inside", "given"),
     [
-        (scenarios.test_it_takes_its_turn_by_share, False, {"owner": "idle"}),
-        (scenarios.test_it_takes_its_turn_by_share, True, {"owner": "idle"}),
-        (scenarios.test_it_evicts_nobody_who_is_within_a_quota, False, {}),
+        long_case(scenarios.test_it_takes_its_turn_by_share, False, {"owner": "idle"}),
+        long_case(scenarios.test_it_takes_its_turn_by_share, True, {"owner": "idle"}),
+        long_case(scenarios.test_it_evicts_nobody_who_is_within_a_quota, False, {}),
         (scenarios.test_it_waits_for_a_quota, False, {"limited": "department"}),
     ],
 )

@@ -44,6 +44,7 @@ print(open("where").read())
 
 
 @pytest.mark.parametrize("program", [DASK, SUBMITIT, SNAKEMAKE], ids=["dask", "submitit", "snakemake"])
+@pytest.mark.long
 def test_its_jobs_run_beside_a_booking(slurm, bridge, berth, program):
     options = slurm.options("root")
     options["env"] = environment_of("slurm-tools", slurm.work, options["env"])

@@ -18,6 +18,8 @@ from app.settings import Settings
 from app.store import journal, tables
 from app.store.database import Database
 
+pytestmark = pytest.mark.both_databases
+
 on_postgresql = pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 
 

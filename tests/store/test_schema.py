@@ -2,11 +2,14 @@
 
 from contextlib import closing
 
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from app.store import tables
 from app.store.database import Database
+
+pytestmark = pytest.mark.both_databases
 
 
 def test_the_migrations_make_the_declared_tables(database_url):

@@ -68,6 +68,7 @@ def test_the_newest_recording_holds_every_kind_of_record_in_every_state():
 
 
 @pytest.mark.parametrize("revision", [NEWEST, *OLDER])
+@pytest.mark.both_databases
 def test_a_stored_database_opens_whole_and_answers_as_recorded(revision, database_url, launch, clock):
     facts, *lines = lines_of(revision)
     load(database_url, revision)

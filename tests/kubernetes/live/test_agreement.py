@@ -6,6 +6,7 @@ from app.kubernetes.cluster import Cluster
 from tests.harness import ADMIN_TOKEN, expect
 from tests.kubernetes.control_plane import NODES, PODS, daemon, pod
 from tests.kubernetes.live.observing import bound, hold_of, holds, turned_away
+from tests.steps import node_states
 from tests.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -25,10 +26,6 @@ def survivors(plane):
 
 def imported(plane, berth):
     return berth.post("/v1/nodes/from/kubernetes", content=plane.http.get(NODES).content)
-
-
-def states(berth):
-    return {node["name"]: node["state"] for node in berth.read("nodes")["items"]}
 
 
 @pytest.mark.parametrize("sends_names", [True, False])
@@ -183,7 +180,7 @@ def test_a_watched_pool_keeps_in_step_with_the_cluster(plane, launch):
     for name in ("taken", "joins", "patched"):
         plane.add_node(name, cpu=8)
     expected = dict.fromkeys(("n1", "n2", "by-hand", "taken", "joins", "patched"), "ready")
-    eventually(lambda: states(berth) == expected)
+    eventually(lambda: node_states(berth) == expected)
     assert berth.read("nodes/taken")["pool"] == "other"
 
     running = berth.reserve({"cpu": 1}, nodes=["n2"])
@@ -193,17 +190,17 @@ def test_a_watched_pool_keeps_in_step_with_the_cluster(plane, launch):
     for name in ("n2", "patched", "taken"):
         plane.http.delete(f"{NODES}/{name}").raise_for_status()
     expected |= {"n1": "draining", "n2": "down", "patched": "down"}
-    eventually(lambda: states(berth) == expected)
+    eventually(lambda: node_states(berth) == expected)
     assert berth.read("nodes/joins")["capacity"]["cpu"] == 4
     assert berth.now(running)["degraded"]
     berth.release(running)
     del expected["n2"]
-    eventually(lambda: states(berth) == expected)
+    eventually(lambda: node_states(berth) == expected)
 
     berth.close()
     plane.http.delete(f"{NODES}/joins").raise_for_status()
     plane.add_node("patched", cpu=8)
     restarted = launch(kubeconfig=plane.kubeconfig, **settings)
     del expected["joins"]
-    eventually(lambda: states(restarted) == expected | {"patched": "ready"})
+    eventually(lambda: node_states(restarted) == expected | {"patched": "ready"})
     assert restarted.read("nodes/patched")["labels"]["rack"] == "r1"

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from tests.kubernetes.control_plane import NODES, PODS, job
+from tests.lengths import long_case
 from tests.matrix import test_scenarios as scenarios
 from tests.matrix.kinds import Reservation
 from tests.waiting import eventually
@@ -56,16 +57,16 @@ def berth(plane, launch):
     ("scenario", "is_inside", "given"),
     [
         (scenarios.test_it_waits_through_a_restart_and_is_not_overtaken, False, {}),
-        (scenarios.test_it_waits_through_a_restart_and_is_not_overtaken, True, {}),
-        (scenarios.test_it_leaves_a_claim_alone, False, {}),
+        long_case(scenarios.test_it_waits_through_a_restart_and_is_not_overtaken, True, {}),
+        long_case(scenarios.test_it_leaves_a_claim_alone, False, {}),
         (scenarios.test_it_takes_its_turn_by_priority, False, {"priority": 1}),
-        (scenarios.test_it_takes_its_turn_by_share, False, {"owner": "idle"}),
-        (scenarios.test_it_takes_its_turn_by_size, False, {"is_smaller": True}),
+        long_case(scenarios.test_it_takes_its_turn_by_share, False, {"owner": "idle"}),
+        long_case(scenarios.test_it_takes_its_turn_by_size, False, {"is_smaller": True}),
         (scenarios.test_it_evicts, False, {"cause": "borrowing", "grace": 20}),
-        (scenarios.test_it_evicts_nobody_who_is_within_a_quota, False, {}),
+        long_case(scenarios.test_it_evicts_nobody_who_is_within_a_quota, False, {}),
         (scenarios.test_it_waits_for_a_quota, False, {"limited": "department"}),
         (scenarios.test_it_loses_its_node_after_its_start, False, {}),
-        (scenarios.test_it_loses_its_node_after_its_start, True, {}),
+        long_case(scenarios.test_it_loses_its_node_after_its_start, True, {}),
     ],
 )
 def test_a_job_follows_the_rules_of_all_work(plane, berth, clock, lay_out, scenario, is_inside, given):
