@@ -217,7 +217,7 @@ class Work:
 
     def _request(self, form: dict[str, Any]) -> dict[str, Any]:
         """No two are alike, so that a cache without a bound shows."""
-        resources = {"cpu": 1, "memory": f"{self._dice.randrange(1, 10**6)}Ki"}
+        resources = {"cpu": 1, "memory": f"{self._dice.randrange(2**10, 2**20)}Ki"}
         return {"resources": resources, "duration": self._dice.randint(20, 40), **self._owner(), **form}
 
     def _book(self, form: dict[str, Any], *statuses: int) -> str:
