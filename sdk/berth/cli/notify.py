@@ -32,7 +32,7 @@ def notify(
         from berth.notify import config, delivery, state, watcher
     except ModuleNotFoundError as error:
         raise CommandError(
-            Exit.FAILED, f"This needs {error.name}: pip install 'berth-sdk[notify]'."
+            Exit.FAILED, f"This needs {error.name}: in a clone of Berth, run pip install './sdk[notify]'."
         ) from None
     settings = config.read(files.read_mapping(file))
     delivery.check(settings)
