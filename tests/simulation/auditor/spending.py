@@ -20,7 +20,8 @@ def shortfall(books, booking, now_ms, before=None, *, is_stored=False):
             had_no_end = before and held_window(before)[1] == FOREVER
             if not had_no_end or _units(booking, resource) > _units(before, resource):
                 period = period_at(tenant.budget_period, now_ms)
-                is_left = spent(books, tenant, booking.pool, resource, period, now_ms) <= allowance
+                left = allowance - spent(books, tenant, booking.pool, resource, period, now_ms)
+                is_left = left >= 0 if is_stored else left > 0  # its batch may have booked the rest
                 if not (booking.gang.may_overdraw and is_left):  # such work pays as it runs
                     return f"{tenant.name}'s {resource} has no end"
             continue
