@@ -17,6 +17,7 @@ import pytest
 from tests import sshd
 from tests.cli.test_run import is_gone
 from tests.harness import expect
+from tests.lengths import long_case
 from tests.sshd import ADDRESS
 from tests.waiting import eventually
 
@@ -26,7 +27,7 @@ FIRST = ["sh", "-c", """trap '' TERM; env -i setsid -f sh -c "$0"; sleep 600""",
 SECOND = ["sh", "-c", "date +%s.%N > second"]
 
 
-@pytest.fixture(params=["here", "ssh"])
+@pytest.fixture(params=["here", long_case("ssh")])
 def place(request, berth, ssh):
     node = {"capacity": {"cpu": 4, "gpu": 2}, "address": ADDRESS if request.param == "ssh" else "127.0.0.1"}
     expect(berth.put("/v1/nodes/n", json=node), 201)
@@ -91,7 +92,7 @@ def test_a_card_is_not_handed_over_while_its_launcher_hears_nothing(run, berth, 
     assert_clean(tmp_path)
 
 
-@pytest.mark.parametrize("obstacle", ["a file", "a link", "a lock that is kept"])
+@pytest.mark.parametrize("obstacle", ["a file", long_case("a link"), long_case("a lock that is kept")])
 def test_whoever_makes_the_folder_of_locks_first_cannot_bar_the_node(cli, berth, tmp_path, obstacle):
     berth.node("here", cpu=1)
     folder = tmp_path / "rooms"
@@ -142,6 +143,7 @@ def test_the_watchdog_cancels_a_killed_dag_run_once_its_work_has_stopped(cli, pl
     assert_clean(tmp_path)
 
 
+@pytest.mark.long
 def test_a_burst_on_one_node_with_a_stock_sshd_loses_no_task(cli, berth, ssh, tmp_path):
     count = int(os.getenv("BURST_TASKS", "40"))
     expect(berth.put("/v1/nodes/far", json={"capacity": {"cpu": count}, "address": ADDRESS}), 201)
@@ -153,6 +155,7 @@ def test_a_burst_on_one_node_with_a_stock_sshd_loses_no_task(cli, berth, ssh, tm
     assert (process.returncode, sorted(map(int, output.split()))) == (0, list(range(count))), notes
 
 
+@pytest.mark.long
 def test_more_tasks_run_at_once_than_the_soft_limit_on_open_files_allows(berth, tmp_path):
     berth.node("localhost", cpu=40)
     wait = "touch $BERTH_TASK.up; until set -- *.up; [ $# = 40 ]; do sleep 0.2; done; ulimit -Sn"

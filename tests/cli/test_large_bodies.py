@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.cli.faults import Proxy
 
 
@@ -25,6 +27,7 @@ def kubectl_node(number):
     }
 
 
+@pytest.mark.long
 def test_five_thousand_kubernetes_nodes_are_imported_in_one_go(cli, berth, tmp_path):
     berth.node("gone", cpu=1)
     file = tmp_path / "nodes.json"

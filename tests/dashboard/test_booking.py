@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.steps import button, drop, fill, lose_the_next_reply, names_in, on_next_change, press
@@ -58,6 +59,7 @@ def test_it_says_why_not_and_when_and_a_link_means_the_same_in_another_zone(bert
     assert [(one["start"], one["end"]) for one in reservations(berth)[1:]] == [(at(86_400), at(97_200))]
 
 
+@pytest.mark.long
 def test_what_was_shown_is_booked_or_the_user_is_asked_again(berth, page):
     berth.node("a", cpu=4)
     page.goto(f"{berth.url}/#/fit?cpu=4&name=mine")
@@ -82,6 +84,7 @@ def test_what_was_shown_is_booked_or_the_user_is_asked_again(berth, page):
     assert [one["start"] for one in reservations(berth)[2:]] == [at(4 * 86_400)]
 
 
+@pytest.mark.long
 def test_a_half_typed_start_and_a_bare_number_are_faults_of_their_fields(berth, new_page):
     berth.node("a", cpu=4)
     page = new_page(locale="en-US")
@@ -98,6 +101,7 @@ def test_a_half_typed_start_and_a_bare_number_are_faults_of_their_fields(berth, 
     expect(page.locator(".verdict")).to_contain_text("for 8h")
 
 
+@pytest.mark.long
 def test_evicting_names_the_victims_and_a_quota_is_named_with_its_figures(berth, page):
     berth.node("a", gpu=4)
     berth.put("/v1/tenants/vision", json={"quotas": {"default": {"gpu": 2}}}).raise_for_status()
@@ -113,6 +117,7 @@ def test_evicting_names_the_victims_and_a_quota_is_named_with_its_figures(berth,
     assert berth.now(victim)["state"] == "preempted"
 
 
+@pytest.mark.long
 def test_ranges_alternatives_and_cards(berth, page):
     berth.node("a", {"model": "A100", "rack": "r1"}, gpu=4)
     page.goto(f"{berth.url}/#/fit?gpu=1&count=6")
@@ -159,6 +164,7 @@ def test_a_weekly_class_is_booked_shared_and_ended(berth, new_page):
     assert [one["name"] for one in reservations(berth) if one["state"] == "scheduled"] == ["deadline-run"]
 
 
+@pytest.mark.long
 def test_a_dag_file_keeps_its_own_settings_and_each_file_starts_afresh(berth, page, tmp_path):
     berth.put("/v1/pools/batch", json={}).raise_for_status()
     berth.put("/v1/tenants/vision", json={}).raise_for_status()
@@ -215,6 +221,7 @@ def test_a_dropped_workflow_is_planned_with_its_warnings_booked_and_cancelled(be
     )
 
 
+@pytest.mark.long
 def test_the_request_is_booked_as_typed_with_its_deadline_and_its_least_size(berth, page):
     berth.node("a", cpu=4)
     berth.reserve({"cpu": 4}, duration="2h")
@@ -226,6 +233,7 @@ def test_the_request_is_booked_as_typed_with_its_deadline_and_its_least_size(ber
     assert (booked["deadline"], booked["min_count"], booked["end"]) == (at(86_400), 2, at(3 * 3600))
 
 
+@pytest.mark.long
 def test_an_end_is_never_passed_and_faults_use_the_forms_words(berth, page):
     berth.node("a", cpu=4)
     berth.reserve({"cpu": 4}, duration="2h")
@@ -243,6 +251,7 @@ def test_an_end_is_never_passed_and_faults_use_the_forms_words(berth, page):
     )
 
 
+@pytest.mark.long
 def test_a_link_to_a_series_keeps_its_zone_and_a_stray_exception_is_its_fields_fault(berth, page, phone):
     berth.node("a", cpu=4)
     phone.goto(f"{berth.url}/#/fit?cpu=1&repeat=FREQ%3DWEEKLY&times=3")
@@ -256,6 +265,7 @@ def test_a_link_to_a_series_keeps_its_zone_and_a_stray_exception_is_its_fields_f
     assert [one["start"][:16] for one in reservations(berth)] == ["2027-03-02T14:00", "2027-03-16T13:00"]
 
 
+@pytest.mark.long
 def test_an_answer_that_is_left_on_the_screen_is_renewed_and_says_when_it_changes(berth, page, clock):
     berth.node("a", cpu=4)
     page.clock.install()

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.steps import button, complete, fill, lose_the_next_reply, names_in, on_next_change, press
@@ -39,6 +40,7 @@ def test_extending_names_what_is_in_the_way_and_happens_once(berth, page):
     assert berth.now(job)["end"] == at(4 * HOUR)
 
 
+@pytest.mark.long
 def test_moving_shortening_resizing_and_releasing_on_a_phone(berth, phone):
     berth.node("a", cpu=8)
     job = berth.reserve({"cpu": 1}, count=2, name="job", start=at(24 * HOUR), duration="4h")
@@ -65,6 +67,7 @@ def test_moving_shortening_resizing_and_releasing_on_a_phone(berth, phone):
     expect(phone.locator(".heading .badge")).to_have_text("released")
 
 
+@pytest.mark.long
 def test_a_slow_save_that_fails_after_its_dialog_has_closed_is_reported(berth, page):
     berth.node("a", cpu=4)
     job = berth.reserve({"cpu": 4}, name="job", duration="1h")
@@ -82,6 +85,7 @@ def test_a_slow_save_that_fails_after_its_dialog_has_closed_is_reported(berth, p
     expect(page.get_by_role("alert")).to_contain_text("Extend job: The reservation is released")
 
 
+@pytest.mark.long
 def test_a_queued_request_names_who_it_waits_for(berth, page):
     berth.node("a", gpu=4)
     berth.reserve({"gpu": 3}, name="hog", duration="2h")
@@ -98,6 +102,7 @@ def test_a_queued_request_names_who_it_waits_for(berth, page):
     )
 
 
+@pytest.mark.long
 def test_a_late_dag_says_how_late_and_why_and_what_was_learned(berth, page, clock):
     def report(task, status):
         berth.post(f"/v1/dags/{dag['id']}/tasks/{task}/report", json={"status": status}).raise_for_status()
@@ -140,6 +145,7 @@ def test_a_bank_lists_its_holders_and_gives_a_slice_back(berth, page):
     expect(names_in(page)).to_have_text(["job-39"])
 
 
+@pytest.mark.long
 def test_a_change_of_node_and_the_bookings_inside_are_told_first(berth, page):
     for name in "ab":
         berth.node(name, cpu=4)
@@ -161,6 +167,7 @@ def test_a_change_of_node_and_the_bookings_inside_are_told_first(berth, page):
     expect(page.get_by_role("heading", level=1)).to_have_text("a/b")
 
 
+@pytest.mark.long
 def test_a_dialog_in_an_outage_says_so_and_recovers_by_itself(berth, page):
     berth.node("a", cpu=4)
     berth.reserve({"cpu": 4}, duration="1h")

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from examples.lively import populate
@@ -13,6 +14,7 @@ SECTIONS = ("", "timeline", "nodes", "pools", "reservations", "series", "dags", 
 SECTIONS += ("tokens", "usage", "shares", "fit")
 
 
+@pytest.mark.long
 def test_empty_pages_show_a_first_command_and_fill_in_live(berth, page):
     for section, route in (
         ("reservations", "reservations"),
@@ -64,6 +66,7 @@ def test_every_page_shows_the_lively_cluster(berth, page, clock):
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
 
 
+@pytest.mark.long
 def test_the_timeline_opens_what_is_clicked_and_shares_its_zoom(berth, page):
     berth.node("a", cpu=4)
     berth.reserve({"cpu": 4}, name="long-job", duration="2d")
@@ -80,6 +83,7 @@ def test_the_timeline_opens_what_is_clicked_and_shares_its_zoom(berth, page):
     expect(page.get_by_role("heading", level=1)).to_have_text("long-job")
 
 
+@pytest.mark.long
 def test_updates_leave_focus_typed_text_and_scroll_alone(berth, page):
     nodes = [{"name": f"node-{number:03}", "capacity": {"cpu": 4}} for number in range(200)]
     berth.post("/v1/nodes", json={"nodes": nodes}).raise_for_status()
@@ -114,6 +118,7 @@ def test_it_says_when_it_is_disconnected_and_then_catches_up(berth, page):
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.long
 def test_the_stream_resumes_after_its_last_event_and_a_hidden_tab_hangs_up(berth, page):
     def is_stream(request):
         return "/v1/events/stream" in request.url
@@ -181,6 +186,7 @@ def test_hostile_names_stay_text(berth, page):
     expect(page.get_by_role("heading", level=1)).to_have_text(HOSTILE)
 
 
+@pytest.mark.long
 def test_a_list_is_searched_sorted_and_found_again_as_it_was_left(berth, page):
     berth.node("a", cpu=99)
     requests = [{"name": f"Big-{number}", "resources": {"cpu": 1}} for number in range(60)]
@@ -206,6 +212,7 @@ def test_a_list_is_searched_sorted_and_found_again_as_it_was_left(berth, page):
         expect(names_in(page)).to_have_text(["Big-7"])
 
 
+@pytest.mark.long
 def test_the_overview_rounds_nothing_away_and_its_forecast_is_read_by_key_and_touch(berth, page, phone):
     nodes = [{"name": f"n{number}", "capacity": {"gpu": 8}} for number in range(30)]
     berth.post("/v1/nodes", json={"nodes": nodes}).raise_for_status()
@@ -233,6 +240,7 @@ def test_the_overview_rounds_nothing_away_and_its_forecast_is_read_by_key_and_to
     expect(phone).to_have_url(re.compile("from=2027-04-10T04"))
 
 
+@pytest.mark.long
 def test_outside_jobs_bridges_exit_codes_and_forecasts_are_shown(berth, page):
     berth.node("a", cpu=8)
     job = berth.reserve({"cpu": 1}, name="train", labels={"slurm/job": "90210"})

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.steps import button, complete, drop, fill, names_in, press
@@ -41,6 +42,7 @@ def test_a_rack_is_drained_after_a_preview_and_some_of_it_returned(berth, page):
     assert node_states(berth) == {"big-39": "draining", "big-4": "ready", "other": "ready"}
 
 
+@pytest.mark.long
 def test_maintenance_lists_all_that_is_in_its_way_and_takes_the_first_free_window(berth, page):
     for name in "ab":
         berth.node(name, cpu=16)
@@ -65,6 +67,7 @@ def test_maintenance_lists_all_that_is_in_its_way_and_takes_the_first_free_windo
     assert (booked["start"], [one["node"] for one in booked["placements"]]) == (at(3 * 3600), ["a", "b"])
 
 
+@pytest.mark.long
 def test_a_node_shows_its_cards_its_holders_and_what_its_loss_did(berth, page):
     cards = [{"island": f"nv{card // 2}", "model": "A100"} for card in range(4)]
     berth.put("/v1/nodes/a", json={"capacity": {"cpu": 8}, "gpus": cards}).raise_for_status()
@@ -101,6 +104,7 @@ def test_a_node_shows_its_cards_its_holders_and_what_its_loss_did(berth, page):
     expect(loss.get_by_role("listitem").first).to_have_text(re.compile("notebook.*lost its room.*released"))
 
 
+@pytest.mark.long
 def test_an_inventory_is_dropped_and_a_pools_policy_set(berth, page):
     berth.node("old", cpu=4)
     page.goto(f"{berth.url}/#/pools")
@@ -130,6 +134,7 @@ def test_an_inventory_is_dropped_and_a_pools_policy_set(berth, page):
     assert batch["shared"] == {"license": 2}
 
 
+@pytest.mark.long
 def test_only_the_nodes_in_sight_are_drained_and_one_that_is_down_stays_down(berth, page):
     for name, rack in (("dead", "r1"), ("well", "r1"), ("hidden", "r2")):
         berth.node(name, {"rack": rack}, cpu=4)
@@ -146,6 +151,7 @@ def test_only_the_nodes_in_sight_are_drained_and_one_that_is_down_stays_down(ber
         assert node_states(berth) == {"dead": "down", "well": state, "hidden": "ready"}
 
 
+@pytest.mark.long
 def test_taking_out_a_card_tells_who_takes_another_and_a_held_faulty_card_shows(berth, page):
     berth.node("a", gpu=2)
     running = berth.reserve({"gpu": 1}, name="running", duration="1h")

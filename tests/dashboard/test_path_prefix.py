@@ -43,6 +43,7 @@ def test_an_admin_goes_from_nothing_to_a_booking_and_carries_on_after_a_restart(
         page.close()
 
 
+@pytest.mark.long
 def test_live_means_live_on_a_ledger_that_was_replaced(berth, page, clock, tmp_path):
     with closing(Berth(f"sqlite:///{tmp_path / 'fresh.db'}", clock)) as fresh, proxy.serving(berth) as front:
         page.add_init_script("setInterval = () => {}")  # so that only an event can make it load again
@@ -60,6 +61,7 @@ def test_live_means_live_on_a_ledger_that_was_replaced(berth, page, clock, tmp_p
         page.close()
 
 
+@pytest.mark.long
 def test_the_docs_page_books_twice_and_lists_both_as_it_is_prefilled(berth, page):
     def execute(operation):
         page.goto(f"{front.url}/docs#/Reservations/{operation}")

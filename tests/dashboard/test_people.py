@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests import harness
@@ -53,6 +54,7 @@ def test_a_tree_of_tenants_is_built_and_shows_borrowing_budgets_and_warnings(ber
     expect(page.locator(".toasts")).to_contain_text("Nothing was changed.")
 
 
+@pytest.mark.long
 def test_two_admins_edit_one_tenant(berth, page):
     def set_quota(**quota):
         berth.put("/v1/tenants/vision", json={"weight": 3, "quotas": {"default": quota}}).raise_for_status()
@@ -115,6 +117,7 @@ def test_a_token_is_issued_used_by_its_person_and_revoked(secured, page, phone):
     expect(phone.get_by_role("alert")).to_contain_text("revoked")
 
 
+@pytest.mark.long
 def test_a_viewer_only_looks_and_signing_out_clears_every_tab(secured, page):
     secured.node("a", cpu=8, gpu=1)
     secured.member("vision").reserve({"cpu": 1}, name="ours", start=at(60), duration=60)
@@ -156,6 +159,7 @@ def test_usage_by_person_as_a_chart_a_table_and_a_file(berth, phone, clock):
     assert [(row[2], float(row[-2])) for row in rows] == [("ada", 72), ("ada", 18), ("bob", 24), ("bob", 6)]
 
 
+@pytest.mark.long
 def test_usage_rolls_up_keeps_a_deleted_tenant_and_saves_what_is_shown(berth, page, clock):
     berth.node("a", cpu=8, memory="64Gi")
     for name, parent in (("physics", None), ("astro", "physics"), ("gone", None)):
@@ -182,6 +186,7 @@ def test_usage_rolls_up_keeps_a_deleted_tenant_and_saves_what_is_shown(berth, pa
     expect(page.locator(".empty")).to_contain_text("the wrong way round")
 
 
+@pytest.mark.long
 def test_someone_who_is_no_admin_starts_at_their_own_work(secured, phone):
     secured.node("a", gpu=4)
     secured.put("/v1/tenants/vision", json={"budgets": {"default": {"gpu": 100}}}).raise_for_status()
@@ -200,6 +205,7 @@ def test_someone_who_is_no_admin_starts_at_their_own_work(secured, phone):
     expect(phone.locator("section", has_text="Users").locator("strong")).to_have_text(["ada", "bob"])
 
 
+@pytest.mark.long
 def test_a_failed_sign_in_ends_no_other_tabs_and_an_expired_token_says_so(secured, page, clock):
     token = secured.post("/v1/tokens", json={"role": "viewer", "expires_in": "1h"}).json()["token"]
     other = page.context.new_page()
@@ -213,6 +219,7 @@ def test_a_failed_sign_in_ends_no_other_tabs_and_an_expired_token_says_so(secure
         press(other, "Sign in")
     page.reload()
     expect(page.get_by_role("heading", level=1)).to_have_text("My work")
+    other.close()  # or it might be the first to hear, and forget the token for both
     clock.go_to(2 * 3600)
     page.keyboard.type("gn")
     expect(page.get_by_role("alert")).to_contain_text("This token has expired")

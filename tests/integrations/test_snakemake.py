@@ -176,6 +176,7 @@ def test_after_a_failure_no_more_jobs_start(snakemake, berth):
     assert (the_dag(berth)["state"], the_dag(berth)["counts"]["failed"]) == ("failed", 1)
 
 
+@pytest.mark.long
 def test_a_job_that_can_never_fit_is_named_before_anything_runs(snakemake, berth):
     log = finish(snakemake(FLAT % (1, "true"), "--jobs", "1", "--set-threads", "job=64"), 1)
     assert "job(n=0)" in log
@@ -276,6 +277,7 @@ def test_jobs_outlast_an_outage_and_the_plan_grows_afterwards(snakemake, berth, 
     }
 
 
+@pytest.mark.long
 def test_ctrl_c_stops_the_jobs_and_cancels_the_dag(snakemake, berth, tmp_path):
     process = snakemake(FLAT % (5, "echo $$ > pid; sleep 300"), "--jobs", "1")
     worker = running_job(tmp_path)

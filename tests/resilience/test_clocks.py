@@ -61,6 +61,7 @@ class Work:
         assert used["resource_seconds"]["cpu"] <= 3 * (time.time() + 1 - self.began)
 
 
+@pytest.mark.long
 def test_steps_on_sqlite_change_nothing_even_across_a_restart(serve_on, sqlite_url):
     server = serve_on(sqlite_url)
     server.wait_until_ready()
@@ -95,6 +96,7 @@ def test_a_ledger_that_is_stuck_ahead_is_brought_back_while_it_is_served(serve_o
     assert expect(server.http.get(f"/v1/reservations/{finished['id']}"), 200) == finished
 
 
+@pytest.mark.long
 def test_replicas_write_only_while_they_agree_with_postgresql_and_ignore_a_step_of_all(serve_on, monkeypatch):
     if postgres.find_binaries() is None:
         pytest.skip("PostgreSQL is not installed")

@@ -153,6 +153,7 @@ def test_millions_of_tiny_items_are_refused(capped, flood):
     )
 
 
+@pytest.mark.long
 def test_a_batch_of_items_full_of_faults_answers_each(capped):
     item = f'{{"tolerations":{many(wide("0", 14), 256)}}}'
     reply = expect(send(capped, "POST /v1/reservations/batch", f'{{"requests":{many(item, 1_000)}}}'), 200)

@@ -108,6 +108,7 @@ def test_through_pgbouncer_every_commit_is_durable_and_nothing_reaches_other_cli
         assert execute(url, "SELECT name FROM pg_prepared_statements") == []
 
 
+@pytest.mark.long
 def test_through_pgbouncer_a_frozen_replica_loses_the_lock(cluster, pooled, serve):
     direct = cluster.new_database()
     url = pooled(direct, size=4)
@@ -119,6 +120,7 @@ def test_through_pgbouncer_a_frozen_replica_loses_the_lock(cluster, pooled, serv
     load.audit()
 
 
+@pytest.mark.long
 def test_promoting_a_synchronous_standby_under_load_loses_nothing_that_was_acknowledged(cluster, serve):
     with postgres.Cluster() as primary, postgres.Standby(primary) as standby:
         # The server's own default would acknowledge a commit before the standby had it.

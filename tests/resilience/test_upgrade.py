@@ -32,6 +32,7 @@ def release(tmp_path_factory):
     return Release("0.2.0", tmp_path_factory.mktemp("released"))
 
 
+@pytest.mark.long
 def test_an_old_replica_stops_writing_and_nothing_that_it_acknowledged_is_lost(release, database_url):
     new = Server(database_url)
     with ExitStack() as running:

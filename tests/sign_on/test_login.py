@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 import berth as sdk
 from tests.cli.conftest import command_for
+from tests.lengths import long_case
 from tests.sign_on.provider import API
 
 __all__ = ["command_for"]
@@ -80,7 +81,9 @@ def test_a_login_that_is_denied_or_not_on_offer_says_so(provider, institute, lau
     assert not list(home.glob("*.json"))
 
 
-@pytest.mark.parametrize("is_thin", [False, True], ids=["groups in the token", "groups at userinfo"])
+@pytest.mark.parametrize(
+    "is_thin", [False, long_case(True)], ids=["groups in the token", "groups at userinfo"]
+)
 def test_the_dashboard_signs_on_and_offers_only_what_the_person_may_do(provider, institute, page, is_thin):
     berth = institute()
     provider.start(f"{berth.url}/", SHORTER_THAN_THE_MARGIN, is_thin=is_thin)
@@ -112,6 +115,7 @@ def test_the_dashboard_signs_on_and_offers_only_what_the_person_may_do(provider,
     expect(page.get_by_role("button", name="Use single sign-on")).to_be_visible()
 
 
+@pytest.mark.long
 def test_the_dashboard_explains_an_absent_issuer_a_lost_role_and_signs_on_someone_else(
     provider, institute, page
 ):

@@ -51,6 +51,7 @@ def test_each_form_is_booked_as_slurm_then_runs_it(start_slurm, start_bridge, be
     eventually(lambda: not live(berth))
 
 
+@pytest.mark.long
 def test_a_job_runs_on_the_nodes_that_it_allows(slurm, bridge, berth):
     forms = {"-C t4": "s2", "-C (t4|a100)&t4": "s2", "-w s2": "s2", "-x s1": "s2", "--gres gpu:a100:1": "s1"}
     jobs = {slurm.submit(*options.split()): node for options, node in forms.items()}
@@ -155,6 +156,7 @@ def test_slurm_gives_no_card_that_berth_has_named(slurm, bridge, berth):
     assert [where(berth.now(one)) for one in (first, third)] == [{"s1": (None, [0])}, {"s1": (None, [2])}]
 
 
+@pytest.mark.long
 def test_where_cards_are_tied_to_cores_slurm_still_gives_those_that_berth_named(
     start_slurm, start_bridge, berth
 ):
@@ -201,6 +203,7 @@ def test_a_job_runs_inside_a_parent_or_a_task(slurm, bridge, berth):
     slurm.wait(in_task, "CANCELLED")
 
 
+@pytest.mark.long
 def test_a_hold_that_is_already_in_use_takes_no_other_job(slurm, bridge, berth):
     first = slurm.wait(slurm.submit("-c", "4"))
     expect(berth.put("/v1/slice-banks/small", json={"slice": {"cpu": 1}, "block": {"cpu": 2}}), 201)
@@ -229,6 +232,7 @@ def test_no_text_of_a_jobs_owner_is_read_as_its_request(start_slurm, start_bridg
         eventually(lambda: not live(berth))
 
 
+@pytest.mark.long
 def test_a_job_that_slurm_cannot_lay_out_on_its_nodes_is_told_and_gives_them_back(slurm, bridge, berth):
     job = slurm.submit("-n", "4", "--ntasks-per-socket", "2")
     told(slurm, job, "did not start it (BadConstraints)")

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from berth.slurm.commands import Commands
 from berth.slurm.gate import Gate
 from berth.slurm.jobs import Queue
@@ -120,6 +122,7 @@ def test_a_job_that_escapes_is_counted_or_held_again(slurm, bridge, berth):
     assert berth.read("nodes/s1")["overcommitted"]
 
 
+@pytest.mark.long
 def test_jobs_outlast_the_loss_of_each_part(slurm, bridge, start_bridge, berth):
     running, doomed = (slurm.wait(slurm.submit("-c", "8", script=COUNT_RUNS)) for _ in "ab")
     waiting = slurm.submit("-c", "8", script=COUNT_RUNS)

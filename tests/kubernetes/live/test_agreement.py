@@ -6,6 +6,7 @@ from app.kubernetes.cluster import Cluster
 from tests.harness import ADMIN_TOKEN, expect
 from tests.kubernetes.control_plane import NODES, PODS, daemon, pod
 from tests.kubernetes.live.observing import bound, hold_of, holds, turned_away
+from tests.lengths import long_case
 from tests.steps import node_states
 from tests.waiting import eventually
 
@@ -28,7 +29,7 @@ def imported(plane, berth):
     return berth.post("/v1/nodes/from/kubernetes", content=plane.http.get(NODES).content)
 
 
-@pytest.mark.parametrize("sends_names", [True, False])
+@pytest.mark.parametrize("sends_names", [True, long_case(False)])
 def test_nobody_is_evicted_for_a_pod_that_berth_would_refuse(plane, berth, schedule, sends_names):
     expect(berth.put("/v1/tenants/vision", json={"quotas": {"default": {"cpu": 4}}}), 201)
     berth.reserve({"cpu": 2}, nodes=["n1"])

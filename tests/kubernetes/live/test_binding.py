@@ -9,12 +9,13 @@ from app.kubernetes.cluster import Cluster, ClusterError
 from tests.harness import GI, expect
 from tests.kubernetes.control_plane import PODS, pod
 from tests.kubernetes.live.observing import bind, bound, hold_of, holds, turned_away
+from tests.lengths import long_case
 from tests.waiting import eventually
 
 ELSEWHERE = {"schedulerName": "nobody"}
 
 
-@pytest.mark.parametrize("sends_names", [True, False])
+@pytest.mark.parametrize("sends_names", [True, long_case(False)])
 def test_a_pod_keeps_off_a_booked_node_and_is_bound_soon_after_it_frees(plane, berth, schedule, sends_names):
     theirs = berth.member("finance").reserve(exclusive=True, nodes=["n1"], name="payroll")
     token = schedule(nodeCacheCapable=sends_names)
@@ -181,6 +182,7 @@ def test_a_client_certificate_serves_and_a_server_that_is_not_trusted_is_told_no
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.long
 def test_the_watch_comes_back_after_the_api_server_does(plane, berth):
     created = plane.add_pod(pod("before", spec={"nodeName": "n1"}, cpu=1))
     hold_of(berth, "before")

@@ -8,10 +8,11 @@ from app.kubernetes.cluster import Cluster, ClusterError
 from tests.harness import at, expect
 from tests.kubernetes.control_plane import JOBS, NODES, PODS, job
 from tests.kubernetes.live.observing import booking_of, bookings, pods_of, running, told
+from tests.lengths import long_case, sized
 from tests.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-ROUNDS = int(os.environ.get("DEADLOCK_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("DEADLOCK_ROUNDS", sized(1, 3)))
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def finish(plane, pods, namespace="default"):
         plane.end_pod(name, namespace=namespace)
 
 
-@pytest.mark.parametrize("has_extender", [False, True])
+@pytest.mark.parametrize("has_extender", [False, long_case(True)])
 def test_a_job_waits_whole_runs_on_its_members_and_is_counted_once(
     plane, berth, schedule, request, has_extender
 ):
@@ -260,7 +261,7 @@ def test_a_job_is_placed_as_the_scheduler_reads_it_or_told_why_not(plane, berth,
     running(plane, "pushy", 2, "vision")
 
 
-@pytest.mark.parametrize("open_to", [None, ["vision"]])
+@pytest.mark.parametrize("open_to", [None, long_case(["vision"])])
 def test_jobs_take_turns_in_their_tenants_reservation(plane, berth, scheduler, open_to):
     expect(berth.put("/v1/tenants/vision", json={}), 201)
     owner = "default" if open_to else "vision"
@@ -298,7 +299,7 @@ def test_a_queue_that_changes_does_not_rewrite_the_job(plane, berth):
     assert not bookings(berth, name="train")
 
 
-@pytest.mark.parametrize("lands", [False, True])
+@pytest.mark.parametrize("lands", [long_case(False), True])
 def test_a_restart_at_each_write_loses_nothing(plane, berth, scheduler, monkeypatch, lands):
     """Each write is cut off once, before or after it has landed, and Berth is then started anew."""
     write, tried, cut = Cluster.write, set(), []
