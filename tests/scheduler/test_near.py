@@ -6,7 +6,6 @@ from itertools import combinations
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy, Window
 from app.scheduler.placement import place
 from app.scheduler.scored_ledger import ScoredLedger
-from tests.lengths import sized
 
 
 def pool(dice):
@@ -35,7 +34,7 @@ def takes(specs, group):
 
 def test_it_spans_the_fewest_domains_and_refuses_nothing_that_fits():
     placed = 0
-    for seed in range(sized(100, 400)):
+    for seed in range(400):
         dice = random.Random(seed)
         ledger, specs = pool(dice)
         rule = dice.choice(
