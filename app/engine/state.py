@@ -300,6 +300,8 @@ class State:
             del self.task_indexes[dag]
 
     def _index_node(self, old: Node | None, new: Node | None) -> None:
+        if old and new and old.describes_the_same(new):
+            return
         if (node := new or old) and models_of(old) != models_of(new):
             for owner in self.indexes[node.pool].ledger.owners_on(node.key):
                 booking = cast(Booking, self.get(owner))

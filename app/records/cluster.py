@@ -142,6 +142,11 @@ class Node(Record, frozen=True):
         """Whether nothing is known of the work that runs there: it is down, or silent while it drains."""
         return self.silent or self.spec.state == "down"
 
+    def describes_the_same(self, other: "Node") -> bool:
+        """As after a heartbeat. This is quicker than to compare the specs."""
+        mine = self.declared, self.overrides, self.silent, self.is_placeholder
+        return mine == (other.declared, other.overrides, other.silent, other.is_placeholder)
+
     def due(self, uptime: Uptime) -> Due | None:
         at_ms = min(self.falls_silent_ms(uptime), self.relocating_until_ms or FOREVER)
         return Due(at_ms) if at_ms < FOREVER else None

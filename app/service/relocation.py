@@ -17,7 +17,7 @@ from app.records.reservations import Reservation
 from app.service import kinds
 from app.service.parents import allotments
 
-_STEPS_A_LOOK = 50
+_STEPS_A_LOOK = 100
 _STEPS_A_MOVE = 400
 """For its search, besides the change itself."""
 
