@@ -21,6 +21,8 @@ from app.scheduler.steps import StepBudget
 from app.service.reservations import eviction, flexible, states
 
 _MOST_DONORS = 64
+_STEPS_A_DONATED_MEMBER = 60
+"""To take it out of the ledger for a search, and to put it back."""
 
 
 def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
@@ -206,6 +208,8 @@ def _seek(
     """New room for it. A hard search runs in the background, and a later retry finds its result."""
     key, gang = (reservation.owner, purpose), reservation.gang
     previous = tx.pool(reservation.scope).searches.last(key, gang, window)
+    holds = tx.ledger(reservation.scope).holds
+    tx.steps_left -= _STEPS_A_DONATED_MEMBER * sum(len(holds[donor].placements) for donor in donors)
     run = partial(_search, reservation, window, donors, previous)
     found = tx.search(reservation.scope, Search(gang, run, claims, key, window, previous))
     return _sound(tx.ledger(reservation.scope, claims), reservation, window, donors, found)
