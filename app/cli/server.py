@@ -60,7 +60,7 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         if not gc.isenabled():
             gc.freeze()  # no collection need look at the libraries again
-            gc.set_threshold(50_000, 20, 20)  # the ledger is many long-lived objects and makes no cycles
+            gc.set_threshold(50_000, 4, 100)  # the ledger is many long-lived objects and makes no cycles
             gc.enable()
         if self.started:
             logger.info("Berth is serving at %s", self.url)
