@@ -77,8 +77,10 @@ def _options(books, capacity, pool, group, placed):
             continue
         if cards_needed and capacity.holds_absent_cards(name):
             continue
-        same = group.demand.gpus_same
-        for chosen in combinations(cards.offered(node, group.demand), cards_needed):
+        same, offered = group.demand.gpus_same, cards.offered(node, group.demand)
+        if (group.demand.gpu_models or group.demand.min_gpu_memory) and not offered:
+            continue  # even if it takes no card, it wants a node that has such a one
+        for chosen in combinations(offered, cards_needed):
             if not same or len(cards.domains(node, chosen, same)) <= 1:
                 yield Placement(name, granted, group.name, chosen)
 
