@@ -33,6 +33,7 @@ app.settings.Settings = Settings
 from app.cli.main import main
 main()
 """
+_HISTORY = (("events", "time_ms"), *((one, "retired_ms") for one in ("reservations", "dags", "receipts")))
 _SUMMARIES = "summaries/pools/default"
 _READS = (
     *("reservations", "dags", "series", "nodes", "pools", "tenants", "tokens", "slice-banks", "task-kinds"),
@@ -55,7 +56,8 @@ class Period(NamedTuple):
     memory_mib: float
     open_files: int
     threads: int
-    history_rows: int
+    unswept_rows: int
+    """Of history that is three minutes old."""
     cpu_ms: float
     """The server's, for a request."""
     p50_ms: float
@@ -66,7 +68,7 @@ _MOST_GROWTH = {
     "memory_mib": 1.05,
     "open_files": 1.25,
     "threads": 1.25,
-    "history_rows": 1.5,
+    "unswept_rows": 1.5,
     "cpu_ms": 1.25,
     "p50_ms": 1.5,
 }
@@ -255,10 +257,8 @@ def measure(server: Server, work: Work, seconds: float) -> Period:
         work.round()
     requests, process = len(work.latencies_ms), psutil.Process(server.process.pid)
     with psycopg.connect(server.database_url) as connection:
-        counts = (
-            f"SELECT count(*) FROM {table}" for table in ("events", "reservations", "tasks", "receipts")
-        )
-        rows = sum(count for query in counts for (count,) in connection.execute(query))
+        query = "SELECT count(*) FROM {} WHERE {} < (SELECT time_ms - 180000 FROM head)"
+        rows = sum(count for place in _HISTORY for (count,) in connection.execute(query.format(*place)))
     cuts = quantiles(work.latencies_ms, n=100)
     cpu_ms = (server.cpu_seconds() - cpu_seconds) * 1000 / requests
     memory_mib = server.memory_bytes() / 2**20
@@ -278,7 +278,7 @@ def growing(periods: list[Period]) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=30, help="history levels off only after about 3")
+    parser.add_argument("--minutes", type=float, default=30, help="caches take about 10 to fill")
     parser.add_argument("--rate", type=float, default=12, help="requests a second")
     options = parser.parse_args()
     periods: list[Period] = []
@@ -291,7 +291,7 @@ def main() -> None:
 
     with Cluster() as cluster, _ForgetfulServer(cluster.new_database(), admin_token=_TOKEN) as server:
         work = Work(server, options.rate)
-        figures = ("Requests", "MiB", "Open files", "Threads", "Rows of history", "CPU ms a request")
+        figures = ("Requests", "MiB", "Open files", "Threads", "Unswept rows", "CPU ms a request")
         with following_events(server):
             print_table("Soak", ("Minute", *figures, "p50, ms", "p99, ms"), rows())
     if grown := list(growing(periods)):
