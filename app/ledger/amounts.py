@@ -108,7 +108,7 @@ def _amount(resource: str, value: object, role: Role) -> int:
         raise ValueError(f"write the resource's name as {resource.lower()!r}")
     quantity = parse_quantity(value)
     if resource in (MEMORY, GPU_MEMORY) and 0 < quantity < MIB:
-        number = str(value).rstrip("m")
+        number = str(value).rstrip("mkKi")
         raise ValueError(
             f"{quoted(value)} is under 1Mi, as a bare number is bytes; did you mean '{number}Mi'?"
         )
