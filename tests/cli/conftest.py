@@ -4,13 +4,18 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
+import typer.testing
 from typer.testing import CliRunner
 
 from app.cli.main import cli as application
 from tests import sshd
+
+# Or the whole tree of commands would be built again for each call.
+typer.testing._get_command = cache(typer.main.get_command)
 
 
 class Command:
