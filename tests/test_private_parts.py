@@ -36,7 +36,7 @@ def test_no_version_after_the_tested_one_is_allowed(name):
     assert f"{tested.major}.{tested.minor + 1}" not in allowed
 
 
-def test_a_route_describes_its_parameters_as_api_binding_and_api_guard_read_them():
+def test_a_route_describes_its_parameters_as_api_arguments_and_api_guard_read_them():
     class Body(BaseModel):
         size: int
 

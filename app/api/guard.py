@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from app.api import auth
-from app.api.binding import Binder
+from app.api.arguments import ArgumentReader
 from app.api.bodies import SMALL_BYTES, Bodies
 from app.api.call import Call
 from app.api.findings import findings_of
@@ -64,7 +64,7 @@ class GuardedRoute(APIRoute):
         return {name for field, model in zip(fields, models, strict=True) for name in model or [field.alias]}
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, binder = super().get_route_handler(), Binder(self)
+        handle, reader = super().get_route_handler(), ArgumentReader(self)
         leased_kind = (self.openapi_extra or {}).get(LEASE_KEY)
         takes_file = "requestBody" in (self.openapi_extra or {})
         body_type = self.body_field and self.body_field.field_info.annotation
@@ -98,7 +98,7 @@ class GuardedRoute(APIRoute):
             if self.body_field is not None and call.content:
                 call.document = await _parse(call)
                 body_model.check_counts(call.document, call.settings)
-            if (arguments := binder.bind(call, call.document)) is not None:
+            if (arguments := reader.read(call, call.document)) is not None:
                 response: Response = await self.endpoint(**arguments)
                 return response
             try:

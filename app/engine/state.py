@@ -173,7 +173,7 @@ class State:
             case Reservation():
                 self._index_booking(address, old, new)
                 self._index_reservation(old, new)
-                self._index_kin(either, old, new)
+                self._index_parent_and_series(either, old, new)
                 if either.bank is not None:
                     self.bank_indexes.swap_block(either.bank, either.id, new)
             case Bank(name=name):
@@ -269,7 +269,9 @@ class State:
                     new.priority, new.request.grace_ms, new.state == "active", new.preempt_at_ms is not None
                 )
 
-    def _index_kin(self, either: Reservation, old: Reservation | None, new: Reservation | None) -> None:
+    def _index_parent_and_series(
+        self, either: Reservation, old: Reservation | None, new: Reservation | None
+    ) -> None:
         """As a parent, and as an occurrence of a series."""
         key, request = either.id, either.request
         if either.is_parent or (old and old.is_parent):

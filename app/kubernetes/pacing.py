@@ -21,10 +21,10 @@ class Pacer:
         if self._next_tick is None:
             self._next_tick = asyncio.Event()
             asyncio.get_running_loop().call_at(
-                self._last_tick + _INTERVAL_SECONDS, self._ring, self._next_tick
+                self._last_tick + _INTERVAL_SECONDS, self._fire, self._next_tick
             )
         await self._next_tick.wait()
 
-    def _ring(self, tick: asyncio.Event) -> None:
+    def _fire(self, tick: asyncio.Event) -> None:
         self._last_tick, self._next_tick = asyncio.get_running_loop().time(), None
         tick.set()

@@ -252,12 +252,12 @@ class FleetIndex:
         return 0 if is_uncounted else self.cards.least_share(resource, demand)
 
     @cached_property
-    def ailing(self) -> Mask:
+    def has_unusable_card(self) -> Mask:
         """The columns that have a card that is not usable."""
-        ailing = np.zeros(len(self.rank), bool)
+        has_unusable_card = np.zeros(len(self.rank), bool)
         for column, layout in self._fleet.layouts.items():
-            ailing[column] = not all(card.usable for card in layout.cards)
-        return ailing
+            has_unusable_card[column] = not all(card.usable for card in layout.cards)
+        return has_unusable_card
 
     @cached_property
     def ready(self) -> Mask:

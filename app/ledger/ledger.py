@@ -188,7 +188,7 @@ class Ledger:
     def idle_headroom(self, columns: Ints, *, any_health: bool = False) -> Headroom:
         """What these nodes would have free if nothing were booked and, perhaps, every card were usable."""
         fleet, free = self.fleet, self.fleet.offered.take(columns, axis=1)
-        for position in fleet.index.ailing[columns].nonzero()[0].tolist() if any_health else ():
+        for position in fleet.index.has_unusable_card[columns].nonzero()[0].tolist() if any_health else ():
             free[:, position] = fleet.capacity(columns.item(position), self.policy.quantum, any_health=True)
         return Headroom(fleet, columns, free)
 

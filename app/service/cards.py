@@ -50,7 +50,7 @@ def patched(node: Node, overrides: Overrides, changes: Sequence[CardOverride] | 
         if "usable" in new.fields and wanted.usable and "reason" not in new.fields:
             named.discard("reason")
         # An operator's "not usable" must outlast the agent's, which comes and goes.
-        kept = (f for f in named if getattr(wanted, f) != getattr(card, f) or _condemns(wanted, f))
+        kept = (f for f in named if getattr(wanted, f) != getattr(card, f) or _marks_unusable(wanted, f))
         merged.append(CardOverride(tuple(sorted(kept)), wanted))
     capacity = {resource: units for resource, units in overrides.capacity.items() if resource != GPU}
     if len(changes) != len(cards):
@@ -82,7 +82,7 @@ def announce(tx: Transaction, old: NodeSpec, new: NodeSpec) -> None:
             tx.emit(change, new.name, None, pool=new.pool, card=index, reason=card.reason)
 
 
-def _condemns(card: Card, field: str) -> bool:
+def _marks_unusable(card: Card, field: str) -> bool:
     return field == "usable" and not card.usable
 
 

@@ -72,10 +72,10 @@ def run_due(tx: Transaction) -> None:
 
     with metering.counting_overdue_starts(state):
         while late and (after_outage or not tx.is_turn_over):
-            _ring(tx, *late.popleft())
+            _fire(tx, *late.popleft())
         while ringing := state.timers.pop(tx.now_ms):
             waits = tx.is_turn_over and not after_outage and may_wait(ringing[1])
-            late.append(ringing) if waits else _ring(tx, *ringing)
+            late.append(ringing) if waits else _fire(tx, *ringing)
     tx.at_ms = tx.now_ms
     _isolated(tx, partial(budgets.review, tx))
     run_scheduling_pass(tx)
@@ -94,7 +94,7 @@ def run_scheduling_pass(tx: Transaction) -> None:
             _schedule_inside(tx, parent, [scope for scope in inner if scope.within.parent == parent])
 
 
-def _ring(tx: Transaction, armed: Due, address: Address) -> None:
+def _fire(tx: Transaction, armed: Due, address: Address) -> None:
     state = tx.state
     record = state.get(address)
     metering.forget_overdue_start(state, address)

@@ -30,7 +30,7 @@ def promises_give_way(monkeypatch):
             if dag.scope == run.dag.scope:
                 yield from replanning.planned_during(other := Run(run.tx, dag), other.table.movable(), window)
 
-    monkeypatch.setattr(overruns, "_giving_way", everyone)
+    monkeypatch.setattr(overruns, "_postponable", everyone)
 
 
 def freed_room_is_not_offered(monkeypatch):

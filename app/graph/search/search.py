@@ -56,7 +56,7 @@ class Search:
                 self._follow_heft()
             self._unblock()
             self._close_gaps()
-            while self._goes_on():
+            while self._should_continue():
                 self._evolve(self._population_size(work_per_pass))
             if self._spreads and self._end_ms < before_ms:
                 self._spread()
@@ -64,7 +64,7 @@ class Search:
 
     def _follow_heft(self) -> None:
         """Its order and its choice of nodes, so that no plan is longer. A large graph does it if it can."""
-        if self._goes_on() or (self._end_ms > self._enough_ms and self._tasks <= memos.EXACT_TASKS):
+        if self._should_continue() or (self._end_ms > self._enough_ms and self._tasks <= memos.EXACT_TASKS):
             self._draw(self._longest_chain_first[None], 1, FIRST)
 
     def _spread(self) -> None:
@@ -86,14 +86,14 @@ class Search:
         """Before a hold that never ends, a task may fit only in a gap that others took. Let it go first."""
         keys = self._longest_chain_first.copy()
         for _ in range(_MOST_UNBLOCKINGS):
-            if self._end_ms < FOREVER or not self._goes_on():
+            if self._end_ms < FOREVER or not self._should_continue():
                 return
             keys[self._problem.chains.with_ancestors(self._stuck)] -= np.ptp(keys) + 1
             self._draw(keys[None], 1, TIGHTEST)
 
     def _close_gaps(self) -> None:
         before_ms = FOREVER
-        while self._goes_on() and self._end_ms < before_ms:
+        while self._should_continue() and self._end_ms < before_ms:
             before_ms = self._end_ms
             self._draw(self.best.starts_ms[None], 2, TIGHTEST)
 
@@ -106,13 +106,13 @@ class Search:
         """Breed one population until it stops improving."""
         population = self._draw(founders(self._longest_chain_first, size, self._random), 3, TIGHTEST)
         stale = 0
-        while self._goes_on() and stale < _STALE_GENERATIONS:
+        while self._should_continue() and stale < _STALE_GENERATIONS:
             passes = 2 if self._end_ms < FOREVER else 1  # a backward pass needs an end to start from
             survivors = population.survivors(self._draw(population.children(self._random), passes, TIGHTEST))
             stale = 0 if (survivors.ends_ms < population.ends_ms).any() else stale + 1
             population = survivors
 
-    def _goes_on(self) -> bool:
+    def _should_continue(self) -> bool:
         return self._end_ms > self._enough_ms and self._orders_left > 0 and self._work() < self._most_work
 
     def _work(self) -> int:

@@ -91,7 +91,7 @@ def _extension(run: Run, task: Task, window: Window, started_ms: int, wanted_end
     else:
         claims = {at: hold for at, hold in run.claims_on(task).items() if not _is_forecast(run, claimant(at))}
     ledger, hold = run.tx.ledger(task.scope, claims), task.holding(window, task.placements)
-    movable = _giving_way(run, Window(window.end_ms, wanted_end_ms))
+    movable = _postponable(run, Window(window.end_ms, wanted_end_ms))
     others = (other for other in movable if other.key != task.key)
     end_ms, displaced = replanning.displace(ledger, task, hold, wanted_end_ms, others)
     return Extension(Window(window.start_ms, end_ms), displaced, claims)
@@ -102,7 +102,7 @@ def _is_forecast(run: Run, owner: Owner) -> bool:
     return isinstance(task, Task) and run.tx.state.all(Dag)[task.dag].options.plan == "forecast"
 
 
-def _giving_way(run: Run, window: Window) -> Iterator[Task]:
+def _postponable(run: Run, window: Window) -> Iterator[Task]:
     """The unstarted tasks of forecasts, and those of the DAG itself, which go first."""
     tx, dags = run.tx, run.tx.state.all(Dag)
     for dag in map(

@@ -94,11 +94,11 @@ def _stays(move: Move, node: str) -> bool:
 
 
 def _move(tx: Transaction, subpool: SubPool, allotment: Allotment) -> Move:
-    """Give each node in use a counterpart that carries all its bookings, so that their packing survives."""
+    """Give each node in use a counterpart that can host all its bookings, so that their packing survives."""
     ledger, offered = subpool.ledger, portions(allotment.placements)
     needs = {node: most_used(ledger, node) for node in _nodes_in_use(subpool) if node in ledger.fleet.columns}
 
-    def carries(node: str, need: Portion) -> bool:
+    def can_host(node: str, need: Portion) -> bool:
         capacity = cut_down(tx.state.nodes[node].spec, offered[node], ledger.policy).capacity
         has_amounts = all(units <= capacity.get(resource, 0) for resource, units in need.amounts.items())
         has_instances = node not in subpool.portions or need.instances <= offered[node].instances
@@ -107,12 +107,12 @@ def _move(tx: Transaction, subpool: SubPool, allotment: Allotment) -> Move:
     nodes = {
         node: node
         for node, need in needs.items()
-        if node in offered and (offered[node] == subpool.portions[node] or carries(node, need))
+        if node in offered and (offered[node] == subpool.portions[node] or can_host(node, need))
     }
     # Nodes that are new to the parent come first: they replace those that it has left.
     spare = sorted(offered.keys() - nodes.keys(), key=lambda node: (node in subpool.portions, node))
     for node in sorted(needs.keys() - nodes.keys(), key=lambda node: (-len(needs[node].cards), node)):
-        if found := next((other for other in spare if carries(other, needs[node])), None):
+        if found := next((other for other in spare if can_host(other, needs[node])), None):
             nodes[node] = found
             spare.remove(found)
     cards = {node: _pair(needs[node].cards, offered[other].cards) for node, other in nodes.items()}

@@ -37,7 +37,7 @@ def admit(tx: Transaction, request: Request, proposed: Proposal | None = None) -
     if tx.proposals or proposed:  # time has passed since a search off the writer
         ledger = tx.ledger(request.scope, claims)
         found = _repaired(
-            ledger, request, options.brought_up_to_date(found, ledger) if options else found.retimed(window)
+            ledger, request, options.refreshed(found, ledger) if options else found.retimed(window)
         )
     if request.ends_by_ms < FOREVER:
         check_deadline(request, found.hold.window if found.hold else soonest(request, window))

@@ -58,7 +58,7 @@ class Options(NamedTuple):
         self, claim: Proposal | None, before: Proposal | None, ledger: ScoredLedger, steps: StepBudget
     ) -> Proposal:
         """For one that has waited: a hold from now. A `claim` that is due may begin a moment ago."""
-        if before and self.is_sound(kept := self.brought_up_to_date(before, ledger), ledger):
+        if before and self.is_sound(kept := self.refreshed(before, ledger), ledger):
             return kept
         found = self._first_that_fits(ledger, steps)
         if not found.hold and claim and self.is_sound(claim, ledger):
@@ -71,7 +71,7 @@ class Options(NamedTuple):
             found = found._replace(alternative=choice.alternative)
         return self._stretched(found, ledger, steps)
 
-    def brought_up_to_date(self, found: Proposal, ledger: ScoredLedger) -> Proposal:
+    def refreshed(self, found: Proposal, ledger: ScoredLedger) -> Proposal:
         """After a search off the writer: from the present start, and less the members that no longer fit."""
         for choice in self.choices:
             found = found.retimed(choice.window) if choice.alternative == found.alternative else found
@@ -187,7 +187,7 @@ def as_booked(tx: Transaction, reservation: Reservation, window: Window) -> Opti
     return Options(request, [Choice(0, request.gang, window)], BindingClaims(), tx.horizon_ms)
 
 
-def for_the_rest(tx: Transaction, reservation: Reservation) -> Options | None:
+def reduced(tx: Transaction, reservation: Reservation) -> Options | None:
     """For one that lacks room at its start: no more than it was promised, or another alternative."""
     request, window = reservation.request, reservation.window
     if window is None or window.start_ms > tx.now_ms:

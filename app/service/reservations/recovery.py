@@ -146,7 +146,7 @@ def _move_by_evicting(tx: Transaction, reservation: Reservation, leaving: Collec
 
 def _take_less(tx: Transaction, reservation: Reservation) -> None:
     """Until its start a flexible request waits for what it was promised. Then it takes what it allows."""
-    options = flexible.for_the_rest(tx, reservation)
+    options = flexible.reduced(tx, reservation)
     if options is None or not (found := _seek_anew(tx, reservation, options, "less")).hold:
         return
     smaller, hold = options.accept(tx, reservation, found)
@@ -170,7 +170,7 @@ def _seek_anew(
 
     found = tx.search(reservation.scope, Search(gang, run, NO_CLAIMS, key, window, previous, reads=borrowing))
     with index.ledger.simulate({owner: None}):
-        found = options.brought_up_to_date(found, index.ledger)
+        found = options.refreshed(found, index.ledger)
         return found if options.is_sound(found, index.ledger) else Proposal()
 
 

@@ -36,7 +36,7 @@ def start(tx: Transaction, reservation: Reservation, offer: queue.Offer) -> queu
         )
         ledger = tx.ledger(scope, claims.lasting)
         if found.hold and not (claim and found.hold.window.start_ms == claim.hold.window.start_ms):
-            found = options.brought_up_to_date(found, ledger)
+            found = options.refreshed(found, ledger)
         if not options.is_sound(found, ledger):
             return "unfinished" if found.is_unfinished or found.hold else "no room"
     reservation, hold = options.accept(tx, reservation, found)

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 
-class Binder:
+class ArgumentReader:
     def __init__(self, route: APIRoute) -> None:
         dependant = route.dependant
         self._request_name = dependant.request_param_name
@@ -31,7 +31,7 @@ class Binder:
             _is_single(field.field_info.annotation) for field, *_ in self._fields
         )
 
-    def bind(self, request: Request, document: object) -> dict[str, Any] | None:
+    def read(self, request: Request, document: object) -> dict[str, Any] | None:
         """The arguments that the request gives; the function's own defaults serve for the rest."""
         if not self._applies or self._request_name is None or (self._body is not None and document is None):
             return None
