@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from app.ledger.account_book import CLAIM
+from app.ledger.amounts import CARD, GPU, add_to
 from app.ledger.ledger import Owner
 from app.ledger.model import Gang, Hold, Window
 from app.ledger.times import DAY, MINUTE
@@ -64,9 +65,14 @@ def claimant(owner: Owner) -> Owner:
 
 def waits_for_own_limits(ledger: ScoredLedger, gang: Gang, window: Window) -> bool:
     """No claim on the pool would bring such a request's start nearer."""
-    accounts = ledger.accounts(gang)
-    short = lacking(accounts, least_granted(ledger, gang), window) if accounts else []
-    return any(account.tenant is not None for account in short)
+    if not (accounts := ledger.accounts(gang)):
+        return False
+    least = least_granted(ledger, gang)
+    for group in gang.groups:
+        if asked_bytes := ledger.footprint(group.demand).card_bytes:
+            largest_bytes = int(ledger.fleet.card_bytes.max(initial=asked_bytes))
+            add_to(least, {GPU: -(-asked_bytes * CARD // largest_bytes)}, group.count)
+    return any(account.tenant is not None for account in lacking(accounts, least, window))
 
 
 def find_claim(

@@ -94,3 +94,12 @@ def test_a_borrow_limit_binds_only_new_preemptible_work(berth):
     limits = berth.read("tenants/department") | {"borrow_limits": None}
     expect(berth.put("/v1/tenants/department", json=limits), 200)
     assert states(berth, waiting) == ["active"]
+
+
+@pytest.mark.parametrize("asked", [{"gpu": 0.5}, {"gpu_memory": "8Gi"}])
+def test_work_that_waits_for_its_own_gpu_quota_keeps_nobody_off_a_card(berth, asked):
+    berth.node("n1", gpu=2, gpu_memory="16Gi")
+    tenant(berth, "a", quotas={"default": {"gpu": 1}})
+    berth.reserve({"gpu": 1}, tenant="a")
+    assert berth.ask(asked, tenant="a", when_full="queue").status_code == 202
+    assert berth.reserve({"gpu": 1})["state"] == "active"

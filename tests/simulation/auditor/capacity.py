@@ -90,6 +90,11 @@ class Capacity:
         cards = [limit for limit, takers in self._takers.items() if takers and limit[:2] == ("card", node)]
         return not all(self._size(card, whole_slices=True) for card in cards)
 
+    def offers_cards(self, node, window):
+        """None is offered while any is held, or claimed, more than once over."""
+        cards = [limit for limit, takers in self._takers.items() if takers and limit[:2] == ("card", node)]
+        return not any(self._excess(card, *window, self._size(card, whole_slices=True)) for card in cards)
+
     def _check_growth(self, at, old, new):
         took = self._takes(old) if holds(old) else {}
         for limit in self._limits_of[at]:

@@ -36,7 +36,7 @@ def surely_fits(books, capacity, request, window, now_ms):
 
     def tries(placed):
         """Yields, for each partial placement that is tried, whether it is whole and sound."""
-        for placement in _options(books, capacity, request.pool, members[len(placed)], placed):
+        for placement in _options(books, capacity, request.pool, window, members[len(placed)], placed):
             tried = (*placed, placement)
             with capacity.supposing({PROBE: (probe := as_booked(request, window, tried))}):
                 is_sound = not (capacity.excess(PROBE, now_ms) or shortfall(books, probe, now_ms))
@@ -61,7 +61,7 @@ def _is_known(group):
     return general == plain and not any(name.startswith(("gpu_memory", MIG)) for name, _ in demand.resources)
 
 
-def _options(books, capacity, pool, group, placed):
+def _options(books, capacity, pool, window, group, placed):
     quantum = books.live["pool"][pool].policy.quantum
     granted = {name: units + -units % quantum.get(name, 1) for name, units in group.demand.resources}
     cards_needed = -(-granted.get("gpu", 0) // MILLIONTHS)
@@ -75,7 +75,7 @@ def _options(books, capacity, pool, group, placed):
             _domain(books, one, group.apart) for one in beside
         }:
             continue
-        if cards_needed and capacity.holds_absent_cards(name):
+        if cards_needed and not capacity.offers_cards(name, window):
             continue
         same, offered = group.demand.gpus_same, cards.offered(node, group.demand)
         if (group.demand.gpu_models or group.demand.min_gpu_memory) and not offered:
