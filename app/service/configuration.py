@@ -12,7 +12,6 @@ from app.errors import (
     BerthError,
     Finding,
     InvalidRequestError,
-    NoRoomError,
     NotFoundError,
     quoted,
     suggestion,
@@ -22,7 +21,7 @@ from app.records.access import Tenant
 from app.records.banks import Bank
 from app.records.cluster import Node, Overrides
 from app.service import nodes, pools, tenants
-from app.service.banks import blocks, terms
+from app.service.banks import terms
 
 
 class NodeSettings(NamedTuple):
@@ -118,15 +117,8 @@ def _node_or_placeholder(tx: Transaction, name: str, pool: str | None) -> Node:
 
 
 def _put_bank(tx: Transaction, bank: Bank) -> None:
-    """In a pool whose nodes have yet to register, no block fits, and the bank waits for them."""
-    is_new = bank.name not in terms.visible(tx)
-    try:
-        terms.put(tx, bank)
-    except NoRoomError:
-        if not all(tx.state.nodes[name].is_placeholder for name in tx.ledger(bank.pool).fleet.columns):
-            raise
-        tx.emit("bank.created" if is_new else "bank.updated", bank.name, bank.tenant, pool=bank.pool)
-        blocks.balance(tx, tx.put(bank))
+    nodes = tx.ledger(bank.pool).fleet.columns
+    terms.put(tx, bank, awaits_nodes=all(tx.state.nodes[name].is_placeholder for name in nodes))
 
 
 @contextmanager

@@ -162,3 +162,13 @@ def test_a_file_that_drains_a_node_does_not_revive_it(berth, cli):
     assert berth.read("nodes/a")["state"] == "down"
     cli("apply", "-", stdin="nodes: {a: {state: ready}}")
     assert berth.read("nodes/a")["state"] == "ready"
+
+
+def test_a_bank_that_moves_to_a_pool_with_no_nodes_gives_its_blocks_back(berth, cli):
+    berth.node("a", cpu=4)
+    bank = "banks: {small: {pool: %s, block: {cpu: 1}, slice: {cpu: 1}, spare: 2}}\npools: {new: {}}"
+    cli("apply", "-", stdin=bank % "default")
+    assert berth.read("slice-banks/small")["slices_total"] == 2
+    cli("apply", "-", stdin=bank % "new")
+    assert berth.read("slice-banks/small")["slices_total"] == 0
+    assert berth.read("reservations", state="active")["items"] == []

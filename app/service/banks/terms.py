@@ -45,10 +45,11 @@ def owner_for(tx: Transaction, name: str, tenant: str | None) -> str:
     return tenant or bank.tenant
 
 
-def put(tx: Transaction, bank: Bank, *, in_turns: bool = False) -> Bank:
+def put(tx: Transaction, bank: Bank, *, in_turns: bool = False, awaits_nodes: bool = False) -> Bank:
     """Make a bank or change its terms. One whose block does not fit just now is stalled, not refused.
 
     `in_turns`, it keeps its terms for as long as it is being emptied, and this must be repeated.
+    If it `awaits_nodes`, a block need not fit the pool as that is now.
     """
     if bank.spare > tx.limits.max_bank_spare:
         raise InvalidRequestError.at("spare", f"a bank keeps at most {tx.limits.max_bank_spare} spare slices")
@@ -63,7 +64,8 @@ def put(tx: Transaction, bank: Bank, *, in_turns: bool = False) -> Bank:
     if old and is_cut_anew:
         _check_unused(tx, old, "changing its `slice`, `pool` or `tenant`")
     asks_anew = old is None or (old.pool, old.tenant, old.block) != (bank.pool, bank.tenant, bank.block)
-    if asks_anew and (hopeless := refusal.unsatisfiable(tx.ledger(bank.pool), bank.block_request.gang)):
+    ledger, gang = tx.ledger(bank.pool), bank.block_request.gang
+    if asks_anew and not awaits_nodes and (hopeless := refusal.unsatisfiable(ledger, gang)):
         raise hopeless
     if old and is_cut_anew and not _empty(tx, old, in_turns):
         return get(tx, bank.name)
