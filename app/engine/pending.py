@@ -130,7 +130,7 @@ class PendingQueue:
         self._shares = shares
         self._priorities = Counter[int]()
         self._payers: dict[Payer, int] = {}
-        """Each is numbered from 1 when it is first seen."""
+        """Numbered from 1. Those who no longer wait are dropped with their columns."""
         self._owners: list[Owner] = []
         self._columns: dict[Owner, int] = {}
         self._table: Ints = np.zeros((_AMOUNTS.stop, 8), np.int64)
@@ -224,7 +224,10 @@ class PendingQueue:
         columns = np.zeros(len(kept) + len(kept) // 2 + _SPARE_COLUMNS, np.int64)
         columns[: len(kept)] = kept
         self._table, self._parts = self._table.take(columns, axis=1), self._parts.take(columns, axis=1)
-        self._payer_of = self._payer_of.take(columns)
+        renumbered = np.zeros(len(self._payers) + 1, np.int64)
+        renumbered[[self._payers[payer] for payer in self.requests]] = np.arange(len(self.requests)) + 1
+        self._payers = {payer: number for number, payer in enumerate(self.requests, 1)}
+        self._payer_of = renumbered.take(self._payer_of.take(columns))
         self._payer_of[len(kept) :] = 0
         self._owners = list(self._columns)
         self._columns = {owner: column for column, owner in enumerate(self._owners)}
