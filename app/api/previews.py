@@ -127,8 +127,8 @@ def of_dag(dag: Dag, evicts: Sequence[Obstacle], now_ms: int, *, is_new: bool) -
 def of_nodes(report: nodes.Report, *more: object) -> Outcome:
     """Of bookings that are too many to be placed anew in one command, only the set is compared."""
     fates = [sorted(one.key for one in some) for some in (report.moved, report.degraded)]
-    fates = [] if report.to_relocate else [*fates, sorted(report.left_a_node)]
-    return exactly(report.created, report.updated, report.drained, sorted(report.to_relocate), fates, *more)
+    fates = [] if report.affected else [*fates, sorted(report.left_a_node)]
+    return exactly(report.created, report.updated, report.drained, sorted(report.affected), fates, *more)
 
 
 def _timed(terms: str, window: Window, now_ms: int) -> Outcome:

@@ -13,7 +13,7 @@ from app.engine.searches import CommandSearches, Search
 from app.engine.state import State
 from app.engine.view import View
 from app.errors import RejectedHoldError
-from app.records.base import Booking, Event, Record
+from app.records.base import ID_BITS_PER_MS, Booking, Event, Record
 from app.records.cluster import Node, Pool
 from app.records.reservations import Reservation
 from app.records.usage import Meter, MeterReading
@@ -31,7 +31,6 @@ TURN = 48_000
 """The steps of work, each about a microsecond, after which whatever can pause lets other commands in."""
 _STEPS_A_CHANGE = 250
 _STEPS_A_MEMBER = 30
-_ID_BITS_PER_MS = 20
 _NO_TRIAL = nullcontext()
 Change = tuple[Address, Record | None, Record | None]
 """What was at an address, and what is."""
@@ -88,7 +87,7 @@ class Transaction(View):
 
     def new_id(self) -> str:
         """Ids sort in order of arrival, so lists page by them and indexes grow at one end."""
-        self.last_id = max(self.last_id + 1, self.now_ms << _ID_BITS_PER_MS)
+        self.last_id = max(self.last_id + 1, self.now_ms << ID_BITS_PER_MS)
         return f"{self.last_id:016x}"
 
     def put(self, record: R, claims: Claims | None = None) -> R:

@@ -131,6 +131,11 @@ class View:
         """Whether one of the tenants is named, or is beneath one that is."""
         return any(name in open_to for tenant in tenants for name in self.state.tenant_tree.path(tenant))
 
+    def is_relocating(self, booking: Booking) -> bool:
+        """Whether it may have yet to answer a change to one of its nodes."""
+        members = hold.placements if (hold := booking.hold) else ()
+        return any((node := self.state.nodes.get(one.node)) and node.relocates_at_ms for one in members)
+
     def check_not_moving(self, booking: Booking) -> None:
         """Before a booking's hold is changed."""
         if booking.retired_ms is None and self.state.subpools.is_stale(booking):

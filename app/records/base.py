@@ -8,6 +8,8 @@ from app.records.parents import Within
 
 ENDS, STARTS = range(2)
 """Of two things due at one instant, an end runs before a start."""
+ID_BITS_PER_MS = 20
+"""An id is its time of arrival, followed by a counter of this many bits."""
 Fate = Literal["moved", "degraded"]
 """What a change of its node has done to a booking."""
 

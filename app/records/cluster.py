@@ -89,7 +89,7 @@ class Node(Record, frozen=True):
     silent: bool = False
     watched_ms: int = 0
     """The uptime at which an operator last had its heartbeat timeout begin again."""
-    relocating_until_ms: int | None = field(default=None, name="unanswered_until_ms")
+    relocates_at_ms: int | None = field(default=None, name="unanswered_until_ms")
     """While some of its bookings have yet to answer a change: when its timer goes on with them."""
     is_placeholder: bool = False
     """It has not registered. A configuration has settings for it, which wait here."""
@@ -148,7 +148,7 @@ class Node(Record, frozen=True):
         return mine == (other.declared, other.overrides, other.silent, other.is_placeholder)
 
     def due(self, uptime: Uptime) -> Due | None:
-        at_ms = min(self.falls_silent_ms(uptime), self.relocating_until_ms or FOREVER)
+        at_ms = min(self.falls_silent_ms(uptime), self.relocates_at_ms or FOREVER)
         return Due(at_ms) if at_ms < FOREVER else None
 
     def falls_silent_ms(self, uptime: Uptime) -> int:

@@ -12,7 +12,7 @@ from app.graph.search.effort import Effort
 from app.ledger.amounts import Amounts
 from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT, Gang, Hold, Placement, Value, Window
 from app.ledger.times import FOREVER, MINUTE
-from app.records.base import STARTS, Due, Record, Staged, Uptime
+from app.records.base import ID_BITS_PER_MS, STARTS, Due, Record, Staged, Uptime
 from app.records.parents import Within
 from app.records.requests import Request
 from app.records.waiters import Queueable, Waiter
@@ -286,7 +286,9 @@ class Task(Queueable, frozen=True):
             self.gang, self.pool, duration_ms=self.booked_ms, priority=self.priority, within=self.within
         )
         number = int(self.dag, 16)
-        return Waiter(request, (number, self.ordinal), number >> 20, self.could_start_ms, books_ahead=True)
+        return Waiter(
+            request, (number, self.ordinal), number >> ID_BITS_PER_MS, self.could_start_ms, books_ahead=True
+        )
 
     def without_window(self) -> "Task":
         unplaced = replace(self, window=None, placements=(), begun=False, staged=None, waiting_for=None)

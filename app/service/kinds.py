@@ -28,10 +28,10 @@ class Kind(NamedTuple):
 
 _OF_DAGS = Kind(tasks.start, tasks.node_changed, tasks.recover, tasks.node_removed)
 KINDS = {
-    Reservation.KIND: Kind(waiting.start, recovery.react, recovery.retry, recovery.evict),
+    Reservation.KIND: Kind(waiting.start, recovery.node_changed, recovery.retry, recovery.node_removed),
     Dag.KIND: _OF_DAGS,
     Task.KIND: _OF_DAGS,
-    Bank.KIND: Kind(blocks.start, block_recovery.react, blocks.balance, block_recovery.evict),
+    Bank.KIND: Kind(blocks.start, block_recovery.node_changed, blocks.balance, block_recovery.node_removed),
 }
 
 

@@ -12,8 +12,8 @@ from app.records.reservations import Reservation
 from app.service import events
 from app.store import browsing, journal, queries
 
-Fate = Literal["moved", "degraded", "retried", "failed"]
-_FATES: dict[str, Fate] = {
+LatestFate = Literal["moved", "degraded", "retried", "failed"]
+_FATES: dict[str, LatestFate] = {
     "reservation.moved": "moved",
     "reservation.degraded": "degraded",
     "task.displaced": "moved",
@@ -28,7 +28,7 @@ _MOST_LOSSES = 4
 class Displaced(NamedTuple):
     booking: Reservation | Dag
     task: str | None
-    fate: Fate
+    fate: LatestFate
     time_ms: int
 
 
@@ -46,7 +46,7 @@ def displaced_from(connection: Connection, caller: Caller, node: str) -> list[Di
     losses = [event.cursor for event in outage if event.type in _LOSSES][:_MOST_LOSSES]
     if not losses:
         return []
-    last: dict[tuple[str, str | None], tuple[Fate, int]] = {}
+    last: dict[tuple[str, str | None], tuple[LatestFate, int]] = {}
     name = msgspec.json.encode(node).decode()
     for event in browsing.events_naming(connection, events.wanted_by(caller), name, losses):
         if event.type in _FATES and node in (data := msgspec.json.decode(event.data, type=_Data)).nodes:

@@ -185,7 +185,7 @@ async def change(
             report = decide(tx)
             timers_ms.clear()
             for name in report.updated + report.drained if report.to_relocate else ():
-                if tx.state.nodes[name].relocating_until_ms:
+                if tx.state.nodes[name].relocates_at_ms:
                     timers_ms[name] = tx.now_ms + MINUTE
             relocation.set_timers(tx, timers_ms, tx.now_ms + MINUTE)
             return report
@@ -202,13 +202,15 @@ async def change(
         if not (fates := relocation.take_turn(tx, left)).to_relocate:
             # A timer that another change has set since must still ring.
             live = filter(None, map(tx.state.nodes.get, timers_ms))
-            done = [node.key for node in live if node.relocating_until_ms == timers_ms[node.key]]
+            done = [node.key for node in live if node.relocates_at_ms == timers_ms[node.key]]
             relocation.set_timers(tx, done, None)
         return fates
 
     report = await writer.run(at_once, caller)
     if (left := report.to_relocate) and dry_run:
-        return await writer.rehearse(rehearse, caller)
+        rehearsed = await writer.rehearse(rehearse, caller)
+        rehearsed.affected = report.affected  # a turn on the copy may end elsewhere than on the writer
+        return rehearsed
     while left:
         report.add(fates := await writer.run(relocate_more, caller))
         left = fates.to_relocate
@@ -222,7 +224,7 @@ def delete(tx: Transaction, node: Node, *, force: bool) -> bool:
             raise InUseError(f"Node {quoted(node.key)} has bookings; drain it, or end them with ?force=true.")
         tx.put(replace(node, overrides=replace(node.overrides, state="down")))  # so nothing moves onto it
         with tx.own_turn():
-            is_clear = relocation.evict(tx, node.key)
+            is_clear = relocation.clear(tx, node.key)
         if not is_clear:
             relocation.set_timers(tx, [node.key], tx.now_ms + MINUTE)
             if node.spec.state != "down":
@@ -310,7 +312,7 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
             )
             cards.announce(tx, old.spec, node.spec)
     report.add(fates := relocation.react(tx, report.updated))
-    report.to_relocate = fates.to_relocate
+    report.to_relocate, report.affected = fates.to_relocate, fates.affected
     return report
 
 

@@ -11,7 +11,7 @@ from app.engine.transaction import Transaction
 from app.errors import InUseError, InvalidRequestError, quoted
 from app.ledger.amounts import CARD, GPU, Amounts
 from app.ledger.cards import uuids_of
-from app.ledger.model import Demand, Gang, Group, Hold, Placement, Window
+from app.ledger.model import Demand, Gang, Group, Placement, Window
 from app.ledger.times import FOREVER
 from app.records.requests import Request
 from app.records.reservations import Reservation
@@ -87,16 +87,14 @@ def make_way(tx: Transaction, recorded: Iterable[Reservation]) -> None:
         ledger, hold = tx.ledger(reservation.pool), reservation.hold
         tx.state.agenda.woken.add(reservation.pool)
         for node in {member.node for member in reservation.placements}:
-            is_short = hold and ledger.short_rows(ledger.fleet.columns[node], _from_now(tx, hold)).any()
+            is_short = (
+                hold and ledger.short_rows(ledger.fleet.columns[node], hold.window.since(tx.now_ms)).any()
+            )
             if is_short or tx.state.nodes[node].is_lost:
                 strained.add(node)
     running = {owner for owner in owners if tx.state.reservations[owner[1]].state == "active"}
     affected = relocation.affected(tx, sorted(strained))
     relocation.react_each(tx, [owner for owner in affected if owner not in owners - running])
-
-
-def _from_now(tx: Transaction, hold: Hold) -> Window:
-    return Window(max(hold.window.start_ms, tx.now_ms), hold.window.end_ms)
 
 
 def _corrected(tx: Transaction, pool: str, seen: Observation) -> Reservation | None:

@@ -91,7 +91,7 @@ class _Mover:
         moved = replace(old, request=request, window=self._window(old.window), claim=None)
         moved = replace(moved, not_before_ms=self._instant(old.not_before_ms))
         if self._keeps_its_place(old):
-            recovery.react(tx, tx.put(moved), may_move=False) if old.hold else tx.put(moved)
+            recovery.node_changed(tx, tx.put(moved), may_move=False) if old.hold else tx.put(moved)
         elif arrived := self._arrive(moved):
             tx.emit("reservation.moved", old.id, old.tenant)
             if old.state == "active":

@@ -32,6 +32,8 @@ class Fates:
     """The topics of those that have moved to other nodes, and not just to other cards."""
     to_relocate: list[Owner] = field(default_factory=list)
     """Those that the turn had no time for."""
+    affected: list[Owner] = field(default_factory=list)
+    """All that were to answer, if one turn was too short."""
 
     def add(self, more: "Fates") -> None:
         self.moved += more.moved
@@ -44,8 +46,9 @@ def react(tx: Transaction, nodes: Collection[str], *, is_resumed: bool = False) 
 
     A turn that `is_resumed` begins at the first booking again, so it does not count those that stay.
     """
-    fates = take_turn(tx, affected(tx, nodes), 0 if is_resumed else _STEPS_A_LOOK)
+    fates = take_turn(tx, owners := affected(tx, nodes), 0 if is_resumed else _STEPS_A_LOOK)
     if fates.to_relocate:
+        fates.affected = owners
         set_timers(tx, [node for node in nodes if owners_on(tx, node)], tx.now_ms)
     return fates
 
@@ -65,8 +68,8 @@ def take_turn(tx: Transaction, owners: list[Owner], steps_a_look: int = _STEPS_A
 def set_timers(tx: Transaction, nodes: Iterable[str], at_ms: int | None) -> None:
     """When the bookings on these nodes are to answer again."""
     for node in filter(None, map(tx.state.nodes.get, nodes)):
-        if node.relocating_until_ms != at_ms:
-            tx.put(replace(node, relocating_until_ms=at_ms))
+        if node.relocates_at_ms != at_ms:
+            tx.put(replace(node, relocates_at_ms=at_ms))
 
 
 def affected(tx: Transaction, nodes: Iterable[str]) -> list[Owner]:
@@ -121,7 +124,7 @@ def react_to_shared(tx: Transaction, pool: str) -> None:
         react_each(tx, sorted(drawing, reverse=True))
 
 
-def evict(tx: Transaction, node: str) -> bool:
+def clear(tx: Transaction, node: str) -> bool:
     """Clear a node that is being removed by force, for one turn. True once it has no booking."""
     for owner in sorted(owners_on(tx, node)):
         if tx.is_turn_over:

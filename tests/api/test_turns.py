@@ -4,7 +4,7 @@ import pytest
 
 from app.engine import batch, transaction
 from app.errors import StoreUnavailableError
-from app.service import lifecycle, parent_moves
+from app.service import lifecycle, parent_moves, relocation
 from app.service.banks import terms as bank_terms
 from app.service.dags import estimate
 from tests.banks import Bank
@@ -142,6 +142,36 @@ def test_a_crowded_node_is_drained_and_removed_by_force(berth, changes):
     assert count(berth, "released") == MANY
     assert [node["name"] for node in berth.read("nodes")["items"]] == ["n1"]
     assert max(changes) < A_FEW_TURNS
+
+
+@pytest.mark.parametrize("kind", ["reservations", "tasks"])
+def test_nothing_starts_on_a_node_whose_drain_broke_off(berth, clock, changes, monkeypatch, kind):
+    berth.node("n1", cpu=MANY)
+    if kind == "tasks":
+        dag = Driven(berth, *(cpu_task(f"t{number}", 1_000) for number in range(MANY)), start=at(30))
+    else:
+        crowd(berth, start=at(30))
+    berth.node("n2", cpu=MANY)
+    take_turn = relocation.take_turn
+
+    def one_turn_only(tx, owners, *options):
+        if len(owners) < MANY:
+            raise StoreUnavailableError("The store is unavailable; retry.")
+        return take_turn(tx, owners, *options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(relocation, "take_turn", one_turn_only)
+        expect(berth.patch("/v1/nodes/n1", json={"state": "draining"}), 503)
+    berth.restart(1)
+    milliseconds = iter(range(31_000, 40_000))
+
+    def started():
+        clock.go_to(next(milliseconds) / 1_000)  # a DAG goes on with its tasks in the next one
+        every = dag.read()["tasks"] if kind == "tasks" else berth.read("reservations", limit=MANY)["items"]
+        return [one["placements"][0]["node"] for one in every if one["state"] in ("active", "ready")]
+
+    eventually(lambda: len(started()) == MANY)
+    assert set(started()) == {"n2"}
 
 
 def test_crowded_nodes_fall_silent_together(berth, clock, changes):

@@ -57,7 +57,7 @@ class Displaced(TypedDict):
     """The task's id; null for a reservation."""
     tenant: str
     """Whom it is for."""
-    fate: losses.Fate
+    fate: losses.LatestFate
     """What became of it then. A task that was running is `retried` or has `failed`."""
     time: InstantText
     """When."""

@@ -10,7 +10,7 @@ from app.service.banks import blocks, slices
 from app.service.reservations import recovery
 
 
-def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
+def node_changed(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
     bank, block = _find(tx, reservation)
     (placement,) = reservation.placements
     fate = None
@@ -18,7 +18,7 @@ def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | N
         blocks.give_back(tx, block, "Its node changed before it had begun.")
     elif tx.state.nodes[placement.node].is_lost:
         _lose_slices(tx, bank, block)
-        fate = recovery.react(tx, reservation, may_move)  # it keeps its hold, as the work may still run
+        fate = recovery.node_changed(tx, reservation, may_move)  # its work may still run, so it holds on
     elif placement.lost:
         blocks.give_back(tx, block, "Its node came back, and its slices had been lost.")
     else:
@@ -27,7 +27,7 @@ def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | N
     return fate
 
 
-def evict(tx: Transaction, reservation: Reservation, node: str) -> None:
+def node_removed(tx: Transaction, reservation: Reservation, node: str) -> None:
     bank, block = _find(tx, reservation)
     _lose_slices(tx, bank, block)
     blocks.give_back(tx, block, f"Its node {quoted(node)} was removed by force.")

@@ -53,7 +53,7 @@ def _begin(run: Run, *also: int) -> None:
     for ordinal in sorted({*first(due[: run.size], TASKS_A_TURN), *also}):
         if _is_behind(run, ordinal):
             behind.append(ordinal)
-        else:
+        elif ordinal in also or not run.tx.is_relocating(run.tasks[ordinal]):  # or its own timer begins it
             run.put(replace(run.tasks[ordinal], begun=True))
     if behind:
         replanning.unschedule(run, behind + _missed(run, behind[0]))

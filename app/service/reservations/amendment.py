@@ -271,7 +271,7 @@ def _new_hold(tx: Transaction, reservation: Reservation, request: Request, windo
             if not verifier.violation(ledger, reservation.owner, hold, gang):
                 return hold
         raise _refuse_in_place(tx, ledger, reservation, gang, window)
-    remaining, owner = Window(max(window.start_ms, tx.now_ms), window.end_ms), reservation.owner
+    remaining, owner = window.since(tx.now_ms), reservation.owner
     horizon_ms = tx.horizon_ms
 
     def move(ledger: ScoredLedger, steps: StepBudget) -> Proposal:

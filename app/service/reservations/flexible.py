@@ -182,7 +182,12 @@ def for_new(tx: Transaction, request: Request, start_ms: int) -> Options:
 def as_booked(tx: Transaction, reservation: Reservation, window: Window) -> Options:
     """For one that lost its room: all that it was promised, up to the same end."""
     request = replace(
-        reservation.request, end_ms=window.end_ms, count_range=None, duration_range=None, alternatives=()
+        reservation.request,
+        end_ms=window.end_ms,
+        deadline_ms=None,
+        count_range=None,
+        duration_range=None,
+        alternatives=(),
     )
     return Options(request, [Choice(0, request.gang, window)], BindingClaims(), tx.horizon_ms)
 

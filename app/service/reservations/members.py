@@ -61,7 +61,7 @@ def grow(tx: Transaction, reservation: Reservation, count: int) -> Reservation:
             f"It is to be preempted at {when}, so it can only shrink.", state=reservation.state
         )
     request, kept = _with_count(reservation.request, count), reservation.placements
-    window = Window(max(reservation.window.start_ms, tx.now_ms), reservation.window.end_ms)
+    window = reservation.window.since(tx.now_ms)
     run, claims = partial(_find_more, request.gang, kept, window), tx.claims_on(request, reservation.window)
     found = tx.search(reservation.scope, Search(request.gang, run, claims))
     if found.hold is None:
@@ -81,8 +81,7 @@ def _put_whole(tx: Transaction, reservation: Reservation) -> Reservation:
     if reservation.degraded:
         tx.emit("reservation.recovered", reservation.id, reservation.tenant)
     if reservation.degraded and reservation.state == "scheduled" and (hold := reservation.hold):
-        window = hold.window._replace(start_ms=max(hold.window.start_ms, tx.now_ms))
-        return states.book(tx, reservation, replace(hold, window=window))
+        return states.book(tx, reservation, replace(hold, window=hold.window.since(tx.now_ms)))
     return tx.put(replace(reservation, degraded=False))
 
 

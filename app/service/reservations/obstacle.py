@@ -27,8 +27,7 @@ def find(tx: Transaction, reservation: Reservation) -> NoRoomError | None:
             plan.window(position),
         )
     elif reservation.state == "scheduled" and reservation.degraded and reservation.window:
-        start_ms, end_ms = reservation.window
-        claims, window = NO_CLAIMS, Window(max(start_ms, tx.now_ms), end_ms)
+        claims, window = NO_CLAIMS, reservation.window.since(tx.now_ms)
     else:
         return None
     found = tx.search(

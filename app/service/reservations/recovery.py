@@ -25,7 +25,7 @@ _STEPS_A_DONATED_MEMBER = 60
 """To take it out of the ledger for a search, and to put it back."""
 
 
-def react(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
+def node_changed(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
     if reservation.state == "active":
         return _mark_lost(tx, reservation, may_move)
     if reservation.hold is None:  # it gave its room to one that answered before it
@@ -58,7 +58,7 @@ def retry(tx: Transaction, reservation: Reservation) -> None:
     eviction.reprieve(tx, tx.state.reservations[reservation.id])
 
 
-def evict(tx: Transaction, reservation: Reservation, node: str) -> None:
+def node_removed(tx: Transaction, reservation: Reservation, node: str) -> None:
     states.finish(tx, reservation, "released", f"Its node {quoted(node)} was removed by force.")
 
 

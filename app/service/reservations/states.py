@@ -79,7 +79,7 @@ def shown_window(tx: Transaction, reservation: Reservation) -> Window | None:
 
 
 def _end_series(tx: Transaction, series: Series) -> None:
-    if series.admitting_until_ms is None:
+    if not series.is_staged:
         tx.emit("series.ended", series.id, series.tenant)
         state = "ended" if series.state == "active" else series.state
         tx.put(replace(series, state=state, resume_ms=None, finished_ms=tx.at_ms))

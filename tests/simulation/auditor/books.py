@@ -138,5 +138,5 @@ def _machine(node):
         declared.taints if overrides.taints is None else overrides.taints,
         node.silent or state == "down",
         declared.cards or (),
-        node.relocating_until_ms is not None,
+        node.relocates_at_ms is not None,
     )
