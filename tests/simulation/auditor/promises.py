@@ -131,14 +131,16 @@ class Promises:
     def _was_borrowing(self, victim):
         """Beside what was held before the batch, or is held after it."""
         books = self._books
-        held = {(kind, key): one for kind in ("reservation", "task") for key, one in books.live[kind].items()}
-        held |= {
+        after = {
+            (kind, key): one for kind in ("reservation", "task") for key, one in books.live[kind].items()
+        }
+        before = after | {
             at: old
             for at, (kind, old, _) in books.changes.items()
             if kind in ("reservation", "task") and holds(old)
         }
-        held.pop(("reservation", victim.id), None)
-        return borrowing.borrows(books, victim, held.values(), books.previous_head.time_ms)
+        others = ([one for at, one in held.items() if at != victim.owner] for held in (before, after))
+        return any(borrowing.borrows(books, victim, some, books.previous_head.time_ms) for some in others)
 
     def _may_end(self, old, new):
         if new.state == "preempted":
