@@ -57,8 +57,13 @@ def test_commands_gangs_and_tasks_run_as_jobs_in_their_bookings(spawn, berth, sl
     assert finish(gang) == "0 of 2 met 1\n"
     task = {"id": "a b/%c", "resources": {"cpu": 1}, "duration": "5m", "command": "echo ${SLURM_JOB_ID:+job}"}
     assert finish(spawn("dag", "run", "-"), stdin=json.dumps({"tasks": [task]})) == "job\n"
-    booked = berth.read("reservations")["items"]
+    every = berth.read("reservations")["items"]
+    booked = [each for each in every if "slurm/job" not in each["labels"]]
     assert [(each["state"], each["exit_code"]) for each in booked] == [("released", 3), ("released", 0)]
+    # The bridge counts a job of theirs only if Slurm still shows it after its booking has ended.
+    for job, booking in enumerate(booked, 1):
+        counted = [each for each in every if each["labels"].get("slurm/job") == str(job)]
+        assert all(each["created_at"] >= booking["finished_at"] for each in counted)
 
 
 def test_a_killed_run_leaves_no_job_and_a_refused_one_says_why(spawn, berth, slurm):
