@@ -9,6 +9,7 @@ from app.records.cluster import DEFAULT_POLICY, Pool
 from app.records.parents import Within
 from app.records.requests import Request
 from app.records.reservations import Reservation
+from app.scheduler.proposal import Proposal
 from app.service import nodes
 from app.service.reservations import admission, states
 from tests.simulation.faults import Replica
@@ -102,3 +103,14 @@ def test_a_dry_run_or_a_refusal_inside_a_parent_leaves_the_parent_as_it_was(repl
     inside = Request(Gang((Group(Demand.of({"cpu": 1})),)), within=Within(parent.id))
     replica.engine.execute([Command(dry_run), Command(refused), Command(lambda _: None)])
     assert replica.engine.run(lambda tx: tx.state.reservations[parent.id]) == parent
+
+
+def test_a_claim_whose_start_passed_while_it_was_sought_is_not_booked_in_the_past(replicas):
+    replica = replicas[0]
+    request = Request(Gang((Group(Demand.of({"cpu": 2_000}), 2),)), duration_ms=60_000, when_full="queue")
+    blocking = replica.engine.run(lambda tx: admission.admit(tx, request))
+    found = Proposal(claim=Proposal(blocking.hold))
+    replica.engine.run(lambda tx: states.release(tx, blocking))
+    reserve(replica, 4, start_ms=START_MS + 60_000, duration_ms=60_000)
+    replica.skew_ms = 8_000
+    assert replica.engine.run(lambda tx: admission.admit(tx, request, found)).state == "queued"
