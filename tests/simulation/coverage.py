@@ -40,6 +40,7 @@ OF_MANY_DAGS = {("event", "task.postponed")} | {
     ("audit", name) for name in ("gave way", "large dag", "wide task", "task starts in free room")
 }
 RARE = OF_MANY_DAGS | {
+    ("audit", "first by arrival"),
     ("audit", "moves with its parent"),
     ("audit", "victim was borrowing"),
     ("audit", "waits inside for a reason"),
