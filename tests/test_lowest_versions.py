@@ -47,5 +47,7 @@ def test_the_smoke_test_passes_on_the_lowest_versions(tmp_path):
     wanted = ["--editable", f"{ROOT}[{','.join(EXTRAS)}]", "pytest", "pytest-timeout"]
     subprocess.run([*install, "--constraint", constraints, *wanted], check=True)
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "numba")}
+    # On a busy machine, compiling takes longer than a request waits.
+    subprocess.run([python, "-m", "app.graph.search.compiled"], check=True, cwd=ROOT, env=environment)
     smoke = [python, "-m", "pytest", "-p", "no:cacheprovider", "tests/test_smoke.py"]
     subprocess.run(smoke, check=True, cwd=ROOT, env=environment)
