@@ -67,7 +67,8 @@ class Jobs(Crowd):
 
         eventually(lambda: all(one["state"] != "active" for one in bookings()), "all room is given back")
         found = Counter((one["name"], one["id"], one["state"]) for one in bookings())
-        assert found == Counter((name, booked, "released") for name, booked in self.ended.items())
+        wanted = Counter((name, booked, "released") for name, booked in self.ended.items())
+        assert found == wanted, f"more bookings: {found - wanted}; missing: {wanted - found}"
         for server in self.servers:
             pool = expect(server.http.get(f"/v1/pools/{self.pool}"), 200)
             assert pool["free"] == pool["capacity"]
