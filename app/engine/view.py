@@ -132,7 +132,7 @@ class View:
         return any(name in open_to for tenant in tenants for name in self.state.tenant_tree.path(tenant))
 
     def is_relocating(self, booking: Booking) -> bool:
-        """Whether it may have yet to answer a change to one of its nodes."""
+        """Whether it may have yet to answer a change to one of its nodes. It must do so before it starts."""
         members = hold.placements if (hold := booking.hold) else ()
         return any((node := self.state.nodes.get(one.node)) and node.relocates_at_ms for one in members)
 

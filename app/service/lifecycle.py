@@ -13,7 +13,7 @@ from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
 from app.ledger.times import FOREVER, MINUTE, SECOND
 from app.records.banks import Bank, Slice
-from app.records.base import STARTS, Booking, Due, Record
+from app.records.base import Booking, Due
 from app.records.cluster import Node
 from app.records.dags import Dag, Task
 from app.records.parents import InnerScope
@@ -35,7 +35,10 @@ logger = logging.getLogger(__name__)
 
 
 def _advance_reservation(tx: Transaction, reservation: Reservation) -> None:
-    states.advance(tx, reservation)
+    if reservation.state == "scheduled" and tx.is_relocating(reservation):
+        relocation.react_each(tx, [reservation.owner])
+    if tx.state.get(reservation.owner) is reservation:  # or else the swap has set its timer anew
+        states.advance(tx, reservation)
     if reservation.allotment is not None:
         parent_moves.follow(tx, reservation.id)
 
@@ -106,22 +109,13 @@ def _fire(tx: Transaction, armed: Due, address: Address) -> None:
     else:
         tx.at_ms = max(due.at_ms, state.head.time_ms, tx.events[-1].time_ms if tx.events else 0)
         try:
-            succeeded = _isolated(tx, partial(_advance, tx, record, due))
+            succeeded = _isolated(tx, partial(_WHEN_DUE[record.KIND], tx, record))
         except DBAPIError:
             state.timers.set(address, due)
             raise
         if not succeeded:
             state.timers.set(address, None)
             state.timers.set(address, Due(tx.now_ms + MINUTE))
-
-
-def _advance(tx: Transaction, record: Record, due: Due) -> None:
-    """Before it starts, a booking answers any change to its nodes that it has not had its turn for."""
-    address = record.KIND, record.key
-    if due.phase == STARTS and isinstance(record, Booking) and tx.is_relocating(record):
-        relocation.react_each(tx, [address])
-    if tx.state.get(address) is record:  # or else the swap has set its timer anew
-        _WHEN_DUE[record.KIND](tx, record)
 
 
 def _schedule_inside(tx: Transaction, parent: str, scopes: list[InnerScope]) -> None:

@@ -19,7 +19,7 @@ from app.records.dags import Dag, Task
 from app.records.parents import Allotment, Move, Within
 from app.records.reservations import Reservation, ReservationState
 from app.scheduler.scored_ledger import NO_CLAIMS
-from app.service.dags import admission, reports
+from app.service.dags import admission, failures, reports
 from app.service.dags import waiting as tasks
 from app.service.dags.run import Run
 from app.service.dags.settling import editing_any
@@ -133,7 +133,7 @@ class _Mover:
             stranded = self._tx.put(replace(moved, placements=(), displaced=True))
             if task.state == "running":
                 node = quoted(task.placements[0].node)
-                reports.fail(run, stranded, f"Its parent reservation left node {node}.")
+                failures.fail(run, stranded, f"Its parent reservation left node {node}.")
             else:
                 run.unschedule(stranded)
         return True

@@ -144,13 +144,8 @@ def test_a_crowded_node_is_drained_and_removed_by_force(berth, changes):
     assert max(changes) < A_FEW_TURNS
 
 
-@pytest.mark.parametrize("kind", ["reservations", "tasks"])
-def test_nothing_starts_on_a_node_whose_drain_broke_off(berth, clock, changes, monkeypatch, kind):
-    berth.node("n1", cpu=MANY)
-    if kind == "tasks":
-        dag = Driven(berth, *(cpu_task(f"t{number}", 1_000) for number in range(MANY)), start=at(30))
-    else:
-        crowd(berth, start=at(30))
+def break_off_a_drain(berth, monkeypatch):
+    """Most of the bookings on n1 are left there, with room for them on n2."""
     berth.node("n2", cpu=MANY)
     take_turn = relocation.take_turn
 
@@ -163,15 +158,34 @@ def test_nothing_starts_on_a_node_whose_drain_broke_off(berth, clock, changes, m
         patch.setattr(relocation, "take_turn", one_turn_only)
         expect(berth.patch("/v1/nodes/n1", json={"state": "draining"}), 503)
     berth.restart(1)
+
+
+def test_no_reservation_starts_on_a_node_whose_drain_broke_off(berth, clock, changes, monkeypatch):
+    berth.node("n1", cpu=MANY)
+    crowd(berth, start=at(30))
+    break_off_a_drain(berth, monkeypatch)
+    clock.go_to(31)
+    eventually(lambda: count(berth, "active") == MANY)
+    assert berth.read("reservations", node="n1")["items"] == []
+
+
+@pytest.mark.parametrize("start", [0, 30], ids=["ready before", "ready after"])
+def test_no_task_starts_on_a_node_whose_drain_broke_off(berth, clock, changes, monkeypatch, start):
+    berth.node("n1", cpu=MANY)
+    dag = Driven(berth, *(cpu_task(f"t{number}", 1_000) for number in range(MANY)), start=at(start))
+    break_off_a_drain(berth, monkeypatch)
     milliseconds = iter(range(31_000, 40_000))
 
-    def started():
+    def all_have_started():
         clock.go_to(next(milliseconds) / 1_000)  # a DAG goes on with its tasks in the next one
-        every = dag.read()["tasks"] if kind == "tasks" else berth.read("reservations", limit=MANY)["items"]
-        return [one["placements"][0]["node"] for one in every if one["state"] in ("active", "ready")]
+        tasks = dag.read()["tasks"]
+        reports = [{"task": one["id"], "status": "started"} for one in tasks if one["state"] == "ready"]
+        if reports:
+            expect(berth.post(f"/v1/dags/{dag.id}/reports", json={"reports": reports}), 200)
+        return all(one["state"] == "running" for one in tasks)
 
-    eventually(lambda: len(started()) == MANY)
-    assert set(started()) == {"n2"}
+    eventually(all_have_started)
+    assert {one["placements"][0]["node"] for one in dag.read()["tasks"]} == {"n2"}
 
 
 def test_crowded_nodes_fall_silent_together(berth, clock, changes):

@@ -12,7 +12,7 @@ from app.api.schemas.fields import Duration, Figure, Input, InstantText, Page, R
 from app.api.schemas.problems import Problem
 from app.ledger.times import format_instant, seconds_or_none, to_seconds
 from app.records import dags as records
-from app.service.dags import learning, reports
+from app.service.dags import failures, learning
 from app.service.dags.reports import Report, Status
 
 _EXAMPLE: dict[str, Any] = {"reports": [{"task": "extract", "status": "succeeded", "attempt": 0}]}
@@ -47,7 +47,7 @@ class TaskReport(Input):
 
     def to_report(self, task: str) -> Report:
         given = self.retry_with
-        wanted = None if given is None else reports.RetryWith(given.resources, given.duration)
+        wanted = None if given is None else failures.RetryWith(given.resources, given.duration)
         return Report(task, self.status, self.attempt, wanted)
 
 

@@ -5,33 +5,24 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from app.engine.caller import BERTH
 from app.engine.transaction import Transaction
-from app.errors import BerthError, InvalidRequestError, InvalidStateError, NotFoundError, quoted
-from app.graph.tags import apply_tags
-from app.ledger.amounts import Amounts
-from app.ledger.model import Demand, Window
+from app.errors import BerthError, InvalidStateError, NotFoundError, quoted
 from app.ledger.times import format_instant
 from app.records.dags import Dag, DagState, Task
-from app.scheduler import refusal
-from app.scheduler.steps import ON_WRITER, StepBudget
-from app.service.dags import cancellation, learning, overruns, refusals, replanning
+from app.service.dags import cancellation, failures, learning, overruns, replanning, waiting
 from app.service.dags.finder import Finder
-from app.service.dags.run import Run, check_unended, longest_hold_ms, owned
+from app.service.dags.run import Run, check_unended, owned
 from app.service.dags.settling import editing, settle
 
 Status = Literal["started", "succeeded", "failed", "skipped"]
-
-
-class RetryWith(NamedTuple):
-    resources: Amounts | None = None
-    duration_ms: int | None = None
 
 
 class Report(NamedTuple):
     task: str
     status: Status
     attempt: int = 0
-    retry_with: RetryWith | None = None
+    retry_with: failures.RetryWith | None = None
 
 
 def take(tx: Transaction, dag_id: str, reports: Sequence[Report]) -> list[Task | BerthError]:
@@ -48,6 +39,8 @@ def take(tx: Transaction, dag_id: str, reports: Sequence[Report]) -> list[Task |
                 (finder := Finder(run, task)).book(finder.earlier())
                 settle(run)
             task = tx.find(Task, Task.key_of(dag_id, report.task))
+        if report.status == "started" and task and task.state == "ready" and tx.is_relocating(task):
+            run, task = _relocated(run, task), tx.find(Task, task.key)
         try:
             outcomes.append(_take(run, task, report))
         except (InvalidStateError, NotFoundError) as refused:
@@ -95,30 +88,14 @@ def end(tx: Transaction, dag: Dag, state: DagState, reason: str | None = None) -
     return run.dag
 
 
-def fail(run: Run, task: Task, reason: str | None, retry_with: RetryWith | None = None) -> Task:
-    """End a running attempt with a retry, which has no window yet, or for good."""
-    spec, task = task.spec, replace(task, reason=reason)
-    why: dict[str, object] = {"reason": reason} if reason else {}
-    if lost := sorted({one.node for one in task.placements if run.tx.state.nodes[one.node].is_lost}):
-        task, why["nodes"] = replace(task, lost_node=lost[0], displaced=True), lost
-    is_wanted = not run.is_stopping or (spec.always_run and not run.dag.has_ended)
-    if task.attempt < spec.retry.max_retries and is_wanted:
-        run.blame(task, "retry")
-        retry = replace(task, attempt=task.attempt + 1, started_ms=None, silent_ms=None)
-        retry = replace(retry, not_before_ms=run.tx.at_ms + spec.retry.backoff_ms)
-        retry = _with_figures(run, retry, retry_with) if retry_with else retry
-        retry = run.unschedule(retry, "retried", attempt=task.attempt, **why)
-        if retry_with:
-            del run.unscheduled[task.ordinal]  # what it held may not be what it asks for now
-        replanning.push_back_dependants(run, retry)
-        return retry
-    if spec.allow_failure:
-        run.update(allowed_failures=run.dag.allowed_failures + 1)
-    elif not run.is_stopping and run.dag.options.on_failure == "continue":
-        run.update(cancelling_after=(*run.dag.cancelling_after, spec.id))
-    elif not run.is_stopping:
-        run.update(failure=f"Task {quoted(spec.id)} failed.", cancelling_after=())
-    return run.change(task, "failed", None, **why)
+def _relocated(run: Run, task: Task) -> Run:
+    """Let the task answer its node's change out of turn. Returns its DAG, opened anew."""
+    tx = run.tx
+    settle(run)
+    if unfinished := run.tasks.get(task.ordinal):
+        with tx.acting_as(BERTH):
+            waiting.node_changed(tx, unfinished, may_move=True)
+    return Run(tx, tx.booking(Dag, task.dag))
 
 
 def _take(run: Run, task: Task | None, report: Report) -> Task:
@@ -150,7 +127,7 @@ def _take(run: Run, task: Task | None, report: Report) -> Task:
         run.update(first_start_ms=min(run.dag.first_start_ms or window.start_ms, window.start_ms))
         task = run.tasks[task.ordinal]
     if status == "failed":
-        return fail(run, task, None, retry_with)
+        return failures.fail(run, task, None, retry_with)
     return task if status == "started" else run.change(replace(task, reason=None), status)
 
 
@@ -180,33 +157,3 @@ def _problem(run: Run, task: Task, status: Status, attempt: int) -> str | None:
     if task.window is not None and not task.begun:
         return f"has no hold until {format_instant(task.window.start_ms)}; wait until it is ready"
     return "has no room to run in yet; wait until it is ready"
-
-
-def _with_figures(run: Run, task: Task, wanted: RetryWith) -> Task:
-    """The task as `retry_with` asks or, if that could never be admitted, as it was and with the reason."""
-    spec, changed = task.spec, task
-    if wanted.resources is not None:
-        demand = replace(spec.demand, resources=Demand.of(wanted.resources).resources)
-        spec = replace(spec, demand=apply_tags(demand, spec.tags))
-    if wanted.duration_ms is not None:
-        spec = replace(spec, duration_ms=wanted.duration_ms)
-        changed = replace(task, learned_ms=None, keeps_duration=True)
-    changed = replace(changed, spec=spec)
-    if problem := _never_admitted(run, changed):
-        return replace(task, reason=f"The retry keeps its old figures. {problem}")
-    return changed
-
-
-def _never_admitted(run: Run, task: Task) -> str | None:
-    tx, window = run.tx, Window.lasting(max(task.not_before_ms, run.tx.now_ms), task.booked_ms)
-    try:
-        tx.check_horizon("retry_with", window.end_ms)
-        refusals.check_length(task, longest_hold_ms(tx, run.dag.options), "retry_with")
-    except InvalidRequestError as error:
-        return error.detail
-    if not task.spec.holds_capacity:
-        return None
-    with (ledger := tx.ledger(task.scope)).simulate({task.owner: None}):
-        refused = refusal.unsatisfiable(ledger, task.gang, steps=StepBudget(ON_WRITER))
-        refused = refused or refusal.over_budget(ledger, task.gang, window)
-    return refused.detail if refused else None

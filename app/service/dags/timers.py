@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from app.engine.task_index import PLANNED, first
 from app.engine.transaction import Transaction
 from app.records.dags import Dag, Task
-from app.service.dags import admission, overruns, replanning, reports
+from app.service.dags import admission, failures, overruns, replanning
 from app.service.dags.run import TASKS_A_TURN, Run
 from app.service.dags.settling import editing
 
@@ -35,7 +35,7 @@ def advance_task(tx: Transaction, task: Task) -> None:
         return
     with editing(tx, task.dag) as run:
         if task.overdue:
-            reports.fail(run, task, "It was overdue, and silent for five minutes.")
+            failures.fail(run, task, "It was overdue, and silent for five minutes.")
         elif task.started_ms is not None:
             overruns.overrun(run, task)
         elif run.dag.has_ended:
@@ -53,7 +53,7 @@ def _begin(run: Run, *also: int) -> None:
     for ordinal in sorted({*first(due[: run.size], TASKS_A_TURN), *also}):
         if _is_behind(run, ordinal):
             behind.append(ordinal)
-        elif ordinal in also or not run.tx.is_relocating(run.tasks[ordinal]):  # or its own timer begins it
+        else:
             run.put(replace(run.tasks[ordinal], begun=True))
     if behind:
         replanning.unschedule(run, behind + _missed(run, behind[0]))

@@ -13,7 +13,7 @@ from app.scheduler.moving import place_instead
 from app.scheduler.scored_ledger import NO_CLAIMS
 from app.scheduler.steps import ON_WRITER, StepBudget
 from app.service import queue
-from app.service.dags import replanning, reports
+from app.service.dags import failures, replanning
 from app.service.dags.finder import Finder
 from app.service.dags.settling import editing
 
@@ -56,7 +56,7 @@ def node_removed(tx: Transaction, task: Task, node: str) -> None:
 
 def _lose(tx: Transaction, task: Task, reason: str) -> Fate:
     with editing(tx, task.dag) as run:
-        reports.fail(run, replace(task, displaced=True), reason)
+        failures.fail(run, replace(task, displaced=True), reason)
     return _fate(tx, task)
 
 

@@ -8,7 +8,7 @@ from app.graph.model import Graph, Retry, Task
 from app.graph.validation import build_graph
 from app.ledger.model import Demand
 from app.records.dags import DagOptions
-from app.service.dags import admission, drafting, refusals, reports
+from app.service.dags import admission, drafting, failures, refusals, reports
 from app.settings import Limits
 from tests.simulation.commands.world import Step, World
 
@@ -102,7 +102,7 @@ def _run_well(world):
 def report_on(world, chosen):
     usual = "succeeded" if chosen.state == "running" else "started"
     status = world.pick(*[usual] * 4, "started", "started", "succeeded", "failed", "skipped")
-    figures = reports.RetryWith(world.pick(None, world.resources()), world.pick(None, world.span_ms()))
+    figures = failures.RetryWith(world.pick(None, world.resources()), world.pick(None, world.span_ms()))
     retry_with = figures if status == "failed" and world.chance(0.5) else None
     return reports.Report(chosen.spec.id, status, chosen.attempt, retry_with)
 
