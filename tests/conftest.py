@@ -59,7 +59,7 @@ def _no_settings_from_outside(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("BERTH_")]:
             patch.delenv(name)
         # Tests that run side by side have nodes of the same name and id.
-        patch.setenv("BERTH_LOCK_DIR", str(tmp_path_factory.mktemp("rooms")))
+        patch.setenv("BERTH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))  # agents keep their keys there
         yield
 

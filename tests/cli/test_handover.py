@@ -1,6 +1,5 @@
 """Room is handed over clean: the commands' own timestamps show that two never run in it at once."""
 
-import fcntl
 import json
 import os
 import signal
@@ -8,12 +7,13 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
+from berth.launch.supervisor import ResourceLock
 from tests import sshd
 from tests.cli.test_run import is_gone
 from tests.harness import expect
@@ -92,23 +92,46 @@ def test_a_card_is_not_handed_over_while_its_launcher_hears_nothing(run, berth, 
     assert_clean(tmp_path)
 
 
-@pytest.mark.parametrize("obstacle", ["a file", long_case("a link"), long_case("a lock that is kept")])
-def test_whoever_makes_the_folder_of_locks_first_cannot_bar_the_node(cli, berth, tmp_path, obstacle):
+def test_by_default_the_lock_is_in_no_folder_that_a_user_could_have_made(cli, berth):
     berth.node("here", cpu=1)
-    folder = tmp_path / "rooms"
-    with ExitStack() as stack:
-        if obstacle == "a file":
-            folder.touch()
-        elif obstacle == "a link":
-            folder.symlink_to(tmp_path)
-        else:
-            folder.mkdir()
-            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        process = cli.spawn("run", "--node", "here", "--cpu", "1", "echo", "ran", BERTH_LOCK_DIR=str(folder))
-        output, notes = process.communicate(timeout=60)
-    assert (process.returncode, output) == (0, "ran\n")
-    assert str(folder) in notes
+    process = cli.spawn("run", "--node", "here", "--cpu", "1", "sh", "-c", "echo; read _", BERTH_LOCK_DIR="")
+    process.stdout.readline()
+    [supervisor] = psutil.Process(process.pid).children()
+    [lock] = [Path(file.path) for file in supervisor.open_files() if "berth-lock." in file.path]
+    assert (process.communicate("\n", timeout=60)[1], process.returncode) == ("", 0)
+    assert (lock.parent, lock.exists()) == (Path("/tmp").resolve(), False)
+
+
+def test_a_command_that_can_keep_no_lock_is_not_started(cli, berth, tmp_path):
+    berth.node("here", cpu=1)
+    (file := tmp_path / "locks").touch()
+    process = cli.spawn("run", "--node", "here", "--cpu", "1", "echo", "ran", BERTH_LOCK_DIR=str(file))
+    output, notes = process.communicate(timeout=60)
+    assert (process.returncode, output, berth.read("reservations")["items"][0]["state"]) == (
+        126,
+        "",
+        "released",
+    )
+    assert f"no lock file can be kept in {file}: Not a directory" in notes
+
+
+def test_commands_that_race_for_a_card_never_both_get_it_and_leave_no_file(tmp_path):
+    holders, counts = set(), []
+
+    def take_turns(holder):
+        lock = ResourceLock(str(tmp_path), "n", holder, {"card 0": 1}, {"card 0": 1})
+        for _ in range(25):
+            eventually(lock.acquire)
+            holders.add(holder)
+            time.sleep(0.001)
+            counts.append(len(holders))
+            holders.remove(holder)
+            lock.release()
+
+    (tmp_path / "berth-lock.n.stale").write_text('["killed", {"card 0": 1}]')
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(take_turns, "abcd"))
+    assert (counts, list(tmp_path.iterdir())) == ([1] * 100, [])
 
 
 def test_preemptible_work_asks_for_its_time_to_stop_and_has_gone_when_the_room_is_due(run, berth, tmp_path):

@@ -28,8 +28,8 @@ from berth.times import Duration
 from berth.transport import finish, route
 
 BACKENDS: dict[str, Callable[[float], Backend]] = {"ssh": Ssh, "slurm": lambda _: Slurm()}
-_LOCK_DIR = "/tmp/berth-rooms"
-"""Not under TMPDIR, since all users of a node must meet in it."""
+_LOCK_DIR = "/tmp"
+"""All users of a node meet in it, so it is neither TMPDIR nor a folder that one of them could make first."""
 _FRESH_SECONDS = 10
 _REFRESH_TIMEOUT_SECONDS = 2
 
@@ -148,7 +148,7 @@ class Launcher:
                     "command": list(map(os.fsencode, command)),
                     "directory": os.fsencode(self._directory),
                     "grace_seconds": self.grace_seconds,
-                    "room": _room(targets[member], f"{self._id} {member}") if is_locked else None,
+                    "lock": _lock_arguments(targets[member], f"{self._id} {member}") if is_locked else None,
                     "file_limit": None if remote else self._file_limit,
                     "picks_port": member == 0,
                 }
@@ -191,8 +191,8 @@ def _check_names_cards(node: Node, placement: Placement) -> None:
         )
 
 
-def _room(target: Target, member: str) -> dict[str, Any]:
-    """The arguments of the supervisor's lock. Each card, or MIG instance, counts as a resource of size 1."""
+def _lock_arguments(target: Target, member: str) -> dict[str, Any]:
+    """Each card, or MIG instance, counts as a resource of size 1."""
     node, placement = target.node, target.placements[0]
     uses = {name: amount for name, amount in placement.granted.items() if name in node.capacity}
     uses.pop("gpu_memory", None)  # it comes with a share of the card

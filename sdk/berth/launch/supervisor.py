@@ -1,4 +1,4 @@
-"""The parent of one command on its node: it waits until the room is clear, runs it, and stops all of it.
+"""The parent of one command on its node: it waits for its resources, runs it, and stops all of it.
 
 The launcher sends this file to the node, so it imports nothing of Berth's and must run on Python 3.8.
 Orders arrive as pickled tuples, which keeps them from every shell and from `ps`. Their end stops the command.
@@ -28,70 +28,51 @@ from typing import IO, Any
 _TICK_SECONDS = 0.1
 _QUIET_WAIT_SECONDS = 3
 _TOUCH_SECONDS = 3600
-_MOST_TIMES_TURNED_AWAY = 50
-"""A supervisor locks the folder only for a moment, so whoever keeps it locked is none."""
 _ROUNDING = 1 + 1e-9
 _MOST_LOCK_BYTES = 65_536
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _NOT_EXECUTABLE, _NO_SUCH_COMMAND = 126, 127
 
 
-class RoomLock:
+class ResourceLock:
     """A file that says what a command uses, and that is locked for as long as any of it lives.
 
-    Berth frees a room at once, but a command takes time to die. So the next one starts only when it fits
-    beside those that are still here, and none that has lost its room uses a resource that it needs.
+    Berth frees resources at once, but a command takes time to die. So the next one starts only when it fits
+    beside those that are still here, and none that has lost its hold uses a resource that it needs.
     """
 
     def __init__(self, folder: str, node: str, holder: str, uses: dict[str, float], limits: dict[str, float]):
-        self._node, self._holder, self._uses, self._limits = node, holder, uses, limits
-        self._name = f"{node}.{os.urandom(8).hex()}"
+        self._folder, self._holder, self._uses, self._limits = folder, holder, uses, limits
+        self._prefix = f"berth-lock.{node}."
         self.descriptor: int | None = None
-        self._path, self._touched_at = folder, time.monotonic()
-        self._turned_away = 0
-        self._held: list[str] = []
-        """The locks that the last try met, of commands that use what this one needs."""
-        with suppress(FileExistsError):
-            os.mkdir(folder)
-            os.chmod(folder, 0o1777)  # for every user of the node
-        self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        self._path, self._touched_at = "", time.monotonic()
+        self._owners: set[int] = set()
+        """The users whose commands, at the last try, used what this one needs."""
 
     def acquire(self) -> bool:
-        self._held = []
+        """It writes its own file before it reads the others, so of two that race at least one sees both."""
         try:
-            fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._turned_away += 1
-            if self._turned_away < _MOST_TIMES_TURNED_AWAY:
-                return False
-        else:
-            self._turned_away = 0
-        try:
-            if not self._is_clear():
-                return False
-            self.descriptor = os.open(self._name, os.O_RDWR | os.O_CREAT | os.O_EXCL, dir_fd=self._folder)
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX)
-            os.write(self.descriptor, json.dumps([self._holder, self._uses]).encode())
-            os.fchmod(self.descriptor, 0o644)
-            return True
-        finally:
-            fcntl.flock(self._folder, fcntl.LOCK_UN)
+            self._write()
+            is_clear = self._is_clear()
+        except OSError as error:  # without the lock it could overlap a command that is still stopping
+            raise OSError(
+                error.errno, error.strerror, f"no lock file can be kept in {self._folder}"
+            ) from None
+        if not is_clear:
+            self.release()
+        return is_clear
 
     def describe_wait(self) -> str:
         """Whom to ask, should it last."""
-        owners = set()
-        for name in self._held:
-            with suppress(OSError):
-                owners.add(_user(os.stat(name, dir_fd=self._folder).st_uid))
-        whose = f" of {', '.join(sorted(owners))}" if owners else ""
-        return f"Waiting for an earlier command to leave this room; see the locks{whose} in {self._path}."
+        whose = ", ".join(sorted(map(_user, self._owners)))
+        return f"Waiting for an earlier command to exit; see the locks of {whose} in {self._folder}."
 
     def keep_fresh(self) -> None:
         """Cleaners of /tmp delete old files, and a command can run for weeks."""
-        if self.descriptor is not None and time.monotonic() - self._touched_at > _TOUCH_SECONDS:
+        if time.monotonic() - self._touched_at > _TOUCH_SECONDS:
             self._touched_at = time.monotonic()
             with suppress(OSError):
-                os.utime(self.descriptor)
+                os.utime(self._path)
 
     def mark_lost(self) -> None:
         if self.descriptor is not None:
@@ -99,22 +80,36 @@ class RoomLock:
                 os.write(self.descriptor, b"\n")
 
     def release(self) -> None:
-        with suppress(OSError):
-            os.unlink(self._name, dir_fd=self._folder)
+        if self.descriptor is not None:
+            with suppress(OSError):
+                os.unlink(self._path)
+            os.close(self.descriptor)
+            self.descriptor = None
+
+    def _write(self) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(self._folder)
+            os.chmod(self._folder, 0o1777)  # for every user of the node
+        self._path = os.path.join(self._folder, self._prefix + os.urandom(8).hex())
+        self.descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        fcntl.flock(self.descriptor, fcntl.LOCK_EX)
+        os.write(self.descriptor, json.dumps([self._holder, self._uses]).encode())
+        os.fchmod(self.descriptor, 0o644)
 
     def _is_clear(self) -> bool:
-        others: dict[str, dict[str, float]] = {}  # commands of one holder share their room
+        others: dict[str, dict[str, float]] = {}  # commands of one holder share its resources
+        self._owners = set()
         for name in os.listdir(self._folder):
-            if name.startswith(self._node):
+            if name.startswith(self._prefix) and (path := os.path.join(self._folder, name)) != self._path:
                 with suppress(OSError, ValueError, TypeError):  # gone meanwhile, or not a lock
-                    text = self._read_if_held(name)
+                    text, owner = _read_if_held(path)
                     holder, uses = json.loads(text)
                     if self._uses.keys().isdisjoint(uses):
                         continue
                     if text.endswith(b"\n"):
-                        self._held = [name]
+                        self._owners = {owner}
                         return False
-                    self._held.append(name)
+                    self._owners.add(owner)
                     others[holder] = {each: float(uses[each]) for each in self._uses if each in uses}
         others.pop(self._holder, None)
         used: Counter[str] = Counter()
@@ -122,17 +117,19 @@ class RoomLock:
             used.update(uses)
         return all(used[each] + self._uses[each] <= self._limits[each] * _ROUNDING for each in used)
 
-    def _read_if_held(self, name: str) -> bytes:
-        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self._folder)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return os.read(descriptor, _MOST_LOCK_BYTES)
-        else:
-            os.unlink(name, dir_fd=self._folder)
-            return b""
-        finally:
-            os.close(descriptor)
+
+def _read_if_held(path: str) -> tuple[bytes, int]:
+    """Its text and its owner. One that nobody holds is deleted, unless it is yet to be locked and written."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        if text := os.read(descriptor, _MOST_LOCK_BYTES):
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                os.unlink(path)
+                text = b""
+        return text, os.fstat(descriptor).st_uid
+    finally:
+        os.close(descriptor)
 
 
 class Supervisor:
@@ -142,7 +139,7 @@ class Supervisor:
         self._events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
         self._input: SimpleQueue[bytes] = SimpleQueue()
         self._heard_at = time.monotonic()
-        self._lock: RoomLock | None = None
+        self._lock = ResourceLock(**self._setup["lock"]) if self._setup["lock"] else None
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -166,26 +163,21 @@ class Supervisor:
 
     def _wait_for_start(self) -> dict[bytes, bytes] | None:
         """The command's variables, or None if it is stopped first."""
-        try:
-            if self._setup["room"] and not self._wait_for_room():
-                return None
-        except OSError as error:  # any user can make the folder first, and must not bar the node by that
-            folder = self._setup["room"]["folder"]
-            _say(f"Earlier commands are not waited for, since {folder} cannot be used: {error.strerror}.")
+        if self._lock and not self._wait_for_lock(self._lock):
+            return None
         self._report(f"ready {_free_port() if self._setup['picks_port'] else 0}")
         while (event := self._next_event())[0] not in ("start", "stop"):
             pass
         return event[1] if event[0] == "start" else None
 
-    def _wait_for_room(self) -> bool:
+    def _wait_for_lock(self, lock: ResourceLock) -> bool:
         """False if it is stopped first."""
-        self._lock = RoomLock(**self._setup["room"])
         explain_at = time.monotonic() + _QUIET_WAIT_SECONDS
-        while not self._lock.acquire():
+        while not lock.acquire():
             self._report("waiting")
             if time.monotonic() >= explain_at:
                 explain_at = math.inf
-                _say(self._lock.describe_wait())
+                _say(lock.describe_wait())
             if self._next_event(_TICK_SECONDS)[0] == "stop":
                 return False
         return True
@@ -248,7 +240,7 @@ class Supervisor:
                     self._input.put(order[1])
                 else:
                     self._events.put(order)
-        self._events.put(("stop", "SIGTERM", False))  # the launcher's watchdog still holds the room
+        self._events.put(("stop", "SIGTERM", False))  # the launcher's watchdog keeps the booking
 
     def _reap(self, command: int) -> None:
         with suppress(ChildProcessError):
