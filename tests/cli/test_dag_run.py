@@ -4,6 +4,7 @@ import json
 import signal
 import time
 
+import psutil
 import pytest
 
 from tests.cli.faults import Proxy
@@ -80,6 +81,19 @@ def test_cancelling_the_dag_stops_its_work(run, berth):
     expect(berth.delete(f"/v1/dags/{the_dag(berth)['id']}"), 200)
     assert process.wait() == 78
     eventually(lambda: is_gone(worker), seconds=5)
+
+
+def test_a_task_whose_connection_breaks_is_retried_only_once_its_node_has_stopped_it(run, tmp_path):
+    first = "trap 'sleep 1; touch stopped; exit' TERM; echo up; sleep 60 & wait"
+    command = f"if [ $BERTH_ATTEMPT = 0 ]; then {first}; fi"
+    task = {"id": "a", "resources": {"gpu": 1}, "retry": {"max_retries": 1}, "command": command}
+    process = run([task], "--grace", "4")
+    process.stdout.readline()
+    [connection] = psutil.Process(process.pid).children()
+    connection.kill()
+    eventually(lambda: "a: failed" in process.stderr.readline())
+    assert (tmp_path / "stopped").exists()
+    assert process.wait() == 0
 
 
 def test_an_overdue_task_is_stopped(run, berth, clock):

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 
 import psutil
 import pytest
@@ -170,3 +171,16 @@ def test_the_node_stops_it_when_the_connection_is_silent_for_a_ttl(run):
     finally:
         connection.resume()
     assert process.wait() != 0
+
+
+def test_a_node_that_was_suspended_for_a_ttl_does_not_take_that_for_silence(run):
+    """Slurm suspends a job's processes so, the supervisor among them."""
+    process = run("--ttl", "2", "sh", "-c", "echo $PPID; read _; sleep 0.5; echo whole")
+    supervisor = psutil.Process(int(process.stdout.readline()))
+    [connection] = psutil.Process(process.pid).children()
+    for each in (connection, supervisor):
+        each.suspend()
+    time.sleep(2.5)
+    for each in (supervisor, connection):
+        each.resume()
+    assert (process.communicate("\n")[0], process.returncode) == ("whole\n", 0)

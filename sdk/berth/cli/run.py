@@ -193,7 +193,6 @@ class _Runner:
             if announced and self.preempt_signal:  # it has saved its state, whatever its code says
                 return _Ending(code, "The reservation is preempted.", may_requeue=True)
             if job.is_cut_off or (is_rerun and job.is_unreachable):
-                time.sleep(self.launcher.grace_seconds)  # a node that is alive is stopping the command
                 return _Ending(code, "The connection to its node is lost.", may_requeue=True)
         return _Ending(code, is_interrupted=is_interrupted and code != 0)
 

@@ -40,7 +40,7 @@ class Job:
 
     def poll(self) -> int | None:
         """The exit code, once no process is left. The first member to fail gives it, and ends the rest."""
-        is_running = any(member.code is None for member in self._members)
+        is_running = any(member.may_be_running for member in self._members)
         if not self._code and (codes := [member.code for member in self._placements if member.code]):
             self._code = codes[0]
             self.terminate(has_room=True)

@@ -84,7 +84,13 @@ class Member:
         self.has_started = False
         self._cancelled = threading.Event()
         self._cancel_code = 0
+        self._stopped_at = -math.inf
         threading.Thread(target=self._run, name="berth-member", daemon=True).start()
+
+    @property
+    def may_be_running(self) -> bool:
+        """A node that is cut off stops the command by itself, which can take the whole grace period."""
+        return self.code is None or time.monotonic() < self._stopped_at
 
     def send_signal(self, number: int) -> None:
         if self.has_started:
@@ -123,7 +129,9 @@ class Member:
         while True:
             code, errors = self._run_once()
             if self.has_started or self._cancelled.is_set():
-                self.is_cut_off = self.has_started and self._remote is not None and not self._is_done
+                if self.has_started and self._remote and not self._is_done:
+                    self.is_cut_off = True
+                    self._stopped_at = time.monotonic() + self._setup["grace_seconds"]
                 return code
             first_failure_at = min(first_failure_at, time.monotonic())
             text = errors.decode(errors="replace")

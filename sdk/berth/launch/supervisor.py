@@ -224,9 +224,11 @@ class Supervisor:
         return code
 
     def _next_event(self, timeout_seconds: float = 1) -> tuple[Any, ...]:
+        # Judged before the wait, so that after a suspension the heartbeats that piled up are read first.
+        is_silent = time.monotonic() - self._heard_at > self._setup["silence_seconds"]
         with suppress(Empty):
             return self._events.get(timeout=timeout_seconds)
-        if time.monotonic() - self._heard_at > self._setup["silence_seconds"]:
+        if is_silent:
             self._heard_at = math.inf
             return "stop", "SIGTERM", True
         return ("tick",)
