@@ -64,7 +64,8 @@ def decide(tx: Transaction, lifecycle: Lifecycle, commands: Sequence[Command]) -
         if index.searches.has_finished:
             index.searches.collect()
             tx.state.agenda.woken.add(scope)
-    tx.state.agenda.woken.update(tx.state.freed_room.due())
+    # A pass that is under way ends with that work. Waking it each turn could keep it from getting so far.
+    tx.state.agenda.woken.update(tx.state.freed_room.due() - tx.state.agenda.passes.keys())
     tx.state.agenda.take_over(tx.now_ms, tx.state.indexes)
     lifecycle.run_due(tx)
     outcomes = []

@@ -81,9 +81,9 @@ class FreedRooms:
         for freed in self._by_scope.values() if elapsed_ms else ():
             freed.earn(elapsed_ms)
 
-    def due(self) -> list[str]:
+    def due(self) -> set[str]:
         """The scopes in which a sweep may go on."""
-        return [scope for scope, freed in self._by_scope.items() if freed.is_due]
+        return {scope for scope, freed in self._by_scope.items() if freed.is_due}
 
     def free(self, scope: str, window: Window = _ALWAYS) -> None:
         """Room has become free, or a claim has let go of it."""

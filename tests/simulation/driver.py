@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from app.engine import searches
+from app.engine import searches, transaction
 from app.engine.batch import Command, Deferred
 from app.errors import BerthError, StoreUnavailableError
 from app.ledger.times import DAY, HOUR, MINUTE, SECOND
@@ -54,6 +54,8 @@ def run_episode(seed, steps):
         stack.enter_context(patch.object(lifecycle, "_LATEST_TIMER_MS", 0))
         if seed % 2:  # so that easy searches, too, leave the writer
             stack.enter_context(patch.object(searches, "ON_WRITER", 600))
+        if seed % 7 < 2:  # so that passes, and the changes of nodes, banks and parents, take several turns
+            stack.enter_context(patch.object(transaction, "TURN", 4_000))
         stack.enter_context(patch.object(journal, "_TRIAL_BYTES", 16))  # no disk fills up here
         log = BufferingHandler(capacity=10**6)
         stack.enter_context(patch.multiple(logging.getLogger("app"), handlers=[log], propagate=False))

@@ -23,6 +23,9 @@ def check_commit(books):
                 assert group.apart != "node" or len(nodes) == group.count, f"not apart: {new}"
         elif kind == "task" and holds(new):
             _check_grants(new, new.placements, new.spec.demand, new.spec.count)
+    for kind, old, new in (*books.changes.values(), *books.changes_inside.values()):
+        if kind in ("reservation", "task") and holds(new) and has_started(new):
+            _check_start(books, old, new)
     for booking in (*books.live["reservation"].values(), *books.live["task"].values()):
         if holds(booking):
             _check_standing(books, booking)
@@ -53,6 +56,16 @@ def _check_grants(booking, members, demand, count):
 def _is_maintenance(booking, placement):
     groups = booking.request.gang.groups if booking.KIND == "reservation" else ()
     return any(group.demand.every_node for group in groups if group.name == placement.group)
+
+
+def _check_start(books, old, new):
+    """Nothing starts on a closed node, even while that node's bookings are still answering in turns."""
+    if (old and has_started(old)) or books.is_observed(new):
+        return
+    changed = {event.subject for event in books.events if event.type.startswith("node.")}
+    for member in (one for one in new.placements if not _is_maintenance(new, one)):
+        state = books.nodes[member.node].state
+        assert state == "ready" or member.node in changed, f"started on a node that is {state}: {new}"
 
 
 def check_node_state(booking, placement, node):

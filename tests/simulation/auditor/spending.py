@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from app.ledger.times import FOREVER, HOUR
 from app.store.mappings import MAPPINGS
@@ -85,15 +86,20 @@ def _shown_earlier(books, meter, resource, instant_ms):
     """Between two of its readings a meter grows evenly."""
     if instant_ms >= meter.at_ms:
         return shown(meter, instant_ms)[resource]
-    rows = [
-        books.connection.execute(_READINGS.format(test), (meter.key, instant_ms)).fetchall()
-        for test in ("<= ? ORDER BY at_ms DESC", "> ? ORDER BY at_ms")
-    ]
-    if not rows[0]:
+    before, after = _readings_around(books, books.head, meter.key, instant_ms)
+    if before is None:
         return 0
-    before, after = (MAPPINGS["reading"].decode(text) for ((text,),) in rows)
     first, last = before.totals.get(resource, 0), after.totals.get(resource, 0)
     return first + (last - first) * (instant_ms - before.at_ms) // (after.at_ms - before.at_ms)
+
+
+@lru_cache(64)
+def _readings_around(books, _head, key, instant_ms):
+    rows = (
+        books.connection.execute(_READINGS.format(test), (key, instant_ms)).fetchall()
+        for test in ("<= ? ORDER BY at_ms DESC", "> ? ORDER BY at_ms")
+    )
+    return [MAPPINGS["reading"].decode(found[0][0]) if found else None for found in rows]
 
 
 def _units(booking, resource):

@@ -21,11 +21,12 @@ def add_tasks(world):
     addition = Addition(tasks, needs)
 
     def look(tx):
-        given = additions.look(tx, dag.id, addition)
-        return given, additions.read_finished(tx.connection, given, addition)
+        return additions.look(tx, dag.id, addition), tx.connection.engine
 
     def draft(seen):
-        given, finished = seen
+        given, database = seen
+        with database.connect() as connection:  # as the server does, once the batch is committed
+            finished = additions.read_finished(connection, given, addition)
         try:
             return dags.book(world, additions.draft(given, addition, finished, Limits()), None)
         except planner.NoPlaceError as error:
