@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from app.errors import quoted
 from app.ledger.amounts import CARD, GPU, GPU_MEMORY
 from app.ledger.model import Demand
@@ -29,14 +31,9 @@ def apply_tags(demand: Demand, tags: Sequence[str]) -> Demand:
                 "remove one of the two"
             )
         selector[ACCELERATOR_LABEL] = (accelerator,)
-    return Demand.of(
-        resources,
-        selector,
-        demand.tolerations,
-        demand.nodes,
-        exclusive=demand.exclusive,
-        on_gpu_node=demand.on_gpu_node or (accelerator == GPU and not takes_gpu),
-    )
+    tagged = Demand.of(resources, selector)
+    on_gpu_node = demand.on_gpu_node or (accelerator == GPU and not takes_gpu)
+    return replace(demand, resources=tagged.resources, selector=tagged.selector, on_gpu_node=on_gpu_node)
 
 
 def _gpu_count(tag: str) -> int | None:

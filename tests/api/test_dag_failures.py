@@ -103,3 +103,24 @@ def test_a_task_added_after_its_need_failed_is_cancelled_unless_it_always_runs(b
     dag.report("a", "failed")
     dag.add(cpu_task("b", 10, "a"), cpu_task("tidy", 10, "b", always_run=True))
     assert dag.states() == {"a": "failed", "b": "cancelled", "tidy": "ready"}
+
+
+def test_a_retry_of_a_tagged_task_keeps_to_its_gpu_model(berth):
+    berth.node("a100", {"model": "A100"}, cpu=2, gpu=1)
+    berth.node("h100", {"model": "H100"}, cpu=8, gpu=1)
+    dag = Driven(berth, cpu_task("a", 100, tags=["gpu"], gpu_model="H100", retry={"max_retries": 1}))
+    retry = dag.report("a", "failed", retry_with={"resources": {"cpu": 2}})
+    assert (retry["resources"], retry["placements"][0]["node"]) == ({"cpu": 2, "gpu": 1}, "h100")
+
+
+@pytest.mark.parametrize("is_reported", [True, False])
+def test_an_overdue_task_is_retried_after_its_node_was_removed(berth, clock, is_reported):
+    berth.node("old", cpu=1)
+    dag = Driven(berth, cpu_task("a", 100, timeout=100, retry={"max_retries": 1}))
+    dag.report("a", "started")
+    clock.go_to(150)
+    berth.node("new", cpu=1)
+    berth.delete("/v1/nodes/old").raise_for_status()
+    dag.report("a", "failed") if is_reported else clock.go_to(401)
+    retry = dag.task("a")
+    assert (retry["attempt"], retry["state"], retry["placements"][0]["node"]) == (1, "ready", "new")

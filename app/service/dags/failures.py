@@ -24,7 +24,8 @@ def fail(run: Run, task: Task, reason: str | None, retry_with: RetryWith | None 
     """End a running attempt with a retry, which has no window yet, or for good."""
     spec, task = task.spec, replace(task, reason=reason)
     why: dict[str, object] = {"reason": reason} if reason else {}
-    if lost := sorted({one.node for one in task.placements if run.tx.state.nodes[one.node].is_lost}):
+    nodes = run.tx.state.nodes  # an overdue task holds nothing, so its node may have been removed
+    if lost := sorted({p.node for p in task.placements if p.node not in nodes or nodes[p.node].is_lost}):
         task, why["nodes"] = replace(task, lost_node=lost[0], displaced=True), lost
     is_wanted = not run.is_stopping or (spec.always_run and not run.dag.has_ended)
     if task.attempt < spec.retry.max_retries and is_wanted:
