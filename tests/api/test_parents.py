@@ -250,6 +250,16 @@ def test_nothing_starts_inside_a_parent_that_lacks_room(berth, clock):
     assert sorted(seats(berth.now(job))[0][0] for job in jobs) == ["a", "c"]
 
 
+def test_a_task_that_its_parent_leaves_with_no_node_waits_for_one(berth):
+    berth.node("a", cpu=2)
+    team = parent(berth, {"cpu": 2}, start=at(HOUR), duration="2h")
+    dag = Driven(berth, cpu_task("t", 60), within=team["id"])
+    set_state(berth, "a", "down")
+    assert dag.windows() == {"t": None}
+    berth.node("b", cpu=2)
+    assert [member["node"] for member in dag.task("t")["placements"]] == ["b"]
+
+
 @pytest.mark.parametrize("on_node_loss", ["keep", "move"])
 def test_running_work_shares_the_fate_of_the_parents_member(berth, on_node_loss):
     for name in "ab":

@@ -96,7 +96,7 @@ class Finder:
         """A move that starts nothing does not matter enough for an eviction, or for a long search."""
         tx, task, length_ms = self._tx, self._task, like.window.end_ms - like.window.start_ms
         within = Window(self.not_before_ms, last_start_ms + length_ms)
-        slid = self._slide(like, within) if like.placements or not task.spec.holds_capacity else None
+        slid = self._slide(like, within)
         if not task.spec.holds_capacity or (slid and slid.window.start_ms == within.start_ms):
             return Proposal(slid)
         within = Window(within.start_ms, slid.window.end_ms - 1) if slid else within
@@ -127,7 +127,10 @@ class Finder:
         return found._replace(hold=slid, is_unfinished=slid is None)
 
     def _slide(self, hold: Hold, within: Window) -> Hold | None:
+        """The hold on the nodes that it has, at the earliest time inside a span at which it fits."""
         task, ledger = self._task, self._ledger
+        if task.spec.holds_capacity and not hold.placements:
+            return None
         self._tx.steps_left -= _STEPS_TO_LOOK
         if not task.spec.duration_ms:
             return replace(hold, window=Window(within.start_ms, within.start_ms))
