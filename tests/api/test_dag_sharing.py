@@ -279,3 +279,15 @@ def test_the_longest_duration_bounds_a_tasks_whole_hold_unless_an_admin_asks(sec
         bound.read()
     assert (bound.windows(), bound.task("a")["overdue"]) == ({"a": (0, 100)}, True)
     assert not exempt.task("a")["overdue"]
+
+
+def test_an_added_task_evicts_nobody_while_its_need_has_no_room(berth):
+    auto_preempt(berth)
+    berth.node("cpus", cpu=1)
+    berth.node("gpus", gpu=1)
+    berth.reserve({"gpu": 1})
+    borrower = berth.reserve({"cpu": 1}, preemptible=True)
+    train = {"id": "train", "duration": 100, "resources": {"gpu": 1}}
+    dag = Driven(berth, train, when_full="queue", answer=202)
+    assert dag.add(cpu_task("report", 100, "train"))["evicts"] == []
+    assert (dag.windows()["report"], states(berth, borrower)) == (None, ["active"])

@@ -134,15 +134,16 @@ def _stage(run: Run, draft: Draft, task: Task, delay_ms: int, *, checks_order: b
     """False if the task could not be booked as it was drafted, and was placed anew."""
     window = task.window and Window(task.window.start_ms + delay_ms, task.window.end_ms + delay_ms)
     staged = "begun" if window and window.start_ms <= run.tx.now_ms else None
-    task, eviction = (
-        replace(task, dag=run.dag.id, window=window, staged=staged),
-        draft.evictions.get(task.spec.id),
-    )
+    task = replace(task, dag=run.dag.id, window=window, staged=staged)
     if task.queued:
         _check_may_wait(run)
-    is_sound = run.try_put(task, victims=eviction.victims if eviction else ())
-    if is_sound and not (window and checks_order and not Finder(run, task).is_in_order(window)):
-        return True
+    eviction, savepoint, told = draft.evictions.get(task.spec.id), run.tx.savepoint(), len(run.evicts)
+    if run.try_put(task, victims=eviction.victims if eviction else ()):
+        if not (window and checks_order) or Finder(run, task).is_in_order(window):
+            return True
+        if eviction:  # nobody loses room to a window that the task cannot keep
+            run.tx.undo(savepoint)
+            del run.evicts[told:]
     if window:
         run.unscheduled[task.ordinal] = task.holding(window, task.placements)
     _repair(run, run.put(task.without_window()))
