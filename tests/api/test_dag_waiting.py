@@ -103,3 +103,14 @@ def test_a_task_of_no_duration_is_not_blocked_with_those_that_ask_for_the_same(b
         "real": None,
         "instant": (120, 120),
     }
+
+
+def test_a_task_that_is_too_long_for_a_gap_does_not_keep_a_shorter_one_out(berth):
+    berth.node("a", cpu=1)
+    dag = Driven(berth, cpu_task("long", 500), cpu_task("short", 50), start=at(10))
+    assert dag.windows() == {"long": (10, 510), "short": (510, 560)}
+    expect(berth.patch("/v1/nodes/a", json={"state": "down"}), 200)
+    berth.node("b", taints=[{"key": "new"}], cpu=2)
+    berth.reserve({"cpu": 2}, start=at(100), tolerations=[{"key": "new"}])
+    berth.node("b", cpu=2)
+    assert dag.windows() == {"long": None, "short": (10, 60)}

@@ -58,7 +58,7 @@ def push_back_dependants(run: Run, task: Task) -> None:
 
 
 def reschedule(run: Run) -> None:
-    """Place the tasks that have no window, in order. Once one finds no room, those like it are not tried.
+    """Place the tasks that have no window, in order. Once one finds no room, no harder one is tried.
 
     One that was accepted with no room joins the queue, unless nobody else is in it.
     """
@@ -67,22 +67,24 @@ def reschedule(run: Run) -> None:
     if run.tx.state.subpools.is_stale(run.dag):  # or it would take the room of those that are on their way
         run.resume_later()
         return
-    tx, has_no_queue, blocked = run.tx, run.is_alone_in_queue, dict[int, tuple[Reason, ...]]()
+    tx, has_no_queue, reasons = run.tx, run.is_alone_in_queue, dict[int, tuple[Reason, ...]]()
+    ruled_out = np.zeros(len(run.table.stage), bool)
     ends_at, changes = tx.steps_left - TURN * (1 if run.is_large else 4), len(tx.changes)
-    while (task := _next_to_place(run, blocked, has_no_queue)) is not None:
+    while (task := _next_to_place(run, ruled_out, has_no_queue)) is not None:
         if tx.steps_left < ends_at and len(tx.changes) > changes:
             run.resume_later()
             break
         finder, shape = Finder(run, task), run.table.shape.item(task.ordinal)
-        may_try = shape not in blocked and (has_no_queue or not (task.queued and task.spec.holds_capacity))
-        if may_try and book_found(run, task, finder, finder.anew()):
-            continue
-        if shape not in blocked:
+        if not ruled_out[task.ordinal]:
+            may_try = has_no_queue or not (task.queued and task.spec.holds_capacity)
+            if may_try and book_found(run, task, finder, finder.anew()):
+                continue
+            ruled_out |= _no_easier(run, task) if may_try else (run.table.shape == shape) & run.table.queued
             window = Window.lasting(finder.not_before_ms, task.booked_ms)
             ledger = tx.ledger(task.scope, finder.claims)
-            blocked[shape] = task.waiting_for or refusals.waiting_for(ledger, task, window)
+            reasons[shape] = task.waiting_for or refusals.waiting_for(ledger, task, window)
         if task.waiting_for is None:
-            task = replace(task, waiting_for=blocked[shape], could_start_ms=finder.not_before_ms)
+            task = replace(task, waiting_for=reasons[shape], could_start_ms=finder.not_before_ms)
             # One that holds nothing has no room to claim in the queue.
             run.change(replace(task, queued=task.queued and task.spec.holds_capacity), "blocked")
 
@@ -179,10 +181,20 @@ def _competitors(ledger: ScoredLedger, hold: Hold, movable: Iterable[Task]) -> l
     return competitors
 
 
-def _next_to_place(run: Run, blocked_shapes: Iterable[int], has_no_queue: bool) -> Task | None:
+def _no_easier(run: Run, task: Task) -> Mask:
+    """The tasks that ask for the same room. Of the first, not those that are shorter or may start sooner."""
+    table, not_before_ms = run.table, run.not_before_ms(task)
+    alike: Mask = table.shape == table.shape[task.ordinal]
+    for ordinal in first(alike & ((table.stage == UNPLACED) | (table.stage == BLOCKED)), SMALL_DAG):
+        other = run.tasks[ordinal]
+        alike[ordinal] = other.booked_ms >= task.booked_ms and run.not_before_ms(other) >= not_before_ms
+    return alike
+
+
+def _next_to_place(run: Run, ruled_out: Mask, has_no_queue: bool) -> Task | None:
     table = run.table
     waiting = (table.stage == UNPLACED) & (table.unplaced_needs == 0)
     if not waiting.any():
         waiting = (table.stage == BLOCKED) & (table.unplaced_needs == 0) & (has_no_queue | ~table.queued)
-        waiting &= ~np.isin(table.shape, list(blocked_shapes))
+        waiting &= ~ruled_out
     return run.tasks[int(waiting.argmax())] if waiting.any() else None
