@@ -70,7 +70,7 @@ class Controller:
             tasks.create_task(repeat("reconcile Jobs and pods", self._reconcile, 0))
 
     async def _watch_jobs(self) -> None:
-        booked = await self._writer.read(booked_gangs)
+        known = [*await self._writer.read(booked_gangs), *self.workloads.by_key]
         try:
             reports, version = await self._cluster.list_all(JOBS)
         except ClusterError as error:
@@ -81,8 +81,8 @@ class Controller:
             self._may_list_jobs = False
             await asyncio.sleep(_LONGEST_RETRY_SECONDS)
             return
-        self.workloads.replace_jobs(reports, booked)
-        del reports, booked
+        self.workloads.replace_jobs(reports, known)
+        del reports, known
         async for report, is_gone in self._cluster.watch(JOBS, version):
             self.workloads.put_job(report._replace(is_running=False, job=None) if is_gone else report)
 
@@ -154,7 +154,8 @@ class Controller:
             self._snapshot,
             overdue=self._overdue(workload),
             has_running_owner=not workload.owners.isdisjoint(self.workloads.running_jobs),
-            may_request=workload.may_request,
+            is_fresh=workload.is_fresh,
+            strays=frozenset(workload.strays),
         )
         return _Item(view, frozenset(workload.unreleased))
 
@@ -188,7 +189,7 @@ class Controller:
     ) -> None:
         booking, now = records[0], time.monotonic()
         workload.records, workload.unreleased = records, workload.unreleased - item.unreleased
-        workload.may_request &= booking is None
+        workload.is_fresh &= booking is None
         workload.due_ms, workload.retry_at = outcome.due_ms, float("inf")
         if booking and booking.id == item.view.overdue and outcome.writes:
             workload.retry_at = now + _RETRY_SECONDS  # until the cluster shows that it was stopped
@@ -224,7 +225,10 @@ class Controller:
                 if write.verb == "patch" and isinstance(target, Pod):
                     return  # another replica was first, and the watch will say so
                 await self._refresh(target)
-                workload.may_request = True
+                if isinstance(target, Pod) and target.node:
+                    workload.strays.add(target.uid)
+                elif write.verb == "refresh":
+                    workload.is_fresh = True
         except ClusterError as error:
             logger.warning("Could not %s %s, and will try again: %s", write.verb, target.path, error.detail)
             if error.changed_nothing:

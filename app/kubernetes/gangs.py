@@ -45,8 +45,10 @@ class GangView(NamedTuple):
     """The booking in which its pods have made no progress in binding within the limit."""
     has_running_owner: bool
     """A Job that made its pods still runs, and so will make more."""
-    may_request: bool
-    """False once it has had a booking. Another replica may have ended that for a cause not yet heard of."""
+    is_fresh: bool
+    """False from when it has a booking until it is read again: another replica may know why that ended."""
+    strays: Container[str]
+    """The UIDs of the pods that were read again once they had no member, and so really run without one."""
 
 
 class GangMirror(ABC):
@@ -184,7 +186,9 @@ class GangMirror(ABC):
         phase = self.phase()
         booking_phase = self.booking_phase()
         step = next_step(phase, booking_phase)
-        if step is Step.RELEASE:
+        if step in (Step.REQUEST, Step.STOP, Step.REQUEUE) and not (self.booking or self.view.is_fresh):
+            self.outcome.writes.append(Write("refresh", self._anchor()))
+        elif step is Step.RELEASE:
             self.release()
             self.outcome.due_ms = 0
         elif step is Step.REQUEST and self.wanted:
@@ -200,14 +204,13 @@ class GangMirror(ABC):
             self.run()
         self._count(may_evict=self.view.job is None or booking_phase is BookingPhase.ACTIVE)
 
+    def _anchor(self) -> Job | Pod:
+        return self.view.job or max(self.gated, key=lambda pod: pod.version)
+
     def _request(self, wanted: GangSpec) -> None:
         tx, view = self.tx, self.view
-        anchor = view.job or max(self.gated, key=lambda pod: pod.version)
-        if not view.may_request:
-            self.outcome.writes.append(Write("refresh", anchor))
-            return
         generation = view.job.generation if view.job else 0
-        gang = PodGang(view.key, anchor.uid, wanted.digest, generation, wanted.pod.terms.length_ms)
+        gang = PodGang(view.key, self._anchor().uid, wanted.digest, generation, wanted.pod.terms.length_ms)
 
         def admit() -> None:
             request = gang_request(tx, wanted, view.nodes)
@@ -307,6 +310,9 @@ class GangMirror(ABC):
                 and pod.is_terminating
             ):
                 holds.release(tx, uid, "Its member has moved.")
+            elif pod.node and not (uid in tx.state.pods or uid in self.view.strays):
+                # Most likely it has ended, and a replica that heard so first has given back its room.
+                self.outcome.writes.append(Write("refresh", pod))
             else:
                 lone_pods.reconcile(tx, pod, self.outcome, may_evict=may_evict)
 

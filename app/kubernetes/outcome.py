@@ -10,7 +10,7 @@ from app.ledger.times import FOREVER
 
 
 class Write(NamedTuple):
-    """Each but a refresh is made only to the version that was seen, so an old view does no harm."""
+    """A patch or a deletion is made only to the version that was seen, so an old view does no harm."""
 
     verb: Literal["patch", "delete", "refresh"]
     target: Job | Pod

@@ -32,7 +32,8 @@ class Workload:
     due_ms: int = FOREVER
     retry_at: float = float("inf")
     blocked_since: float | None = None
-    may_request: bool = True
+    is_fresh: bool = True
+    strays: set[str] = field(default_factory=set)
     checking: bool = False
     checked_at: float = float("-inf")
     """When the API server last confirmed that its pods are still unbound."""
@@ -104,6 +105,7 @@ class Workloads:
             workload = self.touch(key)
             del workload.pods[uid]
             workload.written.pop(uid, None)
+            workload.strays.discard(uid)
             workload.gone.add(uid)
             if has_ended:
                 workload.unreleased.add(uid)
@@ -135,10 +137,10 @@ class Workloads:
             named = gang.pods.keys() if is_job_key(key) else {gang.anchor, *gang.pods}
             self.touch(key).gone.update(uid for uid in named if listed.get(uid) != key)
 
-    def replace_jobs(self, reports: Collection[JobReport], booked: Iterable[str]) -> None:
+    def replace_jobs(self, reports: Collection[JobReport], known: Iterable[str]) -> None:
+        """After a list. A Job that was known before the list began, and that the list lacks, has gone."""
         self.running_jobs.clear()
-        keys = {key for key in (*booked, *self.by_key) if is_job_key(key)}
-        for key in keys - {report.key for report in reports if report.job}:
+        for key in set(filter(is_job_key, known)) - {report.key for report in reports if report.job}:
             self.get(key)
             self.put_job(JobReport(key.rpartition("/")[2], key, is_running=False, job=None))
         for report in sorted(

@@ -1,9 +1,11 @@
 """Jobs as gangs, with the real Job controller and scheduler."""
 
+import asyncio
 import os
 
 import pytest
 
+from app.kubernetes import cluster
 from app.kubernetes.cluster import Cluster, ClusterError
 from tests.harness import at, expect
 from tests.kubernetes.control_plane import JOBS, NODES, PODS, job
@@ -358,3 +360,71 @@ def test_a_watch_that_stalls_stops_no_job_whose_pods_are_bound(plane, berth, sch
     plane.add_job(job("next", cpu=6))
     told(plane, "next", "Queued")
     assert pods_of(plane, "train") == pods
+
+
+@pytest.mark.parametrize("ends", [1, 2])
+def test_a_replica_that_has_not_heard_of_a_jobs_end_neither_counts_nor_stops_it(
+    plane, berth, launch, scheduler, monkeypatch, ends
+):
+    """Another replica gives back the first pod's member, or the whole booking."""
+    watch, find, clusters, is_deaf, read = Cluster.watch, Cluster.find, [], [], set()
+
+    async def first_goes_deaf(self, *arguments):
+        clusters.append(self)
+        async for event in watch(self, *arguments):
+            if not (is_deaf and self is clusters[0]):
+                yield event
+
+    async def noted(self, path, uid):
+        found = await find(self, path, uid)
+        read.add(path.rpartition("/")[2])
+        return found
+
+    plane.add_job(job(cpu=6))
+    pods, booking = running(plane, "train", 2), booking_of(berth, "train")
+    monkeypatch.setattr(Cluster, "watch", first_goes_deaf)
+    monkeypatch.setattr(Cluster, "find", noted)
+    berth.restart()
+    eventually(lambda: len(clusters) == 3, "it watches Jobs, pods and nodes")
+    is_deaf.append(True)
+    launch(kubeconfig=plane.kubeconfig)
+    read.clear()
+    ended = sorted(pods)[:ends]
+    finish(plane, ended)
+    eventually(lambda: read >= {*ended} or len(berth.read("reservations")["items"]) > 1)
+    assert [one["id"] for one in berth.read("reservations")["items"]] == [booking["id"]]
+    assert "Stopped" not in plane.events("train")
+
+
+def test_a_job_that_is_newer_than_a_slow_list_is_not_taken_for_one_that_has_gone(
+    plane, berth, launch, scheduler, monkeypatch
+):
+    """One replica lists the Jobs. Before the answer arrives, another has started one more."""
+    list_all, watch, slow, may_answer, watched = Cluster.list_all, Cluster.watch, [], [], []
+
+    async def first_is_slow(self, collection):
+        listed = await list_all(self, collection)
+        if collection is cluster.JOBS and not slow:
+            slow.append(self)
+            while not may_answer:
+                await asyncio.sleep(0.02)
+        return listed
+
+    async def first_hears_of_no_job(self, collection, version):
+        if self in slow:
+            watched.append(collection)
+        async for event in watch(self, collection, version):
+            if not (self in slow and collection is cluster.JOBS):
+                yield event
+
+    monkeypatch.setattr(Cluster, "list_all", first_is_slow)
+    monkeypatch.setattr(Cluster, "watch", first_hears_of_no_job)
+    launch(kubeconfig=plane.kubeconfig)
+    eventually(lambda: slow)
+    plane.add_job(job(size=1, spec={"completions": 2}, cpu=6))
+    pods, booking = running(plane, "train", 1), booking_of(berth, "train")
+    may_answer.append(True)
+    eventually(lambda: cluster.JOBS in watched)
+    finish(plane, pods)
+    running(plane, "train", 1, without=pods)
+    assert [one["id"] for one in bookings(berth)] == [booking["id"]]
