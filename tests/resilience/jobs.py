@@ -6,8 +6,11 @@ import random
 import subprocess
 import sys
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from pprint import pformat
+
+import httpx
 
 from tests.harness import expect
 from tests.kubernetes.control_plane import job
@@ -37,7 +40,7 @@ class Jobs(Crowd):
 
     def __init__(self, servers, pause_seconds):
         super().__init__(servers, ROOM + 1, pause_seconds)
-        self.running, self.ended = set(), {}
+        self.begun, self.running, self.ended = set(), set(), {}
 
     def is_full(self):
         self.check()
@@ -51,6 +54,7 @@ class Jobs(Crowd):
         name = f"{self.pool}-{client}-{turn}"
         if client and not turn:
             eventually(lambda: self.running or self.ended, "the first client's job runs", _QUEUE_SECONDS)
+        self.begun.add(name)
         with self.job(name) as nodes:
             self.running.add(name)
             assert len(self.running) <= ROOM
@@ -61,13 +65,31 @@ class Jobs(Crowd):
             self.running.remove(name)
         self.ended[name] = booking["id"]
 
-    def audit(self):
-        def bookings():
-            return list(self.servers[0].listing("/v1/reservations", pool=self.pool))
+    def bookings(self):
+        def look():
+            with suppress(httpx.HTTPError):  # the first read after a crash may find a dead connection
+                return list(self.servers[0].listing("/v1/reservations", pool=self.pool))
 
-        eventually(lambda: all(one["state"] != "active" for one in bookings()), "all room is given back")
-        found = Counter((one["name"], one["id"], one["state"]) for one in bookings())
-        wanted = Counter((name, booked, "released") for name, booked in self.ended.items())
+        return eventually(look, "the bookings are listed")
+
+    def audit_so_far(self):
+        """Each booking is the only one of a job, and has not ended but by its release."""
+        bookings = self.bookings()
+        times = Counter(one["name"] for one in bookings)
+        wrong = [
+            (one, self.servers[0].http.get("/v1/events", params={"subject": one["id"]}).json())
+            for one in bookings
+            if one["name"] not in self.begun
+            or times[one["name"]] > 1
+            or one["state"] not in ("queued", "scheduled", "active", "released")
+        ]
+        assert not wrong, pformat(wrong)
+
+    def audit(self):
+        eventually(lambda: all(one["state"] != "active" for one in self.bookings()), "all room is given back")
+        self.audit_so_far()
+        found = {(one["name"], one["id"], one["state"]) for one in self.bookings()}
+        wanted = {(name, booked, "released") for name, booked in self.ended.items()}
         assert found == wanted, f"more bookings: {found - wanted}; missing: {wanted - found}"
         for server in self.servers:
             pool = expect(server.http.get(f"/v1/pools/{self.pool}"), 200)
@@ -162,7 +184,7 @@ class KubernetesJobs(Jobs):
         plane, document = self.plane, job(name, size=2, cpu=1)
         document["metadata"]["labels"]["berth/pool"] = self.pool
         plane.add_job(document)
-        eventually(lambda: pods_of(plane, name), f"{name} starts", _QUEUE_SECONDS)
+        eventually(lambda: not plane.read_job(name)["spec"]["suspend"], f"{name} starts", _QUEUE_SECONDS)
         pods = running(plane, name, 2)
         yield sorted(pods.values())
         assert pods_of(plane, name) == pods

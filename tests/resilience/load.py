@@ -3,7 +3,6 @@
 import itertools
 import signal
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -46,8 +45,9 @@ class Load(Crowd):
     def audit(self):
         acknowledged = {key: booked for key, booked in self.answers.items() if booked}
         stored = list(self.servers[0].listing("/v1/reservations", pool="default"))
-        assert [name for name, times in Counter(item["name"] for item in stored).items() if times > 1] == []
-        assert {item["name"]: item["id"] for item in stored if item["state"] == "active"} == acknowledged
+        found = {(item["name"], item["id"], item["state"]) for item in stored}
+        wanted = {(key, booked, "active") for key, booked in acknowledged.items()}
+        assert found == wanted, f"more bookings: {found - wanted}; missing: {wanted - found}"
         seats = sum(item["placements"][0]["granted"].get("seat", 0) for item in stored)
         assert seats == min(SEATS, sum(key.endswith("seat") for key in self.answers))
         for server in self.servers:

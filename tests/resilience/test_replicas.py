@@ -124,13 +124,17 @@ def test_no_booking_or_job_is_lost_or_doubled_by_kills_freezes_and_database_cras
                     crowd.check()
                 counts = [len(kind.ended) for kind in jobs]
                 print(f"{number}: a {fault} took {time.monotonic() - began:.1f} s; {counts} jobs have ended")
+                if number % 50 == 0:
+                    for kind in jobs:
+                        kind.audit_so_far()
                 if number % 100 == 0:
                     assert all(map(operator.gt, counts, ended)), "a kind of job has stood still"
                     ended = counts
             for crowd in crowds:
                 crowd.stop()
-        for crowd in crowds:
-            crowd.audit()
+        with ExitStack() as audits:  # each runs, even if another fails
+            for crowd in crowds:
+                audits.callback(crowd.audit)
 
 
 def test_two_processes_on_one_sqlite_file_survive_each_others_death(serve, sqlite_url):
