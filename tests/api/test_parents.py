@@ -245,6 +245,7 @@ def test_nothing_starts_inside_a_parent_that_lacks_room(berth, clock):
     berth.restart(1.5 * HOUR)
     assert [(one["state"], one["degraded"]) for one in map(berth.now, jobs)] == [("scheduled", True)] * 2
     berth.refusal("insufficient_capacity", {"cpu": 1}, within=team["id"])
+    berth.refusal("insufficient_capacity", {"cpu": 1}, within=team["id"], every_node=True)
     berth.node("c", cpu=2)
     assert states(berth, team, *jobs) == ["active"] * 3
     assert sorted(seats(berth.now(job))[0][0] for job in jobs) == ["a", "c"]

@@ -268,3 +268,12 @@ def test_the_end_of_a_long_chain_is_estimated_over_several_turns(berth, clock, m
         clock.go_to(second)
         ends.append(dag.read()["end"])
     assert (ends[0], ends[-1]) == (at(1_000), at(1_500))
+
+
+def test_a_pass_reaches_its_last_stage_though_each_stage_uses_up_a_turn(berth, monkeypatch):
+    berth.node("n1", cpu=1)
+    in_the_way = berth.reserve({"cpu": 1}, duration=100)
+    dag = Driven(berth, cpu_task("t", 60))
+    monkeypatch.setattr(transaction, "TURN", 1)
+    expect(berth.delete(f"/v1/reservations/{in_the_way['id']}"), 200)
+    eventually(lambda: dag.states() == {"t": "ready"}, "the task moves into the freed room")

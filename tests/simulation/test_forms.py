@@ -38,8 +38,8 @@ def near_is_ignored(monkeypatch):
 def a_node_is_left_out(monkeypatch):
     on_each_node = every_node._on_each_node
 
-    def on_fewer(fleet, group):
-        group = on_each_node(fleet, group)
+    def on_fewer(*given):
+        group = on_each_node(*given)
         return replace(group, count=max(group.count - 1, 1))
 
     monkeypatch.setattr(every_node, "_on_each_node", on_fewer)

@@ -16,18 +16,18 @@ def with_nodes_picked(tx: Transaction, request: Request) -> Request:
     if tx.caller.role != "admin":
         raise ForbiddenError("Only an admin may book `every_node`; give a `count`, or ask an admin.")
     ledger = tx.ledger(request.scope)
+
+    def picked(groups: tuple[Group, ...]) -> tuple[Group, ...]:
+        return tuple(_on_each_node(ledger, one, request) if one.demand.every_node else one for one in groups)
+
     return replace(
         request,
-        gang=replace(request.gang, groups=_picked(ledger, request.gang.groups)),
-        alternatives=tuple(replace(one, groups=_picked(ledger, one.groups)) for one in request.alternatives),
+        gang=replace(request.gang, groups=picked(request.gang.groups)),
+        alternatives=tuple(replace(one, groups=picked(one.groups)) for one in request.alternatives),
     )
 
 
-def _picked(ledger: Ledger, groups: tuple[Group, ...]) -> tuple[Group, ...]:
-    return tuple(_on_each_node(ledger, group) if group.demand.every_node else group for group in groups)
-
-
-def _on_each_node(ledger: Ledger, group: Group) -> Group:
+def _on_each_node(ledger: Ledger, group: Group, request: Request) -> Group:
     fleet, order = ledger.fleet, ledger.fleet.index.order
     columns = order[fleet.index.selected(replace(group.demand, every_node=False))[order]]
     nodes = tuple(fleet.specs[column].name for column in columns.tolist())
@@ -46,4 +46,6 @@ def _on_each_node(ledger: Ledger, group: Group) -> Group:
             conflicts=[],
             group=group.name,
         )
-    return replace(group, demand=replace(group.demand, nodes=nodes), count=len(nodes), apart=NODE_ITSELF)
+    # A parent that lacks room shows its nodes as down, so nothing inside one may ignore their state.
+    demand = replace(group.demand, nodes=nodes, every_node=request.within is None)
+    return replace(group, demand=demand, count=len(nodes), apart=NODE_ITSELF)
