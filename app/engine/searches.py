@@ -20,6 +20,8 @@ from app.scheduler.steps import IN_FULL, ON_WRITER, StepBudget
 Submit = Callable[[Callable[[], Proposal]], Future[Proposal]]
 Purpose = tuple[Owner, str]
 """A waiter, and what is sought for it."""
+Recheck = Callable[[Proposal, ScoredLedger], Proposal | None]
+"""What was found some time ago, brought up to date, or None if it no longer fits. Safe on any thread."""
 
 _MOST_EARLIER = 3
 
@@ -42,6 +44,8 @@ class Search(NamedTuple):
     """Whether it sees the pool as if nothing preemptible ran."""
     reads: object = None
     """Anything but freed room on which its answer depends."""
+    recheck: Recheck | None = None
+    """For a waiter that books what is found."""
 
 
 def search_at_once(search: Callable[[], Proposal]) -> Future[Proposal]:
@@ -137,6 +141,18 @@ class BackgroundSearches:
         self._waiting.pop(purpose, None)
         return found
 
+    def rechecked(self, purpose: Purpose, search: Search, recheck: Recheck) -> Proposal:
+        """As `result`, with a hold only if that fits now. The last one found is kept while it does."""
+        previous = self.last(purpose, search.gang, search.window)
+
+        def run(ledger: ScoredLedger, steps: StepBudget) -> Proposal:
+            return (previous and previous.hold and recheck(previous, ledger)) or search.run(ledger, steps)
+
+        found = self.result(purpose, search._replace(run=run, previous=previous))
+        if found.hold is None:
+            return found
+        return recheck(found, self._ledger.under(search.claims)) or Proposal(is_unfinished=True)
+
     def forget_all_but(self, is_live: Callable[[Owner], object]) -> None:
         if len(self._entries) > 2 * self._kept:
             self._entries = {key: entry for key, entry in self._entries.items() if is_live(key[0])}
@@ -177,7 +193,9 @@ class BackgroundSearches:
         hold = entry.found.hold if entry.found and entry.found.has_start else None
         if (old.claims, old.firm_only, old.reads) != (search.claims, search.firm_only, search.reads):
             return False
-        if entry.mark is None or start_ms < old.window.start_ms or (hold and hold.window.start_ms < start_ms):
+        if not old.window.start_ms <= start_ms <= max(old.window.start_ms, self._ledger.now_ms):
+            return False  # its start was changed, and has not just moved with the time
+        if entry.mark is None or (hold and hold.window.start_ms < start_ms):
             return False
         return not self._ledger.changed_for(entry.mark, old.gang, hold)
 

@@ -78,6 +78,8 @@ class Transaction(View):
 
     def search(self, scope: str, search: Search) -> Proposal:
         """The one way to search. It runs here if that is quick, and otherwise off the writer."""
+        if search.purpose and search.recheck:
+            return self.pool(scope).searches.rechecked(search.purpose, search, search.recheck)
         if search.purpose:
             return self.pool(scope).searches.result(search.purpose, search)
         ledger = self.ledger(scope, search.claims)

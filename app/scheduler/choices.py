@@ -10,9 +10,7 @@ from app.ledger.times import DAY
 from app.scheduler.claims import find_claim, is_brief
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import NO_CLAIMS, Claims, ScoredLedger
-from app.scheduler.steps import StepBudget
-
-_STEPS_A_CLAIMED_MEMBER = 60
+from app.scheduler.steps import STEPS_A_SIMULATED_MEMBER, StepBudget
 
 
 class Choice(NamedTuple):
@@ -46,7 +44,7 @@ class BindingClaims(NamedTuple):
     ) -> AbstractContextManager[None]:
         """Put a ledger that is under the `lasting` claims under those that bind this window."""
         waived = self.waived(window)
-        cost = _STEPS_A_CLAIMED_MEMBER * sum(len(self.lasting[owner].placements) for owner in waived)
+        cost = STEPS_A_SIMULATED_MEMBER * sum(len(self.lasting[owner].placements) for owner in waived)
         return ledger.simulate(dict.fromkeys(waived if steps.spend(cost) else ()))
 
 

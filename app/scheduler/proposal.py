@@ -47,13 +47,19 @@ class Proposal(NamedTuple):
     """The search goes on in the background, so having no hold does not mean that there is no room."""
 
     def retimed(self, window: Window) -> "Proposal":
-        """The same for the request's window as it is now, which is later if the search took time."""
+        """The same for the request's window as it is now, which is later if the search took time.
+
+        A claim whose start has passed is dropped, or the request would be booked from before it was made.
+        """
         if self.hold is None:
-            return self
+            claimed = self.claim.hold if self.claim and self.claim.has_start else None
+            is_past = claimed is not None and claimed.window.start_ms < window.start_ms
+            return self._replace(claim=None) if is_past else self
         if self.postponed and (delay_ms := window.start_ms - self.postponed.asked_start_ms) > 0:
             put_off = self.postponed.window_from(self.hold.window.start_ms + delay_ms, self.hold.window)
             postponed = replace(self.postponed, asked_start_ms=window.start_ms)
-            return self._replace(hold=replace(self.hold, window=put_off), postponed=postponed)
+            if put_off.start_ms < put_off.end_ms:  # or else the grace now outlasts it, which eviction refuses
+                return self._replace(hold=replace(self.hold, window=put_off), postponed=postponed)
         is_past = self.hold.window.start_ms < window.start_ms
         return self._replace(hold=replace(self.hold, window=window)) if is_past else self
 

@@ -12,6 +12,8 @@ ON_WRITER = 10_000
 """What a request may spend while others wait for it."""
 IN_FULL = 8_000_000
 """What it may spend on a snapshot, in a thread of its own."""
+STEPS_A_SIMULATED_MEMBER = 60
+"""To take a member's hold out of the ledger for a search, and to put it back."""
 _SMALL = IN_FULL // 8
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.service.reservations import flexible
 from tests.harness import at, expect
 from tests.queues import DAY, events, states, tenant
 
@@ -143,3 +144,18 @@ def test_requests_that_have_no_meaning_are_refused(berth):
     job = wait_for(berth, FAST, SLOW)
     for change in ({"count": 2}, {"resources": GPUS}, {"duration": 50}):
         expect(berth.patch(f"/v1/reservations/{job['id']}", json=change), 422)
+
+
+def test_one_that_came_to_miss_the_deadline_during_the_search_is_not_booked(berth, clock, monkeypatch):
+    propose = flexible.Options.propose
+
+    def slowly(options, ledger, steps):
+        if steps.is_small:
+            steps.spend(steps.left + 1)
+        else:
+            clock.go_to(5)
+        return propose(options, ledger, steps)
+
+    monkeypatch.setattr(flexible.Options, "propose", slowly)
+    booked = berth.reserve(alternatives=[SLOW, FAST], duration=100, deadline=at(302), when_full="later")
+    assert outcome(booked) == (1, ["h"], at(5), at(105))

@@ -1,7 +1,7 @@
 """Who is evicted, and when."""
 
 from app.engine import searches
-from app.service.reservations import flexible
+from app.service.reservations import flexible, search
 from tests.harness import at, expect
 from tests.queues import DAY, events, queue, states, tenant
 from tests.waiting import eventually
@@ -147,7 +147,7 @@ def test_a_victim_that_begins_during_the_search_still_has_its_grace(berth, clock
     running = berth.reserve({"cpu": 4}, duration=10)
     blocker = berth.reserve({"cpu": 4}, start=at(50), duration=10)
     victim = berth.reserve({"cpu": 4}, start=at(10), duration=40, preemptible=True, grace=20)
-    gang, start = queue(berth, 2, count=2, duration=100), flexible.Options.start
+    gang, start = queue(berth, 2, count=2, duration=100), flexible.Options._start
     berth.release(running)
 
     def slowly(*arguments):
@@ -156,6 +156,21 @@ def test_a_victim_that_begins_during_the_search_still_has_its_grace(berth, clock
         return found
 
     monkeypatch.setattr(searches, "ON_WRITER", 1)
-    monkeypatch.setattr(flexible.Options, "start", slowly)
+    monkeypatch.setattr(flexible.Options, "_start", slowly)
     berth.release(blocker)
     assert (eventually(lambda: berth.now(gang)["start"]), berth.now(victim)["preempt_at"]) == (at(30), at(30))
+
+
+def test_nobody_is_evicted_for_a_request_whose_end_the_grace_has_come_to_outlast(berth, clock, monkeypatch):
+    berth.node("n1", cpu=4)
+    victim, evict = berth.reserve({"cpu": 4}, preemptible=True, grace=20), search.evict
+
+    def slowly(*arguments):
+        if (found := evict(*arguments)).victims:
+            clock.go_to(5)
+        return found
+
+    monkeypatch.setattr(searches, "ON_WRITER", 1)
+    monkeypatch.setattr(search, "evict", slowly)
+    berth.refusal("insufficient_capacity", {"cpu": 2}, count=2, when_full="preempt", end=at(22))
+    assert berth.now(victim) == victim

@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import at, expect
 from tests.queues import states
+from tests.steps import change, set_state
 
 
 def nodes_of(berth, reservation):
@@ -11,13 +12,13 @@ def nodes_of(berth, reservation):
 
 
 @pytest.mark.parametrize(
-    "change", [{"labels": {"zone": "b"}}, {"labels": {"zone": "a"}, "taints": [{"key": "x"}]}]
+    "node", [{"labels": {"zone": "b"}}, {"labels": {"zone": "a"}, "taints": [{"key": "x"}]}]
 )
-def test_a_scheduled_booking_leaves_a_node_where_it_no_longer_belongs(berth, change):
+def test_a_scheduled_booking_leaves_a_node_where_it_no_longer_belongs(berth, node):
     berth.node("n1", {"zone": "a"}, cpu=4)
     running = berth.reserve({"cpu": 1}, selector={"zone": "a"})
     scheduled = berth.reserve({"cpu": 1}, selector={"zone": "a"}, start=at(100), duration=10)
-    berth.node("n1", cpu=4, **change)
+    berth.node("n1", cpu=4, **node)
     assert (berth.now(scheduled)["degraded"], berth.now(running)["degraded"]) == (True, False)
     berth.node("n2", {"zone": "a"}, cpu=4)
     assert (nodes_of(berth, scheduled), nodes_of(berth, running)) == (["n2"], ["n1"])
@@ -40,6 +41,26 @@ def test_of_two_gangs_that_each_hold_half_the_first_is_made_whole(berth, clock):
         expect(berth.patch(f"/v1/nodes/{lost}", json={"state": "down"}), 200)
     clock.go_to(100)
     assert states(berth, *gangs) == ["active", "scheduled"]
+
+
+def test_a_booking_that_was_extended_past_its_deadline_moves_by_evicting(berth):
+    expect(berth.put("/v1/pools/default", json={"auto_preempt": True}), 200)
+    berth.node("n1", cpu=4)
+    booked = berth.reserve({"cpu": 4}, start=at(100), duration=100, deadline=at(200), when_full="later")
+    change(berth, booked, duration=200)
+    berth.node("n2", cpu=4)
+    victim = berth.reserve({"cpu": 4}, preemptible=True)
+    assert set_state(berth, "n1", "draining")["moved"] == [booked["id"]]
+    assert (nodes_of(berth, booked), berth.now(victim)["preempt_at"]) == (["n2"], at(100))
+
+
+def test_a_booking_with_no_room_finds_it_once_it_starts_later(berth):
+    berth.node("n1", cpu=4)
+    booked = berth.reserve({"cpu": 4}, start=at(100), duration=100)
+    berth.node("n2", cpu=4)
+    berth.reserve({"cpu": 4}, start=at(100), duration=50)
+    assert set_state(berth, "n1", "draining")["degraded"] == [booked["id"]]
+    assert not change(berth, booked, start=at(150), end=at(200))["degraded"]
 
 
 def test_running_work_on_a_draining_node_that_falls_silent_is_degraded(berth, clock):

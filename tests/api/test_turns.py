@@ -144,6 +144,19 @@ def test_a_crowded_node_is_drained_and_removed_by_force(berth, changes):
     assert max(changes) < A_FEW_TURNS
 
 
+def test_a_large_drain_is_held_to_the_bookings_of_its_first_turn_too(berth, changes):
+    berth.node("n0", cpu=1)
+    berth.reserve({"cpu": 1}, start=at(100), duration=1_000)
+    berth.node("n1", cpu=MANY)
+    first, *_ = crowd(berth, start=at(100))
+    drain = {"state": "draining"}
+    foreseen = expect(berth.patch("/v1/nodes/n1", json=drain, params={"dry_run": True}), 200)
+    berth.release({"id": first})
+    assert expect(berth.patch("/v1/nodes/n0", json=drain), 200)["moved"]
+    response = berth.patch("/v1/nodes/n1", json=drain, params={"expect": foreseen["preview"]})
+    expect(response, 412, "precondition_failed")
+
+
 def break_off_a_drain(berth, monkeypatch):
     """Most of the bookings on n1 are left there, with room for them on n2."""
     berth.node("n2", cpu=MANY)

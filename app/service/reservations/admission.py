@@ -58,11 +58,7 @@ def admit(tx: Transaction, request: Request, proposed: Proposal | None = None) -
     tx.emit("reservation.queued", reservation.id, reservation.tenant)
     if tx.proposals:  # room may have been freed since the search
         tx.state.agenda.woken.add(request.scope)
-    not_before_ms = window.start_ms if window.start_ms > tx.now_ms else None
-    claim = found.claim
-    if claim and claim.hold and claim.has_start and claim.hold.window.start_ms < window.start_ms:
-        claim = None  # its start passed during the search, and it would be booked from before it was asked
-    return waiting.join(tx, replace(reservation, not_before_ms=not_before_ms), claim)
+    return waiting.join(tx, reservation, window.start_ms, found.claim)
 
 
 def prepared(tx: Transaction, request: Request) -> Request:

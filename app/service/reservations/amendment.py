@@ -224,9 +224,8 @@ def _requeue(tx: Transaction, amended: Reservation, window: Window) -> Reservati
     if spent[0] and all(spent):
         raise spent[0]
     admission.check_deadline(request, admission.soonest(request, window))
-    not_before_ms = window.start_ms if window.start_ms > tx.now_ms else None
     tx.state.agenda.woken.add(amended.scope)
-    return waiting.join(tx, replace(amended, not_before_ms=not_before_ms, claim=None, reason=None))
+    return waiting.join(tx, replace(amended.claiming(None), reason=None), window.start_ms)
 
 
 def _is_reduction(reservation: Reservation, request: Request, window: Window) -> bool:

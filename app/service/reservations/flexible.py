@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
+from app.engine.searches import Search
 from app.engine.transaction import Transaction
 from app.errors import NoRoomError, RejectedHoldError
 from app.ledger import verifier
@@ -35,6 +36,8 @@ class Options(NamedTuple):
     claims: BindingClaims
     horizon_ms: int
     evicts: bool = True
+    claim: Proposal | None = None
+    """Its own, if that is due. It may begin a moment ago."""
 
     def propose(self, ledger: ScoredLedger, steps: StepBudget) -> Proposal:
         """For a new request: a hold or a refusal, or neither if it is to wait."""
@@ -54,27 +57,29 @@ class Options(NamedTuple):
             return found._replace(claim=found.claim._replace(alternative=found.alternative))
         return self._stretched(found, ledger, steps)
 
-    def start(
-        self, claim: Proposal | None, before: Proposal | None, ledger: ScoredLedger, steps: StepBudget
-    ) -> Proposal:
-        """For one that has waited: a hold from now. A `claim` that is due may begin a moment ago."""
-        if before and self.is_sound(kept := self.refreshed(before, ledger), ledger):
-            return kept
-        found = self._first_that_fits(ledger, steps)
-        if not found.hold and claim and self.is_sound(claim, ledger):
-            found = claim
-        for choice in self.choices if self.evicts and ledger.preemptible else ():
-            if found.hold:
-                break
-            with self.claims.applied(ledger, choice.window, steps):
-                found = search.evict(ledger, self._plain(choice), choice.window, steps)
-            found = found._replace(alternative=choice.alternative)
-        return self._stretched(found, ledger, steps)
+    def seek(self, tx: Transaction, reservation: Reservation, purpose: str) -> Proposal:
+        """For one that waits or has lost its room: a hold from now, as if it held nothing."""
+        owner, scope = reservation.owner, reservation.scope
+        gang, window = self.request.all_groups, self.choices[0].window
+        claimed = self.claim.hold if self.claim else None
+
+        def run(ledger: ScoredLedger, steps: StepBudget) -> Proposal:
+            with ledger.simulate({owner: None}):
+                return self._start(ledger, steps)
+
+        def recheck(found: Proposal, ledger: ScoredLedger) -> Proposal | None:
+            with ledger.simulate({owner: None}):
+                if not (claimed and found.hold and found.hold.window.start_ms == claimed.window.start_ms):
+                    found = self.refreshed(found, ledger)
+                return found if self.is_sound(found, ledger) else None
+
+        key, claims, reads = (owner, purpose), self.claims.lasting, tx.ledger(scope).book.borrowing()
+        return tx.search(scope, Search(gang, run, claims, key, window, reads=reads, recheck=recheck))
 
     def refreshed(self, found: Proposal, ledger: ScoredLedger) -> Proposal:
         """After a search off the writer: from the present start, and less the members that no longer fit."""
-        for choice in self.choices:
-            found = found.retimed(choice.window) if choice.alternative == found.alternative else found
+        if window := self._window_of(found):
+            found = found.retimed(window)
         counts = self.request.count_range
         if found.hold is None or counts is None:
             return found
@@ -92,6 +97,8 @@ class Options(NamedTuple):
         """Give the victims notice. Returns the reservation as it is to be booked, and its hold in full."""
         hold = cast(Hold, found.hold)
         gang = self.request.gang_of(hold, found.alternative)
+        if self._window_of(found) is None:
+            raise RejectedHoldError("its alternative can no longer end in time")
         if broken := verifier.misplaced(tx.ledger(reservation.scope), gang, hold.placements):
             raise RejectedHoldError(broken)  # a node has changed or gone since the search
         reservation = eviction.evict_for(tx, reservation, found)
@@ -106,6 +113,37 @@ class Options(NamedTuple):
         return replace(
             reservation, request=request, alternative=found.alternative if request.alternatives else None
         ), hold
+
+    def is_sound(self, found: Proposal, ledger: ScoredLedger) -> bool:
+        """Whether its hold ends in time, and would pass the verifier once its victims had gone."""
+        if not (found.hold and self._window_of(found)) or found.hold.window.end_ms > self.request.ends_by_ms:
+            return False
+        rank, span = self.request.rank(ledger.policy), Window(ledger.now_ms, found.hold.window.end_ms)
+        if not is_entitled(ledger, rank, found.victims, span):
+            return False
+        start_ms = found.hold.window.start_ms
+        if not all(may_lose(ledger, victim, start_ms) for victim in found.victims if victim in ledger.holds):
+            return False  # one has begun since the search, and is now owed its grace
+        with ledger.simulate(dict.fromkeys([*found.victims, *self.claims.waived(found.hold.window)])):
+            return (
+                fitting(ledger, self.request.gang_of(found.hold, found.alternative), found.hold) is not None
+            )
+
+    def _window_of(self, found: Proposal) -> Window | None:
+        """None if it has become too late for its alternative since the search."""
+        return next((one.window for one in self.choices if one.alternative == found.alternative), None)
+
+    def _start(self, ledger: ScoredLedger, steps: StepBudget) -> Proposal:
+        found = self._first_that_fits(ledger, steps)
+        if not found.hold and self.claim and self.is_sound(self.claim, ledger):
+            found = self.claim
+        for choice in self.choices if self.evicts and ledger.preemptible else ():
+            if found.hold:
+                break
+            with self.claims.applied(ledger, choice.window, steps):
+                found = search.evict(ledger, self._plain(choice), choice.window, steps)
+            found = found._replace(alternative=choice.alternative)
+        return self._stretched(found, ledger, steps)
 
     def _first_that_fits(self, ledger: ScoredLedger, steps: StepBudget) -> Proposal:
         for alternative, gang, window in self.choices:
@@ -155,21 +193,6 @@ class Options(NamedTuple):
         wanted_ms = min(Window.lasting(start_ms, lengths.most_ms).end_ms, self.request.ends_by_ms)
         ends_ms = dict.fromkeys((wanted_ms, min(wanted_ms, start_ms + DAY)))
         return [Window(start_ms, later_ms) for later_ms in ends_ms if later_ms > end_ms]
-
-    def is_sound(self, found: Proposal, ledger: ScoredLedger) -> bool:
-        """Whether its hold ends in time, and would pass the verifier once its victims had gone."""
-        if found.hold is None or found.hold.window.end_ms > self.request.ends_by_ms:
-            return False
-        rank, span = self.request.rank(ledger.policy), Window(ledger.now_ms, found.hold.window.end_ms)
-        if not is_entitled(ledger, rank, found.victims, span):
-            return False
-        start_ms = found.hold.window.start_ms
-        if not all(may_lose(ledger, victim, start_ms) for victim in found.victims if victim in ledger.holds):
-            return False  # one has begun since the search, and is now owed its grace
-        with ledger.simulate(dict.fromkeys([*found.victims, *self.claims.waived(found.hold.window)])):
-            return (
-                fitting(ledger, self.request.gang_of(found.hold, found.alternative), found.hold) is not None
-            )
 
 
 def for_new(tx: Transaction, request: Request, start_ms: int) -> Options:

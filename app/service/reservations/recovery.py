@@ -1,7 +1,7 @@
 """A reservation whose nodes change. One that has not started moves whole, ahead of the queue's claims."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -17,12 +17,10 @@ from app.scheduler.moving import place_instead, replace_lost
 from app.scheduler.preemption import may_evict
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import NO_CLAIMS, Claims, ScoredLedger
-from app.scheduler.steps import StepBudget
+from app.scheduler.steps import STEPS_A_SIMULATED_MEMBER, StepBudget
 from app.service.reservations import eviction, flexible, states
 
 _MOST_DONORS = 64
-_STEPS_A_DONATED_MEMBER = 60
-"""To take it out of the ledger for a search, and to put it back."""
 
 
 def node_changed(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
@@ -46,12 +44,12 @@ def retry(tx: Transaction, reservation: Reservation) -> None:
     if reservation.lacks_room and reservation.state == "active":
         _move_lost(tx, reservation)
     elif reservation.lacks_room:
-        has_moved = _move_whole(tx, reservation)
-        if not has_moved and (donors := _donors(tx, reservation)):
-            has_moved = _move_whole(tx, reservation, donors)
-        if not has_moved:
-            _move_by_evicting(tx, reservation)
-        if tx.state.reservations[reservation.id].is_late and reservation.preempt_at_ms is None:
+        has_moved = (
+            _move_whole(tx, reservation)
+            or ((donors := _donors(tx, reservation)) and _move_whole(tx, reservation, donors))
+            or _move_by_evicting(tx, reservation)
+        )
+        if not has_moved and reservation.is_late and reservation.preempt_at_ms is None:
             _take_less(tx, reservation)
     elif reservation.postponed and reservation.preempt_at_ms is None:
         _begin_sooner(tx, reservation)
@@ -130,9 +128,9 @@ def _move_by_evicting(tx: Transaction, reservation: Reservation, leaving: Collec
     rank = reservation.request.rank(ledger.policy)
     if window is None or reservation.preempt_at_ms is not None or not may_evict(ledger, rank):
         return False
-    found = _seek_anew(tx, reservation, flexible.as_booked(tx, reservation, window), "evict")
+    found = flexible.as_booked(tx, reservation, window).seek(tx, reservation, "evict")
     hold, savepoint = found.hold, tx.savepoint()
-    if hold is None or not found.victims or hold.window.start_ms >= hold.window.end_ms:
+    if hold is None or not found.victims:
         return False
     try:
         told = eviction.give_notice(tx, hold, found.victims, asked=reservation.evicts_others)
@@ -147,31 +145,13 @@ def _move_by_evicting(tx: Transaction, reservation: Reservation, leaving: Collec
 def _take_less(tx: Transaction, reservation: Reservation) -> None:
     """Until its start a flexible request waits for what it was promised. Then it takes what it allows."""
     options = flexible.reduced(tx, reservation)
-    if options is None or not (found := _seek_anew(tx, reservation, options, "less")).hold:
+    if options is None or not (found := options.seek(tx, reservation, "less")).hold:
         return
     smaller, hold = options.accept(tx, reservation, found)
     kept = reservation.members[: len(hold.placements)]
     numbers, used = ((), 0) if smaller.request.alternatives else (kept, reservation.next_member)
     tx.emit("reservation.changed", reservation.id, reservation.tenant)
     states.book(tx, replace(smaller, member_numbers=tuple(numbers), numbers_used=used), hold, NO_CLAIMS)
-
-
-def _seek_anew(
-    tx: Transaction, reservation: Reservation, options: flexible.Options, purpose: str
-) -> Proposal:
-    """As if it held nothing. A hard search runs in the background, so its result is checked again here."""
-    index, owner, window = tx.pool(reservation.scope), reservation.owner, options.choices[0].window
-    key, gang = (owner, purpose), options.request.all_groups
-    previous, borrowing = index.searches.last(key, gang, window), index.ledger.book.borrowing()
-
-    def run(ledger: ScoredLedger, steps: StepBudget) -> Proposal:
-        with ledger.simulate({owner: None}):
-            return options.start(None, previous, ledger, steps)
-
-    found = tx.search(reservation.scope, Search(gang, run, NO_CLAIMS, key, window, previous, reads=borrowing))
-    with index.ledger.simulate({owner: None}):
-        found = options.refreshed(found, index.ledger)
-        return found if options.is_sound(found, index.ledger) else Proposal()
 
 
 def _begin_sooner(tx: Transaction, reservation: Reservation) -> None:
@@ -205,55 +185,37 @@ def _seek(
     claims: Claims,
     donors: Sequence[Owner] = (),
 ) -> Hold | None:
-    """New room for it. A hard search runs in the background, and a later retry finds its result."""
-    key, gang = (reservation.owner, purpose), reservation.gang
-    previous = tx.pool(reservation.scope).searches.last(key, gang, window)
-    holds = tx.ledger(reservation.scope).holds
-    tx.steps_left -= _STEPS_A_DONATED_MEMBER * sum(len(holds[donor].placements) for donor in donors)
-    run = partial(_search, reservation, window, donors, previous)
-    found = tx.search(reservation.scope, Search(gang, run, claims, key, window, previous))
-    return _sound(tx.ledger(reservation.scope, claims), reservation, window, donors, found)
+    """New room for its members. A hard search runs in the background, and a later retry has its result."""
+    owner, gang, holds = reservation.owner, reservation.gang, tx.ledger(reservation.scope).holds
+    tx.steps_left -= STEPS_A_SIMULATED_MEMBER * sum(len(holds[donor].placements) for donor in donors)
+
+    def run(ledger: ScoredLedger, steps: StepBudget) -> Proposal:
+        if reservation.state == "active":
+            hold = replace_lost(ledger, owner, gang, steps=steps)
+            return Proposal(hold and replace(hold, window=window))
+        with ledger.simulate(dict.fromkeys(donors)):
+            return Proposal(place_instead(ledger, owner, gang, window, steps=steps))
+
+    def recheck(found: Proposal, ledger: ScoredLedger) -> Proposal | None:
+        hold = gang.holding(window, cast(Hold, found.hold).placements)
+        with ledger.simulate(dict.fromkeys(donors)):
+            return Proposal(hold) if _may_move_to(ledger, reservation, hold) else None
+
+    search = Search(gang, run, claims, (owner, purpose), window, recheck=recheck)
+    return tx.search(reservation.scope, search).hold
 
 
-def _search(
-    reservation: Reservation,
-    window: Window,
-    donors: Sequence[Owner],
-    before: Proposal | None,
-    ledger: ScoredLedger,
-    steps: StepBudget,
-) -> Proposal:
-    if hold := _sound(ledger, reservation, window, donors, before):
-        return Proposal(replace(hold, window=window))
-    if reservation.state == "active":
-        hold = replace_lost(ledger, reservation.owner, reservation.gang, steps=steps)
-        return Proposal(hold and replace(hold, window=window))
-    with ledger.simulate(dict.fromkeys(donors)):
-        return Proposal(place_instead(ledger, reservation.owner, reservation.gang, window, steps=steps))
-
-
-def _sound(
-    ledger: ScoredLedger,
-    reservation: Reservation,
-    window: Window,
-    donors: Sequence[Owner],
-    found: Proposal | None,
-) -> Hold | None:
-    """The hold that an earlier search found, if it would still do. Running members that are not lost stay."""
-    if found is None or found.hold is None:
-        return None
-    placements, gang = found.hold.placements, reservation.gang
+def _may_move_to(ledger: ScoredLedger, reservation: Reservation, hold: Hold) -> bool:
+    """Running members that are not lost stay. Work that has not started must fit as if it were new."""
+    owner, gang = reservation.owner, reservation.gang
     if reservation.state == "active" and reservation.hold:
-        pairs = zip(reservation.placements, placements, strict=False)
+        pairs = zip(reservation.placements, hold.placements, strict=False)
         if any(old.node == new.node if old.lost else old != new for old, new in pairs):
-            return None
-        window = reservation.hold.window
-    elif verifier.misplaced(ledger, gang, placements):
-        return None
-    hold = gang.holding(window, placements)
-    with ledger.simulate(dict.fromkeys(donors)):
-        if reservation.state != "active":
-            with ledger.simulate({reservation.owner: None}):
-                if any(verifier.nodes_over_capacity(ledger, reservation.owner, hold)):
-                    return None
-        return None if verifier.violation(ledger, reservation.owner, hold, gang) else hold
+            return False
+        return not verifier.violation(ledger, owner, replace(hold, window=reservation.hold.window), gang)
+    if verifier.misplaced(ledger, gang, hold.placements):
+        return False
+    with ledger.simulate({owner: None}):
+        if verifier.nodes_over_capacity(ledger, owner, hold):
+            return False
+    return not verifier.violation(ledger, owner, hold, gang)

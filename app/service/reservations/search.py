@@ -13,13 +13,11 @@ from app.scheduler.earliest import earliest_window, place_earliest
 from app.scheduler.placement import is_single, place
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import ScoredLedger
-from app.scheduler.steps import StepBudget
+from app.scheduler.steps import STEPS_A_SIMULATED_MEMBER, StepBudget
 from app.service.conflicts import MOST_CONFLICTS
 from app.service.parents import entry
 
 _KEPT_FOR_THE_QUEUE = "The room that is free then is kept for the head of the queue; ask for less, or wait."
-_STEPS_A_MEMBER = 60
-"""To take a member's hold out of the ledger and put it back."""
 
 
 def propose(
@@ -130,4 +128,4 @@ def explain(
 
 def _afford_removing(ledger: ScoredLedger, owners: list[Owner], steps: StepBudget) -> bool:
     held = (ledger.holds[owner] for owner in owners if owner in ledger.holds)
-    return not owners or steps.spend(_STEPS_A_MEMBER * sum(len(hold.placements) for hold in held))
+    return not owners or steps.spend(STEPS_A_SIMULATED_MEMBER * sum(len(hold.placements) for hold in held))

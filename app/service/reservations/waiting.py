@@ -1,11 +1,8 @@
 """A reservation in the queue: starting it in its turn, and saying when it can never start."""
 
-from functools import partial
-
 from msgspec.structs import replace
 
 from app.engine.agenda import Job
-from app.engine.searches import Search
 from app.engine.transaction import Transaction
 from app.records.reservations import Reservation
 from app.scheduler.proposal import Proposal
@@ -14,31 +11,23 @@ from app.service import queue
 from app.service.reservations import flexible, states
 
 
-def join(tx: Transaction, reservation: Reservation, claim: Proposal | None = None) -> Reservation:
-    queue.join(
-        tx, reservation, lambda tx, offer: start(tx, tx.state.reservations[reservation.id], offer), claim
-    )
-    return tx.state.reservations[reservation.id]
+def join(
+    tx: Transaction, reservation: Reservation, start_ms: int, claim: Proposal | None = None
+) -> Reservation:
+    queued = replace(reservation, not_before_ms=start_ms if start_ms > tx.now_ms else None)
+    queue.join(tx, queued, lambda tx, offer: start(tx, tx.state.reservations[queued.id], offer), claim)
+    return tx.state.reservations[queued.id]
 
 
 def start(tx: Transaction, reservation: Reservation, offer: queue.Offer) -> queue.Outcome:
     """Book it if it fits now, in its claim or elsewhere. A flexible one claimed its least, and seeks more."""
     request, scope, (_, window, claims, claim) = reservation.request, reservation.scope, offer
-    options = flexible.Options(request, request.choices(window.start_ms), claims, tx.horizon_ms)
     found = claim and Proposal(claim.hold, alternative=claim.alternative or 0)
+    options = flexible.Options(request, request.choices(window.start_ms), claims, tx.horizon_ms, claim=found)
     if request.is_flexible or not (found and options.is_sound(found, tx.ledger(scope, claims.lasting))):
-        index, gang = tx.pool(scope), request.all_groups
-        purpose = offer.booking.owner, "start in claim" if claim else "start"
-        previous = index.searches.last(purpose, gang, window)
-        run, borrowing = partial(options.start, found, previous), index.ledger.book.borrowing()
-        found = tx.search(
-            scope, Search(gang, run, claims.lasting, purpose, window, previous, reads=borrowing)
-        )
-        ledger = tx.ledger(scope, claims.lasting)
-        if found.hold and not (claim and found.hold.window.start_ms == claim.hold.window.start_ms):
-            found = options.refreshed(found, ledger)
-        if not options.is_sound(found, ledger):
-            return "unfinished" if found.is_unfinished or found.hold else "no room"
+        found = options.seek(tx, reservation, "start in claim" if claim else "start")
+        if found.hold is None:
+            return "unfinished" if found.is_unfinished else "no room"
     reservation, hold = options.accept(tx, reservation, found)
     states.book(tx, reservation, hold, claims.on(hold.window))
     return "started"
