@@ -2,17 +2,16 @@
 
 from typing import Annotated
 
-from fastapi import Path, Query, Response
+from fastapi import Path, Query
 
 from app.api import preconditions
 from app.api.bookings import DryRun
 from app.api.call import Call, Json
-from app.api.guard import READERS, SCHEDULERS, guarded_router, or_holder_of
 from app.api.lease_tokens import Lease
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.preconditions import IfMatch, IfNoneMatch, tagged
 from app.api.previews import Expect, Expectation, exactly
-from app.api.problems import conflicts
+from app.api.routing import READERS, SCHEDULERS, Router
 from app.api.schemas.banks import (
     Slice,
     SliceBank,
@@ -31,20 +30,18 @@ from app.errors import ForbiddenError, NotFoundError, quoted
 from app.records import banks as records
 from app.service.banks import blocks, slices, terms
 
-router = guarded_router("Slice banks")
+router = Router("Slice banks")
 BankName = Annotated[Name, Path(description="The bank's name.")]
 Holder = Annotated[Name, Path(description="Who the slice is for, such as a job's id.")]
 
 
 @router.put(
     "/slice-banks/{name}/slices/{holder}",
+    SCHEDULERS,
+    lease="slice",
     status_code=201,
-    response_model=Slice,
-    responses={
-        200: {"model": Slice, "description": "The slice that the holder already has, or a dry run."},
-        **conflicts("insufficient_capacity", "unsatisfiable", "quota_exceeded", "budget_exceeded"),
-    },
-    openapi_extra=or_holder_of("slice", SCHEDULERS),
+    also={200: "The slice that the holder already has, or a dry run."},
+    conflicts=["insufficient_capacity", "unsatisfiable", "quota_exceeded", "budget_exceeded"],
 )
 async def take_slice(
     call: Call,
@@ -54,7 +51,7 @@ async def take_slice(
     ttl: Annotated[PositiveDuration | None, Query(description="The ttl, if the body gives none.")] = None,
     dry_run: DryRun = False,
     expect: Expect = None,
-) -> Response:
+) -> Json[Slice]:
     """Give a holder a slice. Asking again returns the same one, and restarts its ttl."""
     terms.check_may_change(call.caller)
 
@@ -79,14 +76,10 @@ async def take_slice(
     return Json(*await call.run(decide))
 
 
-@router.delete(
-    "/slice-banks/{name}/slices/{holder}",
-    response_model=SliceRelease,
-    openapi_extra=or_holder_of("slice", SCHEDULERS),
-)
+@router.delete("/slice-banks/{name}/slices/{holder}", SCHEDULERS, lease="slice")
 async def release_slice(
     call: Call, name: BankName, holder: Holder, dry_run: DryRun = False, expect: Expect = None
-) -> Response:
+) -> Json[SliceRelease]:
     """Give a holder's slice back. Releasing again, or after it has expired, changes nothing."""
     terms.check_may_change(call.caller)
 
@@ -100,10 +93,8 @@ async def release_slice(
     return await call.reply(decide)
 
 
-@router.get(
-    "/slice-banks/{name}/slices/{holder}", response_model=Slice, openapi_extra=or_holder_of("slice", READERS)
-)
-async def get_slice(call: Call, name: BankName, holder: Holder) -> Response:
+@router.get("/slice-banks/{name}/slices/{holder}", READERS, lease="slice")
+async def get_slice(call: Call, name: BankName, holder: Holder) -> Json[Slice]:
     """Read a holder's slice, without renewing it."""
 
     def show(tx: Transaction) -> Slice:
@@ -116,10 +107,10 @@ async def get_slice(call: Call, name: BankName, holder: Holder) -> Response:
     return await call.reply(show)
 
 
-@router.get("/slice-banks/{name}/slices", response_model=SlicePage, openapi_extra=READERS)
+@router.get("/slice-banks/{name}/slices", READERS)
 async def list_slices(
     call: Call, name: BankName, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
-) -> Response:
+) -> Json[SlicePage]:
     """List the slices that are in use."""
 
     def show(tx: Transaction) -> SlicePage:
@@ -133,12 +124,9 @@ async def list_slices(
 
 @router.put(
     "/slice-banks/{name}",
-    response_model=SliceBank,
-    responses={
-        201: {"model": SliceBank, "description": "Created."},
-        **conflicts("unsatisfiable", "quota_exceeded", "in_use"),
-    },
-    openapi_extra=SCHEDULERS,
+    SCHEDULERS,
+    also={201: "Created."},
+    conflicts=["unsatisfiable", "quota_exceeded", "in_use"],
 )
 async def put_slice_bank(
     call: Call,
@@ -148,7 +136,7 @@ async def put_slice_bank(
     expect: Expect = None,
     if_match: IfMatch = None,
     if_none_match: IfNoneMatch = None,
-) -> Response:
+) -> Json[SliceBank]:
     """Create a bank or change its terms. If a block does not fit just now, `cannot_grow` says why."""
     terms.check_may_change(call.caller)
     expectation = Expectation(expect, dry_run)
@@ -187,14 +175,14 @@ async def put_slice_bank(
     return tagged(reply, status)
 
 
-@router.get("/slice-banks", response_model=SliceBankPage, openapi_extra=READERS)
+@router.get("/slice-banks", READERS)
 async def list_slice_banks(
     call: Call,
     pool: Annotated[str | None, Query(description="Only in this pool.")] = None,
     tenant: Annotated[str | None, Query(description="Only this tenant's.")] = None,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
-) -> Response:
+) -> Json[SliceBankPage]:
     """List the banks that the caller may see."""
 
     def show(tx: Transaction) -> SliceBankPage:
@@ -205,16 +193,14 @@ async def list_slice_banks(
     return await call.reply(show)
 
 
-@router.get("/slice-banks/{name}", response_model=SliceBank, openapi_extra=READERS)
-async def get_slice_bank(call: Call, name: BankName) -> Response:
+@router.get("/slice-banks/{name}", READERS)
+async def get_slice_bank(call: Call, name: BankName) -> Json[SliceBank]:
     """Read a bank, with its blocks."""
     return tagged(await call.run(lambda tx: show_bank(tx, terms.get(tx, name))))
 
 
-@router.delete(
-    "/slice-banks/{name}", response_model=SliceBank, responses=conflicts("in_use"), openapi_extra=SCHEDULERS
-)
-async def delete_slice_bank(call: Call, name: BankName, if_match: IfMatch = None) -> Response:
+@router.delete("/slice-banks/{name}", SCHEDULERS, conflicts=["in_use"])
+async def delete_slice_bank(call: Call, name: BankName, if_match: IfMatch = None) -> Json[SliceBank]:
     """Delete a bank that has no slice in use, and release its blocks. The reply is the bank as it was."""
     terms.check_may_change(call.caller)
 

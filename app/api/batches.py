@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Callable
 from typing import cast
 
-from fastapi import Response
 from pydantic import ValidationError
 
 from app.api import previews
 from app.api.bookings import DryRun, IdempotencyKey
 from app.api.call import OUTCOMES, REPLAYED, Call, Json
 from app.api.findings import findings_of
-from app.api.guard import SCHEDULERS, guarded_router
 from app.api.leases import with_token
 from app.api.previews import Expect, Expectation
 from app.api.reservations import status_of
+from app.api.routing import SCHEDULERS, Router
 from app.api.schemas.problems import Problem
 from app.api.schemas.reservation_requests import BatchRequest, ReleaseRequest, ReservationRequest
 from app.api.schemas.reservations import BatchResult, BatchResults, show_refusal, show_reservation
@@ -28,18 +27,18 @@ from app.records.reservations import Reservation
 from app.service import idempotency, lifecycle
 from app.service.reservations import admission, states
 
-router = guarded_router("Reservations")
+router = Router("Reservations")
 _FINDINGS_AN_ITEM = 20
 
 
-@router.post("/reservations/batch", response_model=BatchResults, openapi_extra=SCHEDULERS)
+@router.post("/reservations/batch", SCHEDULERS)
 async def create_reservations(
     call: Call,
     batch: BatchRequest,
     dry_run: DryRun = False,
     expect: Expect = None,
     idempotency_key: IdempotencyKey = None,
-) -> Response:
+) -> Json[BatchResults]:
     """Decide each request in order, as if it were sent alone. Other clients get their turn in between."""
     requests = await call.digest(lambda: [_read_item(item, call) for item in batch.requests])
     members = sum(request.gang.members for request in requests if isinstance(request, Request))
@@ -61,8 +60,8 @@ async def create_reservations(
     return Json(reply, headers=REPLAYED if replayed else None)
 
 
-@router.post("/reservations/release", response_model=BatchResults, openapi_extra=SCHEDULERS)
-async def release_reservations(call: Call, request: ReleaseRequest) -> Response:
+@router.post("/reservations/release", SCHEDULERS)
+async def release_reservations(call: Call, request: ReleaseRequest) -> Json[BatchResults]:
     """Release each reservation, as DELETE would. An id that is not found does not stop the others."""
     results = await turns.in_turns(call.writer, call.caller, request.ids, _release)
     return Json(BatchResults(results=results))

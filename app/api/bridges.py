@@ -2,15 +2,13 @@
 
 from typing import Literal
 
-from fastapi import Response
 from msgspec.structs import replace
-from pydantic import ConfigDict
 from typing_extensions import TypedDict
 
 from app.api.call import Call, Json
-from app.api.guard import READERS, guarded_router
 from app.api.pools import PoolName
-from app.api.schemas.descriptions import documented
+from app.api.routing import READERS, Router
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import Input, InstantText, Name, Text
 from app.engine.transaction import Transaction
 from app.errors import NotFoundError, quoted
@@ -18,11 +16,10 @@ from app.kubernetes.extender import Extender
 from app.ledger.times import MINUTE, format_instant
 from app.records import cluster
 
-router = guarded_router("Pools")
+router = Router("Pools")
 _SILENT_AFTER_MS = MINUTE
 
 
-@documented
 class Bridge(TypedDict):
     """What keeps Berth and an outside scheduler in step."""
 
@@ -38,7 +35,6 @@ class Bridge(TypedDict):
     """Its last report; null for Kubernetes, which the replica that answers follows itself."""
 
 
-@documented
 class Bridges(TypedDict):
     """All the bridges."""
 
@@ -49,7 +45,7 @@ class Bridges(TypedDict):
 class BridgeReport(Input):
     """A bridge's sign of life."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"scheduler": "slurm"}]})
+    model_config = example({"scheduler": "slurm"})
 
     scheduler: Name
     """What it is a bridge to."""
@@ -57,8 +53,8 @@ class BridgeReport(Input):
     """Why its last round failed, if it did."""
 
 
-@router.put("/pools/{name}/bridge", response_model=Bridge)
-async def report_bridge(call: Call, name: PoolName, report: BridgeReport) -> Response:
+@router.put("/pools/{name}/bridge")
+async def report_bridge(call: Call, name: PoolName, report: BridgeReport) -> Json[Bridge]:
     """Say that the pool's bridge is alive, and whether it is in step. Repeat it within a minute."""
 
     def decide(tx: Transaction) -> Bridge:
@@ -70,8 +66,8 @@ async def report_bridge(call: Call, name: PoolName, report: BridgeReport) -> Res
     return await call.reply(decide)
 
 
-@router.delete("/pools/{name}/bridge", response_model=Bridge)
-async def forget_bridge(call: Call, name: PoolName) -> Response:
+@router.delete("/pools/{name}/bridge")
+async def forget_bridge(call: Call, name: PoolName) -> Json[Bridge]:
     """Stop listing a bridge that was stopped for good."""
 
     def decide(tx: Transaction) -> Bridge:
@@ -84,8 +80,8 @@ async def forget_bridge(call: Call, name: PoolName) -> Response:
     return await call.reply(decide)
 
 
-@router.get("/summaries/bridges", response_model=Bridges, openapi_extra=READERS)
-async def list_bridges(call: Call) -> Response:
+@router.get("/summaries/bridges", READERS)
+async def list_bridges(call: Call) -> Json[Bridges]:
     """List the bridges to Slurm and Kubernetes, and whether each is alive and in step."""
 
     def show(tx: Transaction) -> list[Bridge]:

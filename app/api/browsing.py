@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Annotated, get_args
 
 import numpy as np
-from fastapi import Path, Query, Response
+from fastapi import Path, Query
 from pydantic import BaseModel, Field
 
 from app.api.bookings import read_states
 from app.api.call import Call, Json
 from app.api.events import OfType, show_event
-from app.api.guard import READERS, guarded_router
 from app.api.holds import HoldsQuery, read_holds
 from app.api.nodes import NodeName
 from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Limit
+from app.api.routing import READERS, Router
 from app.api.schemas.browsing import (
     DagSearch,
     History,
@@ -38,7 +38,7 @@ from app.service.queue_status import QueueReport
 from app.service.reservations import obstacle
 from app.store import browsing, queries
 
-router = guarded_router("Summaries")
+router = Router("Summaries")
 
 
 class SearchQuery(BaseModel):
@@ -65,8 +65,10 @@ class ReservationSearchQuery(SearchQuery):
     series: Text | None = Field(None, description="Only the occurrences of this series.")
 
 
-@router.get("/summaries/reservations", response_model=ReservationSearch, openapi_extra=READERS)
-async def search_reservations(call: Call, query: Annotated[ReservationSearchQuery, Query()]) -> Response:
+@router.get("/summaries/reservations", READERS)
+async def search_reservations(
+    call: Call, query: Annotated[ReservationSearchQuery, Query()]
+) -> Json[ReservationSearch]:
     """Search, count and sort reservations, finished ones too."""
     found, total = await _find(call, Reservation, query, get_args(ReservationState))
 
@@ -82,29 +84,31 @@ async def search_reservations(call: Call, query: Annotated[ReservationSearchQuer
     return await call.reply(show)
 
 
-@router.get("/summaries/reservations/{id}/obstacle", response_model=Obstacle, openapi_extra=READERS)
-async def get_obstacle(call: Call, id: Annotated[str, Path(description="The reservation's id.")]) -> Response:
+@router.get("/summaries/reservations/{id}/obstacle", READERS)
+async def get_obstacle(
+    call: Call, id: Annotated[str, Path(description="The reservation's id.")]
+) -> Json[Obstacle]:
     """Say what keeps a queued reservation, or a scheduled one that is degraded, from starting."""
     refusal = await call.run(lambda tx: obstacle.find(tx, tx.booking(Reservation, id)))
     return Json(Obstacle(problem=problem_of(refusal) if refusal else None))
 
 
-@router.get("/summaries/dags", response_model=DagSearch, openapi_extra=READERS)
-async def search_dags(call: Call, query: Annotated[SearchQuery, Query()]) -> Response:
+@router.get("/summaries/dags", READERS)
+async def search_dags(call: Call, query: Annotated[SearchQuery, Query()]) -> Json[DagSearch]:
     """Search, count and sort DAGs, finished ones too."""
     found, total = await _find(call, Dag, query, get_args(DagState))
     now_ms = call.writer.engine.clock()
     return Json(DagSearch(total=total, items=[show_summary(dag, now_ms) for dag in found]))
 
 
-@router.get("/summaries/holds", response_model=Holds, openapi_extra=READERS)
-async def list_holds(call: Call, query: Annotated[HoldsQuery, Query()]) -> Response:
+@router.get("/summaries/holds", READERS)
+async def list_holds(call: Call, query: Annotated[HoldsQuery, Query()]) -> Json[Holds]:
     """List what the caller may see of all that holds some nodes: what is in the way of maintenance, say."""
     return Json(await read_holds(call, query))
 
 
-@router.get("/summaries/nodes/{name}", response_model=NodeDetail, openapi_extra=READERS)
-async def get_node_detail(call: Call, name: NodeName, limit: Limit = DEFAULT_LIMIT) -> Response:
+@router.get("/summaries/nodes/{name}", READERS)
+async def get_node_detail(call: Call, name: NodeName, limit: Limit = DEFAULT_LIMIT) -> Json[NodeDetail]:
     """Read how full a node's cards are and, while it is not ready, what its loss did."""
 
     def card_shares(tx: Transaction) -> list[float]:
@@ -122,13 +126,13 @@ async def get_node_detail(call: Call, name: NodeName, limit: Limit = DEFAULT_LIM
     )
 
 
-@router.get("/summaries/history", response_model=History, openapi_extra=READERS)
+@router.get("/summaries/history", READERS)
 async def get_history(
     call: Call,
     subject: Annotated[Text | None, Query(description="Only about this id or name.")] = None,
     type: OfType = None,
     limit: Limit = DEFAULT_LIMIT,
-) -> Response:
+) -> Json[History]:
     """List the latest events that the caller may see, newest first."""
     wanted = events.wanted_by(call.caller, type, subject)
     await call.run(lambda _: None)

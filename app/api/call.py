@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from fastapi import Request, Response
@@ -19,6 +19,7 @@ from app.service import idempotency
 from app.service.staging import Planners
 
 T = TypeVar("T")
+Reply = TypeVar("Reply", covariant=True)
 REPLAYED = {"Idempotency-Replayed": "true"}
 OUTCOMES = {200: "dry_run", 201: "admitted", 202: "queued"}
 _READ_ON_THE_LOOP_BYTES = 256 * 1024
@@ -26,11 +27,13 @@ _LONGEST_KEY = 255
 _encode = msgspec.json.Encoder().encode
 
 
-class Json(Response):
+class Json(Response, Generic[Reply]):
+    """A reply, which is encoded as it is. mypy holds it to the type that OpenAPI gives for its route."""
+
     media_type = "application/json"
 
-    def render(self, content: object) -> bytes:
-        return _encode(content)
+    def __init__(self, reply: Reply, status: int = 200, headers: dict[str, str] | None = None) -> None:
+        super().__init__(_encode(reply), status, headers)
 
 
 class _Headers(Headers):
@@ -90,7 +93,7 @@ class Call(Request):
         writer = self.writer
         return (writer.read if self.scope["method"] == "GET" else writer.run)(decide, self.caller)
 
-    async def book(self, kind: str, decide: Callable[[Transaction], tuple[object, int, bool]]) -> Response:
+    async def book(self, kind: str, decide: Callable[[Transaction], tuple[T, int, bool]]) -> Json[T]:
         """Answer a request to book. `decide` returns the reply, its status, and whether it is a replay."""
         with self.counting_refusals(kind):
             reply, status, replayed = await self.run(decide)
@@ -103,8 +106,8 @@ class Call(Request):
     def counting_refusals(self, kind: str) -> _CountingRefusals:
         return _CountingRefusals(self, kind)
 
-    async def reply(self, decide: Callable[[Transaction], object], status: int = 200) -> Response:
-        return Json(await self.run(decide), status)
+    async def reply(self, decide: Callable[[Transaction], T]) -> Json[T]:
+        return Json(await self.run(decide))
 
     def idempotency_key(self, header: str | None) -> idempotency.Key | None:
         if header is None:

@@ -2,14 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Query
 
 from app.api import previews
 from app.api.bookings import DryRun
 from app.api.call import Call, Json
-from app.api.guard import ADMINS_OF_ALL, guarded_router
 from app.api.previews import Expect, Expectation
-from app.api.problems import conflicts
+from app.api.routing import ADMINS_OF_ALL, Router
 from app.api.schemas.configuration import (
     Configuration,
     ConfigurationChanges,
@@ -22,21 +21,16 @@ from app.engine.transaction import Transaction
 from app.service import configuration, nodes
 from app.service.tenant_warnings import warnings
 
-router = guarded_router("Operations")
+router = Router("Operations")
 
 
-@router.get("/configuration", response_model=Configuration, openapi_extra=ADMINS_OF_ALL)
-async def get_configuration(call: Call) -> Response:
+@router.get("/configuration", ADMINS_OF_ALL)
+async def get_configuration(call: Call) -> Json[Configuration]:
     """Read the pools, tenants, banks and operators' node settings, always in the same order."""
     return await call.reply(show_configuration)
 
 
-@router.put(
-    "/configuration",
-    response_model=ConfigurationChanges,
-    responses=conflicts("in_use", "unsatisfiable", "quota_exceeded"),
-    openapi_extra=ADMINS_OF_ALL,
-)
+@router.put("/configuration", ADMINS_OF_ALL, conflicts=["in_use", "unsatisfiable", "quota_exceeded"])
 async def put_configuration(
     call: Call,
     body: ConfigurationInput,
@@ -45,7 +39,7 @@ async def put_configuration(
     ] = False,
     dry_run: DryRun = False,
     expect: Expect = None,
-) -> Response:
+) -> Json[ConfigurationChanges]:
     """Make all that it lists as it says, or change nothing."""
     wanted, expectation = body.to_configuration(), Expectation(expect, dry_run)
     reply = ConfigurationChanges(changes=[], moved=[], degraded=[], warnings=[])

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Container, Sequence
 from typing import Annotated, Literal, get_args
 
-from fastapi import Body, Path, Query, Response
+from fastapi import Body, Path, Query
 from pydantic import SkipValidation
 
 from app.api import previews
@@ -19,11 +19,10 @@ from app.api.bookings import (
     wait_seconds,
 )
 from app.api.call import OUTCOMES, REPLAYED, Call, Json
-from app.api.guard import READERS, SCHEDULERS, file_body, guarded_router, or_holder_of
 from app.api.leases import After, renew_and_wait, with_token
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
 from app.api.previews import Expect, Expectation
-from app.api.problems import conflicts
+from app.api.routing import READERS, SCHEDULERS, Router
 from app.api.schemas.dag_requests import (
     DagChange,
     DagFileQuery,
@@ -52,24 +51,19 @@ from app.service.dags import intake, reports, run, views
 from app.service.dags.intake import Admitted
 from app.service.staging import Admission, Replay
 
-router = guarded_router("Dags")
+router = Router("Dags")
 Id = Annotated[str, Path(description="The DAG's id.")]
-_ADMISSION = {
-    200: {"model": Dag, "description": "What a dry run would book."},
-    202: {"model": Dag, "description": "Accepted, with some tasks waiting for room."},
-    **conflicts(*NO_ROOM),
-}
-_ADDITION = conflicts(*NO_ROOM, "invalid_state")
+_ADMITTED = {200: "What a dry run would book.", 202: "Accepted, with some tasks waiting for room."}
 
 
-@router.post("/dags", status_code=201, response_model=Dag, responses=_ADMISSION, openapi_extra=SCHEDULERS)
+@router.post("/dags", SCHEDULERS, status_code=201, also=_ADMITTED, conflicts=NO_ROOM)
 async def create_dag(
     call: Call,
     request: Annotated[DagRequest, SkipValidation(), Body(title="DagRequest")],
     dry_run: DryRun = False,
     expect: Expect = None,
     idempotency_key: IdempotencyKey = None,
-) -> Response:
+) -> Json[Dag]:
     """Book every task on real nodes for its own window, around all that is booked, or book nothing."""
     return await _admit(
         call, lambda: read_dag(request, call.caller, call.settings), dry_run, expect, idempotency_key
@@ -78,10 +72,11 @@ async def create_dag(
 
 @router.post(
     "/dags/from/{format}",
+    SCHEDULERS,
+    file="The workflow, as its own tool reads it.",
     status_code=201,
-    response_model=Dag,
-    responses=_ADMISSION,
-    openapi_extra={**SCHEDULERS, **file_body("The workflow, as its own tool reads it.")},
+    also=_ADMITTED,
+    conflicts=NO_ROOM,
 )
 async def import_dag(
     call: Call,
@@ -91,7 +86,7 @@ async def import_dag(
     ],
     query: Annotated[DagFileQuery, Query()],
     idempotency_key: IdempotencyKey = None,
-) -> Response:
+) -> Json[Dag]:
     """Admit a DAG from a file: Berth's own in JSON or YAML, a bijux graph, WfFormat or an Argo Workflow."""
 
     def read() -> tuple[records.DagOptions, Graph]:
@@ -100,21 +95,21 @@ async def import_dag(
     return await _admit(call, read, query.dry_run, query.expect, idempotency_key)
 
 
-@router.get("/dags", response_model=DagPage, openapi_extra=READERS)
-async def list_dags(call: Call, query: Annotated[BookingQuery, Query()]) -> Response:
+@router.get("/dags", READERS)
+async def list_dags(call: Call, query: Annotated[BookingQuery, Query()]) -> Json[DagPage]:
     """List DAGs without their tasks, finished ones too until their retention ends."""
     found, cursor = await find_page(call, records.Dag, query, get_args(records.DagState))
     now_ms = call.writer.engine.clock()
     return Json(DagPage(items=[show_summary(dag, now_ms) for dag in found], next=cursor))
 
 
-@router.get("/dags/{id}", response_model=Dag, openapi_extra=or_holder_of("dag", READERS))
-async def get_dag(call: Call, id: Id) -> Response:
+@router.get("/dags/{id}", READERS, lease="dag")
+async def get_dag(call: Call, id: Id) -> Json[Dag]:
     """Read a DAG with all its tasks, as its plan now stands."""
     return await _show_current(call, id)
 
 
-@router.get("/dags/{id}/tasks", response_model=TaskPage, openapi_extra=or_holder_of("dag", READERS))
+@router.get("/dags/{id}/tasks", READERS, lease="dag")
 async def list_tasks(
     call: Call,
     id: Id,
@@ -126,7 +121,7 @@ async def list_tasks(
     cursor: Annotated[
         str | None, Query(pattern="^[0-9]{1,9}$", description="The `next` of the page before.")
     ] = None,
-) -> Response:
+) -> Json[TaskPage]:
     """List a DAG's tasks. With `wait`, answer once one matches, the DAG ends or the time is up."""
     states = read_states(state or (), get_args(records.TaskState))
     dag = await call.writer.poll(
@@ -137,7 +132,7 @@ async def list_tasks(
         call.caller,
     )
 
-    def show(stored: records.Dag, found: list[records.Task]) -> Response:
+    def show(stored: records.Dag, found: list[records.Task]) -> Json[TaskPage]:
         tasks, following = cut(found, limit, lambda task: str(task.ordinal))
         return Json(
             TaskPage(items=[show_task(task) for task in tasks], next=following, dag_state=stored.state)
@@ -146,7 +141,7 @@ async def list_tasks(
     return await views.read(call.writer, dag, show, states, int(cursor or -1), limit + 1)
 
 
-@router.post("/dags/{id}/tasks", response_model=Dag, responses=_ADDITION, openapi_extra=SCHEDULERS)
+@router.post("/dags/{id}/tasks", SCHEDULERS, conflicts=[*NO_ROOM, "invalid_state"])
 async def add_tasks(
     call: Call,
     id: Id,
@@ -160,7 +155,7 @@ async def add_tasks(
     dry_run: DryRun = False,
     expect: Expect = None,
     idempotency_key: IdempotencyKey = None,
-) -> Response:
+) -> Json[Dag]:
     """Add tasks, and add needs to tasks that have not started: all of it, or nothing."""
     expectation = Expectation(expect, dry_run)
 
@@ -182,7 +177,7 @@ async def add_tasks(
     dag, changed, now_ms = outcome.dag, outcome.tasks, call.writer.engine.clock()
     previewed = previews.of_dag(dag, outcome.evicts, now_ms, is_new=False)
 
-    def show_merged(_: records.Dag, older: list[records.Task]) -> Response:
+    def show_merged(_: records.Dag, older: list[records.Task]) -> Json[Dag]:
         tasks = {task.ordinal: task for task in [*older, *changed]}
         shown = show_dag(dag, list(tasks.values()), now_ms, evicts=evicts)
         return Json(expectation.settle(shown, previewed) if dry_run else shown)
@@ -192,22 +187,15 @@ async def add_tasks(
     return await asyncio.to_thread(show_merged, dag, [])
 
 
-@router.patch(
-    "/dags/{id}", response_model=Dag, responses=conflicts("invalid_state"), openapi_extra=SCHEDULERS
-)
-async def change_dag(call: Call, id: Id, change: DagChange) -> Response:
+@router.patch("/dags/{id}", SCHEDULERS, conflicts=["invalid_state"])
+async def change_dag(call: Call, id: Id, change: DagChange) -> Json[Dag]:
     """Close an open DAG, so that it can succeed, or open one that has not ended."""
     await call.run(lambda tx: reports.set_open(tx, id, change.open))
     return await _show_current(call, id)
 
 
-@router.post(
-    "/dags/{id}/renew",
-    response_model=DagSummary,
-    responses=conflicts("invalid_state"),
-    openapi_extra=or_holder_of("dag", SCHEDULERS),
-)
-async def renew_dag(call: Call, id: Id, after: After = None, wait: Wait = None) -> Response:
+@router.post("/dags/{id}/renew", SCHEDULERS, lease="dag", conflicts=["invalid_state"])
+async def renew_dag(call: Call, id: Id, after: After = None, wait: Wait = None) -> Json[DagSummary]:
     """Restart its ttl, and perhaps wait for a change. `invalid_state` means that it has ended.
 
     A change to a task counts. With `after`, a failed DAG can be followed until its last running task ends.
@@ -222,8 +210,8 @@ async def renew_dag(call: Call, id: Id, after: After = None, wait: Wait = None) 
     )
 
 
-@router.delete("/dags/{id}", response_model=Dag, openapi_extra=or_holder_of("dag", SCHEDULERS))
-async def cancel_dag(call: Call, id: Id, dry_run: DryRun = False, expect: Expect = None) -> Response:
+@router.delete("/dags/{id}", SCHEDULERS, lease="dag")
+async def cancel_dag(call: Call, id: Id, dry_run: DryRun = False, expect: Expect = None) -> Json[Dag]:
     """Free all that it holds, for running tasks too. A DAG that has ended stays as it ended."""
     expectation = Expectation(expect, dry_run)
 
@@ -232,7 +220,7 @@ async def cancel_dag(call: Call, id: Id, dry_run: DryRun = False, expect: Expect
         expectation.check(previews.exactly(id, dag.state))
         return dag if dry_run else reports.cancel(tx, id)
 
-    def preview(dag: records.Dag, tasks: list[records.Task]) -> Response:
+    def preview(dag: records.Dag, tasks: list[records.Task]) -> Json[Dag]:
         shown = show_as_cancelled(dag, tasks, call.writer.engine.clock())
         return Json(expectation.settle(shown, previews.exactly(id, dag.state)))
 
@@ -250,7 +238,7 @@ async def _admit(
     dry_run: bool,
     expect: str | None,
     key_header: str | None,
-) -> Response:
+) -> Json[Dag]:
     expectation = Expectation(expect, dry_run)
 
     def check(admitted: Admitted, now_ms: int) -> None:
@@ -270,7 +258,7 @@ async def _admit(
         evicts = show_conflicts(call.caller, outcome.evicts)
         previewed = previews.of_dag(dag, outcome.evicts, dag.created_ms, is_new=True)
 
-        def show() -> Response:
+        def show() -> Json[Dag]:
             shown = with_token(call, show_dag(dag, tasks, dag.created_ms, graph.warnings, evicts), "dag")
             return Json(expectation.settle(shown, previewed) if dry_run else shown, status)
 
@@ -290,10 +278,10 @@ async def _show_current(
     only: Container[str] | None = None,
     evicts: Sequence[Conflict] = (),
     creates: bool = False,
-) -> Response:
+) -> Json[Dag]:
     seen, now_ms = await call.run(lambda tx: (run.get(tx, dag_id), tx.now_ms))
 
-    def show(dag: records.Dag, found: list[records.Task]) -> Response:
+    def show(dag: records.Dag, found: list[records.Task]) -> Json[Dag]:
         tasks = found if only is None else [task for task in found if task.spec.id in only]
         reply = show_dag(dag, tasks, now_ms, warnings, evicts)
         return Json(with_token(call, reply, "dag") if creates else reply, status(dag), headers)

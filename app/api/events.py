@@ -9,14 +9,14 @@ from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 
 from app.api.call import Call, Json
-from app.api.guard import READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Limit
+from app.api.routing import READERS, Router
 from app.api.schemas.events import Event, EventPage
 from app.ledger.times import format_instant
 from app.records import base
 from app.service import events
 
-router = guarded_router("Events")
+router = Router("Events")
 _CURSOR = r"^([0-9]{1,18}|now)$"
 EventCursor = Annotated[
     str | None,
@@ -31,7 +31,7 @@ ByUser = Annotated[str | None, Query(description="Only what this user did.")]
 _KEEP_ALIVE_SECONDS = 10
 
 
-@router.get("/events", response_model=EventPage, openapi_extra=READERS)
+@router.get("/events", READERS)
 async def list_events(
     call: Call,
     cursor: EventCursor = None,
@@ -39,7 +39,7 @@ async def list_events(
     subject: OfSubject = None,
     user: ByUser = None,
     limit: Limit = DEFAULT_LIMIT,
-) -> Response:
+) -> Json[EventPage]:
     """List every change that the caller may see, in commit order."""
     wanted = events.wanted_by(call.caller, type, subject, user)
     after = await call.run(lambda tx: events.position(tx, cursor or "0"))
@@ -49,14 +49,14 @@ async def list_events(
 
 @router.get(
     "/events/stream",
-    response_class=StreamingResponse,
+    READERS,
     responses={
         200: {
             "description": "Each event's JSON, with its cursor as the id.",
             "content": {"text/event-stream": {"schema": {"type": "string"}}},
         }
     },
-    openapi_extra=READERS,
+    response_class=StreamingResponse,
 )
 async def stream_events(
     call: Call,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from functools import cached_property
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
@@ -28,30 +28,14 @@ from app.errors import (
     suggestion,
 )
 from app.formats.documents import read_json
-from app.records.access import Role
 
+# A route's grant is in its `openapi_extra`, so that what is documented is what is enforced.
 ROLES_KEY = "x-roles"
 LEASE_KEY = "x-lease-token"
 ALL_POOLS_KEY = "x-all-pools"
 _OVERLOADED_PAUSE_SECONDS = 0.5
 _JSON_TYPE = re.compile(r"\s*application/([^;]*\+)?json\s*(;.*)?", re.IGNORECASE)
 _BLANK_PARAMETER = re.compile(rb"(?:^|&)(?!dry)[a-z_]+=(?=&|$)")
-
-
-def granted_to(*roles: Role) -> dict[str, Any]:
-    """A route's `openapi_extra`: the roles besides admin that may call it. It both documents and enforces."""
-    return {ROLES_KEY: ["admin", *roles]}
-
-
-READERS = granted_to("scheduler", "viewer")
-SCHEDULERS = granted_to("scheduler")
-ADMINS_OF_ALL = {**granted_to(), ALL_POOLS_KEY: True}
-"""Not for a token that has `pools`."""
-
-
-def or_holder_of(kind: str, grant: dict[str, Any]) -> dict[str, Any]:
-    """A grant that also admits the lease token of the booking, of this kind, that the path names."""
-    return {**grant, LEASE_KEY: kind}
 
 
 class GuardedRoute(APIRoute):
@@ -124,16 +108,6 @@ class GuardedRoute(APIRoute):
             raise InvalidRequestError.at("", "the URL holds a NUL character; remove it")
         if query and (unknown := [name for name in call.query_params if name not in self._parameters]):
             raise InvalidRequestError([_unknown_parameter(name, self._parameters) for name in unknown[:20]])
-
-
-def guarded_router(tag: str) -> APIRouter:
-    return APIRouter(prefix="/v1", tags=[tag], route_class=GuardedRoute)
-
-
-def file_body(description: str) -> Mapping[str, Any]:
-    """The `openapi_extra` of a route whose body is a file, of any content type. It is in `Call.content`."""
-    content = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-    return {"requestBody": {"description": description, "required": True, "content": content}}
 
 
 def _check_lease(lease: Lease, kind: str | None, path: Mapping[str, str]) -> None:

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import Path, Request, Response
 
 from app.api.call import Call, Json
-from app.api.guard import GuardedRoute, granted_to
+from app.api.guard import GuardedRoute
+from app.api.routing import EXTENDERS, Router
 from app.api.schemas.kubernetes import (
     ExtenderArgs,
     ExtenderBindingArgs,
@@ -60,7 +61,7 @@ class ExtenderRoute(GuardedRoute):
         return ExtenderBindingResult(Error=error) if self.response_model is ExtenderBindingResult else []
 
 
-router = APIRouter(prefix="/v1/kubernetes", tags=["Kubernetes"], route_class=ExtenderRoute)
+router = Router("Kubernetes", "/v1/kubernetes", ExtenderRoute)
 
 
 def _extender(call: Call) -> Extender:
@@ -68,8 +69,8 @@ def _extender(call: Call) -> Extender:
     return extender
 
 
-@router.post("/{pool}/filter", response_model=ExtenderFilterResult, openapi_extra=granted_to("extender"))
-async def filter_nodes_for_pod(call: Call, pool: PoolName, args: ExtenderArgs) -> Response:
+@router.post("/{pool}/filter", EXTENDERS)
+async def filter_nodes_for_pod(call: Call, pool: PoolName, args: ExtenderArgs) -> Json[ExtenderFilterResult]:
     """Keep the nodes on which the pod could be booked from now on. Any trouble is a 200 with `Error`."""
     names = args.names
     objections = await _extender(call).filter(call.caller, pool, read_pod(args.pod), names)
@@ -87,17 +88,19 @@ async def filter_nodes_for_pod(call: Call, pool: PoolName, args: ExtenderArgs) -
     )
 
 
-@router.post(
-    "/{pool}/prioritize", response_model=list[ExtenderHostPriority], openapi_extra=granted_to("extender")
-)
-async def prioritize_nodes_for_pod(call: Call, pool: PoolName, args: ExtenderArgs) -> Response:
+@router.post("/{pool}/prioritize", EXTENDERS)
+async def prioritize_nodes_for_pod(
+    call: Call, pool: PoolName, args: ExtenderArgs
+) -> Json[list[ExtenderHostPriority]]:
     """Score the nodes by the pool's strategy. Any trouble is a 200 with an empty list."""
     scores = await _extender(call).prioritize(call.caller, pool, read_pod(args.pod), args.names)
-    return Json([{"Host": name, "Score": score} for name, score in scores.items()])
+    return Json([ExtenderHostPriority(Host=name, Score=score) for name, score in scores.items()])
 
 
-@router.post("/{pool}/preempt", response_model=ExtenderPreemptionResult, openapi_extra=granted_to("extender"))
-async def vet_evictions_for_pod(call: Call, pool: PoolName, args: ExtenderPreemptionArgs) -> Response:
+@router.post("/{pool}/preempt", EXTENDERS)
+async def vet_evictions_for_pod(
+    call: Call, pool: PoolName, args: ExtenderPreemptionArgs
+) -> Json[ExtenderPreemptionResult]:
     """Keep the evictions after which the pod could be booked. Any trouble is a 200 that keeps none."""
     victims = args.victims
     candidates = {node: each.uids for node, each in victims.items()}
@@ -115,8 +118,8 @@ async def vet_evictions_for_pod(call: Call, pool: PoolName, args: ExtenderPreemp
     )
 
 
-@router.post("/{pool}/bind", response_model=ExtenderBindingResult, openapi_extra=granted_to("extender"))
-async def bind_pod(call: Call, pool: PoolName, args: ExtenderBindingArgs) -> Response:
+@router.post("/{pool}/bind", EXTENDERS)
+async def bind_pod(call: Call, pool: PoolName, args: ExtenderBindingArgs) -> Json[ExtenderBindingResult]:
     """Book the pod on the node, and bind it there. Any trouble is a 200 with `Error`."""
     with call.counting_refusals("pod"):
         await _extender(call).bind(call.caller, pool, args.namespace, args.name, args.uid, args.node)

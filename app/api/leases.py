@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from fastapi import Query, Response
+from fastapi import Query
 
 from app.api.bookings import wait_seconds
 from app.api.call import Call, Json
@@ -17,6 +17,7 @@ from app.records.dags import Dag
 from app.records.reservations import Reservation
 
 B = TypeVar("B", Reservation, Dag)
+R = TypeVar("R", bound=Renewed)
 L = TypeVar("L", reservations.Reservation, dags.Dag)
 _UNHURRIED_WAIT_MS = 5_000
 After = Annotated[
@@ -38,10 +39,10 @@ async def renew_and_wait(
     call: Call,
     find: Callable[[Transaction], B],
     renew: Callable[[Transaction, B], B],
-    show: Callable[[Transaction, B], Renewed],
+    show: Callable[[Transaction, B], R],
     after: int | None,
     wait_ms: int | None,
-) -> Response:
+) -> Json[R]:
     """Renew now. Answer once the booking has changed since the revision `after`, or when the time is up."""
     if wait_ms and after is None:
         raise InvalidRequestError.at("after", "give the `revision` of a renewal without `wait`")
@@ -58,7 +59,7 @@ async def renew_and_wait(
             raise InvalidStateError(detail, state=booking.state)
         return booking
 
-    def reply(tx: Transaction, booking: B) -> Renewed:
+    def reply(tx: Transaction, booking: B) -> R:
         shown = show(tx, booking)
         shown["revision"], shown["now"] = tx.state.head.revision, format_instant(tx.now_ms)
         return shown

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.metrics import Metrics
-from app.api.problems import respond
+from app.api.problems import ProblemResponse
 from app.api.schemas.problems import problem
 
 logger = logging.getLogger("berth.requests")
@@ -64,14 +64,14 @@ class RequestMiddleware:
 
         refused = self._loopback_only and not _is_local(scope, headers)
         try:
-            await (respond(problem("forbidden", _LOOPBACK_ONLY)) if refused else self._app)(
+            await (ProblemResponse(problem("forbidden", _LOOPBACK_ONLY)) if refused else self._app)(
                 scope, receive, send_marked
             )
         except Exception:
             logger.exception("A request failed", extra={"fields": {"request_id": request_id.decode()}})
             if not status:
                 detail = f"Berth failed and changed nothing; its log has request {request_id.decode()}."
-                await respond(problem("internal_error", detail))(scope, receive, send_marked)
+                await ProblemResponse(problem("internal_error", detail))(scope, receive, send_marked)
         self._record(scope, request_id.decode(), status, time.perf_counter() - began)
 
     def _record(self, scope: Scope, request_id: str, status: int, seconds: float) -> None:

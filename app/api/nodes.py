@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Annotated, Literal
 
-from fastapi import Header, Path, Query, Response
+from fastapi import Header, Path, Query
 
 from app.api import preconditions, previews
 from app.api.bookings import DryRun
 from app.api.call import Call, Json
-from app.api.guard import READERS, file_body, granted_to, guarded_router
 from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Cursor, Limit, cut
 from app.api.preconditions import IfMatch, IfNoneMatch, tagged
 from app.api.previews import Expect, Expectation
-from app.api.problems import conflicts
+from app.api.routing import AGENTS, READERS, Router
 from app.api.schemas.fields import Instant, Name, read_pairs
 from app.api.schemas.nodes import (
     HandOver,
@@ -43,8 +42,8 @@ from app.ledger.model import DEFAULT_POOL, NodeState
 from app.ledger.names import check_name
 from app.service import agents, nodes, pools
 
-router = guarded_router("Nodes")
-heartbeats = guarded_router("Nodes")
+router = Router("Nodes")
+heartbeats = Router("Nodes")
 """Apart, so that this busy route is among the first to be matched."""
 NodeName = Annotated[Name, Path(description="The node's name.")]
 InPool = Annotated[Name | None, Query(description="Only in this pool.")]
@@ -60,15 +59,10 @@ AgentKey = Annotated[
         examples=["Qm7xVn0cT2u8"],
     ),
 ]
-CONFLICTS = conflicts("identity_conflict", "in_use")
+_CONFLICTS = ["identity_conflict", "in_use"]
 
 
-@router.put(
-    "/nodes/{name}",
-    response_model=Node,
-    responses={201: {"model": Node, "description": "Registered."}, **CONFLICTS},
-    openapi_extra=granted_to("agent"),
-)
+@router.put("/nodes/{name}", AGENTS, also={201: "Registered."}, conflicts=_CONFLICTS)
 async def put_node(
     call: Call,
     name: NodeName,
@@ -81,7 +75,7 @@ async def put_node(
     if_match: IfMatch = None,
     if_none_match: IfNoneMatch = None,
     agent_key: AgentKey = None,
-) -> Response:
+) -> Json[Node]:
     """Register a node, or replace what was declared about it. What an operator set by PATCH stays."""
     if reset and call.caller.role != "admin":
         raise ForbiddenError("Only an admin may reset a node; leave out `reset`.")
@@ -100,10 +94,10 @@ async def put_node(
     return tagged(reply, 201 if is_new and not dry_run else 200)
 
 
-@router.post("/nodes", response_model=NodeChanges, responses=CONFLICTS, openapi_extra=granted_to("agent"))
+@router.post("/nodes", AGENTS, conflicts=_CONFLICTS)
 async def register_nodes(
     call: Call, registration: NodeRegistration, dry_run: DryRun = False, expect: Expect = None
-) -> Response:
+) -> Json[NodeChanges]:
     """Register or declare anew many nodes, all or none."""
     for name, times in Counter(node.name for node in registration.nodes).most_common(1):
         if times > 1:
@@ -116,12 +110,9 @@ async def register_nodes(
 
 @router.post(
     "/nodes/from/{format}",
-    response_model=NodeChanges,
-    responses=CONFLICTS,
-    openapi_extra={
-        **granted_to("agent"),
-        **file_body("The inventory, as its tool or a spreadsheet wrote it."),
-    },
+    AGENTS,
+    file="The inventory, as its tool or a spreadsheet wrote it.",
+    conflicts=_CONFLICTS,
 )
 async def import_nodes(
     call: Call,
@@ -136,7 +127,7 @@ async def import_nodes(
     ] = "keep",
     dry_run: DryRun = False,
     expect: Expect = None,
-) -> Response:
+) -> Json[NodeChanges]:
     """Register the nodes of an inventory, all or none. It is safe to repeat."""
     if missing == "drain" and call.caller.role != "admin":
         raise ForbiddenError("Only an admin may drain nodes; leave out `missing`.")
@@ -155,7 +146,7 @@ async def import_nodes(
     )
 
 
-@router.get("/nodes", response_model=NodePage, openapi_extra=READERS)
+@router.get("/nodes", READERS)
 async def list_nodes(
     call: Call,
     pool: InPool = None,
@@ -163,7 +154,7 @@ async def list_nodes(
     selector: Selector = None,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
-) -> Response:
+) -> Json[NodePage]:
     """List nodes, with what each has free now."""
     labels = _read_selector(selector)
 
@@ -175,7 +166,7 @@ async def list_nodes(
     return await call.reply(show)
 
 
-@router.patch("/nodes", response_model=NodeChanges)
+@router.patch("/nodes")
 async def update_nodes(
     call: Call,
     patch: NodePatch,
@@ -186,7 +177,7 @@ async def update_nodes(
     ] = None,
     dry_run: DryRun = False,
     expect: Expect = None,
-) -> Response:
+) -> Json[NodeChanges]:
     """Change every node that matches: drain a rack, say, after a dry run that shows what would move."""
     labels = _read_selector(selector)
     if "if-match" in call.headers:
@@ -205,17 +196,17 @@ async def update_nodes(
     return await _change_many(call, dry_run, expect, change)
 
 
-@router.get("/nodes/{name}", response_model=Node, openapi_extra=READERS)
+@router.get("/nodes/{name}", READERS)
 async def get_node(
     call: Call,
     name: NodeName,
     at: Annotated[Instant | None, Query(description="Show what is free then; now at the earliest.")] = None,
-) -> Response:
+) -> Json[Node]:
     """Read a node, with what it and each of its cards have free."""
     return tagged(await call.run(lambda tx: show_node(tx, nodes.get(tx, name), at)))
 
 
-@router.patch("/nodes/{name}", response_model=PatchedNode)
+@router.patch("/nodes/{name}")
 async def update_node(
     call: Call,
     name: NodeName,
@@ -223,7 +214,7 @@ async def update_node(
     dry_run: DryRun = False,
     expect: Expect = None,
     if_match: IfMatch = None,
-) -> Response:
+) -> Json[PatchedNode]:
     """Set a node's state, labels, taints, capacity or cards. Bookings yet to start move if they must."""
 
     expectation, shown = Expectation(expect, dry_run), list[Node]()
@@ -246,13 +237,13 @@ async def update_node(
     return tagged(expectation.settle(reply, previews.of_nodes(report)))
 
 
-@heartbeats.post("/nodes/{name}/heartbeat", response_model=Heartbeat, openapi_extra=granted_to("agent"))
+@heartbeats.post("/nodes/{name}/heartbeat", AGENTS)
 async def send_heartbeat(
     call: Call,
     name: NodeName,
     cards: Annotated[bool, Query(description="Also answer with its cards, and which are booked.")] = False,
     agent_key: AgentKey = None,
-) -> Response:
+) -> Json[Heartbeat]:
     """Say that a node is alive. It revives one that went down by silence."""
 
     def decide(tx: Transaction) -> Heartbeat:
@@ -262,10 +253,10 @@ async def send_heartbeat(
     return await call.reply(decide)
 
 
-@router.post("/nodes/{name}/hand-over", response_model=Node, openapi_extra=granted_to("agent"))
+@router.post("/nodes/{name}/hand-over", AGENTS)
 async def hand_over_node(
     call: Call, name: NodeName, reason: HandOver | None = None, agent_key: AgentKey = None
-) -> Response:
+) -> Json[Node]:
     """Take a node from its agent, for the holder of the key or else for the next agent that registers it."""
     if call.caller.role != "admin":
         if not (reason and reason.service_account_token and agent_key):
@@ -276,13 +267,13 @@ async def hand_over_node(
     )
 
 
-@router.delete("/nodes/{name}", response_model=Node, responses=conflicts("in_use"))
+@router.delete("/nodes/{name}", conflicts=["in_use"])
 async def delete_node(
     call: Call,
     name: NodeName,
     force: Annotated[bool, Query(description="End the bookings that it has.")] = False,
     if_match: IfMatch = None,
-) -> Response:
+) -> Json[Node]:
     """Remove a node, and answer with it as it was."""
 
     def remove(tx: Transaction) -> bool:
@@ -305,7 +296,7 @@ async def _change_many(
     expect: str | None,
     change: Callable[[Transaction], nodes.Report],
     warnings: Sequence[str] = (),
-) -> Response:
+) -> Json[NodeChanges]:
     expectation = Expectation(expect, dry_run)
 
     def decide(tx: Transaction) -> nodes.Report:

@@ -1,9 +1,7 @@
 """The route by which a bridge tells Berth what an outside scheduler has done."""
 
-from fastapi import Response
-
-from app.api.call import Call
-from app.api.guard import guarded_router
+from app.api.call import Call, Json
+from app.api.routing import Router
 from app.api.schemas.observed import ObservedHolds
 from app.api.schemas.reservations import BatchResult, BatchResults, show_refusal, show_reservation
 from app.engine.transaction import Transaction
@@ -12,12 +10,12 @@ from app.records.reservations import Reservation
 from app.service import observed
 from app.service.reservations import states
 
-router = guarded_router("Reservations")
+router = Router("Reservations")
 _MOST_PLACEMENTS = 20_000
 
 
-@router.post("/reservations/observed", response_model=BatchResults)
-async def observe_reservations(call: Call, report: ObservedHolds) -> Response:
+@router.post("/reservations/observed")
+async def observe_reservations(call: Call, report: ObservedHolds) -> Json[BatchResults]:
     """Record holds with their real nodes and cards, whether or not they fit, and release those that ended.
 
     Bookings that have not started give way, and a conflict with running work shows as an overcommitted node.

@@ -3,23 +3,21 @@
 import asyncio
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST
 from typing_extensions import TypedDict
 
 from app.api import metrics
 from app.api.call import Call, Json
-from app.api.guard import GuardedRoute, granted_to
-from app.api.schemas.descriptions import documented
-from app.api.schemas.problems import Problem
+from app.api.routing import VIEWERS, Router
 from app.errors import OverloadedError, StoreUnavailableError
 
-probes = APIRouter(tags=["Operations"])
-router = APIRouter(tags=["Operations"], route_class=GuardedRoute)
+probes = Router("Operations", "", APIRoute)
+router = Router("Operations", "")
 
 
-@documented
 class Health(TypedDict):
     """The answer of a probe that passes."""
 
@@ -27,21 +25,20 @@ class Health(TypedDict):
     """Always `ok`."""
 
 
-@probes.get("/healthz", response_model=Health)
-async def check_health() -> Response:
+@probes.get("/healthz")
+async def check_health() -> Json[Health]:
     """Say that the process is alive. It needs no token."""
     return Json(Health(status="ok"))
 
 
 @probes.get(
     "/readyz",
-    response_model=Health,
     responses={
-        503: {"model": Problem, "description": "Not ready: `store_unavailable`."},
-        429: {"model": Problem, "description": "Too many requests are waiting: `overloaded`."},
+        503: {"description": "Not ready: `store_unavailable`."},
+        429: {"description": "Too many requests are waiting: `overloaded`."},
     },
 )
-async def check_readiness(request: Request) -> Response:
+async def check_readiness(request: Request) -> Json[Health]:
     """Say that the ledger is loaded and the database takes commits. It needs no token."""
     writer = request.state.writer
     if writer.closing:
@@ -53,12 +50,7 @@ async def check_readiness(request: Request) -> Response:
     return Json(Health(status="ok"))
 
 
-@router.get(
-    "/metrics",
-    response_class=PlainTextResponse,
-    response_description="One sample a line.",
-    openapi_extra=granted_to("viewer"),
-)
+@router.get("/metrics", VIEWERS, response_class=PlainTextResponse, response_description="One sample a line.")
 async def get_metrics(call: Call) -> Response:
     """Read this replica's metrics, in Prometheus's text format. A viewer gets only its own tenant's."""
     try:

@@ -4,16 +4,15 @@ import asyncio
 import time
 from typing import Annotated
 
-from fastapi import Path, Query, Response
+from fastapi import Path, Query
 
 from app.api import preconditions
 from app.api.call import Call, Json
-from app.api.guard import READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.preconditions import IfMatch, IfNoneMatch, etag_of, tagged
-from app.api.problems import conflicts
+from app.api.routing import READERS, Router
 from app.api.schemas.fields import Instant, Name
-from app.api.schemas.pools import Availability, Pool, PoolInput, PoolPage, show_pool
+from app.api.schemas.pools import Availability, AvailabilityStep, Pool, PoolInput, PoolPage, show_pool
 from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.ledger.amounts import Amounts, to_numbers
@@ -25,18 +24,14 @@ _BUSY_MS = 100
 _PAUSE_FACTOR = 6
 """While others commit, a page is held back in proportion to its work, so its reader cannot crowd them."""
 
-router = guarded_router("Pools")
+router = Router("Pools")
 PoolName = Annotated[Name, Path(description="The pool's name.")]
 
 
-@router.put(
-    "/pools/{name}",
-    response_model=Pool,
-    responses={201: {"model": Pool, "description": "Created."}, **conflicts("in_use")},
-)
+@router.put("/pools/{name}", also={201: "Created."}, conflicts=["in_use"])
 async def put_pool(
     call: Call, name: PoolName, pool: PoolInput, if_match: IfMatch = None, if_none_match: IfNoneMatch = None
-) -> Response:
+) -> Json[Pool]:
     """Create a pool or replace its policy. A changed quantum applies to new bookings."""
 
     def decide(tx: Transaction) -> tuple[bool, Pool]:
@@ -48,8 +43,8 @@ async def put_pool(
     return tagged(reply, 201 if is_new else 200)
 
 
-@router.get("/pools", response_model=PoolPage, openapi_extra=READERS)
-async def list_pools(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Response:
+@router.get("/pools", READERS)
+async def list_pools(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Json[PoolPage]:
     """List the pools."""
 
     def show(tx: Transaction) -> PoolPage:
@@ -59,14 +54,14 @@ async def list_pools(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = 
     return await call.reply(show)
 
 
-@router.get("/pools/{name}", response_model=Pool, openapi_extra=READERS)
-async def get_pool(call: Call, name: PoolName) -> Response:
+@router.get("/pools/{name}", READERS)
+async def get_pool(call: Call, name: PoolName) -> Json[Pool]:
     """Read a pool, with its capacity and what is free now."""
     return tagged(await call.run(lambda tx: show_pool(tx, name)))
 
 
-@router.delete("/pools/{name}", response_model=Pool, responses=conflicts("in_use"))
-async def delete_pool(call: Call, name: PoolName, if_match: IfMatch = None) -> Response:
+@router.delete("/pools/{name}", conflicts=["in_use"])
+async def delete_pool(call: Call, name: PoolName, if_match: IfMatch = None) -> Json[Pool]:
     """Delete a pool that has no nodes and no bookings."""
 
     def decide(tx: Transaction) -> Pool:
@@ -78,7 +73,7 @@ async def delete_pool(call: Call, name: PoolName, if_match: IfMatch = None) -> R
     return await call.reply(decide)
 
 
-@router.get("/pools/{name}/availability", response_model=Availability, openapi_extra=READERS)
+@router.get("/pools/{name}/availability", READERS)
 async def get_availability(
     call: Call,
     name: PoolName,
@@ -86,7 +81,7 @@ async def get_availability(
     end: Annotated[Instant | None, Query(description="Open-ended by default.")] = None,
     limit: Limit = 1000,
     cursor: Annotated[Instant | None, Query(description="The `next` of the page before.")] = None,
-) -> Response:
+) -> Json[Availability]:
     """Read what the pool has free, as steps over time."""
 
     def look(tx: Transaction) -> tuple[list[tuple[int, Amounts]], float]:
@@ -100,9 +95,11 @@ async def get_availability(
 
     steps, pause_seconds = await call.run(look)
     await asyncio.sleep(pause_seconds)
-    edges = [*(format_instant(start_ms) for start_ms, _ in steps), instant_or_none(end)]
+    starts = [format_instant(start_ms) for start_ms, _ in steps]
     items = [
-        {"start": begins, "end": ends, "free": to_numbers(free.items())}
-        for (_, free), begins, ends in zip(steps[:limit], edges, edges[1:], strict=False)
+        AvailabilityStep(start=begins, end=ends, free=to_numbers(free.items()))
+        for (_, free), begins, ends in zip(
+            steps[:limit], starts, [*starts[1:], instant_or_none(end)], strict=False
+        )
     ]
-    return Json({"items": items, "next": edges[limit] if len(steps) > limit else None})
+    return Json(Availability(items=items, next=starts[limit] if len(steps) > limit else None))

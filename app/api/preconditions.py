@@ -1,14 +1,16 @@
 """ETags, and the conditions under which a pool, a tenant, a node or a bank may be changed."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, TypeVar
 
 import msgspec
-from fastapi import Header, Response
+from fastapi import Header
 
 from app.api.call import Call, Json
+from app.api.schemas.fields import Tagged
 from app.errors import PreconditionFailedError
+
+Reply = TypeVar("Reply", bound=Tagged)
 
 IfMatch = Annotated[
     str | None, Header(alias="If-Match", description="Change it only if it still has this `etag`.")
@@ -36,7 +38,7 @@ def check(call: Call, etag: str | None) -> None:
         raise PreconditionFailedError("It exists already; choose another name, or change that one.")
 
 
-def tagged(reply: Mapping[str, Any], status: int = 200) -> Response:
+def tagged(reply: Reply, status: int = 200) -> Json[Reply]:
     return Json(reply, status, {"ETag": reply["etag"]})
 
 

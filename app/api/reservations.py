@@ -2,7 +2,7 @@
 
 from typing import Annotated, get_args
 
-from fastapi import Path, Query, Response
+from fastapi import Path, Query
 
 from app.api import previews
 from app.api.bookings import (
@@ -16,10 +16,9 @@ from app.api.bookings import (
     wait_seconds,
 )
 from app.api.call import Call, Json
-from app.api.guard import READERS, SCHEDULERS, guarded_router, or_holder_of
 from app.api.leases import After, renew_and_wait, with_token
 from app.api.previews import Expect, Expectation
-from app.api.problems import conflicts
+from app.api.routing import READERS, SCHEDULERS, Router
 from app.api.schemas import affected
 from app.api.schemas.reservation_requests import ReservationPatch, ReservationRequest
 from app.api.schemas.reservations import Reservation, ReservationPage, show_reservation
@@ -29,7 +28,7 @@ from app.records import reservations as records
 from app.service import parent_moves
 from app.service.reservations import admission, amendment, states
 
-router = guarded_router("Reservations")
+router = Router("Reservations")
 Id = Annotated[str, Path(description="The reservation's id.")]
 ExitCode = Annotated[int | None, Query(ge=0, le=255, description="How its work ended, to be kept with it.")]
 
@@ -40,14 +39,10 @@ def status_of(reservation: records.Reservation, dry_run: bool) -> int:
 
 @router.post(
     "/reservations",
+    SCHEDULERS,
     status_code=201,
-    response_model=Reservation,
-    responses={
-        200: {"model": Reservation, "description": "What a dry run would book."},
-        202: {"model": Reservation, "description": "Queued."},
-        **conflicts(*NO_ROOM, "invalid_state"),
-    },
-    openapi_extra=SCHEDULERS,
+    also={200: "What a dry run would book.", 202: "Queued."},
+    conflicts=[*NO_ROOM, "invalid_state"],
 )
 async def create_reservation(
     call: Call,
@@ -55,7 +50,7 @@ async def create_reservation(
     dry_run: DryRun = False,
     expect: Expect = None,
     idempotency_key: IdempotencyKey = None,
-) -> Response:
+) -> Json[Reservation]:
     """Book one member or a whole gang, now or in a window. A refusal says why, and when it would fit."""
     request = body.to_request(call.caller)
     key = None if dry_run else call.idempotency_key(idempotency_key)
@@ -74,8 +69,8 @@ async def create_reservation(
     return await call.book("reservation", decide)
 
 
-@router.get("/reservations", response_model=ReservationPage, openapi_extra=READERS)
-async def list_reservations(call: Call, query: Annotated[ReservationQuery, Query()]) -> Response:
+@router.get("/reservations", READERS)
+async def list_reservations(call: Call, query: Annotated[ReservationQuery, Query()]) -> Json[ReservationPage]:
     """List reservations, finished ones too until their retention ends."""
     found, cursor = await find_page(call, records.Reservation, query, get_args(records.ReservationState))
 
@@ -88,10 +83,8 @@ async def list_reservations(call: Call, query: Annotated[ReservationQuery, Query
     return Json(ReservationPage(items=items, next=cursor))
 
 
-@router.get(
-    "/reservations/{id}", response_model=Reservation, openapi_extra=or_holder_of("reservation", READERS)
-)
-async def get_reservation(call: Call, id: Id, wait: Wait = None) -> Response:
+@router.get("/reservations/{id}", READERS, lease="reservation")
+async def get_reservation(call: Call, id: Id, wait: Wait = None) -> Json[Reservation]:
     """Read a reservation. With `wait`, answer once it is active or final, or when the time is up."""
     reply = await call.writer.poll(
         id,
@@ -103,15 +96,10 @@ async def get_reservation(call: Call, id: Id, wait: Wait = None) -> Response:
     return Json(reply)
 
 
-@router.patch(
-    "/reservations/{id}",
-    response_model=Reservation,
-    responses=conflicts(*NO_ROOM, "invalid_state", "in_use"),
-    openapi_extra=SCHEDULERS,
-)
+@router.patch("/reservations/{id}", SCHEDULERS, conflicts=[*NO_ROOM, "invalid_state", "in_use"])
 async def update_reservation(
     call: Call, id: Id, patch: ReservationPatch, dry_run: DryRun = False, expect: Expect = None
-) -> Response:
+) -> Json[Reservation]:
     """Change its window, size or ttl. An active reservation never moves, and a refusal changes nothing."""
 
     def decide(tx: Transaction) -> Reservation:
@@ -133,27 +121,19 @@ async def update_reservation(
 
 
 @router.post(
-    "/reservations/{id}/renew",
-    response_model=Reservation,
-    responses=conflicts("invalid_state", "in_use"),
-    openapi_extra=or_holder_of("reservation", SCHEDULERS),
+    "/reservations/{id}/renew", SCHEDULERS, lease="reservation", conflicts=["invalid_state", "in_use"]
 )
-async def renew_reservation(call: Call, id: Id, after: After = None, wait: Wait = None) -> Response:
+async def renew_reservation(call: Call, id: Id, after: After = None, wait: Wait = None) -> Json[Reservation]:
     """Restart its ttl, and perhaps wait for a change. `invalid_state` means that the work must stop."""
     return await renew_and_wait(
         call, lambda tx: tx.booking(records.Reservation, id), states.renew, show_reservation, after, wait
     )
 
 
-@router.delete(
-    "/reservations/{id}",
-    response_model=Reservation,
-    responses=conflicts("in_use"),
-    openapi_extra=or_holder_of("reservation", SCHEDULERS),
-)
+@router.delete("/reservations/{id}", SCHEDULERS, lease="reservation", conflicts=["in_use"])
 async def release_reservation(
     call: Call, id: Id, exit_code: ExitCode = None, dry_run: DryRun = False, expect: Expect = None
-) -> Response:
+) -> Json[Reservation]:
     """Free it and all that is inside it. Once it has ended, only a first `exit_code` is still taken."""
 
     def decide(tx: Transaction) -> Reservation:
@@ -179,7 +159,7 @@ def _has_moved(old: records.Reservation, new: records.Reservation) -> bool:
     )
 
 
-async def _once_followed(call: Call, reply: Reservation) -> Response:
+async def _once_followed(call: Call, reply: Reservation) -> Json[Reservation]:
     if reply["open_to"] and reply["id"]:
         await parent_moves.followed(call.writer, [reply["id"]])
     return Json(reply)

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, get_args
 
-from fastapi import Path, Query, Response
+from fastapi import Path, Query
 
 from app.api import previews
 from app.api.bookings import NO_ROOM, DryRun, IdempotencyKey, SeriesQuery, find_page
 from app.api.call import OUTCOMES, REPLAYED, Call, Json
-from app.api.guard import READERS, SCHEDULERS, guarded_router
 from app.api.previews import Expect, Expectation
-from app.api.problems import conflicts
+from app.api.routing import READERS, SCHEDULERS, Router
 from app.api.schemas import affected
 from app.api.schemas.series import Series, SeriesPage, SeriesRequest, show_series
 from app.engine.transaction import Transaction
@@ -23,19 +22,16 @@ from app.service.conflicts import show as show_conflicts
 from app.service.series import ending, intake, views
 from app.service.staging import Admission, Replay
 
-router = guarded_router("Reservations")
+router = Router("Reservations")
 Id = Annotated[str, Path(description="The series' id.")]
 
 
 @router.post(
     "/series",
+    SCHEDULERS,
     status_code=201,
-    response_model=Series,
-    responses={
-        200: {"model": Series, "description": "What a dry run would book."},
-        **conflicts(*NO_ROOM, "invalid_state"),
-    },
-    openapi_extra=SCHEDULERS,
+    also={200: "What a dry run would book."},
+    conflicts=[*NO_ROOM, "invalid_state"],
 )
 async def create_series(
     call: Call,
@@ -43,7 +39,7 @@ async def create_series(
     dry_run: DryRun = False,
     expect: Expect = None,
     idempotency_key: IdempotencyKey = None,
-) -> Response:
+) -> Json[Series]:
     """Book a reservation for each date of a recurrence rule: all of them, or those that fit."""
     asked, key = body.to_series(call.caller), None if dry_run else call.idempotency_key(idempotency_key)
     steps = Admission(call.writer, call.caller, records.Series, asked.tenant, key)
@@ -68,22 +64,22 @@ async def create_series(
     return Json(shown, status, REPLAYED if is_replay else None)
 
 
-@router.get("/series", response_model=SeriesPage, openapi_extra=READERS)
-async def list_series(call: Call, query: Annotated[SeriesQuery, Query()]) -> Response:
+@router.get("/series", READERS)
+async def list_series(call: Call, query: Annotated[SeriesQuery, Query()]) -> Json[SeriesPage]:
     """List series, those that have ended too until their retention ends."""
     found, cursor = await find_page(call, records.Series, query, get_args(records.SeriesState))
     return await asyncio.to_thread(Json, SeriesPage(items=await _shown(call, found), next=cursor))
 
 
-@router.get("/series/{id}", response_model=Series, openapi_extra=READERS)
-async def get_series(call: Call, id: Id) -> Response:
+@router.get("/series/{id}", READERS)
+async def get_series(call: Call, id: Id) -> Json[Series]:
     """Read a series, with its occurrences as they now stand."""
     (shown,) = await _shown(call, [await call.run(lambda tx: tx.booking(records.Series, id))])
     return Json(shown)
 
 
-@router.delete("/series/{id}", response_model=Series, openapi_extra=SCHEDULERS)
-async def release_series(call: Call, id: Id, dry_run: DryRun = False, expect: Expect = None) -> Response:
+@router.delete("/series/{id}", SCHEDULERS)
+async def release_series(call: Call, id: Id, dry_run: DryRun = False, expect: Expect = None) -> Json[Series]:
     """Release the occurrences that have not begun, and what is inside them. One that runs is left alone."""
     expectation = Expectation(expect, dry_run)
 

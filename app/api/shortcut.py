@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api.call import Call
 from app.api.guard import GuardedRoute
-from app.api.problems import respond
+from app.api.problems import ProblemResponse
 from app.api.schemas.problems import problem_of
 from app.errors import BerthError
 
@@ -40,6 +40,6 @@ class Shortcut:
                 try:
                     response = await handle(Call(scope, receive))
                 except BerthError as error:
-                    response = respond(problem_of(error))
+                    response = ProblemResponse(problem_of(error))
                 return await response(scope, receive, send)
         return await self._app(scope, receive, send)

@@ -2,11 +2,8 @@
 
 import asyncio
 
-from fastapi import Response
-
 from app.api.call import Call, Json
-from app.api.guard import SCHEDULERS, guarded_router
-from app.api.problems import conflicts
+from app.api.routing import SCHEDULERS, Router
 from app.api.schemas.groups import to_demand
 from app.api.schemas.programs import read_slots
 from app.api.schemas.sizing import Sizing, SizingRequest, show_sizing
@@ -20,16 +17,11 @@ from app.sizing.costs import Reducers
 from app.sizing.grids import grids_for
 from app.sizing.idle_pool import IdlePool
 
-router = guarded_router("Sizing")
+router = Router("Sizing")
 
 
-@router.post(
-    "/sizing",
-    response_model=Sizing,
-    responses=conflicts("unsatisfiable"),
-    openapi_extra=SCHEDULERS,
-)
-async def size_program(call: Call, request: SizingRequest) -> Response:
+@router.post("/sizing", SCHEDULERS, conflicts=["unsatisfiable"])
+async def size_program(call: Call, request: SizingRequest) -> Json[Sizing]:
     """Choose the memory of a program's driver and workers, or cost a given choice. Nothing is booked."""
     snapshot = await call.run(lambda tx: pools.snapshot(tx, request.pool))
     return Json(await asyncio.to_thread(_size, request, snapshot, call.settings))

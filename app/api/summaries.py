@@ -6,23 +6,16 @@ from operator import attrgetter
 from typing import Annotated
 
 import numpy as np
-from fastapi import Query, Response
+from fastapi import Query
 
 from app.api.attention import read_attention
 from app.api.call import Call, Json
-from app.api.guard import READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, cut
 from app.api.pools import PoolName
+from app.api.routing import READERS, Router
 from app.api.schemas.fields import PositiveDuration
 from app.api.schemas.reservations import show_reservation
-from app.api.schemas.summaries import (
-    Attention,
-    NodeSummary,
-    NodeSummaryPage,
-    PoolLoad,
-    QueueFront,
-    Timeline,
-)
+from app.api.schemas.summaries import Attention, NodeSummary, NodeSummaryPage, PoolLoad, QueueFront, Timeline
 from app.api.timeline import TimelineQuery, read_timeline
 from app.engine.transaction import Transaction
 from app.ledger.amounts import to_numbers
@@ -33,17 +26,17 @@ from app.ledger.times import DAY, format_instant
 from app.service import pools
 from app.service.queue_status import QueueReport
 
-router = guarded_router("Summaries")
+router = Router("Summaries")
 
 
-@router.get("/summaries/attention", response_model=Attention, openapi_extra=READERS)
-async def get_attention(call: Call, limit: Limit = DEFAULT_LIMIT) -> Response:
+@router.get("/summaries/attention", READERS)
+async def get_attention(call: Call, limit: Limit = DEFAULT_LIMIT) -> Json[Attention]:
     """Count what is under way, and list what is down, overcommitted, degraded, overdue, late or draining."""
 
     return Json(await read_attention(call, limit))
 
 
-@router.get("/summaries/pools/{name}/load", response_model=PoolLoad, openapi_extra=READERS)
+@router.get("/summaries/pools/{name}/load", READERS)
 async def get_pool_load(
     call: Call,
     name: PoolName,
@@ -51,7 +44,7 @@ async def get_pool_load(
         PositiveDuration | None, Query(description="How far ahead; 3 days by default.")
     ] = None,
     points: Annotated[int, Query(ge=1, le=1000, description="Into how many parts to cut that time.")] = 144,
-) -> Response:
+) -> Json[PoolLoad]:
     """Read how full the pool is now, and at most in each part of the time ahead."""
 
     def copy(tx: Transaction) -> Ledger:
@@ -77,10 +70,10 @@ async def get_pool_load(
     return Json(await asyncio.to_thread(shape, await call.run(copy)))
 
 
-@router.get("/summaries/pools/{name}/nodes", response_model=NodeSummaryPage, openapi_extra=READERS)
+@router.get("/summaries/pools/{name}/nodes", READERS)
 async def list_node_summaries(
     call: Call, name: PoolName, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
-) -> Response:
+) -> Json[NodeSummaryPage]:
     """List the pool's nodes, with how full each of them and each GPU card is now."""
 
     def show(tx: Transaction) -> NodeSummaryPage:
@@ -109,12 +102,12 @@ async def list_node_summaries(
     return await call.reply(show)
 
 
-@router.get("/summaries/pools/{name}/queue", response_model=QueueFront, openapi_extra=READERS)
+@router.get("/summaries/pools/{name}/queue", READERS)
 async def get_queue_front(
     call: Call,
     name: PoolName,
     limit: Annotated[int, Query(ge=1, le=100, description="The most to return.")] = 10,
-) -> Response:
+) -> Json[QueueFront]:
     """List the caller's queued reservations that are nearest to the front."""
 
     def show(tx: Transaction) -> QueueFront:
@@ -125,7 +118,9 @@ async def get_queue_front(
     return await call.reply(show)
 
 
-@router.get("/summaries/pools/{name}/timeline", response_model=Timeline, openapi_extra=READERS)
-async def get_timeline(call: Call, name: PoolName, query: Annotated[TimelineQuery, Query()]) -> Response:
+@router.get("/summaries/pools/{name}/timeline", READERS)
+async def get_timeline(
+    call: Call, name: PoolName, query: Annotated[TimelineQuery, Query()]
+) -> Json[Timeline]:
     """Read nodes against time: the reservations and DAG tasks that each holds, and how full it is."""
     return Json(await read_timeline(call, name, query))

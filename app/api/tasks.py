@@ -3,13 +3,12 @@
 from operator import attrgetter
 from typing import Annotated
 
-from fastapi import Path, Query, Response
+from fastapi import Path, Query
 
 from app.api.call import Call, Json
 from app.api.dags import Id
-from app.api.guard import ALL_POOLS_KEY, READERS, SCHEDULERS, guarded_router, or_holder_of
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
-from app.api.problems import conflicts
+from app.api.routing import READERS_OF_ALL, SCHEDULERS, Router
 from app.api.schemas.dags import Task, show_task
 from app.api.schemas.fields import Name
 from app.api.schemas.problems import problem_of
@@ -26,18 +25,13 @@ from app.errors import BerthError
 from app.records import dags as records
 from app.service.dags import intake, learning, reports, settling
 
-router = guarded_router("Dags")
+router = Router("Dags")
 
 
-@router.post(
-    "/dags/{id}/tasks/{task:path}/report",
-    response_model=Task,
-    responses=conflicts("invalid_state"),
-    openapi_extra=or_holder_of("dag", SCHEDULERS),
-)
+@router.post("/dags/{id}/tasks/{task:path}/report", SCHEDULERS, lease="dag", conflicts=["invalid_state"])
 async def report_task(
     call: Call, id: Id, task: Annotated[str, Path(description="The task's id.")], report: TaskReport
-) -> Response:
+) -> Json[Task]:
     """Say what became of a task, so that the plan follows the run. A repeat changes nothing."""
     (outcome,) = await _take(call, id, [report.to_report(task)])
     if isinstance(outcome, BerthError):
@@ -45,10 +39,8 @@ async def report_task(
     return Json(show_task(outcome))
 
 
-@router.post(
-    "/dags/{id}/reports", response_model=ReportResults, openapi_extra=or_holder_of("dag", SCHEDULERS)
-)
-async def report_tasks(call: Call, id: Id, batch: ReportsRequest) -> Response:
+@router.post("/dags/{id}/reports", SCHEDULERS, lease="dag")
+async def report_tasks(call: Call, id: Id, batch: ReportsRequest) -> Json[ReportResults]:
     """Take each report in order, as if it were sent alone."""
     given = [report.to_report(report.task) for report in batch.reports]
     results: list[ReportResult] = []
@@ -61,7 +53,7 @@ async def report_tasks(call: Call, id: Id, batch: ReportsRequest) -> Response:
     return Json(ReportResults(results=results))
 
 
-@router.get("/task-kinds", response_model=TaskKindPage, openapi_extra={**READERS, ALL_POOLS_KEY: True})
+@router.get("/task-kinds", READERS_OF_ALL)
 async def list_task_kinds(
     call: Call,
     tenant: Annotated[Name | None, Query(description="Only this tenant's.")] = None,
@@ -69,7 +61,7 @@ async def list_task_kinds(
     cursor: Annotated[
         str | None, Query(max_length=8_192, description="The `next` of the page before.")
     ] = None,
-) -> Response:
+) -> Json[TaskKindPage]:
     """List how long each kind of task has run, and what a DAG that learns books it for."""
     known = await call.run(lambda tx: learning.kinds_of(tx, tenant))
     wanted = (kind for kind in known if kind.key > (cursor or "") and call.caller.sees(kind.tenant))

@@ -2,36 +2,30 @@
 
 from typing import Annotated
 
-from fastapi import Path, Response
+from fastapi import Path
 
 from app.api import preconditions
-from app.api.call import Call
-from app.api.guard import ADMINS_OF_ALL, READERS, guarded_router
+from app.api.call import Call, Json
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.preconditions import IfMatch, IfNoneMatch, etag_of, tagged
-from app.api.problems import conflicts
+from app.api.routing import ADMINS_OF_ALL, READERS, Router
 from app.api.schemas.fields import Name
 from app.api.schemas.tenants import Tenant, TenantInput, TenantPage, show_tenant
 from app.engine.transaction import Transaction
 from app.service import tenants
 
-router = guarded_router("Tenants and access")
+router = Router("Tenants and access")
 TenantName = Annotated[Name, Path(description="The tenant's name.")]
 
 
-@router.put(
-    "/tenants/{name}",
-    response_model=Tenant,
-    responses={201: {"model": Tenant, "description": "Created."}},
-    openapi_extra=ADMINS_OF_ALL,
-)
+@router.put("/tenants/{name}", ADMINS_OF_ALL, also={201: "Created."})
 async def put_tenant(
     call: Call,
     name: TenantName,
     limits: TenantInput,
     if_match: IfMatch = None,
     if_none_match: IfNoneMatch = None,
-) -> Response:
+) -> Json[Tenant]:
     """Create a tenant or replace its limits. What it already holds stays, and counts."""
 
     def decide(tx: Transaction) -> tuple[Tenant, int]:
@@ -44,8 +38,8 @@ async def put_tenant(
     return tagged(*await call.run(decide))
 
 
-@router.get("/tenants", response_model=TenantPage, openapi_extra=READERS)
-async def list_tenants(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Response:
+@router.get("/tenants", READERS)
+async def list_tenants(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Json[TenantPage]:
     """List every tenant for an admin, and the caller's own for others."""
 
     def show(tx: Transaction) -> TenantPage:
@@ -56,16 +50,14 @@ async def list_tenants(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor 
     return await call.reply(show)
 
 
-@router.get("/tenants/{name}", response_model=Tenant, openapi_extra=READERS)
-async def get_tenant(call: Call, name: TenantName) -> Response:
+@router.get("/tenants/{name}", READERS)
+async def get_tenant(call: Call, name: TenantName) -> Json[Tenant]:
     """Read a tenant's limits, and what it uses now."""
     return tagged(await call.run(lambda tx: show_tenant(tx, tenants.get(tx, name))))
 
 
-@router.delete(
-    "/tenants/{name}", response_model=Tenant, responses=conflicts("in_use"), openapi_extra=ADMINS_OF_ALL
-)
-async def delete_tenant(call: Call, name: TenantName, if_match: IfMatch = None) -> Response:
+@router.delete("/tenants/{name}", ADMINS_OF_ALL, conflicts=["in_use"])
+async def delete_tenant(call: Call, name: TenantName, if_match: IfMatch = None) -> Json[Tenant]:
     """Delete a tenant that has no children and no live bookings, and revoke its tokens."""
 
     def decide(tx: Transaction) -> Tenant:

@@ -2,14 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import Path, Query, Response
+from fastapi import Path, Query
 
 from app.api.bookings import DryRun, IdempotencyKey
 from app.api.call import REPLAYED, Call, Json
-from app.api.guard import ADMINS_OF_ALL, READERS, guarded_router
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
 from app.api.previews import Expect, Expectation, exactly
-from app.api.problems import conflicts
+from app.api.routing import ADMINS_OF_ALL, READERS, Router
 from app.api.schemas.tokens import (
     Identity,
     IssuedToken,
@@ -23,17 +22,13 @@ from app.engine.transaction import Transaction
 from app.records import access
 from app.service import tenants, tokens
 
-router = guarded_router("Tenants and access")
+router = Router("Tenants and access")
 
 
-@router.post(
-    "/tokens",
-    status_code=201,
-    response_model=IssuedToken,
-    responses=conflicts("invalid_state"),
-    openapi_extra=ADMINS_OF_ALL,
-)
-async def create_token(call: Call, request: TokenRequest, idempotency_key: IdempotencyKey = None) -> Response:
+@router.post("/tokens", ADMINS_OF_ALL, status_code=201, conflicts=["invalid_state"])
+async def create_token(
+    call: Call, request: TokenRequest, idempotency_key: IdempotencyKey = None
+) -> Json[IssuedToken]:
     """Issue a token. Only its hash is stored, so the secret is shown once, and to a retry with its key."""
     key = call.idempotency_key(idempotency_key)
 
@@ -48,27 +43,27 @@ async def create_token(call: Call, request: TokenRequest, idempotency_key: Idemp
     return Json(IssuedToken(**show_token(token), token=secret), 201, headers)
 
 
-@router.get("/tokens", response_model=TokenPage, openapi_extra=ADMINS_OF_ALL)
+@router.get("/tokens", ADMINS_OF_ALL)
 async def list_tokens(
     call: Call,
     tenant: Annotated[str | None, Query(description="Only this tenant's.")] = None,
     user: Annotated[str | None, Query(description="Only this user's.")] = None,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
-) -> Response:
+) -> Json[TokenPage]:
     """List the tokens, without their secrets."""
     found = await call.run(lambda tx: tokens.matching(tx, tenant, user))
     ids, following = page_of_keys(found, cursor, limit)
     return Json(TokenPage(items=[show_token(found[token_id]) for token_id in ids], next=following))
 
 
-@router.delete("/tokens/{id}", response_model=Token, openapi_extra=ADMINS_OF_ALL)
+@router.delete("/tokens/{id}", ADMINS_OF_ALL)
 async def revoke_token(
     call: Call,
     id: Annotated[str, Path(description="The token's id.")],
     dry_run: DryRun = False,
     expect: Expect = None,
-) -> Response:
+) -> Json[Token]:
     """Revoke a token, at once and on every replica."""
 
     def decide(tx: Transaction) -> Token:
@@ -78,7 +73,7 @@ async def revoke_token(
     return await call.reply(decide)
 
 
-@router.get("/whoami", response_model=Identity, openapi_extra=READERS)
-async def get_identity(call: Call) -> Response:
+@router.get("/whoami", READERS)
+async def get_identity(call: Call) -> Json[Identity]:
     """Say which user, role and tenants the caller has."""
     return await call.reply(lambda tx: show_identity(call.caller, call.settings.authenticates, tx.now_ms))

@@ -10,8 +10,7 @@ from fastapi import Query, Response
 from typing_extensions import TypedDict
 
 from app.api.call import Call, Json
-from app.api.guard import READERS, guarded_router
-from app.api.schemas.descriptions import documented
+from app.api.routing import READERS, Router
 from app.api.schemas.fields import Instant, InstantText, Numbers
 from app.api.schemas.tenants import to_hours
 from app.errors import InvalidRequestError
@@ -22,12 +21,11 @@ from app.records.usage import Metered
 from app.service import usage
 from app.service.usage import GROUPINGS, Grouping, Interval
 
-router = guarded_router("Tenants and access")
+router = Router("Tenants and access")
 _UNITS = dict.fromkeys(("memory", "gpu_memory"), (2**30, "GiB h"))
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+@-])")
 
 
-@documented
 class UsageEntry(TypedDict):
     """What one tenant used of one pool, or one part of that. Only with `rollup` do its children count."""
 
@@ -51,7 +49,6 @@ class UsageEntry(TypedDict):
     """The same in hours, as budgets are."""
 
 
-@documented
 class Usage(TypedDict):
     """Usage in a span of time."""
 
@@ -69,9 +66,9 @@ class Usage(TypedDict):
 
 @router.get(
     "/usage",
+    READERS,
     response_model=Usage,
     responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
-    openapi_extra=READERS,
 )
 async def get_usage(
     call: Call,

@@ -5,13 +5,11 @@ from typing import Literal, cast
 
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
 from app.engine.transaction import Transaction
 from app.records.dags import Dag, Task
 from app.records.reservations import Reservation
 
 
-@documented
 class AffectedBooking(TypedDict):
     """A booking that a change moves or ends. Its id, name, tenant and user are null to another tenant."""
 

@@ -3,11 +3,11 @@
 import math
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, PlainValidator, WithJsonSchema, model_validator
+from pydantic import PlainValidator, WithJsonSchema, model_validator
 from typing_extensions import TypedDict
 
 from app.api.preconditions import etag_of
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import (
     Figure,
     InstantText,
@@ -38,7 +38,6 @@ from app.service.banks import blocks
 _DEFAULT_SPARE = 2
 
 
-@documented
 class BankBlock(TypedDict):
     """A reservation that a bank has cut into slices."""
 
@@ -56,7 +55,6 @@ class BankBlock(TypedDict):
     """How many of its slices are in use."""
 
 
-@documented
 class SliceBank(Tagged, Previewed):
     """A bank's terms, and what it holds."""
 
@@ -88,7 +86,6 @@ class SliceBank(Tagged, Previewed):
     """While it has fewer free slices than `spare`: the refusal that its next block meets."""
 
 
-@documented
 class SliceBankPage(Page):
     """A page of banks."""
 
@@ -96,7 +93,6 @@ class SliceBankPage(Page):
     """By name."""
 
 
-@documented
 class Slice(Leased, Previewed):
     """One holder's part of a block."""
 
@@ -124,7 +120,6 @@ class Slice(Leased, Previewed):
     """When it was taken."""
 
 
-@documented
 class SlicePage(Page):
     """A page of slices."""
 
@@ -132,7 +127,6 @@ class SlicePage(Page):
     """By holder."""
 
 
-@documented
 class SliceRelease(Previewed):
     """A holder that now has no slice."""
 
@@ -163,11 +157,7 @@ class SliceBankInput(Replacement):
     """A bank's terms."""
 
     REPLY = SliceBank
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"block": {"memory": "2Gi"}, "slice": {"memory": "400Mi"}, "spare": 3}]
-        }
-    )
+    model_config = example({"block": {"memory": "2Gi"}, "slice": {"memory": "400Mi"}, "spare": 3})
 
     pool: Name = DEFAULT_POOL
     """The pool to take blocks from."""
@@ -206,7 +196,7 @@ class SliceInput(Replacement):
     """How long a slice lasts."""
 
     REPLY = Slice
-    model_config = ConfigDict(json_schema_extra={"examples": [{"ttl": "5m"}]})
+    model_config = example({"ttl": "5m"})
 
     ttl: PositiveDuration | None = None
     """It expires unless the request is repeated within this time. Absent keeps its ttl; null clears it."""

@@ -5,7 +5,6 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from app.api.schemas.dags import DagSummary
-from app.api.schemas.descriptions import documented
 from app.api.schemas.events import Event
 from app.api.schemas.fields import InstantText
 from app.api.schemas.problems import Problem
@@ -15,7 +14,6 @@ from app.records.dags import Dag
 from app.service import losses
 
 
-@documented
 class ReservationSearch(TypedDict):
     """Some of the reservations that match."""
 
@@ -25,7 +23,6 @@ class ReservationSearch(TypedDict):
     """From `offset` on."""
 
 
-@documented
 class DagSearch(TypedDict):
     """Some of the DAGs that match."""
 
@@ -35,7 +32,6 @@ class DagSearch(TypedDict):
     """From `offset` on."""
 
 
-@documented
 class Obstacle(TypedDict):
     """Why a reservation does not start."""
 
@@ -43,7 +39,6 @@ class Obstacle(TypedDict):
     """The refusal that it would meet, with its `conflicts`; null if nothing is in its way."""
 
 
-@documented
 class Displaced(TypedDict):
     """A reservation or a DAG's task that had to leave a node."""
 
@@ -67,7 +62,6 @@ class Displaced(TypedDict):
     """Whether it still lacks room."""
 
 
-@documented
 class NodeDetail(TypedDict):
     """What a node's own page adds."""
 
@@ -79,7 +73,6 @@ class NodeDetail(TypedDict):
     """The first `limit` of them."""
 
 
-@documented
 class History(TypedDict):
     """The latest events."""
 

@@ -5,7 +5,6 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, PlainValidator, StrictBool, StrictInt, WithJsonSchema
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Input, Text
 from app.ledger import model as ledger
 from app.ledger.amounts import GPU_MEMORY, parse_amount
@@ -86,7 +85,6 @@ class CardInput(Input):
 Cards = Annotated[list[CardInput], Field(max_length=4_096, fail_fast=True)]
 
 
-@documented
 class Instance(TypedDict):
     """A MIG instance of a card."""
 
@@ -96,7 +94,6 @@ class Instance(TypedDict):
     """What a launcher puts in `CUDA_VISIBLE_DEVICES`."""
 
 
-@documented
 class Card(TypedDict):
     """A GPU card. Its position in the list is its index."""
 

@@ -8,7 +8,6 @@ from typing_extensions import TypedDict
 
 from app.api.schemas.banks import SliceBankInput, show_bank
 from app.api.schemas.cards import Cards, show_card
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import CapacityChanges, Input, LabelKey, Name, Previewed, Text
 from app.api.schemas.nodes import Taints, to_taints
 from app.api.schemas.pools import PoolInput, show_pool
@@ -28,7 +27,6 @@ _MayBeBlank = Annotated[T, BeforeValidator(lambda given: {} if given is None els
 """In YAML, a key with nothing under it is null."""
 
 
-@documented
 class Configuration(TypedDict):
     """All that admins set, by name. It can be sent back as it is."""
 
@@ -42,7 +40,6 @@ class Configuration(TypedDict):
     """What operators have set on nodes. What agents and imports declare is not here."""
 
 
-@documented
 class ConfigurationChange(TypedDict):
     """One entry that differs."""
 
@@ -56,7 +53,6 @@ class ConfigurationChange(TypedDict):
     """Null if it is deleted."""
 
 
-@documented
 class ConfigurationChanges(Previewed):
     """What a configuration changed, or in a dry run would change."""
 

@@ -5,10 +5,11 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
+from pydantic import BaseModel, Field, StrictBool, StrictInt, ValidationError
 
 from app.api.findings import findings_of
 from app.api.schemas.bounds import ITEM_BY_ITEM
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import (
     Count,
     Duration,
@@ -44,12 +45,12 @@ Workflow = Annotated[Text, Field(min_length=1)]
 _Request = TypeVar("_Request", bound=BaseModel)
 _CARD_FIELDS = frozenset(CardFields.model_fields)
 _NO_RETRY = model.Retry()
-_EXAMPLE: dict[str, Any] = {
+_EXAMPLE = {
     "name": "nightly",
     "defaults": {"resources": {"cpu": 1, "memory": "1Gi"}, "duration": "5m"},
     "tasks": [{"id": "extract"}, {"id": "load", "needs": ["extract"], "duration": "20m"}],
 }
-_ADDITION: dict[str, Any] = {
+_ADDITION = {
     "tasks": [{"id": "clean", "needs": ["extract"], "duration": "5m"}],
     "needs": {"load": ["clean"]},
 }
@@ -111,7 +112,7 @@ class TaskInput(TaskDefaults):
 class DagRequest(Input):
     """A graph of tasks, which is booked whole or not at all."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    model_config = example(_EXAMPLE)
 
     tasks: Annotated[list[TaskInput], ITEM_BY_ITEM] = []
     """In any order. Only an open DAG may begin with none."""
@@ -162,7 +163,7 @@ class DagRequest(Input):
 class TasksRequest(Input):
     """Tasks and needs to add to a DAG, all or none."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_ADDITION]})
+    model_config = example(_ADDITION)
 
     tasks: Annotated[list[TaskInput], ITEM_BY_ITEM] = []
     """They may need each other, and tasks that the DAG has, finished ones too."""
@@ -177,7 +178,7 @@ class TasksRequest(Input):
 class DagChange(Input):
     """What can be changed in a DAG as a whole."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"open": False}]})
+    model_config = example({"open": False})
 
     open: StrictBool
     """False says that no more tasks will come, so that it can succeed."""

@@ -8,7 +8,6 @@ from typing import cast, get_args
 from msgspec.structs import replace
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Figure, InstantText, Numbers, Page, Previewed
 from app.api.schemas.groups import Placement, show_placement
 from app.api.schemas.leases import Renewed
@@ -23,7 +22,6 @@ from app.scheduler.refusal import Reason
 from app.service.conflicts import Conflict
 
 
-@documented
 class Task(TypedDict):
     """One task, where it stands, and its hold."""
 
@@ -93,7 +91,6 @@ class Task(TypedDict):
     """Why Berth ended it or its last attempt, or why its retry kept the old figures."""
 
 
-@documented
 class Delay(TypedDict):
     """What one task added to its DAG's end."""
 
@@ -105,7 +102,6 @@ class Delay(TypedDict):
     """How much later that made the end; 0 if it still has no room."""
 
 
-@documented
 class DagSummary(Renewed):
     """A DAG without its tasks."""
 
@@ -179,7 +175,6 @@ class DagSummary(Renewed):
     """Why it failed or expired."""
 
 
-@documented
 class Dag(DagSummary, Previewed):
     """A DAG with its plan."""
 
@@ -193,7 +188,6 @@ class Dag(DagSummary, Previewed):
     """In the reply that books tasks: the preemptible reservations whose room they take."""
 
 
-@documented
 class DagPage(Page):
     """A page of DAGs."""
 
@@ -201,7 +195,6 @@ class DagPage(Page):
     """In order of arrival."""
 
 
-@documented
 class TaskPage(Page):
     """A page of a DAG's tasks."""
 

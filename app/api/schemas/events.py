@@ -4,11 +4,9 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText
 
 
-@documented
 class Event(TypedDict):
     """One change."""
 
@@ -30,7 +28,6 @@ class Event(TypedDict):
     """Details that depend on the type, such as a `reason`."""
 
 
-@documented
 class EventPage(TypedDict):
     """A page of events."""
 

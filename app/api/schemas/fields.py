@@ -21,7 +21,6 @@ from pydantic_core import InitErrorDetails
 from typing_extensions import TypedDict
 
 from app.api.schemas.bounds import MOST_ENTRIES, check_width
-from app.api.schemas.descriptions import documented
 from app.errors import InvalidRequestError, quoted
 from app.ledger.amounts import Amounts, Number, Role, check_request, parse_amount
 from app.ledger.names import LONGEST_NAME, check_name, check_user
@@ -165,19 +164,16 @@ Numbers = dict[str, Figure]
 """Amounts in a reply: plain numbers, in the unit that a bare number has."""
 
 
-@documented
 class Page(TypedDict):
     next: str | None
     """The cursor of the next page; null on the last."""
 
 
-@documented
 class Tagged(TypedDict):
     etag: str
     """For `If-Match`, as in the header `ETag`. It changes only with what a client may set."""
 
 
-@documented
 class Previewed(TypedDict):
     preview: NotRequired[str]
     """In a dry run: the `expect` that holds the same request to this outcome."""

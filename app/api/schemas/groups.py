@@ -16,7 +16,6 @@ from pydantic_core import InitErrorDetails
 from typing_extensions import TypedDict
 
 from app.api.schemas.cards import CardSize
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Count, Input, LabelKey, Name, Numbers, RequestAmounts, Text, fault, reject
 from app.ledger import model
 from app.ledger.amounts import GPU, GPU_MEMORY, Amounts, to_numbers
@@ -174,7 +173,6 @@ class GroupInput(GroupFields):
     """Its name in `placements`. A lone group is `main`; others are `group-0`, `group-1` and so on."""
 
 
-@documented
 class Toleration(TypedDict):
     """A taint that the work accepts."""
 
@@ -184,7 +182,6 @@ class Toleration(TypedDict):
     """The taint's value; null for any."""
 
 
-@documented
 class Group(TypedDict):
     """A group, as it was asked for."""
 
@@ -220,7 +217,6 @@ class Group(TypedDict):
     """The least size of each of its cards, in bytes."""
 
 
-@documented
 class Placement(TypedDict):
     """Where one member sits, and what it was granted."""
 

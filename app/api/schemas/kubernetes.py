@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import Name
 
-_POD: dict[str, Any] = {
+_POD = {
     "metadata": {"namespace": "vision", "name": "train-0", "annotations": {"berth/membw-read": "20G"}},
     "spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2", "memory": "4Gi"}}}]},
 }
-_VICTIMS: dict[str, Any] = {"Pods": [{"UID": "9d2e"}], "NumPDBViolations": 0}
+_VICTIMS = {"Pods": [{"UID": "9d2e"}], "NumPDBViolations": 0}
 
 
 def _check_node(node: dict[str, Any]) -> dict[str, Any]:
@@ -32,7 +32,7 @@ class _Tolerant(BaseModel):
 class ExtenderNodes(_Tolerant):
     """A Kubernetes NodeList."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"items": [{"metadata": {"name": "n1"}}]}]})
+    model_config = example({"items": [{"metadata": {"name": "n1"}}]})
 
     items: Annotated[list[_Node], Field(fail_fast=True)] | None = None
     """Kubernetes Node objects, of which only the name is read."""
@@ -41,7 +41,7 @@ class ExtenderNodes(_Tolerant):
 class ExtenderArgs(_Tolerant):
     """A pod, and the nodes that the scheduler has found for it."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"Pod": _POD, "NodeNames": ["n1", "n2"]}]})
+    model_config = example({"Pod": _POD, "NodeNames": ["n1", "n2"]})
 
     pod: dict[str, Any] = Field(alias="Pod")
     """A Kubernetes Pod object."""
@@ -68,7 +68,7 @@ class ExtenderArgs(_Tolerant):
 class ExtenderVictimReference(_Tolerant):
     """A pod that would be evicted."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"UID": "9d2e"}]})
+    model_config = example({"UID": "9d2e"})
 
     uid: str = Field(validation_alias=AliasChoices("UID", AliasPath("metadata", "uid")))
     """Its UID. A whole Pod object has it as `metadata.uid`."""
@@ -77,7 +77,7 @@ class ExtenderVictimReference(_Tolerant):
 class ExtenderVictims(_Tolerant):
     """The pods that the scheduler would evict from one node."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_VICTIMS]})
+    model_config = example(_VICTIMS)
 
     pods: Annotated[list[ExtenderVictimReference], Field(fail_fast=True)] | None = Field(None, alias="Pods")
     """The victims."""
@@ -92,11 +92,7 @@ class ExtenderVictims(_Tolerant):
 class ExtenderPreemptionArgs(_Tolerant):
     """A pod that fits nowhere, and the evictions by which the scheduler could make room for it."""
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"Pod": _POD, "NodeNameToMetaVictims": {"n1": _VICTIMS}, "NodeNameToVictims": {}}]
-        }
-    )
+    model_config = example({"Pod": _POD, "NodeNameToMetaVictims": {"n1": _VICTIMS}, "NodeNameToVictims": {}})
 
     pod: dict[str, Any] = Field(alias="Pod")
     """A Kubernetes Pod object."""
@@ -115,11 +111,7 @@ class ExtenderPreemptionArgs(_Tolerant):
 class ExtenderBindingArgs(_Tolerant):
     """A pod, and the node that the scheduler has chosen for it."""
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"PodName": "train-0", "PodNamespace": "vision", "PodUID": "6f1c", "Node": "n1"}]
-        }
-    )
+    model_config = example({"PodName": "train-0", "PodNamespace": "vision", "PodUID": "6f1c", "Node": "n1"})
 
     name: Name = Field(alias="PodName")
     """The pod's name."""
@@ -131,7 +123,6 @@ class ExtenderBindingArgs(_Tolerant):
     """The node's name."""
 
 
-@documented
 class ExtenderFilterResult(TypedDict):
     """The nodes that pass, in the form in which they were sent, and why the others do not."""
 
@@ -147,7 +138,6 @@ class ExtenderFilterResult(TypedDict):
     """What kept Berth from judging the pod; otherwise empty."""
 
 
-@documented
 class ExtenderHostPriority(TypedDict):
     """How well a node suits the pod, by the pool's strategy."""
 
@@ -157,7 +147,6 @@ class ExtenderHostPriority(TypedDict):
     """From 10 for the best down to 1; 0 where the pod cannot go."""
 
 
-@documented
 class ExtenderApprovedVictims(TypedDict):
     """The pods that may be evicted from one node."""
 
@@ -167,7 +156,6 @@ class ExtenderApprovedVictims(TypedDict):
     """As it was sent."""
 
 
-@documented
 class ExtenderPreemptionResult(TypedDict):
     """The proposed evictions after which Berth would take the pod."""
 
@@ -175,7 +163,6 @@ class ExtenderPreemptionResult(TypedDict):
     """Node to victims; empty if nobody should be evicted."""
 
 
-@documented
 class ExtenderBindingResult(TypedDict):
     """Whether the pod was booked and bound."""
 

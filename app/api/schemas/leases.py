@@ -4,18 +4,15 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText
 
 
-@documented
 class Leased(TypedDict):
     lease_token: NotRequired[str]
     """Only in the reply that creates it with a `ttl`, and in a replay of that: a bearer token that reads,
     renews, reports on and releases this booking, and does nothing else."""
 
 
-@documented
 class Renewed(Leased):
     revision: NotRequired[int]
     """Only in the reply to a renewal: the `after` of the next one."""

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, NotRequired, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
 from app.api.preconditions import etag_of
 from app.api.schemas.bounds import ITEM_BY_ITEM
 from app.api.schemas.cards import Card, Cards, show_card
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import (
     CapacityAmounts,
     CapacityChanges,
@@ -40,7 +40,6 @@ from app.records import cluster
 from app.service import cards, nodes
 
 
-@documented
 class Taint(TypedDict):
     """A mark that keeps off all work that does not tolerate it."""
 
@@ -50,7 +49,6 @@ class Taint(TypedDict):
     """What a toleration may also name."""
 
 
-@documented
 class Node(Tagged, Previewed):
     """A machine, and what it has free."""
 
@@ -92,7 +90,6 @@ class Node(Tagged, Previewed):
     """Whether it has shrunk below what it holds."""
 
 
-@documented
 class PatchedNode(Node):
     """A node after a change, and what became of its bookings."""
 
@@ -104,7 +101,6 @@ class PatchedNode(Node):
     """The ids of the bookings that now lack room."""
 
 
-@documented
 class Heartbeat(TypedDict):
     """The answer to a heartbeat."""
 
@@ -118,7 +114,6 @@ class Heartbeat(TypedDict):
     """With `cards`: the indexes of those that a booking has now, whole or in part."""
 
 
-@documented
 class NodePage(Page):
     """A page of nodes."""
 
@@ -126,7 +121,6 @@ class NodePage(Page):
     """By name."""
 
 
-@documented
 class NodeChanges(Previewed):
     """What a change to many nodes did, or in a dry run would do."""
 
@@ -164,9 +158,7 @@ class NodeInput(Replacement):
     """A node as its owner declares it."""
 
     REPLY = PatchedNode
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"capacity": {"cpu": 64, "memory": "512Gi", "gpu": 8}}]}
-    )
+    model_config = example({"capacity": {"cpu": 64, "memory": "512Gi", "gpu": 8}})
 
     capacity: CapacityAmounts
     """What it has. `gpu_memory` is the size of each card that states none."""
@@ -208,7 +200,7 @@ class NodeInput(Replacement):
 class NamedNodeInput(NodeInput):
     """A node and its name."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "cpu-01", "capacity": {"cpu": 64}}]})
+    model_config = example({"name": "cpu-01", "capacity": {"cpu": 64}})
 
     name: Name
     """Its identity, across all pools."""
@@ -226,7 +218,7 @@ class NodeRegistration(Input):
 class HandOver(Input):
     """Why a node should have another agent. An admin need give no reason."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
+    model_config = example({})
 
     service_account_token: Annotated[str, Field(max_length=16_384, examples=["eyJhbGci…"])] | None = None
     """From an agent: the token, for the audience `berth`, of its Kubernetes pod on that node."""
@@ -235,7 +227,7 @@ class HandOver(Input):
 class NodePatch(Input):
     """What an operator sets. It outlasts imports and agents. Absent keeps, and null clears."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"state": "draining"}]})
+    model_config = example({"state": "draining"})
 
     state: NodeState | None = None
     """Null goes back to what heartbeats and imports say."""

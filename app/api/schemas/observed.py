@@ -2,8 +2,9 @@
 
 from typing import Annotated, ClassVar, Self
 
-from pydantic import ConfigDict, Field, StrictBool, StrictInt, model_validator
+from pydantic import Field, StrictBool, StrictInt, model_validator
 
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import Input, Instant, Labels, Name, RequestAmounts, Text, User, fault, reject
 from app.ledger.amounts import GPU, GPU_MEMORY
 from app.ledger.model import DEFAULT_POOL, DEFAULT_TENANT
@@ -72,7 +73,7 @@ class ObservedHold(Input):
 class ObservedHolds(Input):
     """What has changed in the outside scheduler. It takes effect as one step."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"holds": [], "ended": []}]})
+    model_config = example({"holds": [], "ended": []})
     COUNTED: ClassVar[dict[str, str]] = {"holds": "max_batch_items", "ended": "max_batch_items"}
 
     pool: Name = DEFAULT_POOL

@@ -2,11 +2,11 @@
 
 from typing import Annotated, ClassVar, Self
 
-from pydantic import ConfigDict, Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 from typing_extensions import TypedDict
 
 from app.api.preconditions import etag_of
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import (
     Duration,
     Figure,
@@ -31,7 +31,6 @@ from app.records.reservations import Reservation
 from app.service import pools
 
 
-@documented
 class QueuePolicy(TypedDict):
     """The order of a pool's queue, within a priority and a tenant's turn."""
 
@@ -45,7 +44,6 @@ class QueuePolicy(TypedDict):
     """What each resource costs in a share; empty if the dominant resource counts."""
 
 
-@documented
 class Pool(Tagged):
     """A set of nodes with one policy."""
 
@@ -79,7 +77,6 @@ class Pool(Tagged):
     """The same, with the tasks and banks that wait there."""
 
 
-@documented
 class PoolPage(Page):
     """A page of pools."""
 
@@ -87,7 +84,6 @@ class PoolPage(Page):
     """By name."""
 
 
-@documented
 class AvailabilityStep(TypedDict):
     """A stretch of time in which what is free does not change."""
 
@@ -99,7 +95,6 @@ class AvailabilityStep(TypedDict):
     """Summed over the ready nodes, so one request may not be able to take it all."""
 
 
-@documented
 class Availability(Page):
     """A pool's free capacity over time."""
 
@@ -134,9 +129,7 @@ class PoolInput(Replacement):
         "max_grace": ("max_grace_ms",),
         "queue": ("queue_order", "patience_ms", "half_life_ms", "share_weights"),
     }
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"quantum": {"memory": "1Gi"}, "strategy": "pack"}]}
-    )
+    model_config = example({"quantum": {"memory": "1Gi"}, "strategy": "pack"})
 
     quantum: LimitAmounts | None = None
     """Requests round up to whole slices of this size, and nodes offer only whole slices."""

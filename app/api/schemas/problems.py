@@ -5,12 +5,10 @@ from typing import NotRequired, cast
 
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText
 from app.errors import BerthError
 from app.scheduler.refusal import Closest, Reason
 from app.service.conflicts import Conflict
-from app.service.queue_status import Turn
 
 _STATUSES = {
     "unauthenticated": 401,
@@ -32,13 +30,7 @@ _CONFLICT = 409
 _RENAMED = {413: "Content Too Large", 422: "Unprocessable Content"}
 """RFC 9110's names, which Python has only from 3.13."""
 
-documented(Reason)
-documented(Closest)
-documented(Conflict)
-documented(Turn)
 
-
-@documented
 class FieldError(TypedDict):
     """One fault in the input."""
 
@@ -48,7 +40,6 @@ class FieldError(TypedDict):
     """What to change."""
 
 
-@documented
 class SignOn(TypedDict):
     """How a client gets a token from the OpenID Connect issuer."""
 
@@ -76,7 +67,6 @@ class SignOn(TypedDict):
     """For signing out (RFC 7009)."""
 
 
-@documented
 class Problem(TypedDict):
     """A refusal (RFC 9457). Branch on `code`; the members after `detail` come with some codes only."""
 

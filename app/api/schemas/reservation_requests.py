@@ -2,10 +2,11 @@
 
 from typing import Annotated, ClassVar, Self
 
-from pydantic import ConfigDict, Field, SkipValidation, StrictBool, StrictInt, model_validator
+from pydantic import Field, SkipValidation, StrictBool, StrictInt, model_validator
 from pydantic_core import InitErrorDetails
 
 from app.api.schemas.bounds import ITEM_BY_ITEM
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import (
     Count,
     Duration,
@@ -87,7 +88,7 @@ class AlternativeInput(GangFields):
 class ReservationRequest(GangFields):
     """One group's fields at the top level, or a gang as `groups`; and when and how to book it."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"resources": {"cpu": 2, "memory": "4Gi"}}]})
+    model_config = example({"resources": {"cpu": 2, "memory": "4Gi"}})
     COUNTED: ClassVar[dict[str, str]] = {"groups": "max_reservation_members"}
 
     name: Text | None = None
@@ -210,7 +211,7 @@ class ReservationRequest(GangFields):
 class ReservationPatch(Input):
     """A field that is absent is kept, and null clears it."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"duration": "8h"}]})
+    model_config = example({"duration": "8h"})
 
     start: Instant | None = None
     """Before it is active: a new start, with the same duration. Null is now."""

@@ -5,7 +5,6 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from app.api.schemas.affected import AffectedBooking
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import Figure, InstantText, Page, Previewed
 from app.api.schemas.groups import Group, Placement, show_group, show_placement
 from app.api.schemas.leases import Renewed
@@ -23,7 +22,6 @@ from app.service.queue_status import QueueReport, Turn
 from app.service.reservations.states import shown_window
 
 
-@documented
 class Alternative(TypedDict):
     """One way to meet the request, as it was asked for."""
 
@@ -33,7 +31,6 @@ class Alternative(TypedDict):
     """In seconds; null if open-ended."""
 
 
-@documented
 class Reservation(Renewed, Previewed):
     """What was asked, and what was booked for it."""
 
@@ -125,7 +122,6 @@ class Reservation(Renewed, Previewed):
     """In the dry run of a change or a release: the bookings inside it that would move or end with it."""
 
 
-@documented
 class ReservationPage(Page):
     """A page of reservations."""
 
@@ -133,7 +129,6 @@ class ReservationPage(Page):
     """In order of arrival."""
 
 
-@documented
 class BatchResult(TypedDict):
     """What one item would have been answered alone."""
 
@@ -145,7 +140,6 @@ class BatchResult(TypedDict):
     """If it was refused."""
 
 
-@documented
 class BatchResults(Previewed):
     """The answers to a batch."""
 

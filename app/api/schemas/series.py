@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Any, NotRequired, Self
+from typing import Annotated, NotRequired, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 from typing_extensions import TypedDict
 
 from app.api.schemas.affected import AffectedBooking
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import Input, InstantText, Page, Previewed, fault, reject
 from app.api.schemas.problems import Problem, problem
 from app.api.schemas.reservation_requests import ReservationRequest
@@ -22,7 +22,7 @@ from app.service.series.recurrence import MOST_OCCURRENCES, on_the_clock, zone_n
 from app.settings import Limits
 
 _LocalTime = Annotated[str, Field(max_length=64)]
-_EXAMPLE: dict[str, Any] = {
+_EXAMPLE = {
     "first": "2027-03-02T09:00",
     "timezone": "Europe/Berlin",
     "rrule": "FREQ=WEEKLY;BYDAY=TU;COUNT=14",
@@ -34,7 +34,7 @@ _EXAMPLE: dict[str, Any] = {
 class SeriesRequest(Input):
     """One reservation for each date of a recurrence rule."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    model_config = example(_EXAMPLE)
 
     first: _LocalTime
     """When the rule begins, on the zone's clock. It gives every occurrence its time of day."""
@@ -88,7 +88,6 @@ class SeriesRequest(Input):
         )
 
 
-@documented
 class Occurrence(TypedDict):
     """One reservation of a series, as it now stands."""
 
@@ -102,7 +101,6 @@ class Occurrence(TypedDict):
     """Null in a dry run, and once the reservation is past its retention."""
 
 
-@documented
 class Skipped(TypedDict):
     """A date of a series that did not fit."""
 
@@ -115,7 +113,6 @@ class Skipped(TypedDict):
 _Excepted = TypedDict("_Excepted", {"except": Annotated[list[str], Field(description="What is left out.")]})
 
 
-@documented
 class Series(_Excepted, Previewed):
     """Reservations that were booked together, one for each date of a recurrence rule."""
 
@@ -157,7 +154,6 @@ class Series(_Excepted, Previewed):
     """In the dry run of a release: the bookings inside its occurrences that would end with them."""
 
 
-@documented
 class SeriesPage(Page):
     """A page of series."""
 

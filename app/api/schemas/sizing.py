@@ -1,12 +1,12 @@
 """A request to size a program, and the configuration that it gets."""
 
 from fractions import Fraction
-from typing import Any, NotRequired, Self
+from typing import NotRequired, Self
 
-from pydantic import ConfigDict, Field, SkipValidation, StrictBool, model_validator
+from pydantic import Field, SkipValidation, StrictBool, model_validator
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import Count, Input, Name, Numbers, fault, reject
 from app.api.schemas.groups import Selector, Toleration, Tolerations, show_group
 from app.api.schemas.programs import BlockInput, Memory
@@ -18,7 +18,7 @@ from app.sizing.grids import GridName
 from app.sizing.idle_pool import IdlePool
 
 _DEFAULT_MIN_ALLOCATION_BYTES = 1024 * MIB
-_EXAMPLE: dict[str, Any] = {
+_EXAMPLE = {
     "program": [
         {
             "kind": "step",
@@ -35,7 +35,7 @@ _EXAMPLE: dict[str, Any] = {
 class SizingRequest(Input):
     """A program, and the pool and rules to size it for."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    model_config = example(_EXAMPLE)
 
     pool: Name = DEFAULT_POOL
     """The pool whose ready nodes it is to run on."""
@@ -86,7 +86,6 @@ class SizingRequest(Input):
         )
 
 
-@documented
 class SizedSlot(TypedDict):
     """How one step or condition runs."""
 
@@ -104,7 +103,6 @@ class SizedSlot(TypedDict):
     """How often it is expected to run."""
 
 
-@documented
 class SizedGroup(TypedDict):
     """One member on each of some nodes."""
 
@@ -124,7 +122,6 @@ class SizedGroup(TypedDict):
     """As in the request."""
 
 
-@documented
 class SizedReservation(TypedDict):
     """A body for `POST /v1/reservations`, which the idle pool admits."""
 
@@ -134,7 +131,6 @@ class SizedReservation(TypedDict):
     """The driver, and then the workers."""
 
 
-@documented
 class Sizing(TypedDict):
     """A configuration, its estimated time, and what to reserve for it."""
 

@@ -5,7 +5,6 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from app.api.schemas import reservations
-from app.api.schemas.descriptions import documented
 from app.api.schemas.fields import InstantText, Numbers, Page
 from app.ledger.amounts import GPU_MEMORY, to_numbers
 from app.ledger.cards import cards_under
@@ -17,7 +16,6 @@ from app.records.reservations import Reservation
 ConcernKind = Literal["down", "overcommitted", "degraded", "overdue", "late", "draining"]
 
 
-@documented
 class Peak(TypedDict):
     """The most that is held of a resource."""
 
@@ -27,7 +25,6 @@ class Peak(TypedDict):
     """When that is first reached."""
 
 
-@documented
 class PoolLoad(TypedDict):
     """How full a pool is, now and over a window. Shares are of all its nodes, with bandwidth as `membw`."""
 
@@ -45,7 +42,6 @@ class PoolLoad(TypedDict):
     """For each resource of which anything is held in the window."""
 
 
-@documented
 class NodeSummary(TypedDict):
     """A node, and how full it is now."""
 
@@ -67,7 +63,6 @@ class NodeSummary(TypedDict):
     """The indexes of those that take nothing new."""
 
 
-@documented
 class NodeSummaryPage(Page):
     """A page of node summaries."""
 
@@ -75,7 +70,6 @@ class NodeSummaryPage(Page):
     """By name."""
 
 
-@documented
 class QueueFront(TypedDict):
     """The front of a pool's queue."""
 
@@ -83,7 +77,6 @@ class QueueFront(TypedDict):
     """By `position`."""
 
 
-@documented
 class Span(TypedDict):
     """What one reservation or DAG task holds on one node."""
 
@@ -119,7 +112,6 @@ class Span(TypedDict):
     """Whether it is a reservation that has lost room."""
 
 
-@documented
 class NodeHold(Span):
     """What one reservation or DAG task holds on a named node."""
 
@@ -127,7 +119,6 @@ class NodeHold(Span):
     """The node's name."""
 
 
-@documented
 class Holds(TypedDict):
     """What holds some nodes."""
 
@@ -137,7 +128,6 @@ class Holds(TypedDict):
     """The earliest `limit` of them."""
 
 
-@documented
 class TimelineRow(TypedDict):
     """One node over the window."""
 
@@ -153,7 +143,6 @@ class TimelineRow(TypedDict):
     """The highest share held of any resource, by anyone, in 96 equal parts of the window from `now` on."""
 
 
-@documented
 class Timeline(TypedDict):
     """Some rows of a pool's timeline."""
 
@@ -165,7 +154,6 @@ class Timeline(TypedDict):
     """From `offset` on, by name, with numbers in names compared as numbers."""
 
 
-@documented
 class Concern(TypedDict):
     """Something that an operator should know."""
 
@@ -181,7 +169,6 @@ class Concern(TypedDict):
     """The pool that it is in."""
 
 
-@documented
 class Attention(TypedDict):
     """What is under way and what is wrong, among all nodes and the bookings that the caller may see."""
 

@@ -1,13 +1,13 @@
 """Reports on tasks, and what Berth has learned from them."""
 
-from typing import Annotated, Any, ClassVar, NotRequired, Self
+from typing import Annotated, ClassVar, NotRequired, Self
 
-from pydantic import ConfigDict, Field, StrictInt, model_validator
+from pydantic import Field, StrictInt, model_validator
 from typing_extensions import TypedDict
 
 from app.api.schemas.bounds import ITEM_BY_ITEM
 from app.api.schemas.dags import Task
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import Duration, Figure, Input, InstantText, Page, RequestAmounts
 from app.api.schemas.problems import Problem
 from app.ledger.times import format_instant, seconds_or_none, to_seconds
@@ -15,7 +15,7 @@ from app.records import dags as records
 from app.service.dags import failures, learning
 from app.service.dags.reports import Report, Status
 
-_EXAMPLE: dict[str, Any] = {"reports": [{"task": "extract", "status": "succeeded", "attempt": 0}]}
+_EXAMPLE = {"reports": [{"task": "extract", "status": "succeeded", "attempt": 0}]}
 
 
 class RetryWith(Input):
@@ -30,7 +30,7 @@ class RetryWith(Input):
 class TaskReport(Input):
     """What became of an attempt."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"status": "started", "attempt": 0}]})
+    model_config = example({"status": "started", "attempt": 0})
 
     status: Status
     """`succeeded` and `failed` imply `started`. `skipped` frees the hold and satisfies the dependants."""
@@ -54,7 +54,7 @@ class TaskReport(Input):
 class NamedTaskReport(TaskReport):
     """What became of an attempt of one of the DAG's tasks."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": _EXAMPLE["reports"]})
+    model_config = example(_EXAMPLE["reports"][0])
 
     task: Annotated[str, Field(max_length=1_024)]
     """The task's id."""
@@ -64,13 +64,12 @@ class ReportsRequest(Input):
     """Reports on one DAG's tasks."""
 
     COUNTED: ClassVar[dict[str, str]] = {"reports": "max_batch_items"}
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    model_config = example(_EXAMPLE)
 
     reports: Annotated[list[NamedTaskReport], Field(min_length=1), ITEM_BY_ITEM]
     """In the order in which they are to be taken."""
 
 
-@documented
 class ReportResult(TypedDict):
     """What one report would have been answered alone."""
 
@@ -82,7 +81,6 @@ class ReportResult(TypedDict):
     """With any other status."""
 
 
-@documented
 class ReportResults(TypedDict):
     """The answers to a batch of reports."""
 
@@ -90,7 +88,6 @@ class ReportResults(TypedDict):
     """In the order of the reports."""
 
 
-@documented
 class TaskKind(TypedDict):
     """How long one tenant's tasks of one kind have run, from `started` to `succeeded`."""
 
@@ -112,7 +109,6 @@ class TaskKind(TypedDict):
     """When the last run ended."""
 
 
-@documented
 class TaskKindPage(Page):
     """A page of task kinds."""
 

@@ -2,11 +2,11 @@
 
 from typing import Annotated, ClassVar
 
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
 from app.api.preconditions import etag_of
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import (
     Figure,
     LabelKey,
@@ -30,7 +30,6 @@ from app.service import tenants
 from app.service.tenant_warnings import warnings
 
 
-@documented
 class EffectiveLimit(TypedDict):
     """A limit that binds a tenant: its own, or a lower one from above."""
 
@@ -48,7 +47,6 @@ class EffectiveLimit(TypedDict):
     """The tenant that has it."""
 
 
-@documented
 class Tenant(Tagged):
     """A team or a department that shares the cluster. Its limits bind it and all beneath it."""
 
@@ -94,7 +92,6 @@ class Tenant(Tagged):
     """What its limits say that will not have the effect that one might expect."""
 
 
-@documented
 class TenantPage(Page):
     """A page of tenants."""
 
@@ -118,9 +115,7 @@ class TenantInput(Replacement):
             "max_queued",
         )
     } | {"max_duration": ("max_duration_ms",)}
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"weight": 2, "quotas": {"default": {"gpu": 16}}}]}
-    )
+    model_config = example({"weight": 2, "quotas": {"default": {"gpu": 16}}})
 
     weight: Annotated[float, Field(ge=0.001, le=1_000_000, strict=True)] = 1.0
     """Its weight in the queue's fair share."""

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 from typing_extensions import TypedDict
 
-from app.api.schemas.descriptions import documented
+from app.api.schemas.descriptions import example
 from app.api.schemas.fields import (
     Input,
     InstantText,
@@ -26,7 +26,6 @@ from app.records.access import Role
 from app.service.tokens import Terms
 
 
-@documented
 class Token(Previewed):
     """A token, without its secret."""
 
@@ -50,7 +49,6 @@ class Token(Previewed):
     """When it stops working; null for never. It is listed until it is revoked."""
 
 
-@documented
 class IssuedToken(Token):
     """A new token."""
 
@@ -58,7 +56,6 @@ class IssuedToken(Token):
     """The secret. It is shown this once."""
 
 
-@documented
 class TokenPage(Page):
     """A page of tokens."""
 
@@ -69,7 +66,7 @@ class TokenPage(Page):
 class TokenRequest(Input):
     """A token to issue."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"tenant": "default", "role": "scheduler"}]})
+    model_config = example({"tenant": "default", "role": "scheduler"})
 
     tenant: Name = DEFAULT_TENANT
     """The tenant that it acts for."""
@@ -107,7 +104,6 @@ class TokenRequest(Input):
         )
 
 
-@documented
 class Identity(TypedDict):
     """Who the caller is."""
 

@@ -8,16 +8,7 @@ from msgspec.structs import replace
 
 from app.errors import MOST_FINDINGS, Finding, InvalidGraphError, InvalidRequestError, quoted
 from app.formats.bijux.rules import VALID_ID
-from app.formats.bijux.schema import (
-    Edge,
-    Graph,
-    Instance,
-    Node,
-    Port,
-    Reference,
-    map_references,
-    typed_input,
-)
+from app.formats.bijux.schema import Edge, Graph, Instance, Node, Port, Reference, map_references, typed_input
 from app.graph.validation import check_size
 from app.settings import Limits
 
