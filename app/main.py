@@ -9,7 +9,6 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi_offline import FastAPIOffline
 
 from app.api import (
     banks,
@@ -42,7 +41,7 @@ from app.api.bodies import Bodies
 from app.api.lease_tokens import LeaseTokens
 from app.api.metrics import Metrics
 from app.api.middleware import RequestMiddleware
-from app.api.shortcut import Shortcut
+from app.api.shortcut import Application
 from app.engine.clock import Clock, LedgerClock, WrongClockError, steady_clock, system_clock
 from app.engine.engine import Engine
 from app.engine.writer import Writer
@@ -122,7 +121,7 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
             await writer.stop()
             database.close()
 
-    app = FastAPIOffline(
+    app = Application(
         title="Berth",
         version=version("berth-server"),
         description="Resource admission and reservation for schedulers that share a cluster.",
@@ -135,7 +134,6 @@ def create_app(settings: Settings, clock: Clock = system_clock) -> FastAPI:
     # Not `include_router`, which builds every route a second time, during the first request.
     app.router.routes[:0] = [route for router in _ROUTERS for route in router.routes]
     problems.install(app)
-    app.add_middleware(Shortcut, routes=app.routes)
     app.add_middleware(RequestMiddleware, metrics=metrics, loopback_only=not settings.authenticates)
     app.openapi = cache(partial(openapi.describe, app))  # type: ignore[method-assign]
     return app

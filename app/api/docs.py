@@ -2,8 +2,12 @@
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
 
 router = APIRouter(include_in_schema=False)
+router.mount(
+    "/static-offline-docs", StaticFiles(packages=[("fastapi_offline", "static")]), "static-offline-docs"
+)
 _PAGE = """<!doctype html>
 <html lang="en">
   <head>

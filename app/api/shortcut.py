@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 
+from fastapi import FastAPI
+from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
@@ -22,7 +24,16 @@ _EXIT_STACKS = dict.fromkeys(
 """FastAPI expects these when it validates. They stay empty, as no route has a form or a dependency."""
 
 
-class Shortcut:
+class Application(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Without FastAPI's outer layers, for errors, telemetry and a body's size. Berth sees to all three."""
+        app: ASGIApp = _Shortcut(ExceptionMiddleware(self.router, self.exception_handlers), self.routes)
+        for layer, args, kwargs in reversed(self.user_middleware):
+            app = layer(app, *args, **kwargs)
+        return app
+
+
+class _Shortcut:
     """Hands a request straight to the first guarded route that matches, and any other to the router."""
 
     def __init__(self, app: ASGIApp, routes: Iterable[BaseRoute]) -> None:
@@ -42,4 +53,5 @@ class Shortcut:
                 except BerthError as error:
                     response = ProblemResponse(problem_of(error))
                 return await response(scope, receive, send)
+        scope.update(_EXIT_STACKS)
         return await self._app(scope, receive, send)

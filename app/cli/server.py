@@ -4,12 +4,10 @@ import asyncio
 import gc
 import logging
 import socket
-from typing import Any, cast
+from typing import cast
 
 import uvicorn
-from fastapi import FastAPI
 
-from app.api.middleware import RequestMiddleware
 from app.cli.connections import ConnectionLimit
 from app.engine.clock import Clock, system_clock
 from app.main import create_app
@@ -21,18 +19,9 @@ _GRACE_SECONDS = 20
 _KEEP_ALIVE_SECONDS = 75
 
 
-def _skip_idle_layers(app: FastAPI) -> None:
-    """FastAPI wraps ours in its own, for errors, telemetry and a body's size. Berth sees to all three."""
-    layer: Any = app.build_middleware_stack()
-    while not isinstance(layer, RequestMiddleware):
-        layer = layer.app
-    app.middleware_stack = layer
-
-
 class Server(uvicorn.Server):
     def __init__(self, settings: Settings, host: str, port: int, clock: Clock = system_clock) -> None:
         self.app = create_app(settings, clock)
-        _skip_idle_layers(self.app)
         super().__init__(
             uvicorn.Config(
                 self.app,
