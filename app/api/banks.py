@@ -5,12 +5,11 @@ from typing import Annotated
 from fastapi import Path, Query
 
 from app.api import preconditions
-from app.api.bookings import DryRun
 from app.api.call import Call, Json
 from app.api.lease_tokens import Lease
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, OfPool, OfTenant, page_by_key
 from app.api.preconditions import IfMatch, IfNoneMatch, tagged
-from app.api.previews import Expect, Expectation, exactly
+from app.api.previews import DryRun, Expect, Expectation, exactly
 from app.api.routing import READERS, SCHEDULERS, Router
 from app.api.schemas.banks import (
     Slice,
@@ -116,8 +115,7 @@ async def list_slices(
     def show(tx: Transaction) -> SlicePage:
         bank = terms.get(tx, name)
         held = blocks.index_of(tx, bank).slices
-        holders, following = page_of_keys(held, cursor, limit)
-        return {"items": [show_slice(tx, bank, held[holder]) for holder in holders], "next": following}
+        return page_by_key(held, cursor, limit, lambda holder: show_slice(tx, bank, held[holder]))
 
     return await call.reply(show)
 
@@ -178,8 +176,8 @@ async def put_slice_bank(
 @router.get("/slice-banks", READERS)
 async def list_slice_banks(
     call: Call,
-    pool: Annotated[str | None, Query(description="Only in this pool.")] = None,
-    tenant: Annotated[str | None, Query(description="Only this tenant's.")] = None,
+    pool: OfPool = None,
+    tenant: OfTenant = None,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
 ) -> Json[SliceBankPage]:
@@ -187,8 +185,7 @@ async def list_slice_banks(
 
     def show(tx: Transaction) -> SliceBankPage:
         banks = terms.visible(tx, pool, tenant)
-        names, following = page_of_keys(banks, cursor, limit)
-        return {"items": [show_bank(tx, banks[name]) for name in names], "next": following}
+        return page_by_key(banks, cursor, limit, lambda name: show_bank(tx, banks[name]))
 
     return await call.reply(show)
 

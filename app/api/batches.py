@@ -4,14 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import cast
 
-from pydantic import ValidationError
-
 from app.api import previews
-from app.api.bookings import DryRun, IdempotencyKey
-from app.api.call import OUTCOMES, REPLAYED, Call, Json
-from app.api.findings import findings_of
+from app.api.call import OUTCOMES, REPLAYED, Call, IdempotencyKey, Json
+from app.api.findings import validated
 from app.api.leases import with_token
-from app.api.previews import Expect, Expectation
+from app.api.previews import DryRun, Expect, Expectation
 from app.api.reservations import status_of
 from app.api.routing import SCHEDULERS, Router
 from app.api.schemas.problems import Problem
@@ -108,10 +105,7 @@ async def _book_in_turns(
 def _read_item(item: object, call: Call) -> Request | BerthError:
     try:
         ReservationRequest.check_counts(item, call.settings)
-        return ReservationRequest.model_validate(item).to_request(call.caller)
-    except ValidationError as error:
-        faults = error.errors(include_url=False)[:_FINDINGS_AN_ITEM]
-        return InvalidRequestError(findings_of(faults, ReservationRequest))
+        return validated(ReservationRequest, item, most=_FINDINGS_AN_ITEM).to_request(call.caller)
     except BerthError as error:
         return error
 

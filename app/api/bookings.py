@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
-from fastapi import Header, Query
+from fastapi import Query
 from pydantic import BaseModel, Field
 
 from app.api.call import Call
-from app.api.paging import DEFAULT_LIMIT, Limit, cut
+from app.api.paging import DEFAULT_LIMIT, Limit, OfPool, OfTenant, OfUser, cut
 from app.api.schemas.fields import Duration, read_pairs
 from app.engine.transaction import Transaction
 from app.engine.view import B
@@ -16,13 +16,6 @@ from app.service import idempotency
 from app.service.parents import entry
 from app.store import queries
 
-DryRun = Annotated[bool, Query(description="Answer 200 with what would be done, and change nothing.")]
-IdempotencyKey = Annotated[
-    str | None,
-    Header(
-        alias="Idempotency-Key", description="Makes a retry safe: the same request returns the same booking."
-    ),
-]
 Wait = Annotated[
     Duration | None, Query(description="Seconds to wait for a change; more than 300 counts as 300.")
 ]
@@ -37,9 +30,9 @@ _LONGEST_WAIT_MS = 300_000
 
 
 class _Query(BaseModel):
-    pool: str | None = Field(None, description="Only in this pool.")
-    tenant: str | None = Field(None, description="Only this tenant's.")
-    user: str | None = Field(None, description="Only this user's.")
+    pool: OfPool = None
+    tenant: OfTenant = None
+    user: OfUser = None
     state: list[str] = Field([], max_length=16, description="Only in these states; repeat it, or use commas.")
     name: str | None = Field(None, description="Only those of this name.")
     label: list[str] = Field(

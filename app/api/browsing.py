@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import Annotated, get_args
 
 import numpy as np
-from fastapi import Path, Query
+from fastapi import Query
 from pydantic import BaseModel, Field
 
 from app.api.bookings import read_states
 from app.api.call import Call, Json
-from app.api.events import OfType, show_event
+from app.api.events import OfType
 from app.api.holds import HoldsQuery, read_holds
 from app.api.nodes import NodeName
 from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Limit
+from app.api.reservations import Id
 from app.api.routing import READERS, Router
 from app.api.schemas.browsing import (
     DagSearch,
@@ -23,6 +24,7 @@ from app.api.schemas.browsing import (
     show_displaced,
 )
 from app.api.schemas.dags import show_summary
+from app.api.schemas.events import show_event
 from app.api.schemas.fields import Name, Text
 from app.api.schemas.problems import problem_of
 from app.api.schemas.reservations import show_reservation
@@ -85,9 +87,7 @@ async def search_reservations(
 
 
 @router.get("/summaries/reservations/{id}/obstacle", READERS)
-async def get_obstacle(
-    call: Call, id: Annotated[str, Path(description="The reservation's id.")]
-) -> Json[Obstacle]:
+async def get_obstacle(call: Call, id: Id) -> Json[Obstacle]:
     """Say what keeps a queued reservation, or a scheduled one that is degraded, from starting."""
     refusal = await call.run(lambda tx: obstacle.find(tx, tx.booking(Reservation, id)))
     return Json(Obstacle(problem=problem_of(refusal) if refusal else None))

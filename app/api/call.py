@@ -3,10 +3,10 @@
 import asyncio
 import hashlib
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
-from fastapi import Request, Response
+from fastapi import Header, Request, Response
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope
 
@@ -20,6 +20,12 @@ from app.service.staging import Planners
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", covariant=True)
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key", description="Makes a retry safe: the same request returns the same booking."
+    ),
+]
 REPLAYED = {"Idempotency-Replayed": "true"}
 OUTCOMES = {200: "dry_run", 201: "admitted", 202: "queued"}
 _READ_ON_THE_LOOP_BYTES = 256 * 1024

@@ -5,9 +5,8 @@ from typing import Annotated
 from fastapi import Query
 
 from app.api import previews
-from app.api.bookings import DryRun
 from app.api.call import Call, Json
-from app.api.previews import Expect, Expectation
+from app.api.previews import DryRun, Expect, Expectation
 from app.api.routing import ADMINS_OF_ALL, Router
 from app.api.schemas.configuration import (
     Configuration,

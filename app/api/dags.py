@@ -8,30 +8,14 @@ from fastapi import Body, Path, Query
 from pydantic import SkipValidation
 
 from app.api import previews
-from app.api.bookings import (
-    NO_ROOM,
-    BookingQuery,
-    DryRun,
-    IdempotencyKey,
-    Wait,
-    find_page,
-    read_states,
-    wait_seconds,
-)
-from app.api.call import OUTCOMES, REPLAYED, Call, Json
+from app.api.bookings import NO_ROOM, BookingQuery, Wait, find_page, read_states, wait_seconds
+from app.api.call import OUTCOMES, REPLAYED, Call, IdempotencyKey, Json
+from app.api.dag_reading import read_addition, read_dag, read_dag_file
 from app.api.leases import After, renew_and_wait, with_token
 from app.api.paging import DEFAULT_LIMIT, Limit, cut
-from app.api.previews import Expect, Expectation
+from app.api.previews import DryRun, Expect, Expectation
 from app.api.routing import READERS, SCHEDULERS, Router
-from app.api.schemas.dag_requests import (
-    DagChange,
-    DagFileQuery,
-    DagRequest,
-    TasksRequest,
-    read_addition,
-    read_dag,
-    read_dag_file,
-)
+from app.api.schemas.dag_requests import DagChange, DagFileQuery, DagRequest, TasksRequest
 from app.api.schemas.dags import (
     Dag,
     DagPage,

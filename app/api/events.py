@@ -11,8 +11,7 @@ from fastapi.responses import StreamingResponse
 from app.api.call import Call, Json
 from app.api.paging import DEFAULT_LIMIT, Limit
 from app.api.routing import READERS, Router
-from app.api.schemas.events import Event, EventPage
-from app.ledger.times import format_instant
+from app.api.schemas.events import EventPage, show_event
 from app.records import base
 from app.service import events
 
@@ -89,16 +88,3 @@ async def _kept_alive(texts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         if text or time.monotonic() - sent >= _KEEP_ALIVE_SECONDS:
             sent = time.monotonic()
             yield text or b": keep-alive\n\n"
-
-
-def show_event(event: base.Event) -> Event:
-    return {
-        "cursor": str(event.cursor),
-        "time": format_instant(event.time_ms),
-        "type": event.type,
-        "subject": event.subject,
-        "actor": event.actor,
-        "user": event.user,
-        "tenant": event.audience or None,
-        "data": msgspec.json.decode(event.data),
-    }

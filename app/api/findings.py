@@ -2,11 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from app.errors import MOST_FINDINGS, Finding, quoted, suggestion
+from app.errors import MOST_FINDINGS, Finding, InvalidRequestError, quoted, suggestion
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validated(model: type[Model], document: object, loc: str = "", most: int = MOST_FINDINGS) -> Model:
+    """The document, which is at `loc` in what was sent, as the model; or else a refusal."""
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        findings = findings_of(error.errors(include_url=False, include_input=False)[:most], model)
+    raise InvalidRequestError([Finding(".".join(filter(None, (loc, at))), text) for at, text in findings])
 
 
 def findings_of(errors: Iterable[Mapping[str, Any]], body_type: object) -> list[Finding]:

@@ -10,11 +10,10 @@ from typing import Annotated, Literal
 from fastapi import Header, Path, Query
 
 from app.api import preconditions, previews
-from app.api.bookings import DryRun
 from app.api.call import Call, Json
 from app.api.paging import DEFAULT_LIMIT, MOST_NAMED, Cursor, Limit, cut
 from app.api.preconditions import IfMatch, IfNoneMatch, tagged
-from app.api.previews import Expect, Expectation
+from app.api.previews import DryRun, Expect, Expectation
 from app.api.routing import AGENTS, READERS, Router
 from app.api.schemas.fields import Instant, Name, read_pairs
 from app.api.schemas.nodes import (

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from functools import partial
 from typing import Annotated
 
 from fastapi import Path, Query
 
 from app.api import preconditions
 from app.api.call import Call, Json
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_by_key
 from app.api.preconditions import IfMatch, IfNoneMatch, etag_of, tagged
 from app.api.routing import READERS, Router
 from app.api.schemas.fields import Instant, Name
@@ -47,11 +48,7 @@ async def put_pool(
 async def list_pools(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Json[PoolPage]:
     """List the pools."""
 
-    def show(tx: Transaction) -> PoolPage:
-        names, following = page_of_keys(pools.policies(tx), cursor, limit)
-        return {"items": [show_pool(tx, name) for name in names], "next": following}
-
-    return await call.reply(show)
+    return await call.reply(lambda tx: page_by_key(pools.policies(tx), cursor, limit, partial(show_pool, tx)))
 
 
 @router.get("/pools/{name}", READERS)

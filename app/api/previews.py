@@ -23,6 +23,7 @@ from app.records.reservations import Obstacle, Reservation
 from app.records.series import Series
 from app.service import nodes
 
+DryRun = Annotated[bool, Query(description="Answer 200 with what would be done, and change nothing.")]
 Expect = Annotated[
     str | None, Query(description="A dry run's `preview`: do it only if it comes out the same, else 412.")
 ]

@@ -5,19 +5,10 @@ from typing import Annotated, get_args
 from fastapi import Path, Query
 
 from app.api import previews
-from app.api.bookings import (
-    NO_ROOM,
-    DryRun,
-    IdempotencyKey,
-    ReservationQuery,
-    Wait,
-    book_once,
-    find_page,
-    wait_seconds,
-)
-from app.api.call import Call, Json
+from app.api.bookings import NO_ROOM, ReservationQuery, Wait, book_once, find_page, wait_seconds
+from app.api.call import Call, IdempotencyKey, Json
 from app.api.leases import After, renew_and_wait, with_token
-from app.api.previews import Expect, Expectation
+from app.api.previews import DryRun, Expect, Expectation
 from app.api.routing import READERS, SCHEDULERS, Router
 from app.api.schemas import affected
 from app.api.schemas.reservation_requests import ReservationPatch, ReservationRequest

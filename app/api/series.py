@@ -8,9 +8,9 @@ from typing import Annotated, get_args
 from fastapi import Path, Query
 
 from app.api import previews
-from app.api.bookings import NO_ROOM, DryRun, IdempotencyKey, SeriesQuery, find_page
-from app.api.call import OUTCOMES, REPLAYED, Call, Json
-from app.api.previews import Expect, Expectation
+from app.api.bookings import NO_ROOM, SeriesQuery, find_page
+from app.api.call import OUTCOMES, REPLAYED, Call, IdempotencyKey, Json
+from app.api.previews import DryRun, Expect, Expectation
 from app.api.routing import READERS, SCHEDULERS, Router
 from app.api.schemas import affected
 from app.api.schemas.series import Series, SeriesPage, SeriesRequest, show_series

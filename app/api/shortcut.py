@@ -26,7 +26,7 @@ _EXIT_STACKS = dict.fromkeys(
 
 class Application(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
-        """Without FastAPI's outer layers, for errors, telemetry and a body's size. Berth sees to all three."""
+        """Without FastAPI's layers for errors, telemetry and a body's size. Berth sees to all three."""
         app: ASGIApp = _Shortcut(ExceptionMiddleware(self.router, self.exception_handlers), self.routes)
         for layer, args, kwargs in reversed(self.user_middleware):
             app = layer(app, *args, **kwargs)

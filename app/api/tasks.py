@@ -1,13 +1,12 @@
 """Routes that take reports on a DAG's tasks, and list what has been learned from them."""
 
-from operator import attrgetter
 from typing import Annotated
 
 from fastapi import Path, Query
 
 from app.api.call import Call, Json
 from app.api.dags import Id
-from app.api.paging import DEFAULT_LIMIT, Limit, cut
+from app.api.paging import DEFAULT_LIMIT, Limit, page_by_key
 from app.api.routing import READERS_OF_ALL, SCHEDULERS, Router
 from app.api.schemas.dags import Task, show_task
 from app.api.schemas.fields import Name
@@ -64,9 +63,8 @@ async def list_task_kinds(
 ) -> Json[TaskKindPage]:
     """List how long each kind of task has run, and what a DAG that learns books it for."""
     known = await call.run(lambda tx: learning.kinds_of(tx, tenant))
-    wanted = (kind for kind in known if kind.key > (cursor or "") and call.caller.sees(kind.tenant))
-    kinds, following = cut(sorted(wanted, key=attrgetter("key"))[: limit + 1], limit, attrgetter("key"))
-    return Json(TaskKindPage(items=[show_kind(kind) for kind in kinds], next=following))
+    seen = {kind.key: kind for kind in known if call.caller.sees(kind.tenant)}
+    return Json(page_by_key(seen, cursor, limit, lambda key: show_kind(seen[key])))
 
 
 async def _take(call: Call, dag_id: str, given: list[reports.Report]) -> list[records.Task | BerthError]:

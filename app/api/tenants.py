@@ -6,7 +6,7 @@ from fastapi import Path
 
 from app.api import preconditions
 from app.api.call import Call, Json
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_by_key
 from app.api.preconditions import IfMatch, IfNoneMatch, etag_of, tagged
 from app.api.routing import ADMINS_OF_ALL, READERS, Router
 from app.api.schemas.fields import Name
@@ -44,8 +44,7 @@ async def list_tenants(call: Call, limit: Limit = DEFAULT_LIMIT, cursor: Cursor 
 
     def show(tx: Transaction) -> TenantPage:
         seen = tenants.visible(tx)
-        names, following = page_of_keys(seen, cursor, limit)
-        return {"items": [show_tenant(tx, seen[name]) for name in names], "next": following}
+        return page_by_key(seen, cursor, limit, lambda name: show_tenant(tx, seen[name]))
 
     return await call.reply(show)
 

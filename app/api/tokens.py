@@ -2,12 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import Path, Query
+from fastapi import Path
 
-from app.api.bookings import DryRun, IdempotencyKey
-from app.api.call import REPLAYED, Call, Json
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of_keys
-from app.api.previews import Expect, Expectation, exactly
+from app.api.call import REPLAYED, Call, IdempotencyKey, Json
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, OfTenant, OfUser, page_by_key
+from app.api.previews import DryRun, Expect, Expectation, exactly
 from app.api.routing import ADMINS_OF_ALL, READERS, Router
 from app.api.schemas.tokens import (
     Identity,
@@ -46,15 +45,14 @@ async def create_token(
 @router.get("/tokens", ADMINS_OF_ALL)
 async def list_tokens(
     call: Call,
-    tenant: Annotated[str | None, Query(description="Only this tenant's.")] = None,
-    user: Annotated[str | None, Query(description="Only this user's.")] = None,
+    tenant: OfTenant = None,
+    user: OfUser = None,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
 ) -> Json[TokenPage]:
     """List the tokens, without their secrets."""
     found = await call.run(lambda tx: tokens.matching(tx, tenant, user))
-    ids, following = page_of_keys(found, cursor, limit)
-    return Json(TokenPage(items=[show_token(found[token_id]) for token_id in ids], next=following))
+    return Json(page_by_key(found, cursor, limit, lambda key: show_token(found[key])))
 
 
 @router.delete("/tokens/{id}", ADMINS_OF_ALL)

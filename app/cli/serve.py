@@ -24,8 +24,8 @@ def serve(
 ) -> None:
     """Migrate the database named by BERTH_DATABASE_URL, and serve."""
     gc.disable()  # starting makes many objects and little garbage; `Server` turns it on again
-    from app.api import logs
     from app.api.middleware import is_loopback
+    from app.cli import logs
     from app.cli.server import Server
 
     settings = _settings()

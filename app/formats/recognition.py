@@ -104,6 +104,11 @@ def dag_format(data: bytes, limits: Limits) -> str:
     return "bijux" if keys & {"spec", "graph", "edges"} else "berth"
 
 
+def inventory_format(data: bytes) -> str:
+    """A file with no other format's mark is a table."""
+    return next((name for name in ("kubernetes", "slurm") if re.search(_FORMATS[name].mark, data)), "csv")
+
+
 @contextmanager
 def expecting(format_name: str, data: bytes) -> Iterator[None]:
     """Add advice to the refusal of a file that is of another kind, or has a common slip in its syntax."""

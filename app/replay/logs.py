@@ -12,14 +12,14 @@ from app.errors import quoted
 from app.formats import swf
 from app.formats.job_logs import JobLog, LoggedJob
 from app.formats.slurm import sacct
+from app.formats.slurm.node import PARTITION
 from app.ledger.amounts import CARD, CPU, GPU, MEMORY, Amounts
+from app.ledger.cards import MODEL
 from app.ledger.gpu_models import is_model
 from app.ledger.model import DEFAULT_TENANT, NODE_ITSELF, Demand, Gang, Group, NodeSpec
 from app.records.requests import Request
 from app.replay.model import Caveats, Job, Scenario
 
-PARTITION, MODEL = "partition.", "model"
-"""The labels that a Slurm inventory gives its nodes."""
 NO_LIMIT = "no requested time"
 _ORIGIN_MS = 946_684_800_000
 """A log that counts from zero is moved to the year 2000, as the ledger takes time 0 for 'has begun'."""

@@ -80,7 +80,7 @@ class Report(NamedTuple):
 
     def by(self, who: Literal["tenants", "users"]) -> Table:
         """The busiest first. A cell has each scenario's figure in turn."""
-        tenants = [column.figures[who] for column in self.columns]
+        sides = [column.figures[who] for column in self.columns]
         shows: dict[str, Callable[[Any], str]] = {
             "jobs": "{:,}".format,
             **dict.fromkeys(_WAITS, units.duration),
@@ -88,10 +88,10 @@ class Report(NamedTuple):
         }
 
         def cell(name: str, key: str) -> str:
-            values = (dict(each[name])[key] for each in tenants)
+            values = (dict(each[name])[key] for each in sides)
             return " > ".join(dict.fromkeys("-" if value is None else shows[key](value) for value in values))
 
-        names = sorted(tenants[0], key=lambda name: -tenants[0][name]["jobs"] - tenants[0][name]["never_ran"])
+        names = sorted(sides[0], key=lambda name: -sides[0][name]["jobs"] - sides[0][name]["never_ran"])
         rows = [[name, *(cell(name, key) for key in shows)] for name in names]
         return Table([who[:-1].capitalize(), "Jobs", *_WAITS.values(), "Slowdown"], rows)
 

@@ -4,41 +4,34 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeVar
 
 from msgspec.structs import replace
-from pydantic import BaseModel, ValidationError
 
-from app.api.findings import findings_of
+from app.api.findings import validated
 from app.api.schemas.fields import read_pairs
 from app.api.schemas.nodes import NamedNodeInput
 from app.api.schemas.pools import PoolInput
 from app.api.schemas.tenants import TenantInput
-from app.errors import Finding, InvalidRequestError, quoted, suggestion
+from app.errors import InvalidRequestError, quoted, suggestion
 from app.formats import INVENTORY_READERS
 from app.formats.documents import blaming, read_yaml_stream
 from app.formats.inventory import Inventory
+from app.formats.recognition import inventory_format
 from app.formats.slurm.hostlists import Hostlists
+from app.formats.slurm.node import PARTITION
 from app.ledger.amounts import CORE, CPU
 from app.ledger.model import DEFAULT_TENANT, NodeSpec, Policy
 from app.ledger.names import check_name
 from app.ledger.times import DAY
 from app.records.access import Tenant
-from app.replay.logs import PARTITION
 from app.replay.model import Scenario
 from app.replay.simulation import LIMITS
 from berth.replies import Document
 
-Model = TypeVar("Model", bound=BaseModel)
 DEFAULT_PATIENCE_MS = DAY
 _LABEL = "label."
 _LIMITS_BY_POOL = ("quotas", "user_quotas", "budgets", "borrow_limits")
-_MARKS = {
-    "kubernetes": rb"\ballocatable[\"']?\s*:|\bkind[\"']?\s*:\s*[\"']?(?:Node|NodeList|List)\b",
-    "slurm": rb'(?im:^\s*NodeName\s*=)|"sinfo"|\breal_memory["\']?\s*:',
-    "berth": rb"\bcapacity[\"']?\s*:",
-}
-"""What tells the formats of inventories apart. A file with none of these is a table."""
+_BERTHS_OWN = re.compile(rb"\bcapacity[\"']?\s*:")
 
 
 def machine(processors: int, pool: str) -> NodeSpec:
@@ -48,8 +41,8 @@ def machine(processors: int, pool: str) -> NodeSpec:
 
 def read_inventory(data: bytes, pool: str) -> Inventory:
     """The pool's nodes, from a file that `berth nodes import` or `berth nodes apply` takes."""
-    kind = next((kind for kind, mark in _MARKS.items() if re.search(mark, data)), "csv")
-    if kind == "berth":
+    kind = inventory_format(data)
+    if kind == "csv" and _BERTHS_OWN.search(data):
         documents = [
             each.get("nodes", each) if isinstance(each, dict) else each
             for each in read_yaml_stream(data, LIMITS)
@@ -66,7 +59,7 @@ def read_inventory(data: bytes, pool: str) -> Inventory:
 
 def read_nodes(documents: Iterable[object], pool: str) -> list[NodeSpec]:
     inputs = (
-        _validated(NamedNodeInput, {"pool": pool, **each} if isinstance(each, dict) else each, f"nodes.{at}")
+        validated(NamedNodeInput, {"pool": pool, **each} if isinstance(each, dict) else each, f"nodes.{at}")
         for at, each in enumerate(documents)
     )
     return [node.to_spec(node.name) for node in inputs]
@@ -86,9 +79,7 @@ def added_nodes(text: str, nodes: Sequence[NodeSpec], pool: str) -> list[NodeSpe
         labels = {key.removeprefix(_LABEL): pairs.pop(key) for key in list(pairs) if key.startswith(_LABEL)}
         if not any(key.startswith(PARTITION) for key in labels):
             labels |= {key: "true" for node in nodes for key in node.labels if key.startswith(PARTITION)}
-        node = _validated(
-            NamedNodeInput, {"name": "new", "pool": pool, "capacity": pairs, "labels": labels}, ""
-        )
+        node = validated(NamedNodeInput, {"name": "new", "pool": pool, "capacity": pairs, "labels": labels})
         model = node.to_spec(node.name)
     else:
         hint = suggestion(what, by_name) or "; give a node to copy, or amounts such as cpu=64,gpu=8"
@@ -147,7 +138,7 @@ def build(pool: str, nodes: Sequence[NodeSpec], policies: Document) -> Scenario:
 
 
 def _policy(fields: Document) -> Policy:
-    given = _validated(PoolInput, fields, "pool")
+    given = validated(PoolInput, fields, "pool")
     is_stated = given.queue is not None and "patience" in given.queue.model_fields_set
     return given.to_policy() if is_stated else replace(given.to_policy(), patience_ms=DEFAULT_PATIENCE_MS)
 
@@ -155,7 +146,7 @@ def _policy(fields: Document) -> Policy:
 def _tenants(documents: dict[str, Document]) -> list[Tenant]:
     """A parent that is only named is made, with no limits."""
     tenants = {
-        name: _validated(TenantInput, {"max_priority": None} | fields, f"tenants.{name}").to_tenant(name)
+        name: validated(TenantInput, {"max_priority": None} | fields, f"tenants.{name}").to_tenant(name)
         for name, fields in documents.items()
     }
     parents = {name: [tenant.parent] if tenant.parent else [] for name, tenant in tenants.items()}
@@ -164,11 +155,3 @@ def _tenants(documents: dict[str, Document]) -> list[Tenant]:
     except CycleError as cycle:
         raise InvalidRequestError.at("tenants", f"{quoted(cycle.args[1][0])} is beneath itself") from None
     return [tenants.get(name) or Tenant(name) for name in order if name in tenants or name != DEFAULT_TENANT]
-
-
-def _validated(model: type[Model], document: object, loc: str) -> Model:
-    try:
-        return model.model_validate(document)
-    except ValidationError as error:
-        findings = findings_of(error.errors(), model)
-    raise InvalidRequestError([Finding(".".join(filter(None, (loc, at))), text) for at, text in findings])

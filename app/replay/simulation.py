@@ -27,7 +27,7 @@ from app.settings import Limits
 
 LIMITS = Limits(max_registration_nodes=100_000, max_reservation_members=100_000)
 _LONGEST_BUDGET_PERIOD_MS = 366 * DAY
-_FINAL_STATES = ("expired", "preempted")
+_ENDED_BY_BERTH = ("expired", "preempted")
 
 
 def simulate(jobs: Sequence[Job], scenario: Scenario, on_progress: Callable[[int], object]) -> Outcome:
@@ -144,7 +144,7 @@ class _Simulation:
             if new.state == "active" and run.start_ms is None:
                 run.start_ms, run.granted = tx.now_ms, new.in_use
                 heapq.heappush(self._ends, (tx.now_ms + run.job.run_ms, key))
-            elif new.state in _FINAL_STATES:
+            elif new.state in _ENDED_BY_BERTH:
                 run.cause, run.detail = new.state, new.reason or ""
                 self._end(self._live.pop(key))
 

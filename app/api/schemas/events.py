@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import msgspec
 from typing_extensions import TypedDict
 
 from app.api.schemas.fields import InstantText
+from app.ledger.times import format_instant
+from app.records import base
 
 
 class Event(TypedDict):
@@ -35,3 +38,16 @@ class EventPage(TypedDict):
     """In commit order."""
     next: str
     """Where to go on from. It is never null, as more may come."""
+
+
+def show_event(event: base.Event) -> Event:
+    return {
+        "cursor": str(event.cursor),
+        "time": format_instant(event.time_ms),
+        "type": event.type,
+        "subject": event.subject,
+        "actor": event.actor,
+        "user": event.user,
+        "tenant": event.audience or None,
+        "data": msgspec.json.decode(event.data),
+    }

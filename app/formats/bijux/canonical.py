@@ -3,7 +3,7 @@
 import hashlib
 import json
 import unicodedata
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any, get_args
 
@@ -64,10 +64,18 @@ def graph_id(graph: Graph) -> str:
 
 def _written(part: Part) -> dict[str, object]:
     fields = dict(zip(part.__struct_encode_fields__, astuple(part), strict=True))
-    for name, default in part.unwritten.items():
+    for name, default in _unwritten(type(part)):
         if fields[name] == default:
             del fields[name]
     return fields
+
+
+@cache
+def _unwritten(kind: type[Part]) -> list[tuple[str, object]]:
+    some = (field for field in msgspec.structs.fields(kind) if field.name in kind.unwritten)
+    return [
+        (one.name, one.default_factory() if one.default is msgspec.NODEFAULT else one.default) for one in some
+    ]
 
 
 def _edge_order(edge: Edge) -> tuple[object, ...]:

@@ -17,8 +17,8 @@ EdgeKind = Literal["data", "control", "conditional"]
 
 
 class Part(Struct, frozen=True, forbid_unknown_fields=True):
-    unwritten: ClassVar[dict[str, object]] = {}
-    """The fields that canonical JSON leaves out while they have these values."""
+    unwritten: ClassVar[tuple[str, ...]] = ()
+    """The fields that canonical JSON leaves out while they have their defaults."""
 
 
 class Resources(Part, frozen=True):
@@ -26,7 +26,7 @@ class Resources(Part, frozen=True):
     mem_mb: U32
     gpu_devices: U32 = 0
     named_resources: dict[str, U32] = {}
-    unwritten: ClassVar[dict[str, object]] = {"named_resources": {}}
+    unwritten = ("named_resources",)
 
 
 class RetryPolicy(Part, frozen=True):
@@ -41,12 +41,7 @@ class Output(Part, frozen=True):
     required: bool = True
     media_type: str | None = None
     promotable: bool = False
-    unwritten: ClassVar[dict[str, object]] = {
-        "kind": "file",
-        "required": True,
-        "media_type": None,
-        "promotable": False,
-    }
+    unwritten = ("kind", "required", "media_type", "promotable")
 
     def __post_init__(self) -> None:
         if ".." in self.path or self.path.startswith(("/", "\\")):
@@ -56,7 +51,7 @@ class Output(Part, frozen=True):
 class Cache(Part, frozen=True):
     enabled: bool = True
     reason: str | None = None
-    unwritten: ClassVar[dict[str, object]] = {"reason": None}
+    unwritten = ("reason",)
 
 
 class Container(Part, frozen=True, kw_only=True):
@@ -71,7 +66,7 @@ class Branch(Part, frozen=True, kw_only=True):
     decisions: list[str]
     default_decision: str | None = None
     decision_output: str
-    unwritten: ClassVar[dict[str, object]] = {"default_decision": None}
+    unwritten = ("default_decision",)
 
 
 class Dynamic(Part, frozen=True):
@@ -97,13 +92,7 @@ class Node(Part, frozen=True):
     trigger_rule: Literal["all_success", "any_success", "all_done", "none_failed"] = "all_success"
     branch: Branch | None = None
     dynamic: Dynamic | None = None
-    unwritten: ClassVar[dict[str, object]] = {
-        "semantic_kind": "task",
-        "cache": Cache(),
-        "trigger_rule": "all_success",
-        "branch": None,
-        "dynamic": None,
-    }
+    unwritten = ("semantic_kind", "cache", "trigger_rule", "branch", "dynamic")
 
 
 class Port(Part, frozen=True):
@@ -117,7 +106,7 @@ class Edge(Part, frozen=True, kw_only=True):
     decision: str | None = None
     source: Port = field(name="from")
     to: Port
-    unwritten: ClassVar[dict[str, object]] = {"id": None, "kind": "data", "decision": None}
+    unwritten = ("id", "kind", "decision")
 
 
 class NodeOutput(Part, frozen=True):
@@ -190,7 +179,7 @@ class Graph(Part, frozen=True, kw_only=True):
     subgraph_instances: list[Instance] = []
     nodes: list[Node]
     edges: list[Edge]
-    unwritten: ClassVar[dict[str, object]] = {"subgraphs": {}, "subgraph_instances": []}
+    unwritten = ("subgraphs", "subgraph_instances")
 
     def __post_init__(self) -> None:
         if self.spec not in (SPEC, "0.1", "v0.1", "v1"):

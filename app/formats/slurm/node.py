@@ -10,7 +10,11 @@ from app.errors import quoted
 from app.formats.slurm.topology import Topology
 from app.formats.warnings import Warnings
 from app.ledger.amounts import CPU, GPU, MEMORY, MIB, check_capacity, parse_amount
+from app.ledger.cards import MODEL
 from app.ledger.model import Card, NodeSpec, NodeState
+
+PARTITION = "partition."
+"""With a partition's name, the label of its nodes."""
 
 # Older versions write some flags as a sign after the state.
 _DOWN = {"DOWN", "ERROR", "FAIL", "FAILING", "FUTURE", "NOT_RESPONDING", "NO_RESPOND", "UNKNOWN", "*"}
@@ -65,10 +69,10 @@ def to_spec(node: Node, topology: Topology, pool: str, warnings: Warnings, max_g
     counts[CPU] = node.cpus
     counts[MEMORY] = node.memory_mib * MIB
     labels = {f"feature.{feature}": "true" for feature in node.features}
-    labels |= {f"partition.{partition}": "true" for partition in node.partitions}
+    labels |= {PARTITION + partition: "true" for partition in node.partitions}
     labels |= topology.labels(node.name, node.topology)
     if models := {entry.model for entry in gpus if entry.model}:
-        labels["model"] = ",".join(sorted(models))  # so that no selector takes a mixed node for one kind
+        labels[MODEL] = ",".join(sorted(models))  # so that no selector takes a mixed node for one kind
     capacity = {resource: parse_amount(resource, count, "capacity") for resource, count in counts.items()}
     check_capacity(capacity, max_gpus)
     cards = tuple(card for entry in gpus for card in entry.cards())
