@@ -129,7 +129,7 @@ def _cluster(
         tenants = {tenant["name"]: scenarios.only_in(pool, tenant) for tenant in client.tenants.list()}
         policies = {"pool": dict(client.pools.get(pool)), "tenants": tenants}
         if policies["pool"]["queue"]["order"] == "arrival":
-            del policies["pool"]["queue"]  # so that `--order smallest` gets the default patience
+            del policies["pool"]["queue"]["patience"]  # so that `--order smallest` gets the default
         notes.append("The service's policies are those of today, and budgets begin unspent.")
     if processors:
         nodes, absent = [scenarios.machine(processors, pool)], 0

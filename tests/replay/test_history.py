@@ -35,6 +35,25 @@ def test_history_replays_as_it_happened_and_another_node_ends_the_wait(berth, cl
     assert berth.read("events")["items"] == events
 
 
+def test_history_keeps_the_pools_half_life(berth, clock):
+    """With no memory of past use, the tenant that asked first goes first, although it has just run."""
+    berth.node("a", cpu=1)
+    expect(berth.put("/v1/pools/default", json={"queue": {"half_life": 0}}), 200)
+    for tenant in ("heavy", "light"):
+        expect(berth.put(f"/v1/tenants/{tenant}", json={}), 201)
+    ask = {"resources": {"cpu": 1}, "duration": 1000, "when_full": "queue"}
+    berth.reserve(**ask, tenant="heavy")
+    for seconds, tenant in ((1, "heavy"), (2, "light")):
+        clock.go_to(seconds)
+        expect(berth.ask(**ask, tenant=tenant), 202)
+    for seconds in (1000, 2000, 3000):
+        clock.go_to(seconds)
+        berth.read("pools/default")
+
+    found = Command(berth).json("replay", "--history")
+    assert found["tenants"]["light"]["longest_wait"] == found["logged"]["longest_wait"] == 1998
+
+
 def test_tasks_follow_their_needs_and_evictions_are_counted(berth, clock):
     berth.node("a", cpu=2)
     tasks = [{"id": "x"}, {"id": "y"}, {"id": "z", "needs": ["x", "y"]}]
