@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 from app.api import previews
@@ -43,7 +44,8 @@ async def create_reservations(
         raise InvalidRequestError.at("requests", f"a batch has at most {limit} members; send it in parts")
     key, replayed = None if dry_run else call.idempotency_key(idempotency_key), False
     expectation, reply = Expectation(expect, dry_run), BatchResults(results=[])
-    if dry_run or (expect and not await call.run(lambda tx: idempotency.recall(tx, key, call.caller.tenant))):
+    recall = partial(idempotency.recall, key=key, tenant=call.caller.tenant)
+    if dry_run or (expect is not None and not await call.run(recall)):
         tried = await turns.dry_run_all(call.writer, call.caller, requests, _try)
         reply["results"] = [result for result, _ in tried]
         reply = expectation.settle(reply, *(outcome for _, outcome in tried))

@@ -35,7 +35,7 @@ LEASE_KEY = "x-lease-token"
 ALL_POOLS_KEY = "x-all-pools"
 _OVERLOADED_PAUSE_SECONDS = 0.5
 _JSON_TYPE = re.compile(r"\s*application/([^;]*\+)?json\s*(;.*)?", re.IGNORECASE)
-_BLANK_PARAMETER = re.compile(rb"(?:^|&)(?!dry)[a-z_]+=(?=&|$)")
+_BLANK_PARAMETER = re.compile(rb"(?:^|&)(?!dry|expect)[a-z_]+=(?=&|$)")
 
 
 class GuardedRoute(APIRoute):
@@ -101,7 +101,7 @@ class GuardedRoute(APIRoute):
             raise ForbiddenError("This route needs an admin's token that has no `pools`.")
 
     def _check_target(self, call: Call) -> None:
-        """A blank such as `?cursor=` counts as absent, but a blank or misspelt `dry_run` must not book."""
+        """A blank such as `?cursor=` counts as absent, but a blank `dry_run` or `expect` must not book."""
         if query := call.scope["query_string"]:
             query = call.scope["query_string"] = _BLANK_PARAMETER.sub(b"", query)
         if "\0" in call.scope["path"] or b"%00" in query:

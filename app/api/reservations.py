@@ -52,7 +52,7 @@ async def create_reservation(
                 tx, key, request.gang.tenant, records.Reservation, lambda: admission.admit(tx, request)
             )
             reply = with_token(call, show_reservation(tx, booked, dry_run=dry_run), "reservation")
-            if (dry_run or expect) and not replayed:
+            if (dry_run or expect is not None) and not replayed:
                 outcome = previews.of_reservation(booked, reply, tx.now_ms)
                 reply = Expectation(expect, dry_run).settle(reply, outcome)
             return reply, status_of(booked, dry_run), replayed

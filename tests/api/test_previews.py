@@ -1,5 +1,7 @@
 """With `?expect=`, a request is done only as its dry run showed it."""
 
+from functools import partial
+
 import pytest
 
 from tests.harness import at, expect
@@ -119,12 +121,20 @@ def test_victims_are_those_that_were_shown_and_a_wait_may_turn_out_shorter(berth
     assert expect(queue(), 201)["state"] == "active"
 
 
-@pytest.mark.parametrize("text", ["nonsense", "é", "eJyLjgUAARUAuQ"])
-def test_a_text_that_is_no_preview_books_nothing(berth, text):
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("reservations", {"resources": {"cpu": 1}}),
+        ("reservations/batch", {"requests": [{"resources": {"cpu": 1}}]}),
+        ("dags/from/berth", {"tasks": [TASK]}),
+        ("nodes", {"nodes": [{"name": "b", "capacity": {"cpu": 1}}]}),
+    ],
+)
+def test_a_text_that_is_no_preview_changes_nothing(berth, path, body):
+    """A script sends an empty one if its dry run failed."""
     berth.node("a", cpu=4)
-    refused(
-        berth, lambda: berth.post("/v1/reservations", json={"resources": {"cpu": 1}}, params={"expect": text})
-    )
+    for text in ("", "nonsense", "é", "eJyLjgUAARUAuQ"):
+        refused(berth, partial(berth.post, f"/v1/{path}", json=body, params={"expect": text}))
 
 
 def test_a_dag_that_evicts_or_waits_is_held_to_that(berth):
