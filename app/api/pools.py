@@ -10,8 +10,9 @@ from fastapi import Path, Query
 from app.api import preconditions
 from app.api.call import Call, Json
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_by_key
-from app.api.preconditions import IfMatch, IfNoneMatch, etag_of, tagged
+from app.api.preconditions import IfMatch, IfNoneMatch, tagged
 from app.api.routing import READERS, Router
+from app.api.schemas.etags import etag_of
 from app.api.schemas.fields import Instant, Name
 from app.api.schemas.pools import Availability, AvailabilityStep, Pool, PoolInput, PoolPage, show_pool
 from app.engine.transaction import Transaction

@@ -1,13 +1,11 @@
-"""ETags, and the conditions under which a pool, a tenant, a node or a bank may be changed."""
+"""The conditions under which a pool, a tenant, a node or a bank may be changed."""
 
-import hashlib
 from typing import Annotated, TypeVar
 
-import msgspec
 from fastapi import Header
 
 from app.api.call import Call, Json
-from app.api.schemas.fields import Tagged
+from app.api.schemas.etags import Tagged
 from app.errors import PreconditionFailedError
 
 Reply = TypeVar("Reply", bound=Tagged)
@@ -18,15 +16,6 @@ IfMatch = Annotated[
 IfNoneMatch = Annotated[
     str | None, Header(alias="If-None-Match", description="With `*`, create it and never replace it.")
 ]
-
-
-def digest(*values: object) -> str:
-    return hashlib.blake2b(msgspec.json.encode(values, order="sorted"), digest_size=10).hexdigest()
-
-
-def etag_of(*settings: object) -> str:
-    """Equal settings give an equal tag, on every replica, so nothing has to be stored."""
-    return f'"{digest(*settings)}"'
 
 
 def check(call: Call, etag: str | None) -> None:

@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple, TypeVar, cast
 import msgspec
 from fastapi import Query
 
-from app.api.preconditions import digest
+from app.api.schemas.etags import digest
 from app.api.schemas.reservations import Reservation as ShownReservation
 from app.errors import PreconditionFailedError
 from app.ledger.model import Window

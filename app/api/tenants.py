@@ -7,8 +7,9 @@ from fastapi import Path
 from app.api import preconditions
 from app.api.call import Call, Json
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_by_key
-from app.api.preconditions import IfMatch, IfNoneMatch, etag_of, tagged
+from app.api.preconditions import IfMatch, IfNoneMatch, tagged
 from app.api.routing import ADMINS_OF_ALL, READERS, Router
+from app.api.schemas.etags import etag_of
 from app.api.schemas.fields import Name
 from app.api.schemas.tenants import Tenant, TenantInput, TenantPage, show_tenant
 from app.engine.transaction import Transaction

@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from pydantic import PlainValidator, WithJsonSchema, model_validator
 from typing_extensions import TypedDict
 
-from app.api.preconditions import etag_of
 from app.api.schemas.descriptions import example
+from app.api.schemas.etags import Tagged, etag_of
 from app.api.schemas.fields import (
     Figure,
     InstantText,
@@ -18,7 +18,6 @@ from app.api.schemas.fields import (
     Previewed,
     Replacement,
     RequestAmounts,
-    Tagged,
     fault,
     reject,
 )

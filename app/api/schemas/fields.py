@@ -169,11 +169,6 @@ class Page(TypedDict):
     """The cursor of the next page; null on the last."""
 
 
-class Tagged(TypedDict):
-    etag: str
-    """For `If-Match`, as in the header `ETag`. It changes only with what a client may set."""
-
-
 class Previewed(TypedDict):
     preview: NotRequired[str]
     """In a dry run: the `expect` that holds the same request to this outcome."""

@@ -6,10 +6,10 @@ from typing import Annotated, ClassVar, NotRequired, Self
 from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
-from app.api.preconditions import etag_of
 from app.api.schemas.bounds import ITEM_BY_ITEM
 from app.api.schemas.cards import Card, Cards, show_card
 from app.api.schemas.descriptions import example
+from app.api.schemas.etags import Tagged, etag_of
 from app.api.schemas.fields import (
     CapacityAmounts,
     CapacityChanges,
@@ -24,7 +24,6 @@ from app.api.schemas.fields import (
     PositiveDuration,
     Previewed,
     Replacement,
-    Tagged,
     Text,
     fault,
     reject,

@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, StrictBool, model_validator
 from typing_extensions import TypedDict
 
-from app.api.preconditions import etag_of
 from app.api.schemas.descriptions import example
+from app.api.schemas.etags import Tagged, etag_of
 from app.api.schemas.fields import (
     Duration,
     Figure,
@@ -18,7 +18,6 @@ from app.api.schemas.fields import (
     Page,
     PositiveDuration,
     Replacement,
-    Tagged,
     fault,
     reject,
 )

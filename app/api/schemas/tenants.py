@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar
 from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
-from app.api.preconditions import etag_of
 from app.api.schemas.descriptions import example
+from app.api.schemas.etags import Tagged, etag_of
 from app.api.schemas.fields import (
     Figure,
     LabelKey,
@@ -17,7 +17,6 @@ from app.api.schemas.fields import (
     PositiveDuration,
     Priority,
     Replacement,
-    Tagged,
 )
 from app.engine.shares import Party
 from app.engine.transaction import Transaction
