@@ -114,3 +114,17 @@ def test_a_bank_belongs_to_its_tenant(secured):
     assert other.client.read("slice-banks")["items"] == other.events("slice") == other.events("bank") == []
     assert expect(Bank(secured).put(spare=3), 200)["tenant"] == "vision"
     expect(secured.delete("/v1/tenants/vision"), 409, "in_use")
+
+
+def test_a_victim_is_reprieved_once_the_bank_no_longer_needs_its_room(berth):
+    expect(berth.put("/v1/pools/default", json={"auto_preempt": True, "max_grace": 600}), 200)
+    berth.node("n", memory="4Gi")
+    bank = Bank(berth)
+    bank.create(spare=3)
+    victim = berth.reserve({"memory": "2Gi"}, preemptible=True, grace=300)
+    for holder in "abc":
+        bank.take(holder)
+    bank.release("a")
+    assert berth.now(victim)["preempt_at"] is not None
+    bank.release("b")
+    assert (berth.now(victim)["preempt_at"], bank.used()) == (None, [1])

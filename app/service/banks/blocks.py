@@ -17,6 +17,7 @@ from app.service.reservations import admission, states, waiting
 
 _STEPS_A_BLOCK = 400
 """For its search, besides the change itself."""
+_NOT_NEEDED = "Its bank had enough free slices without it."
 
 
 def index_of(tx: Transaction, bank: Bank) -> BankIndex:
@@ -38,11 +39,14 @@ def balance(tx: Transaction, bank: Bank) -> Bank:
     drained = sorted(key for key, one in index.blocks.items() if one.is_drained) if bank.unbalanced else []
     while drained and not tx.is_turn_over:
         give_back_if_drained(tx, index.blocks[drained.pop(0)])
+    for _, block in sorted(index.blocks.items()) if index.scheduled and index.free > bank.spare else ():
+        if block.is_scheduled:  # so that its victims are reprieved
+            give_back(tx, block, _NOT_NEEDED)
     while index.free and not index.emptiest.holders and not tx.is_turn_over:
         if is_spent:
             give_back(tx, index.emptiest, "It was idle, and its tenant's budget was spent.")
         elif index.free - index.emptiest.size > bank.spare:
-            give_back(tx, index.emptiest, "Its bank had enough free slices without it.")
+            give_back(tx, index.emptiest, _NOT_NEEDED)
         else:
             break
     stalled = bank.stalled and _is_short(index, bank)
@@ -50,10 +54,8 @@ def balance(tx: Transaction, bank: Bank) -> Bank:
         bank = replace(bank, block_priority=tenants.priority_for(tx, bank.tenant))
     while not stalled and _is_short(index, bank) and not (tx.is_turn_over and index.free + index.scheduled):
         claims = tx.claims_on(bank.block_request, Window(tx.now_ms))
-        stalled = (
-            _add_block(tx, queue.Offer(bank, Window(tx.now_ms), BindingClaims(claims, claims)), bank)
-            != "started"
-        )
+        offer = queue.Offer(bank, Window(tx.now_ms), BindingClaims(claims, claims))
+        stalled = _add_block(tx, offer, bank) != "started"
     if stalled != bank.stalled:
         with tx.acting_as(BERTH):
             tx.emit("bank.stalled" if stalled else "bank.recovered", bank.name, bank.tenant, pool=bank.pool)
