@@ -24,14 +24,11 @@ def check_budgets(ledger: ScoredLedger, graph: Graph, terms: Terms, plan: Plan) 
     for budget in ledger.book.budgets(terms.tenant):
         charges: Counter[Window] = Counter()
         for task, planned, placements in zip(graph.tasks, plan.windows, plan.placements, strict=True):
-            window, gang = (
-                planned or Window.lasting(terms.start_ms, length_ms(task, terms.margin)),
-                terms.gang(task),
-            )
+            gang = terms.gang(task)
+            window = planned or Window.lasting(terms.start_ms, length_ms(task, terms.margin))
             granted = gang.holding(window, placements).total() if planned else least_granted(ledger, gang)
             for period in periods_in(budget.period, window) if task.holds_capacity else ():
-                overlap_ms = min(window.end_ms, period.end_ms) - max(window.start_ms, period.start_ms)
-                charges[period] += granted.get(budget.resource, 0) * overlap_ms
+                charges[period] += granted.get(budget.resource, 0) * window.overlap_ms(period)
         for period, charge in sorted(charges.items()):
             if charge and charge > budget.left(period):
                 raise budget_lacks(ledger, budget, period, charge)
@@ -60,13 +57,9 @@ def enforce(snapshot: ScoredLedger, graph: Graph, terms: Terms, plan: Plan, rank
         if hold.placements:
             with ledger.simulate(terms.more_claims(window)):
                 hold = allocate_on_its_nodes(ledger, task.group, hold) if task.demand in choosing else hold
-                found, within = (
-                    Proposal(fitting(ledger, gang, hold)),
-                    Window(hold.window[0] if rank else from_ms),
-                )
-                found = (
-                    found if found.hold else earliest_room(ledger, gang, within, length, StepBudget(), rank)
-                )
+                if (found := Proposal(fitting(ledger, gang, hold))).hold is None:
+                    within = Window(hold.window.start_ms if rank else from_ms)
+                    found = earliest_room(ledger, gang, within, length, StepBudget(), rank)
             if found.hold is None:
                 if terms.may_leave_out:
                     continue

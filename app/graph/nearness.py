@@ -12,9 +12,9 @@ from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
 
 
-def draw_together(snapshot: ScoredLedger, graph: Graph, terms: Terms, plan: Plan) -> Plan:
+def apply_near(snapshot: ScoredLedger, graph: Graph, terms: Terms, plan: Plan) -> Plan:
     """The plan with new placements. Tasks that evict stay where their victims are."""
-    if not any(map(_gains, graph.tasks)):
+    if not any(map(_has_near, graph.tasks)):
         return plan
     ledger, movable = snapshot.snapshot(), list[tuple[Task, Hold]]()
     for task, window, placements in zip(graph.tasks, plan.windows, plan.placements, strict=True):
@@ -22,7 +22,7 @@ def draw_together(snapshot: ScoredLedger, graph: Graph, terms: Terms, plan: Plan
             ledger.put(("draft", task.id), terms.gang(task).holding(window, placements))
         elif window and placements:
             movable.append((task, terms.gang(task).holding(window, placements)))
-    movable.sort(key=lambda pair: (not _gains(pair[0]), pair[1].window, pair[0].id))
+    movable.sort(key=lambda pair: (not _has_near(pair[0]), pair[1].window, pair[0].id))
     if not _place_near_first(ledger, terms, movable):
         _place_one_by_one(ledger, terms, movable)
     holds = (ledger.holds.get(("draft", task.id)) for task in graph.tasks)
@@ -45,16 +45,16 @@ def _place_one_by_one(ledger: ScoredLedger, terms: Terms, movable: list[tuple[Ta
     for task, hold in movable:
         ledger.put(("draft", task.id), hold)
     for task, hold in movable:
-        if _gains(task) and not steps.is_spent:
+        if _has_near(task) and not steps.is_spent:
             ledger.put(("draft", task.id), None)
             ledger.put(("draft", task.id), _room_for(ledger, terms, task, hold, steps) or hold)
 
 
 def _room_for(ledger: ScoredLedger, terms: Terms, task: Task, hold: Hold, steps: StepBudget) -> Hold | None:
     with ledger.simulate(terms.more_claims(hold.window)):
-        kept = None if _gains(task) else fitting(ledger, terms.gang(task), hold)
+        kept = None if _has_near(task) else fitting(ledger, terms.gang(task), hold)
         return kept or place(ledger, terms.gang(task), hold.window, steps=steps)
 
 
-def _gains(task: Task) -> bool:
+def _has_near(task: Task) -> bool:
     return bool(task.near) and task.count > 1

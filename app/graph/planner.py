@@ -56,9 +56,8 @@ def _plan(
     with snapshot.simulate(dict.fromkeys(evictable)):
         found = _search(snapshot, graph, terms)
     exact_fit.check_budgets(snapshot, graph, terms, found)
-    return nearness.draw_together(
-        snapshot, graph, terms, exact_fit.enforce(snapshot, graph, terms, found, rank)
-    )
+    found = exact_fit.enforce(snapshot, graph, terms, found, rank)
+    return nearness.apply_near(snapshot, graph, terms, found)
 
 
 def _search(snapshot: ScoredLedger, graph: Graph, terms: Terms) -> Plan:

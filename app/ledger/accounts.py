@@ -128,9 +128,9 @@ class Budget(Account):
         """The first period that cannot pay for a draw with an end, and what the draw adds to it."""
         window = window.since(self._book.now_ms)
         for period in periods_in(self.period, window):
-            more = units * _overlap_ms(window, period)
+            more = units * window.overlap_ms(period)
             if replaced is not None:
-                more -= replaced[1] * _overlap_ms(replaced[0], period)
+                more -= replaced[1] * replaced[0].overlap_ms(period)
             if more > 0 and more > self.left(period):
                 return period, more
         return None
@@ -139,9 +139,7 @@ class Budget(Account):
         if window.end_ms == FOREVER:
             return self.limit if self.covers(window, 1) else 0
         window = window.since(self._book.now_ms)
-        rates = (
-            self.left(period) // _overlap_ms(window, period) for period in periods_in(self.period, window)
-        )
+        rates = (self.left(one) // window.overlap_ms(one) for one in periods_in(self.period, window))
         return min(rates, default=self.limit)
 
     def covers(self, window: Window, units: int) -> bool:
@@ -183,7 +181,3 @@ class Budget(Account):
                 break
             period = period_at(self.period, period.end_ms)
         return np.array(list(steps), np.int64), np.array(list(steps.values()), np.int64)
-
-
-def _overlap_ms(one: Window, other: Window) -> int:
-    return max(min(one.end_ms, other.end_ms) - max(one.start_ms, other.start_ms), 0)

@@ -62,12 +62,8 @@ class CardIndex:
         """For each column, a number that nodes share if their cards differ only in uuid and health."""
         numbers: dict[Hashable, int] = {}
         for column, spec in specs.items():
-            layout, capacity = layouts.get(column), spec.capacity
-            kind = (
-                layout.kind
-                if layout
-                else (capacity.get(GPU), capacity.get(GPU_MEMORY), spec.labels.get(MODEL))
-            )
+            layout, has = layouts.get(column), spec.capacity
+            kind = layout.kind if layout else (has.get(GPU), has.get(GPU_MEMORY), spec.labels.get(MODEL))
             if kind not in numbers:
                 numbers[kind] = len(self._examples)
                 self._examples.append(layout or CardLayout(spec))

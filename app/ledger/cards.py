@@ -37,11 +37,8 @@ def check_cards(cards: Sequence[Card]) -> None:
         if times > 1:
             raise ValueError(f"the uuid {quoted(uuid)} is listed {times} times; list each device once")
     for index, card in enumerate(cards):
-        if (
-            used := sum(
-                read_profile(instance.profile)[0] for instance in card.instances if not instance.withheld
-            )
-        ) > card.slices:
+        used = sum(read_profile(one.profile)[0] for one in card.instances if not one.withheld)
+        if used > card.slices:
             raise ValueError(f"the instances of card {index} take {used} slices, and it has {card.slices}")
 
 

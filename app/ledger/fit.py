@@ -215,12 +215,7 @@ def rows_read(fleet: Fleet, footprint: Footprint) -> list[int]:
 
 def rows_short(room: Headroom, footprint: Footprint) -> list[int]:
     """The rows behind the conditions that fail on some node."""
-    return [
-        row
-        for constraint in constraints(room, footprint)
-        if not constraint.holds().all()
-        for row in constraint.rows
-    ]
+    return [row for one in constraints(room, footprint) if not one.holds().all() for row in one.rows]
 
 
 def card_want(room: Headroom, footprint: Footprint) -> Ints:
@@ -235,11 +230,8 @@ def as_equal_cards(room: Headroom) -> Ints:
 
     It is for searches that take a node's cards as equal, and whose results are checked.
     """
-    cards, sizes, largest = (
-        room.cards,
-        room.fleet.card_sizes(room.columns),
-        room.fleet.card_bytes[room.columns],
-    )
+    fleet, columns, _ = room
+    cards, sizes, largest = room.cards, fleet.card_sizes(columns), fleet.card_bytes[columns]
     if sizes.ndim == 1:
         return cards
     rounded_up = -(-cards.clip(min=0) // sizes) * largest

@@ -169,6 +169,9 @@ class Ledger:
             last = self._last_taken = column, tuple(placements), taken
         return last[2]
 
+    def taken_by(self, owner: Owner, column: int) -> Ints:
+        return self.taken(column, self._owners_on[self.fleet.specs[column].name][owner])
+
     def headroom(self, columns: Ints, window: Window, footprint: Footprint | None = None) -> Headroom:
         """What these nodes have free throughout the window.
 

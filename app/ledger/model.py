@@ -208,6 +208,9 @@ class Window(NamedTuple):
     def overlaps(self, other: "Window") -> bool:
         return self.start_ms < other.end_ms and other.start_ms < self.end_ms
 
+    def overlap_ms(self, other: "Window") -> int:
+        return max(min(self.end_ms, other.end_ms) - max(self.start_ms, other.start_ms), 0)
+
 
 class Gang(Value, frozen=True):
     """Groups that are booked whole or not at all, and whose quota pays for them."""

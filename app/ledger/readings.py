@@ -157,8 +157,6 @@ def _amounts(ledger: Ledger, room: Headroom) -> dict[str, Ints]:
         amounts[GPU] = (free[fleet.first_card_row :] // fleet.card_sizes(room.columns)).sum(axis=0)
     if offered[MEMBW_ROW]:
         read_limit, write_limit = fleet.bandwidth[:, room.columns]
-        amounts[MEMBW_READ], amounts[MEMBW_WRITE] = (
-            free[MEMBW_ROW] // write_limit,
-            free[MEMBW_ROW] // read_limit,
-        )
+        amounts[MEMBW_READ] = free[MEMBW_ROW] // write_limit
+        amounts[MEMBW_WRITE] = free[MEMBW_ROW] // read_limit
     return amounts

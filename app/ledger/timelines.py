@@ -22,9 +22,9 @@ class Timelines:
     A used slot is negative only where a node has shrunk below its holds, or under an open-ended claim.
     """
 
-    def __init__(self, rows: int, dtype: type = np.int64) -> None:
+    def __init__(self, rows: int) -> None:
         self.starts: Ints = np.empty(0, np.int64)
-        self.free: Ints = np.empty((rows, 0), dtype)
+        self.free: Ints = np.empty((rows, 0), np.int64)
         self.column_of: Ints = np.empty(0, np.int64)
         self.slots = 0
         self._offsets: Ints = np.zeros(0, np.int64)
@@ -139,7 +139,7 @@ class Timelines:
         columns, instants_ms = columns[order], instants_ms[order]
         is_last_at_instant = np.append((np.diff(columns) != 0) | (np.diff(instants_ms) != 0), True)
         steps = is_last_at_instant & (instants_ms < FOREVER)
-        free = np.empty((len(self.free), steps.sum()), self.free.dtype)
+        free = np.empty((len(self.free), steps.sum()), np.int64)
         for row, taken in enumerate(np.concatenate(amounts).reshape(len(amounts), -1).T):
             # A column's takes sum to nothing, so its first change is from the last step of the one before.
             changes = np.concatenate([np.diff(self.free[row, slots], prepend=0), -taken, taken])
@@ -218,7 +218,7 @@ class Timelines:
         self.slots = int(sizes.sum())
         width = self.slots + self.slots // 3 + spare + 64
         starts = np.full(width, FOREVER, np.int64)
-        free = np.full((len(self.free), width), _UNUSED, self.free.dtype)
+        free = np.full((len(self.free), width), _UNUSED, np.int64)
         starts[target], free[:, target] = self.starts[source], self.free[:, source]
         self.column_of = np.zeros(width, np.int64)
         self.column_of[: self.slots] = np.repeat(np.arange(len(sizes)), sizes)

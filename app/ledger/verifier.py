@@ -140,17 +140,14 @@ def infeasible_nodes(ledger: Ledger, owner: Owner, gang: Gang | None = None) -> 
     for member in hold.placements:
         members[member.group].append(member)
     for group in gang.groups if gang else ():
-        nodes.update(ineligible(ledger, group, (member.node for member in members[group.name])))
-        nodes.update(one.node for one in members[group.name] if _card_violation(ledger, group, one))
-        if _label_violation(
-            ledger, group, kept := [one for one in members[group.name] if one.node not in nodes]
-        ):
+        own = members[group.name]
+        nodes.update(ineligible(ledger, group, (member.node for member in own)))
+        nodes.update(member.node for member in own if _card_violation(ledger, group, member))
+        if _label_violation(ledger, group, kept := [member for member in own if member.node not in nodes]):
             nodes.update(member.node for member in kept)
     if span.start_ms >= span.end_ms:
         return nodes
-    if any(
-        account.resource in hold.total() and account.least(span) < 0 for account in ledger.shared_accounts
-    ):
+    if any(one.resource in hold.total() and one.least(span) < 0 for one in ledger.shared_accounts):
         return set(on_node)
     for node in on_node.keys() - nodes:
         column = ledger.fleet.columns[node]

@@ -152,11 +152,7 @@ class Diagnosis:
         """The node on which the largest part of one more member would fit; of equals, by all it lacks."""
         if not len(self._members):
             return None
-        gaps = {
-            constraint.cause: self._gap(constraint)
-            for constraint in self._constraints
-            if constraint.cause != EXCLUSIVE
-        }
+        gaps = {one.cause: self._gap(one) for one in self._constraints if one.cause != EXCLUSIVE}
         largest, total = np.zeros((2, len(self._members)))
         for constraint in self._constraints[:-1]:
             is_share = constraint.cause == GPU and not footprint.whole_cards
@@ -212,11 +208,8 @@ class Diagnosis:
 def _in_base_units(room: Headroom, column: int, footprint: Footprint, cause: str, gap: int) -> Amounts:
     if cause == MEMBW:
         if MEMBW_READ not in room.fleet.specs[column].capacity:
-            return {
-                name: footprint.granted[name]
-                for name in (MEMBW_READ, MEMBW_WRITE)
-                if name in footprint.granted
-            }
+            granted = footprint.granted
+            return {name: granted[name] for name in (MEMBW_READ, MEMBW_WRITE) if name in granted}
         read_limit, write_limit = room.fleet.bandwidth[:, column].tolist()
         return (
             {MEMBW_READ: -(-gap // write_limit)} if footprint.read else {MEMBW_WRITE: -(-gap // read_limit)}

@@ -179,9 +179,8 @@ def _needs(ledger: ScoredLedger, gang: Gang) -> list[Group]:
     asked: dict[str, Counter[int]] = defaultdict(Counter)
     for group in gang.groups:
         footprint = ledger.footprint(group.demand)
-        for resource, units in (
-            footprint.plain | ({GPU: footprint.granted[GPU]} if footprint.whole_cards else {})
-        ).items():
+        whole_cards = {GPU: footprint.granted[GPU]} if footprint.whole_cards else {}
+        for resource, units in (footprint.plain | whole_cards).items():
             asked[resource][units] += group.count
     tolerations = [Toleration(key, None) for key in ledger.fleet.index.taint_keys]
     totals = []
@@ -199,9 +198,7 @@ def _room_condition(ledger: ScoredLedger, group: Group, intervals: FeasibleInter
 
 def _accounts(ledger: ScoredLedger, gang: Gang, duration_ms: int | None) -> list[_Condition]:
     granted, accounts = least_granted(ledger, gang), ledger.accounts(gang)
-    return [
-        _account_condition(account, granted.get(account.resource, 0), duration_ms) for account in accounts
-    ]
+    return [_account_condition(one, granted.get(one.resource, 0), duration_ms) for one in accounts]
 
 
 def _account_condition(account: Account, units: int, duration_ms: int | None) -> _Condition:

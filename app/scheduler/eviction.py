@@ -142,11 +142,11 @@ def _most_useful_first(
     fewest = (
         _fewest_victims(ledger, gang, window, held) if held and is_single(gang) else dict.fromkeys(held, 0)
     )
-    hopes = [(count, cost[held[column][count - 1]], column) for column, count in fewest.items()]
+    bounds = [(count, cost[held[column][count - 1]], column) for column, count in fewest.items()]
     choices: list[tuple[float, int, list[Owner]]] = []
     best = (np.inf, 0)
     groups = nsmallest(_GROUPS_WEIGHED, gang.groups, key=lambda group: (-group.count, repr(group.demand)))
-    for count, dearest, column in sorted(hopes):
+    for count, dearest, column in sorted(bounds):
         if (count, dearest) >= best or (choices and steps.is_low):
             break
         steps.charge(150 + 50 * len(groups) + 20 * len(held[column]))
@@ -165,11 +165,7 @@ def _fewest_victims(
     """For each node that evicting might open to one member, a count of victims that it needs at least."""
     fleet, columns = ledger.fleet, np.array(list(held))
     counts = np.array([len(owners) for owners in held.values()])
-    takes = [
-        ledger.taken(column, ledger.owners_on(fleet.specs[column].name)[owner])
-        for column, owners in held.items()
-        for owner in owners
-    ]
+    takes = [ledger.taken_by(owner, column) for column, owners in held.items() for owner in owners]
     sizes = fleet.index.summarise(np.array(takes).T, columns.repeat(counts))
     largest = np.maximum.reduceat(sizes, counts.cumsum() - counts, axis=1)
     room = ledger.headroom(columns, window)
@@ -177,21 +173,20 @@ def _fewest_victims(
     for row, wanted in member_summary(room, ledger.footprint(gang.groups[0].demand)).items():
         short = wanted * (1 - _FLOAT_SLACK) - free[row]
         fewest = np.maximum(fewest, np.ceil(short / np.maximum(largest[row], _FLOAT_SLACK**2)))
-    hopeful = fewest <= counts
-    return dict(zip(columns[hopeful].tolist(), fewest[hopeful].astype(np.int64).tolist(), strict=True))
+    possible = fewest <= counts
+    return dict(zip(columns[possible].tolist(), fewest[possible].astype(np.int64).tolist(), strict=True))
 
 
 def _best_on_node(
     ledger: ScoredLedger, groups: list[Group], window: Window, column: int, owners: list[Owner]
 ) -> tuple[int, list[Owner]] | None:
     """On one node: the members that can be gained at the fewest victims each, and those victims."""
-    node = ledger.fleet.specs[column].name
     starts_ms, free = ledger.timelines.steps(column)
     windows = np.array([ledger.holds[owner].window for owner in owners])
     instants_ms = distinct(np.concatenate([starts_ms, windows.ravel(), [window.start_ms]]))
     instants_ms = instants_ms[(window.start_ms <= instants_ms) & (instants_ms < window.end_ms)]
     free = free[:, starts_ms.searchsorted(instants_ms, side="right") - 1]
-    takes = np.array([ledger.taken(column, ledger.owners_on(node)[owner]) for owner in owners])
+    takes = np.array([ledger.taken_by(owner, column) for owner in owners])
     if len(owners) * free.size > _MOST_CELLS:
         return 1, owners
     covers = (windows[:, :1] <= instants_ms) & (instants_ms < windows[:, 1:])

@@ -31,10 +31,8 @@ def interleave(order: Ints, classes: Ints, charges: Floats | None, tiers: Sequen
     for members, used, weights in tiers:
         owners = members.take(order)
         by_owner = owners.argsort(kind="stable")
-        order, firsts = (
-            order.take(by_owner),
-            owners.take(by_owner).searchsorted(np.arange(len(used), dtype=owners.dtype)),
-        )
+        order = order.take(by_owner)
+        firsts = owners.take(by_owner).searchsorted(np.arange(len(used), dtype=owners.dtype))
         counts = np.diff(firsts, append=len(order))
         shares = used.repeat(counts)
         if charges is None:  # a tie goes by arrival, as far as that keeps each owner's own order

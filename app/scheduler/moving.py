@@ -27,10 +27,9 @@ def place_instead(
     with ledger.simulate({owner: None}):
         if hold := place(ledger, gang, window, steps=steps):
             return hold
-        under_quota = len(ledger.accounts(gang)) > len(ledger.shared_accounts)
-        unmetered = (
-            place(ledger, replace(gang, tenant=_NO_TENANT), window, steps=steps) if under_quota else None
-        )
+        if len(ledger.accounts(gang)) == len(ledger.shared_accounts):
+            return None
+        unmetered = place(ledger, replace(gang, tenant=_NO_TENANT), window, steps=steps)
     hold = unmetered and gang.holding(window, unmetered.placements)
     return hold if hold and not overdrawn(ledger, owner, hold, gang) else None
 
@@ -43,9 +42,7 @@ def replace_lost(
     window = Window(ledger.now_ms, hold.window.end_ms)
     placements = list(hold.placements)
     for group in gang.groups:
-        lost = [
-            at for at, placement in enumerate(placements) if placement.group == group.name and placement.lost
-        ]
+        lost = [at for at, member in enumerate(placements) if member.group == group.name and member.lost]
         if not lost:
             continue
         kept = tuple(placement for placement in placements if not placement.lost)
@@ -63,11 +60,9 @@ def replace_lost(
 
 def repair(ledger: ScoredLedger, gang: Gang, hold: Hold) -> Hold:
     """The hold with the members on nodes that have filled up meanwhile moved, if that is quick."""
-    short = (
-        set()
-        if misplaced(ledger, gang, hold.placements)
-        else set(nodes_over_capacity(ledger, NEWCOMER, hold))
-    )
+    if misplaced(ledger, gang, hold.placements):
+        return hold
+    short = set(nodes_over_capacity(ledger, NEWCOMER, hold))
     placements, steps = list(hold.placements), StepBudget(ON_WRITER)
     for group in gang.groups if short else ():
         own = [at for at, member in enumerate(placements) if member.group == group.name]

@@ -46,8 +46,8 @@ def place(
         if not is_single(gang) and not steps.spend(5 * len(gang.groups) * len(ledger.fleet.columns)):
             return None
         left = _quota_left(accounts, window)
-        thrifty = _on_large_cards(ledger, gang, left[GPU]) if GPU in left else gang
-        placements = _assign(ledger, thrifty, window, _affordable(ledger, thrifty, left, among), steps)
+        cheaper = _on_large_cards(ledger, gang, left[GPU]) if GPU in left else gang
+        placements = _assign(ledger, cheaper, window, _affordable(ledger, cheaper, left, among), steps)
         if placements and lacking(accounts, gang.holding(window, placements).total(), window):
             return None
     return gang.holding(window, placements) if placements else None
@@ -114,7 +114,7 @@ def least_granted(ledger: ScoredLedger, gang: Gang) -> Amounts:
 
 
 def lacking(accounts: list[Account], total: Amounts, window: Window) -> list[Account]:
-    return [b for b in accounts if b.resource in total and not b.covers(window, total[b.resource])]
+    return [one for one in accounts if one.resource in total and not one.covers(window, total[one.resource])]
 
 
 def drawn_from(account: Account, hold: Hold) -> int:
@@ -152,9 +152,8 @@ def _assign_one(
 ) -> tuple[Placement, ...]:
     footprint = ledger.footprint(group.demand)
     if among is not None:
-        column = _best_among(
-            ledger, footprint, window, among[ledger.fleet.index.allowed(group.demand)[among]]
-        )
+        allowed = ledger.fleet.index.allowed(group.demand)
+        column = _best_among(ledger, footprint, window, among[allowed[among]])
     elif group.demand.nodes:
         column = _best_among(ledger, footprint, window, ledger.fleet.index.eligible(group.demand))
     else:

@@ -115,8 +115,8 @@ def _misnamed(ledger: ScoredLedger, group: Group) -> str | None:
     fleet, demand = ledger.fleet, group.demand
     if not fleet.columns:
         return None
-    if strangers := [node for node in demand.nodes if node not in fleet.columns]:
-        return f"check `nodes`, as {ledger.noun} has no node {quoted(strangers[0])}"
+    if unknown := [node for node in demand.nodes if node not in fleet.columns]:
+        return f"check `nodes`, as {ledger.noun} has no node {quoted(unknown[0])}"
     for label in filter(None, (*(key for key, _ in demand.selector), group.same, group.apart)):
         if fleet.index.label_codes(label).max() < 0:
             return f"check the label {quoted(label)}, as no node has it"

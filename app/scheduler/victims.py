@@ -37,10 +37,7 @@ def fewer_victims(
     ]
     steps.charge(30 * (len(columns) + sum(map(len, holders))) + 200 * len(groups))
     gains = [
-        {
-            owner: ledger.taken(column, ledger.owners_on(ledger.fleet.specs[column].name)[owner])
-            for owner in owners
-        }
+        {owner: ledger.taken_by(owner, column) for owner in owners}
         for column, owners in zip(columns.tolist(), holders, strict=True)
     ]
     emptied = _without_all(ledger.headroom(columns, window), gains)

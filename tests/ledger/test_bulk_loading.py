@@ -18,20 +18,20 @@ def some_window(rng):
     return Window(start, rng.choice([FOREVER, *range(start + 1, 12)]))
 
 
-@pytest.mark.parametrize(("dtype", "unit"), [(np.int64, 1), (np.int64, 2**54), (object, 2**70)])
-def test_takes_in_bulk_mix_with_every_other_change(dtype, unit):
+@pytest.mark.parametrize("unit", [1, 2**54])
+def test_takes_in_bulk_mix_with_every_other_change(unit):
     for seed in range(30):
         rng = random.Random(seed)
-        timelines, offered, takes = Timelines(2, dtype), {}, []
+        timelines, offered, takes = Timelines(2), {}, []
 
         def change(rng=rng, timelines=timelines, offered=offered, takes=takes):
             if not offered or rng.random() < 0.1:
                 column = rng.randrange(6)
-                offered[column] = np.array([rng.randrange(100) * unit for _ in range(2)], dtype)
+                offered[column] = np.array([rng.randrange(100) * unit for _ in range(2)])
                 takes[:] = [take for take in takes if take[0] != column]
                 timelines.reset(column, offered[column])
             else:
-                amounts = np.array([rng.randrange(4) * unit for _ in range(2)], dtype)
+                amounts = np.array([rng.randrange(4) * unit for _ in range(2)])
                 takes.append((rng.choice(list(offered)), some_window(rng), amounts))
                 timelines.take(*takes[-1])
 

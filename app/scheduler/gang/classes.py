@@ -114,12 +114,8 @@ def _apart_domains(group: PoolGroup, columns: Ints) -> Ints:
 def _resources(room: Headroom, groups: Sequence[PoolGroup], cards: Ints) -> tuple[Ints, Ints]:
     """What each node has of all that adds up, and what a member of each group takes of it there."""
     asked = [
-        {
-            constraint.rows[0]: constraint.want
-            for constraint in constraints(room, group.footprint)
-            if constraint.rows and constraint.rows[0] < room.fleet.first_card_row
-        }
-        for group in groups
+        {one.rows[0]: one.want for one in of_group if one.rows and one.rows[0] < room.fleet.first_card_row}
+        for of_group in (constraints(room, group.footprint) for group in groups)
     ]
     rows = sorted({row for wants in asked for row in wants})
     want = np.zeros((len(groups), 1 + len(rows), len(room.columns)), np.int64)

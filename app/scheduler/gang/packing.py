@@ -45,7 +45,7 @@ def pack(room: Headroom, groups: Sequence[PoolGroup], steps: StepBudget) -> Pack
     rounding = _Rounding(classes, steps)
     if relaxation.uses is not None and (done := rounding.descend(classes.start, patterns, relaxation.uses)):
         return Packing([assignment for node in done.filled for assignment in node])
-    for left in rounding.retreats():
+    for left in rounding.backtracks():
         outcome = _solve_exactly(classes, left, steps)
         if outcome.assignments or left is classes.start:
             return outcome
@@ -100,7 +100,7 @@ class _Rounding:
                 break
         return None
 
-    def retreats(self) -> Iterator[Remainder]:
+    def backtracks(self) -> Iterator[Remainder]:
         """Remainders ever further back from the first dead end, ending with the start."""
         back = 3
         while back < len(self._trail):

@@ -121,15 +121,11 @@ class MemberProgram(IntegerProgram):
         """A variable for each node that may take members of the group, by position."""
         room, footprint = self._room, group.footprint
         members = {position: self.variable(most.item(position)) for position in most.nonzero()[0].tolist()}
-        for constraint in constraints(room, footprint):
-            if (
-                constraint.cause != GPUS_SAME
-                and constraint.rows
-                and constraint.rows[0] < room.fleet.first_card_row
-            ):
-                wants = np.broadcast_to(constraint.want, len(most))
+        for cause, _, want, rows in constraints(room, footprint):
+            if cause != GPUS_SAME and rows and rows[0] < room.fleet.first_card_row:
+                wants = np.broadcast_to(want, len(most))
                 for position, variable in members.items():
-                    self._taken[position][constraint.rows[0]].append((variable, wants.item(position)))
+                    self._taken[position][rows[0]].append((variable, wants.item(position)))
         cards = offered_cards(room, footprint)
         wants = np.broadcast_to(card_want(room, footprint), cards.shape)
         for position, variable in members.items():

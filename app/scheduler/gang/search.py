@@ -52,7 +52,7 @@ class GangSearch:
         strategy = self._ledger.strategy if by_strategy else self._best_fit
         outcome = place_in_order(self._room, order, strategy, self._steps, yielding=False)
         if isinstance(outcome, Unplaceable) and len(order) > 1:
-            outcome = self._try_harder(order, outcome)
+            outcome = self._pack(order, outcome)
         return outcome if isinstance(outcome, Unplaceable) else self._as_asked(outcome)
 
     def is_ruled_out(self) -> bool:
@@ -103,7 +103,7 @@ class GangSearch:
             for name, units in wanted.items()
         )
 
-    def _try_harder(self, order: list[PoolGroup], stuck: Unplaceable) -> Placed | Unplaceable:
+    def _pack(self, order: list[PoolGroup], stuck: Unplaceable) -> Placed | Unplaceable:
         room, steps = self._room, self._steps
         steps.charge(2 * pass_steps(room) + 5 * len(order))
         alone = next(group for group in order if group.group is stuck.group)

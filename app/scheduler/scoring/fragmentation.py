@@ -158,11 +158,8 @@ def _shares_on(mix: Mix, card_bytes: int) -> tuple[int, ...]:
     """How often each number of cells is asked of a card of this size."""
     asked = [0] * (CELLS + 1)
     for footprint, count in mix:
-        share = (
-            footprint.card_bytes * CARD // card_bytes
-            if footprint.card_bytes
-            else footprint.card_share or CARD
-        )
+        asked_bytes = footprint.card_bytes
+        share = asked_bytes * CARD // card_bytes if asked_bytes else footprint.card_share or CARD
         if share <= CARD:
             asked[max(share * CELLS // CARD, 1)] += count
     return tuple(asked)

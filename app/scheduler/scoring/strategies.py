@@ -68,9 +68,7 @@ class Strategy:
         """Scores of nodes that all fit. A node's score depends on no other node's holds."""
         index = room.fleet.index
         scores: Floats = np.add.reduce(index.weights.take(room.columns, axis=1) * np.maximum(room.free, 0))
-        if (
-            footprint.read or footprint.write or footprint.card_bytes
-        ):  # anything else takes the same from every node
+        if footprint.read or footprint.write or footprint.card_bytes:  # all else is the same on every node
             for row, amount in member_summary(room, footprint).items():
                 scores -= amount / index.largest[row]
         return scores

@@ -17,7 +17,7 @@ def take(tx: Transaction, bank: Bank, holder: str, ttl_ms: int | None) -> Slice:
     if not index.free or bank.emptying_until_ms is not None:
         bank = blocks.refill(tx, bank)
     if not index.free:
-        raise _sold_out(tx, bank)
+        raise _no_free_slice(tx, bank)
     block = index.fullest
     taken = renew(tx, Slice(bank.name, holder, block.id, block.first_free_index, tx.now_ms), ttl_ms)
     _announce(tx, bank, taken, "taken")
@@ -50,25 +50,14 @@ def end(tx: Transaction, bank: Bank, held: Slice, how: str) -> None:
 
 def _announce(tx: Transaction, bank: Bank, held: Slice, what: str) -> None:
     node = blocks.placement_of(tx, held.block).node
-    tx.emit(
-        f"slice.{what}",
-        held.key,
-        bank.tenant,
-        pool=bank.pool,
-        bank=bank.name,
-        holder=held.holder,
-        block=held.block,
-        node=node,
-    )
+    data = {"pool": bank.pool, "bank": bank.name, "holder": held.holder, "block": held.block, "node": node}
+    tx.emit(f"slice.{what}", held.key, bank.tenant, **data)
 
 
-def _sold_out(tx: Transaction, bank: Bank) -> NoRoomError:
+def _no_free_slice(tx: Transaction, bank: Bank) -> NoRoomError:
+    index = blocks.index_of(tx, bank)
     if not bank.stalled:
-        windows = (
-            one.reservation.window
-            for one in blocks.index_of(tx, bank).blocks.values()
-            if one.is_scheduled and one.reservation
-        )
+        windows = (b.reservation.window for b in index.blocks.values() if b.is_scheduled and b.reservation)
         start = format_instant(min(window.start_ms for window in windows if window))
         detail = (
             f"Bank {quoted(bank.name)} has no free slice until {start}, when evicted work has had its grace."
@@ -76,6 +65,6 @@ def _sold_out(tx: Transaction, bank: Bank) -> NoRoomError:
         return InsufficientCapacityError(detail, reasons=[], closest=None, earliest_start=start, conflicts=[])
     cause = blocks.why_stalled(tx, bank)
     # No new block may ever fit, yet waiting helps if a slice can come back.
-    may_return = isinstance(cause, UnsatisfiableError) and blocks.index_of(tx, bank).slices
+    may_return = isinstance(cause, UnsatisfiableError) and index.slices
     detail = f"Bank {quoted(bank.name)} has no free slice, and its next block is refused: {cause.detail}"
     return (InsufficientCapacityError if may_return else type(cause))(detail, **cause.facts)

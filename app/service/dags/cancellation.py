@@ -23,9 +23,9 @@ def step(run: Run) -> None:
         last_first = first(unwanted[::-1], TASKS_A_TURN)
         _cancel(run, {len(unwanted) - 1 - from_end: None for from_end in last_first})
     else:
-        doomed = dict(islice(_descendants(run), TASKS_A_TURN))
-        _cancel(run, doomed)
-        if len(doomed) < TASKS_A_TURN:
+        descendants = dict(islice(_descendants(run), TASKS_A_TURN))
+        _cancel(run, descendants)
+        if len(descendants) < TASKS_A_TURN:
             run.update(cancelling_after=())
     if is_pending(run):
         run.resume_later()
@@ -76,20 +76,20 @@ def _cancel(run: Run, reasons: dict[int, str | None]) -> None:
 def _keep_order(run: Run, cancelled: set[int]) -> None:
     """A task that always runs goes on waiting for the unfinished needs of its cancelled needs."""
     table, tasks = run.table, run.tasks
-    heirs = {
-        heir
+    followers = {
+        follower
         for ordinal in cancelled
         for dependants in [table.dependants(ordinal)]
-        for heir in dependants[table.always_runs[dependants]].tolist()
+        for follower in dependants[table.always_runs[dependants]].tolist()
     }
-    for heir in sorted(heirs & tasks.keys() - cancelled):
-        pending = list(cancelled.intersection(table.needs(heir)))
+    for follower in sorted(followers & tasks.keys() - cancelled):
+        pending = list(cancelled.intersection(table.needs(follower)))
         reached = set(pending)
         while pending:
             needs = set(table.needs(pending.pop())) - reached
             reached |= needs
             pending += needs & cancelled
-        task = tasks[heir]
+        task = tasks[follower]
         inherited = reached.union(
             table.ordinals[task_id] for task_id in task.after if task_id in table.ordinals
         )

@@ -148,10 +148,8 @@ def _offers(tx: Transaction, freed: FreedRoom) -> Iterator[tuple[bool, int, int,
     """A DAG has the first call on room that it gave up itself. Then they go by priority and planned start."""
     dags, now_ms, nodes = tx.state.all(Dag), tx.now_ms, freed.nodes or ()
     for dag_id in freed.dags:
-        index = tx.state.task_indexes.get(dag_id)
-        if not (
-            index and (waiting := index.table.waiting_for_room()).size and _is_movable(dag := dags[dag_id])
-        ):
+        index, dag = tx.state.task_indexes.get(dag_id), dags[dag_id]
+        if not (index and (waiting := index.table.waiting_for_room()).size and _is_movable(dag)):
             continue
         table, ordinals, followers = index.table, waiting[:FRONT].tolist(), set[int]()
         for ended in freed.ended.get(dag_id, [])[-FRONT:]:
@@ -177,7 +175,7 @@ def _sweep(tx: Transaction, freed: FreedRoom) -> None:
     with editing_any(tx) as open_run:
         while freed.unswept and tx.steps_left > ends_at:
             tx.steps_left -= _STEPS_A_LOOK
-            _look_at(tx, *freed.unswept.pop(), open_run, freed)
+            _sweep_task(tx, *freed.unswept.pop(), open_run, freed)
     if len(priorities) == 1:
         freed.from_ms = from_ms
     freed.spend(began_with - tx.steps_left)
@@ -201,7 +199,7 @@ def _sweep_order(tx: Transaction, freed: FreedRoom) -> list[tuple[str, int]]:
     return list(zip(map(ids.__getitem__, numbers), ordinals, strict=True))
 
 
-def _look_at(
+def _sweep_task(
     tx: Transaction, dag_id: str, ordinal: int, open_run: Callable[[str], Run], freed: FreedRoom
 ) -> None:
     dag, index = tx.state.all(Dag).get(dag_id), tx.state.task_indexes.get(dag_id)
@@ -211,11 +209,8 @@ def _look_at(
     if dag.options.learn:
         if (learned_ms := learning.figure_ms(tx, dag.options, task)) != task.learned_ms:
             task = _resize(open_run(dag_id), replace(task, learned_ms=learned_ms))
-        if (
-            task.window
-            and not (run := Run(tx, dag)).is_large
-            and run.table.needs_end_ms(ordinal) > task.window[0]
-        ):
+        run = Run(tx, dag)
+        if task.window and not run.is_large and run.table.needs_end_ms(ordinal) > task.window.start_ms:
             task = open_run(dag_id).unschedule(task)
     if task.window and not task.begun and Run(tx, dag).not_before_ms(task) < task.window.start_ms:
         _move_up(open_run(dag_id), task, freed)

@@ -86,9 +86,8 @@ def _tails(table: TaskTable, tasks: dict[int, Task], shares: dict[int, float]) -
         tails_ms[ordinal] = max(tails_ms[ordinal], int(work_ms[ordinal]))
         chain_ms = length_ms + tails_ms[ordinal]
         # A retry may have changed its shape meanwhile.
-        part_ms = (work_ms[ordinal] + length_ms * shares.get(table.shape.item(ordinal), 0)) / (
-            len(needs) or 1
-        )
+        share = shares.get(table.shape.item(ordinal), 0)
+        part_ms = (work_ms[ordinal] + length_ms * share) / (len(needs) or 1)
         for need in needs:
             if need in tasks:
                 work_ms[need] += part_ms

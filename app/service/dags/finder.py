@@ -78,10 +78,8 @@ class Finder:
         With no purpose the command waits for a long search. Otherwise that goes on in the background.
         """
         task, tx, lost = self._task, self._tx, self._run.unscheduled.get(self._task.ordinal)
-        is_as_good = (
-            lost and lost.window.duration_ms == task.booked_ms and lost.window[0] >= self.not_before_ms
-        )
-        if lost and is_as_good and self._slide(lost, lost.window):
+        is_as_long = lost and lost.window.duration_ms == task.booked_ms
+        if lost and is_as_long and lost.window[0] >= self.not_before_ms and self._slide(lost, lost.window):
             return Proposal(lost)
         length_ms = self._length_ms()
         wanted = Window.lasting(self.not_before_ms, length_ms)
@@ -107,10 +105,9 @@ class Finder:
             found = run(self._ledger, StepBudget(ON_WRITER))
         else:
             reads = [ends_ms.tobytes() for _, ends_ms in at_limit], (task.window or slid) and within.end_ms
-            search = Search(task.gang, run, self.claims, window=Window.lasting(within.start_ms, length_ms))
-            found = self._in_full(
-                search._replace(reads=(reads, self._ledger.book.borrowing())), purpose, within
-            )
+            window, borrowing = Window.lasting(within.start_ms, length_ms), self._ledger.book.borrowing()
+            search = Search(task.gang, run, self.claims, window=window, reads=(reads, borrowing))
+            found = self._in_full(search, purpose, within)
         return found if found.hold else found._replace(hold=slid)
 
     def _in_full(self, search: Search, purpose: str | None, within: Window) -> Proposal:
@@ -134,7 +131,7 @@ class Finder:
         self._tx.steps_left -= _STEPS_TO_LOOK
         if not task.spec.duration_ms:
             return replace(hold, window=Window(within.start_ms, within.start_ms))
-        if hold.placements and misplaced(ledger, task.gang, hold.placements):
+        if task.spec.holds_capacity and misplaced(ledger, task.gang, hold.placements):
             return None
         with _without_its_hold(ledger, task, within):
             return slide(ledger, hold, within, self._at_limit(within))

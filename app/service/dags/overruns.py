@@ -105,11 +105,9 @@ def _is_forecast(run: Run, owner: Owner) -> bool:
 def _postponable(run: Run, window: Window) -> Iterator[Task]:
     """The unstarted tasks of forecasts, and those of the DAG itself, which go first."""
     tx, dags = run.tx, run.tx.state.all(Dag)
-    for dag in map(
-        dags.__getitem__, sorted(tx.state.freed_room.of(run.dag.scope).dags.keys() - {run.dag.id})
-    ):
-        if dag.options.plan == "forecast":
-            other = Run(tx, dag)
+    for dag_id in sorted(tx.state.freed_room.of(run.dag.scope).dags.keys() - {run.dag.id}):
+        if dags[dag_id].options.plan == "forecast":
+            other = Run(tx, dags[dag_id])
             yield from replanning.planned_during(other, other.table.movable(), window)
     yield from replanning.planned_during(run, run.table.movable(), window)
 

@@ -115,9 +115,8 @@ class Run:
 
     def claims_on(self, task: Task) -> Claims:
         """What lost its room goes before the queue."""
-        if self.is_alone_in_queue if task.queued else task.displaced or task.waiting_for:
-            return NO_CLAIMS
-        return self.tx.claims(task.scope, task.priority, task.booked_ms)
+        goes_first = self.is_alone_in_queue if task.queued else task.displaced or task.waiting_for
+        return NO_CLAIMS if goes_first else self.tx.claims(task.scope, task.priority, task.booked_ms)
 
     def not_before_ms(self, task: Task) -> int:
         """FOREVER while one of its needs has no window."""

@@ -72,12 +72,8 @@ def _move(tx: Transaction, task: Task, nodes: list[str], may_move: bool) -> Fate
         else:
             # On other nodes at the same time, it disturbs no other task.
             window, ledger, steps = task.window, tx.ledger(task.scope), StepBudget(ON_WRITER)
-            is_ahead = window and window.start_ms >= tx.now_ms
-            hold = (
-                place_instead(ledger, task.owner, task.gang, window, steps=steps)
-                if window and is_ahead
-                else None
-            )
+            ahead = window if window and window.start_ms >= tx.now_ms else None
+            hold = ahead and place_instead(ledger, task.owner, task.gang, ahead, steps=steps)
             if not (hold and run.book(task, hold, NO_CLAIMS)):
                 replanning.unschedule(run, [task.ordinal], displaced=True)
                 replanning.reschedule(run)

@@ -48,11 +48,8 @@ def check_settled(tx: Transaction, parent: Reservation) -> None:
 
 def nodes_in_use(tx: Transaction, parent: Reservation) -> set[str]:
     """Those on which something is booked inside it."""
-    return (
-        set(_nodes_in_use(tx.state.subpool(Within(parent.id, parent.allotment.number))))
-        if parent.allotment
-        else set()
-    )
+    subpool = parent.allotment and tx.state.subpool(Within(parent.id, parent.allotment.number))
+    return set(_nodes_in_use(subpool)) if subpool else set()
 
 
 def amended(tx: Transaction, before: Reservation, parent: Reservation) -> Reservation:

@@ -54,12 +54,11 @@ def _check_parent(tx: Transaction, request: Request) -> None:
         "when_full": request.when_full == "queue" and "a parent does not queue; use `later`",
         "within": request.within and "a parent cannot be inside another",
     }
-    findings = [Finding(loc, message) for loc, message in faults.items() if message]
     for position, name in enumerate(request.open_to):
         if name not in tx.state.tenants:
             hint = suggestion(name, tenants.visible(tx))
             raise InvalidRequestError.at(f"open_to.{position}", f"there is no tenant {quoted(name)}{hint}")
-    if findings:
+    if findings := [Finding(loc, message) for loc, message in faults.items() if message]:
         raise InvalidRequestError(findings)
     for group in request.gang.groups:
         check_whole_cards({} if group.demand.exclusive else dict(group.demand.resources))

@@ -61,18 +61,12 @@ def book(tx: Transaction, progress: Progress, dates: list[Date]) -> Progress:
 def rehearse(tx: Transaction, series: Series, dates: list[Date]) -> Series:
     """What a dry run shows. Its occurrences have no ids."""
     skipped = tuple(skip(tx, series, date) for date in dates if date.window is None)
-    occurrences = tuple(
-        Occurrence(
-            "",
-            window,
-            len(found.hold.placements),
-            found.alternative,
-            tuple(sorted(key for _, key in found.victims)),
-        )
-        for _, found, window in dates
-        if window and found.hold
-    )
-    return replace(series, occurrences=occurrences, skipped=skipped)
+    occurrences = []
+    for _, found, window in dates:
+        if window and found.hold:
+            victims = tuple(sorted(key for _, key in found.victims))
+            occurrences.append(Occurrence("", window, len(found.hold.placements), found.alternative, victims))
+    return replace(series, occurrences=tuple(occurrences), skipped=skipped)
 
 
 def skip(tx: Transaction, series: Series, date: Date) -> Skip:

@@ -40,7 +40,6 @@ _FREQUENCIES_OF = {
     "BYYEARDAY": ("YEARLY", "HOURLY"),
     "BYWEEKNO": ("YEARLY",),
 }
-_TOO_OFTEN = "a series repeats at most hourly"
 
 
 def zone_named(name: str) -> str:
@@ -123,10 +122,9 @@ def _read_rule(text: str) -> dict[str, str]:
         raise _fault("give a FREQ, such as FREQ=WEEKLY")
     if ("COUNT" in parts) == ("UNTIL" in parts):
         raise _fault("give either COUNT or UNTIL, so that the series ends")
-    if parts["FREQ"] in ("MINUTELY", "SECONDLY") or "," in parts.get("BYMINUTE", "") + parts.get(
-        "BYSECOND", ""
-    ):
-        raise _fault(_TOO_OFTEN)
+    lists_minutes = any("," in parts.get(name, "") for name in ("BYMINUTE", "BYSECOND"))
+    if parts["FREQ"] in ("MINUTELY", "SECONDLY") or lists_minutes:
+        raise _fault("a series repeats at most hourly")
     _check_combination(parts)
     if parts["FREQ"] in ("HOURLY", "DAILY") and "BYSETPOS" in parts:
         times = parts.get("BYHOUR", "").count(",") + 1 if parts["FREQ"] == "DAILY" else 1
