@@ -15,7 +15,7 @@ from app.ledger.card_rules import is_usable
 from app.records.banks import Bank, Slice
 from app.records.cluster import Node
 from app.records.reservations import Reservation
-from app.scheduler.cutting import slices_in
+from app.scheduler.slices import slices_in
 
 BlockState = Literal["ready", "draining", "lost"]
 

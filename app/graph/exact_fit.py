@@ -6,14 +6,15 @@ from collections import Counter
 from app.graph.measures import length_ms
 from app.graph.model import Graph
 from app.graph.plans import NoPlaceError, Plan, Terms
-from app.graph.room import count_in, earliest_room
 from app.graph.validation import topological_order
 from app.ledger.model import Window
 from app.ledger.periods import periods_in
 from app.scheduler.allocator import allocate_on_its_nodes
 from app.scheduler.claims import Rank
+from app.scheduler.earliest_room import earliest_room
 from app.scheduler.over_limit import budget_lacks
 from app.scheduler.placement import least_granted
+from app.scheduler.preemption import put_evicting
 from app.scheduler.proposal import Proposal, fitting
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
@@ -64,7 +65,7 @@ def enforce(snapshot: ScoredLedger, graph: Graph, terms: Terms, plan: Plan, rank
                 if terms.may_leave_out:
                     continue
                 raise NoPlaceError(task.id)
-            count_in(ledger, ("draft", task.id), hold := found.hold, found.victims)
+            put_evicting(ledger, ("draft", task.id), hold := found.hold, found.victims)
             evictions |= {task.id: found} if found.victims else {}
         if last_ends_ms and length:
             heapq.heappushpop(last_ends_ms, hold.window.end_ms)

@@ -24,7 +24,7 @@ from app.ledger.times import FOREVER, MINUTE
 from app.records.cluster import Node
 from app.records.requests import Request
 from app.records.reservations import Reservation
-from app.scheduler.allocator import allocate, allocate_anyhow
+from app.scheduler.allocator import allocate, allocate_overcommitted
 from app.scheduler.preemption import may_evict
 from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
 from app.service import relocation
@@ -215,4 +215,4 @@ def _place(ledger: ScoredLedger, demand: Demand, node: str, window: Window) -> P
     room = ledger.headroom(np.array([column]), window)
     if fits(room, footprint).item():
         return allocate(room, footprint, ledger.strategy, "main")
-    return allocate_anyhow(room, footprint, "main")
+    return allocate_overcommitted(room, footprint, "main")

@@ -41,7 +41,7 @@ class Footprint:
         self.shares_a_card = bool(self.card_share or self.card_bytes)
         self.takes_cards = bool(self.whole_cards or self.shares_a_card)
         self.instances = {name: units for name, units in self.plain.items() if name.startswith(MIG)}
-        self.is_choosy = bool(demand.gpu_models or demand.min_gpu_memory)
+        self.restricts_cards = bool(demand.gpu_models or demand.min_gpu_memory)
         """Whether only some cards suit it."""
         self.same = demand.gpus_same if self.whole_cards + sum(self.instances.values()) > 1 else None
         self._policy = policy
@@ -172,7 +172,7 @@ def offered_cards(room: Headroom, footprint: Footprint) -> Ints:
     cards = room.cards
     if cards.min(initial=0) < 0:  # a node that holds more GPU than it has offers none
         cards = cards * (cards.min(axis=0) >= 0)
-    if footprint.is_choosy:
+    if footprint.restricts_cards:
         cards = cards * room.fleet.index.cards.suiting(room.columns, footprint.demand)
     return cards
 
@@ -180,7 +180,7 @@ def offered_cards(room: Headroom, footprint: Footprint) -> Ints:
 def offered_instances(room: Headroom, footprint: Footprint, resource: str) -> Mask:
     """Which of each node's instances of a resource are free, and suit."""
     free: Mask = room.free[room.fleet.instance_rows[resource]] > 0
-    if footprint.is_choosy:
+    if footprint.restricts_cards:
         free &= room.fleet.index.cards.suiting(room.columns, footprint.demand, resource) > 0
     return free
 

@@ -171,8 +171,8 @@ class FleetIndex:
 
     def equipped(self, demand: Demand) -> Mask:
         """The nodes with a card of a model and a size that the demand accepts."""
-        is_choosy = demand.gpu_models or demand.min_gpu_memory
-        return self.cards.equipped(demand) if is_choosy else np.ones(len(self.rank), bool)
+        restricts_cards = demand.gpu_models or demand.min_gpu_memory
+        return self.cards.equipped(demand) if restricts_cards else np.ones(len(self.rank), bool)
 
     def tolerated(self, demand: Demand) -> Mask:
         codes, kinds = self._taints

@@ -91,7 +91,7 @@ def reallocate(node: Headroom, footprint: Footprint, member: Placement) -> Place
     return footprint.grant(fleet, column, tuple(sorted(cards)), member.group, tuple(instances))
 
 
-def allocate_anyhow(node: Headroom, footprint: Footprint, group: str) -> Placement:
+def allocate_overcommitted(node: Headroom, footprint: Footprint, group: str) -> Placement:
     """For work that runs on the node although it does not fit: the emptiest cards and instances."""
     fleet, column = node.fleet, node.columns.item()
     wanted = footprint.whole_cards + footprint.shares_a_card

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from app.ledger.ledger import Owner
-from app.ledger.model import Gang, Window
+from app.ledger.model import Gang, Hold, Window
 from app.scheduler.claims import Rank
 from app.scheduler.eviction import evict
 from app.scheduler.placement import place
@@ -69,6 +71,16 @@ def may_lose(ledger: ScoredLedger, victim: Owner, at_ms: int) -> bool:
     """Grace is owed to work that will have begun by then."""
     is_unstarted = not ledger.preemptible[victim].is_active and ledger.holds[victim].window.start_ms >= at_ms
     return is_unstarted or _notice_ends_ms(ledger, victim) <= at_ms
+
+
+def put_evicting(copy: ScoredLedger, owner: Owner, hold: Hold, victims: Sequence[Owner]) -> None:
+    """Count a hold in a copy of the ledger as booking it would: its victims end where it starts."""
+    for victim in victims:
+        held = copy.holds[victim]
+        left = Window(held.window.start_ms, hold.window.start_ms)
+        is_left = max(left.start_ms, copy.now_ms) < left.end_ms
+        copy.put(victim, replace(held, window=left) if is_left else None)
+    copy.put(owner, hold)
 
 
 def _borrowed(ledger: ScoredLedger, owners: Sequence[Owner], window: Window) -> list[Owner]:

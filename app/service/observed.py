@@ -15,7 +15,7 @@ from app.ledger.model import Demand, Gang, Group, Placement, Window
 from app.ledger.times import FOREVER
 from app.records.requests import Request
 from app.records.reservations import Reservation
-from app.scheduler.allocator import allocate_anyhow
+from app.scheduler.allocator import allocate_overcommitted
 from app.service import nodes, relocation, tenants
 from app.service.reservations import admission, states
 
@@ -142,7 +142,7 @@ def _placed(
         groups.append(Group(pinned, len(some), name))
         for member in some:
             room = ledger.headroom(np.array([ledger.fleet.columns[member.node]]), window)
-            placed = allocate_anyhow(room, ledger.footprint(demand), name)
+            placed = allocate_overcommitted(room, ledger.footprint(demand), name)
             if not member.exclusive:
                 uuids = uuids_of(tx.state.nodes[member.node].spec, member.cards, placed.instances)
                 placed = replace(placed, cards=member.cards, uuids=uuids)

@@ -109,7 +109,7 @@ class IdlePool:
         return np.zeros_like(room.columns) if row is None else room.free[row]
 
 
-def unbeaten(parallel: Ints) -> Iterator[int]:
+def pareto_front(parallel: Ints) -> Iterator[int]:
     """The rows that no other row matches or beats in every column; of equal rows, the first."""
     left = np.argsort(-parallel.sum(axis=1), kind="stable")
     while len(left):

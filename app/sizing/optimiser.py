@@ -12,7 +12,7 @@ from app.sizing.budgets import MemoryRules
 from app.sizing.config import Config
 from app.sizing.costs import Choice, Costs, Reducers
 from app.sizing.grids import Grids
-from app.sizing.idle_pool import IdlePool, unbeaten
+from app.sizing.idle_pool import IdlePool, pareto_front
 from app.sizing.program import Slot
 
 
@@ -85,7 +85,7 @@ def _seats(pool: IdlePool, costs: Costs, driver_mb: int) -> tuple[Ints, Ints]:
 def _best_seat(pool: IdlePool, costs: Costs, driver_mb: int) -> _Candidate:
     seats, parallel = _seats(pool, costs, driver_mb)
     seconds, row = min(
-        (costs.total(costs.fastest(driver_mb, parallel[row])), row) for row in unbeaten(parallel)
+        (costs.total(costs.fastest(driver_mb, parallel[row])), row) for row in pareto_front(parallel)
     )
     return _Candidate(seconds, driver_mb, seats.item(row), parallel[row])
 

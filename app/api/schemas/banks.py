@@ -31,7 +31,7 @@ from app.ledger.amounts import to_numbers, to_text
 from app.ledger.model import DEFAULT_POOL, Group
 from app.ledger.times import format_instant, seconds_or_none
 from app.records import banks as records
-from app.scheduler.cutting import devices_of
+from app.scheduler.slices import devices_of
 from app.service.banks import blocks
 
 _DEFAULT_SPARE = 2

@@ -28,7 +28,7 @@ class PoolGroup:
 
     @property
     def tells_cards_apart(self) -> bool:
-        return self.footprint.is_choosy or self.footprint.same is not None
+        return self.footprint.restricts_cards or self.footprint.same is not None
 
     def eligible(self, columns: Ints) -> Mask:
         """Which of these nodes may take a member, whatever they have free."""

@@ -78,7 +78,7 @@ class Fragmentation:
         if footprint.shares_a_card:
             np.copyto(remainder_values, self._last_card_values[whole], where=is_whole)
             left = self._remainder_values[at - self._cells_asked(footprint, columns)]
-            if footprint.is_choosy:
+            if footprint.restricts_cards:
                 left[self.index.cards.suiting(columns, footprint.demand) == 0] = -_DOES_NOT_FIT
             after = before - np.minimum.reduce(remainder_values - left)
         elif footprint.whole_cards:

@@ -50,14 +50,15 @@ class AdditionInput(NamedTuple):
         return self.unfinished.get(self.ordinals.get(task_id, -1))
 
 
-def look(tx: Transaction, dag_id: str, addition: Addition) -> AdditionInput:
+def plan_input(tx: Transaction, dag_id: str, addition: Addition) -> AdditionInput:
     dag = owned(tx, dag_id)
     check_may_grow(dag)
     if dag.adding_until_ms is not None:
         raise OvertakenError(_OVERTAKEN)
     check_size(tx.limits, tasks=dag.size + len(addition.tasks))
     run, graph = Run(tx, dag), model.Graph(tuple(addition.tasks), dag.fingerprint, None, dag.max_parallel)
-    table, given = run.table, drafting.look(tx, dag.options, graph, max(tx.now_ms, dag.options.start_ms or 0))
+    table, start_ms = run.table, max(tx.now_ms, dag.options.start_ms or 0)
+    given = drafting.copy_pool(tx, dag.options, graph, start_ms)
     if dag.max_parallel:
         counted = table.takes_time & (table.end_ms > 0)
         prior = PriorTasks({}, table.start_ms[counted], table.end_ms[counted])
@@ -146,7 +147,7 @@ def complete(run: Run, draft: Draft) -> None:
         idle_ms=0,
         idle_since_ms=None,
         lower_bound_ms=max(dag.lower_bound_ms, draft.dag.lower_bound_ms),
-        peak=greater(dag.peak, draft.dag.peak),
+        peak=max_of_each(dag.peak, draft.dag.peak),
     )
     run.table.tails = None
     tx.emit("dag.grown", dag.id, dag.tenant, tasks=len(draft.tasks))
@@ -173,7 +174,7 @@ def complete(run: Run, draft: Draft) -> None:
             raise refusals.no_room(tx, dag.options, task.spec)
 
 
-def greater(one: Amounts, other: Amounts) -> Amounts:
+def max_of_each(one: Amounts, other: Amounts) -> Amounts:
     return {name: max(one.get(name, 0), other.get(name, 0)) for name in sorted(one | other)}
 
 

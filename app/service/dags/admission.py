@@ -183,6 +183,6 @@ def _complete(tx: Transaction, dag: Dag, draft: Draft, repaired: bool) -> Dag:
         replanning.reschedule(run)
         if (repaired or not dag.is_staged) and len(run.tasks) <= _PEAK_RECOUNTED_TASKS:
             now = peak((hold.window, hold.placements) for task in run.tasks.values() if (hold := task.hold))
-            run.update(peak=now if dag.is_staged else additions.greater(run.dag.peak, now))
+            run.update(peak=now if dag.is_staged else additions.max_of_each(run.dag.peak, now))
     refusals.check_end(tx, dag.options, run.dag.window.end_ms, 0 if dag.is_staged else dag.window.end_ms)
     return run.dag

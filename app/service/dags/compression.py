@@ -207,7 +207,7 @@ def _sweep_task(
     if dag is None or task is None or task.state == "running":
         return
     if dag.options.learn:
-        if (learned_ms := learning.figure_ms(tx, dag.options, task)) != task.learned_ms:
+        if (learned_ms := learning.learned_for(tx, dag.options, task)) != task.learned_ms:
             task = _resize(open_run(dag_id), replace(task, learned_ms=learned_ms))
         run = Run(tx, dag)
         if task.window and not run.is_large and run.table.needs_end_ms(ordinal) > task.window.start_ms:

@@ -48,10 +48,10 @@ def plan_input(tx: Transaction, options: DagOptions, graph: model.Graph) -> Plan
     priority = tenants.priority_for(tx, options.tenant, options.priority)
     options = replace(options, priority=priority, any_duration=durations.is_exempt(tx))
     options = entry.enter(tx, options, options.tenant)
-    return look(tx, options, graph, tx.start_time(options.start_ms))
+    return copy_pool(tx, options, graph, tx.start_time(options.start_ms))
 
 
-def look(tx: Transaction, options: DagOptions, graph: model.Graph, start_ms: int) -> PlanInput:
+def copy_pool(tx: Transaction, options: DagOptions, graph: model.Graph, start_ms: int) -> PlanInput:
     scope, priority = options.scope, options.priority or 0
     claims = tx.claims(scope, priority, DAY)
     snapshot = tx.ledger(scope, claims).snapshot()
@@ -65,7 +65,7 @@ def look(tx: Transaction, options: DagOptions, graph: model.Graph, start_ms: int
         may_leave_out=options.when_full == "queue",
     )
     learned_ms = (
-        learning.figures_ms(tx, options, (task.kind for task in graph.tasks)) if options.learn else {}
+        learning.learned_by_kind(tx, options, (task.kind for task in graph.tasks)) if options.learn else {}
     )
     longest_ms = longest_hold_ms(tx, replace(options, any_duration=durations.is_exempt(tx)))
     return PlanInput(options, graph, snapshot, terms, learned_ms, longest_ms)

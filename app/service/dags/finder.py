@@ -6,7 +6,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from app.engine.searches import Search
-from app.graph.room import earliest_room
 from app.ledger.arrays import Ints
 from app.ledger.model import Hold, Window
 from app.ledger.times import MINUTE, SECOND
@@ -14,6 +13,7 @@ from app.ledger.verifier import misplaced
 from app.records.dags import Task
 from app.scheduler import refusal
 from app.scheduler.claims import Rank
+from app.scheduler.earliest_room import earliest_room
 from app.scheduler.placement import is_single, place
 from app.scheduler.preemption import may_evict
 from app.scheduler.proposal import Proposal

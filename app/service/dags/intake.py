@@ -49,22 +49,24 @@ async def admit(steps: Admission, options: DagOptions, graph: model.Graph, check
     if check:
         return await _book(steps, draft._replace(dag=replace(draft.dag, admitting_for=steps.key_id)), check)
 
-    def rehearse(tx: Transaction) -> Admitted:
+    def preview(tx: Transaction) -> Admitted:
         refusals.check_end(tx, given.options, draft.dag.window.end_ms)
         if draft.dag.queued:
             queue.check_may_wait(tx, draft.dag.tenant, draft.dag.user)
         return Admitted(draft.dag, draft.tasks, _would_evict(tx, draft))
 
-    return await steps.command(rehearse)
+    return await steps.command(preview)
 
 
 async def add(steps: Admission, dag: Dag, addition: Addition, check: Check | None) -> Admitted:
     """The DAG and the tasks that changed."""
-    given = await steps.command(lambda tx: additions.look(tx, dag.id, addition))
+    given = await steps.command(lambda tx: additions.plan_input(tx, dag.id, addition))
     finished = await steps.writer.query(partial(additions.read_finished, given=given, addition=addition))
     plan = partial(additions.draft, given, addition, finished, steps.writer.engine.settings)
     draft = await _draft(steps, plan, dag.options, addition.tasks)
-    return await (_book(steps, draft, check) if check else steps.command(partial(_rehearse, draft=draft)))
+    return await (
+        _book(steps, draft, check) if check else steps.command(partial(_preview_addition, draft=draft))
+    )
 
 
 async def resume(writer: Writer, dag_id: str) -> None:
@@ -107,7 +109,7 @@ def _as_booked(tx: Transaction, dag_id: str, draft: Draft, evicts: Sequence[Obst
     return Admitted(run.dag, tasks, evicts)
 
 
-def _rehearse(tx: Transaction, draft: Draft) -> Admitted:
+def _preview_addition(tx: Transaction, draft: Draft) -> Admitted:
     """A dry run of an addition. One that would take several commands is answered from its draft."""
     if len(draft.tasks) > TASKS_A_TURN:
         dag = additions.begin(tx, draft, tx.uptime_ms)

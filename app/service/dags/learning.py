@@ -42,7 +42,9 @@ def kinds_of(tx: Transaction, tenant: str | None) -> list[TaskKind]:
     return [kind for kind in tx.state.all(TaskKind).values() if tenant in (None, kind.tenant)]
 
 
-def figures_ms(tx: Transaction, options: DagOptions, names: Iterable[str | None]) -> dict[str | None, int]:
+def learned_by_kind(
+    tx: Transaction, options: DagOptions, names: Iterable[str | None]
+) -> dict[str | None, int]:
     """The learned figures of those of the kinds that have one, as far as the DAG may hold room."""
     most_ms = int(longest_hold_ms(tx, options) / (1 + options.margin))
     known = tx.state.all(TaskKind)
@@ -52,12 +54,12 @@ def figures_ms(tx: Transaction, options: DagOptions, names: Iterable[str | None]
     return {kind.name: min(kind.learned_ms, most_ms) for kind in kinds if kind and kind.learned_ms}
 
 
-def figure_ms(tx: Transaction, options: DagOptions, task: Task) -> int | None:
+def learned_for(tx: Transaction, options: DagOptions, task: Task) -> int | None:
     """What a task of a DAG that learns is to be booked for, if not for its stated duration."""
     if task.keeps_duration:
         return None
     spec = task.spec
-    return in_place_of(spec, figures_ms(tx, options, [spec.kind]).get(spec.kind, task.learned_ms))
+    return in_place_of(spec, learned_by_kind(tx, options, [spec.kind]).get(spec.kind, task.learned_ms))
 
 
 def in_place_of(spec: model.Task, learned_ms: int | None) -> int | None:

@@ -86,7 +86,7 @@ class Run:
         self.blamed: tuple[str, Cause, int] | None = None
         """The task that answers for it if this command makes the DAG's end later, why, and up to how much."""
         self.evicts: list[Obstacle] = []
-        self.places_later = False
+        self.defers_placing = False
         """Whether tasks that lack a window are left to the DAG's timer."""
         self._index = tx.state.task_indexes.get(dag.id) or TaskIndex()
 

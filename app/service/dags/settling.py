@@ -32,7 +32,7 @@ def settle(run: Run) -> None:
     """Each step does a turn's worth at most, and leaves the rest to the DAG's timer."""
     if not run.dag.is_staged and run.saved.finished_ms is None:
         cancellation.step(run)
-        if not (run.dag.has_ended or run.places_later or cancellation.is_pending(run)):
+        if not (run.dag.has_ended or run.defers_placing or cancellation.is_pending(run)):
             _begin_staged(run)
             replanning.reschedule(run)
         _end_if_done(run)

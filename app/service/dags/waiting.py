@@ -64,10 +64,10 @@ def _move(tx: Transaction, task: Task, nodes: list[str], may_move: bool) -> Fate
     with editing(tx, task.dag) as run:
         run.blame(task, "no_room")
         task = run.put(replace(task, lost_node=nodes[0], displaced=True))
-        run.places_later = not may_move or (run.is_large and run.dag.resume_ms is not None)
+        run.defers_placing = not may_move or (run.is_large and run.dag.resume_ms is not None)
         if run.dag.has_ended:
             run.change(task, "dropped")
-        elif run.places_later or run.dag.is_staged:
+        elif run.defers_placing or run.dag.is_staged:
             run.unschedule(task)
         else:
             # On other nodes at the same time, it disturbs no other task.
@@ -77,9 +77,9 @@ def _move(tx: Transaction, task: Task, nodes: list[str], may_move: bool) -> Fate
             if not (hold and run.book(task, hold, NO_CLAIMS)):
                 replanning.unschedule(run, [task.ordinal], displaced=True)
                 replanning.reschedule(run)
-        if not run.dag.is_staged and (run.places_later or (run.is_large and run.unscheduled)):
+        if not run.dag.is_staged and (run.defers_placing or (run.is_large and run.unscheduled)):
             run.resume_later()  # its other tasks on these nodes wait for the commands that follow
-        fate = "moved" if run.places_later else _fate(tx, task)
+        fate = "moved" if run.defers_placing else _fate(tx, task)
         run.emit("displaced", task, nodes=nodes, placed=fate == "moved")
     return fate
 

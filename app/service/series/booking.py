@@ -58,7 +58,7 @@ def book(tx: Transaction, progress: Progress, dates: list[Date]) -> Progress:
     return Progress(_complete(tx, series) if is_complete else series, decided, is_complete)
 
 
-def rehearse(tx: Transaction, series: Series, dates: list[Date]) -> Series:
+def preview(tx: Transaction, series: Series, dates: list[Date]) -> Series:
     """What a dry run shows. Its occurrences have no ids."""
     skipped = tuple(skip(tx, series, date) for date in dates if date.window is None)
     occurrences = []

@@ -21,14 +21,14 @@ async def admit(
     """The series as it was booked, or would be. `check` is given it and the time, and may raise."""
     now_ms, horizon_ms = await admission.command(lambda tx: (tx.now_ms, tx.horizon_ms))
     starts_ms = await asyncio.to_thread(recurrence.starts, asked.recurrence, now_ms - MINUTE, horizon_ms)
-    given = await admission.command(partial(_look, series=asked, starts_ms=starts_ms))
+    given = await admission.command(partial(_plan_input, series=asked, starts_ms=starts_ms))
     skips = asked.on_conflict == "skip"
     dates = await asyncio.to_thread(planning.plan, given, starts_ms, skips=skips)
     series = replace(
         asked, pool=given.options.request.pool, created_ms=now_ms, admitting_for=admission.key_id
     )
     if dry_run or (dates[-1].found.refusal and not skips):
-        return await admission.command(lambda tx: booking.rehearse(tx, series, dates))
+        return await admission.command(lambda tx: booking.preview(tx, series, dates))
 
     def complete(tx: Transaction, progress: Progress) -> Series:
         check(progress.series, tx.now_ms)
@@ -41,9 +41,9 @@ async def admit(
     )
 
 
-def _look(tx: Transaction, series: Series, starts_ms: list[int]) -> planning.PlanInput:
+def _plan_input(tx: Transaction, series: Series, starts_ms: list[int]) -> planning.PlanInput:
     try:
-        return planning.look(tx, series.request, starts_ms)
+        return planning.plan_input(tx, series.request, starts_ms)
     except InvalidRequestError as error:
         findings = (
             Finding(loc if loc == "rrule" else f"reservation.{loc}", text) for loc, text in error.findings

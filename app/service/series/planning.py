@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
-from app.graph.room import count_in
 from app.ledger.ledger import Owner
 from app.ledger.model import Hold, Window
 from app.records.requests import Request
+from app.scheduler.preemption import put_evicting
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import IN_FULL, ON_WRITER, StepBudget
@@ -33,7 +33,7 @@ class Date(NamedTuple):
     """All that it would be given, where `found` has only its minimum."""
 
 
-def look(tx: Transaction, request: Request, starts_ms: list[int]) -> PlanInput:
+def plan_input(tx: Transaction, request: Request, starts_ms: list[int]) -> PlanInput:
     """Raise whatever is wrong with the request itself, at any date."""
     if request.within and request.within.parent in tx.state.occurrences:
         raise InvalidRequestError.at("within", "a series lies inside one parent, and not inside a series")
@@ -71,7 +71,7 @@ def _without_own_dates(found: Proposal) -> Proposal:
 
 def _hold(ledger: ScoredLedger, request: Request, owner: Owner, found: Proposal, hold: Hold) -> Window:
     """Count it in the copy, as booking it would."""
-    count_in(ledger, owner, hold, found.victims)
+    put_evicting(ledger, owner, hold, found.victims)
     if request.duration_range:
         start_ms = hold.window.start_ms
         ledger.put(owner, None)

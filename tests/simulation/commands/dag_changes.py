@@ -21,7 +21,7 @@ def add_tasks(world):
     addition = Addition(tasks, needs)
 
     def look(tx):
-        return additions.look(tx, dag.id, addition), tx.connection.engine
+        return additions.plan_input(tx, dag.id, addition), tx.connection.engine
 
     def draft(seen):
         given, database = seen

@@ -122,7 +122,7 @@ def plan_series(world):
         dates = planning.plan(given, starts_ms, skips=series.on_conflict == "skip")
         return _book(world, dates, booking.Progress(series))
 
-    return Step(lambda tx: planning.look(tx, request, starts_ms), then=plan)
+    return Step(lambda tx: planning.plan_input(tx, request, starts_ms), then=plan)
 
 
 def release_series(world):

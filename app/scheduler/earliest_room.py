@@ -1,10 +1,7 @@
 """One task's earliest room, by the scheduler's exact fit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from app.ledger.ledger import Ledger, Owner
 from app.ledger.model import Gang, Hold, Window
 from app.ledger.times import FOREVER
 from app.scheduler import preemption
@@ -44,16 +41,6 @@ def earliest_room(
         return Proposal(free)
     start_ms = found.hold.window.start_ms
     return found if first_clear(avoiding, start_ms, length_ms) == start_ms else Proposal(free)
-
-
-def count_in(copy: Ledger, owner: Owner, hold: Hold, victims: Iterable[Owner]) -> None:
-    """Count a hold in a copy of the ledger as booking it would: its victims end where it starts."""
-    for victim in victims:
-        held = copy.holds[victim]
-        left = Window(held.window.start_ms, hold.window.start_ms)
-        is_left = max(left.start_ms, copy.now_ms) < left.end_ms
-        copy.put(victim, replace(held, window=left) if is_left else None)
-    copy.put(owner, hold)
 
 
 def _earliest(
