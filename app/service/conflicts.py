@@ -1,14 +1,14 @@
 """The bookings that stand in a request's way, or that it evicts, as the caller may see them."""
 
 from collections.abc import Iterable, Set
-from typing import Annotated, Literal, cast
+from typing import Annotated, Literal
 
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
 from app.engine.caller import Caller
 from app.engine.transaction import Transaction
-from app.errors import NoRoomError
+from app.errors import NoRoomError, RejectedHoldError
 from app.ledger.ledger import Owner
 from app.ledger.model import Window
 from app.ledger.times import format_instant, instant_or_none
@@ -84,8 +84,10 @@ def lineage(tx: Transaction) -> set[str]:
 
 
 def refusal(tx: Transaction, found: Proposal) -> NoRoomError:
-    """That of a search which found no room."""
-    return naming(tx, cast(NoRoomError, found.refusal), found.in_the_way)
+    """That of a search which found no room. One made off the writer may have answered another question."""
+    if found.refusal is None:
+        return RejectedHoldError("the booking changed while room was sought")
+    return naming(tx, found.refusal, found.in_the_way)
 
 
 def naming(tx: Transaction, error: NoRoomError, holds: Iterable[tuple[Owner, str]]) -> NoRoomError:

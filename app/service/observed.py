@@ -70,13 +70,12 @@ def record(tx: Transaction, pool: str, seen: Observation) -> Reservation:
         alternatives=(),
     )
     new = replace(old, request=request, alternative=None, member_numbers=(), numbers_used=0)
+    if old.preempt_at_ms:
+        new = replace(new, window=window, preempt_at_ms=min(old.preempt_at_ms, window.end_ms))
     if old.state != "active":
         return tx.put_observed(states.booked(tx, new, request.gang.holding(window, placements)))
     tx.emit("reservation.changed", old.id, old.tenant)
-    preempt_at_ms = old.preempt_at_ms and min(old.preempt_at_ms, window.end_ms)
-    return tx.put_observed(
-        replace(new, window=window, placements=placements, preempt_at_ms=preempt_at_ms, degraded=False)
-    )
+    return tx.put_observed(replace(new, window=window, placements=placements, degraded=False))
 
 
 def make_way(tx: Transaction, recorded: Iterable[Reservation]) -> None:

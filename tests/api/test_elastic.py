@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.service.reservations import flexible
 from tests.harness import at, expect
 from tests.queues import events, queue, states, tenant
 from tests.steps import change, set_state
@@ -167,6 +168,22 @@ def test_a_queued_request_takes_a_count(berth):
     change(berth, job, 409, "unsatisfiable", count=4)
     job = change(berth, job, count=1)
     assert (job["state"], len(job["placements"])) == ("active", 1)
+
+
+def test_a_queued_request_that_starts_while_its_new_count_is_checked_grows(berth, monkeypatch):
+    berth.node("n", cpu=2)
+    blocker, waiting = berth.reserve({"cpu": 2}), expect(berth.ask({"cpu": 1}, when_full="queue"), 202)
+    unsatisfiable, other = flexible.unsatisfiable, berth.client()
+
+    def slowly(ledger, request, steps):
+        if steps.is_small:
+            steps.spend(steps.left + 1)
+        else:
+            other.release(blocker)
+        return unsatisfiable(ledger, request, steps)
+
+    monkeypatch.setattr(flexible, "unsatisfiable", slowly)
+    assert len(change(berth, waiting, count=2)["placements"]) == 2
 
 
 def test_thousands_of_members_are_found_off_the_writer(berth):

@@ -96,3 +96,12 @@ def test_one_bad_hold_does_not_stop_the_rest(berth):
 
 def test_only_an_admin_may_report(secured):
     expect(secured.member("lab").post("/v1/reservations/observed", json={}), 403, "forbidden")
+
+
+def test_a_victim_that_is_seen_to_begin_takes_the_end_that_was_seen(berth):
+    berth.node("a", cpu=1)
+    victim = berth.reserve({"cpu": 1}, start=at(100), duration=100, preemptible=True)
+    berth.reserve({"cpu": 1}, start=at(150), duration=100, when_full="preempt")
+    seen = observe(berth, id=victim["id"], end=at(60))
+    assert (seen["state"], seen["end"]) == ("active", at(60))
+    berth.reserve({"cpu": 1}, start=at(60), duration=90)
