@@ -33,13 +33,13 @@ class Agenda:
     passes: dict[str, Pass] = field(default_factory=dict)
     late_timers: deque[tuple[Due, Address]] = field(default_factory=deque)
     """Those that rang together, and that one turn had no time for."""
-    entrusted: dict[str, int] = field(default_factory=dict)
+    takeovers: dict[str, int] = field(default_factory=dict)
     """The pools whose pass is up to another replica, and when to run one here in case that has stopped."""
 
     def take_over(self, now_ms: int, pools: Container[str]) -> None:
         """Only a batch calls this, so it never makes a read wait for the lock."""
-        for pool in [pool for pool, due_ms in self.entrusted.items() if due_ms <= now_ms]:
-            del self.entrusted[pool]
+        for pool in [pool for pool, due_ms in self.takeovers.items() if due_ms <= now_ms]:
+            del self.takeovers[pool]
             if pool in pools:
                 self.woken.add(pool)
 

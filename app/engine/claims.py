@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from app.engine.pending import Lineup
+from app.engine.pending import QueueOrder
 from app.engine.searches import Search
 from app.engine.state import State
 from app.ledger.amounts import Amounts
@@ -52,19 +52,19 @@ class QueuePlan:
     def __init__(self, state: State, pool: str) -> None:
         self._now_ms, self._index = state.now_ms, state.indexes[pool]
         self._ledger, self._pending = self._index.ledger, self._index.pending
-        self.lineup: Lineup = self._pending.lineup(self._ledger.policy, state.tenants, state.now_ms)
+        self.order: QueueOrder = self._pending.ordered(self._ledger.policy, state.tenants, state.now_ms)
         self.version = self._pending.version
         self._index.searches.renew_budget()
         self._claims = {self.position(claim.owner): claim for claim in stored_claims(state, pool)}
         """By position."""
-        self._unplanned: Mask = np.ones(len(self.lineup), bool)
+        self._unplanned: Mask = np.ones(len(self.order), bool)
         self._followers = self._tries = 0
 
     def position(self, owner: Owner) -> int:
-        return self._pending.position(self.lineup, owner)
+        return self._pending.position(self.order, owner)
 
     def waiter(self, position: int) -> Waiter:
-        return self._pending.waiters[self.lineup[position]]
+        return self._pending.waiters[self.order[position]]
 
     def window(self, position: int) -> Window:
         return self.waiter(position).window(self._now_ms)
@@ -95,14 +95,14 @@ class QueuePlan:
 
     def binding_claims(self, rank: Rank, position: int | None = None) -> Claims:
         """The claims that bind the request at a position, or else new work."""
-        position = len(self.lineup) if position is None else position
-        self.claims_before(min(position, int(np.count_nonzero(self.lineup.priorities > rank.priority))))
+        position = len(self.order) if position is None else position
+        self.claims_before(min(position, int(np.count_nonzero(self.order.priorities > rank.priority))))
         return binding_claims(self._known_before(position), rank)
 
     def choose_heads(self, seeds: dict[Owner, Proposal] | None = None) -> Iterator[tuple[int, Claim]]:
         """Work out the heads afresh, from the front. `seeds` are claims found for requests just queued."""
-        ledger, lineup = self._ledger, self.lineup
-        self._claims, undecided, heads = {}, np.ones(len(lineup), bool), 0
+        ledger, order = self._ledger, self.order
+        self._claims, undecided, heads = {}, np.ones(len(order), bool), 0
         reach_of_followers = np.zeros(len(ledger.fleet.index.rank), bool)
         for _ in range(_MOST_TRIES):
             if heads == CLAIMS_OF_EACH_SORT or (at := _first(undecided)) is None:
@@ -115,11 +115,11 @@ class QueuePlan:
                 self.claims_before(at)
                 contested = self._contested(usable, at)
             if contested is not None:
-                undecided &= ~lineup.within(at, self._offered(contested))
+                undecided &= ~order.within(at, self._offered(contested))
                 reach_of_followers[candidates(ledger, groups)] = True
                 continue
             self.binding_claims(self.rank(at), at)
-            seed = seeds.get(lineup[at]) if seeds else None
+            seed = seeds.get(order[at]) if seeds else None
             if claim := self._claim(at, self._known_before(at), undecided, is_head=True, seed=seed):
                 heads += 1
                 yield at, claim
@@ -143,8 +143,8 @@ class QueuePlan:
     def _claim(
         self, at: int, ahead: list[Claim], undecided: Mask, *, is_head: bool, seed: Proposal | None = None
     ) -> Claim | None:
-        """Give the request its claim. If it is to have none, neither are the larger ones of its kind."""
-        ledger, searches, owner = self._ledger, self._index.searches, self.lineup[at]
+        """Give the request its claim. If it is to have none, neither are the larger ones of its shape."""
+        ledger, searches, owner = self._ledger, self._index.searches, self.order[at]
         request, window, rank = self.waiter(at).request, self.window(at), self.rank(at)
         choices = [
             choice
@@ -152,7 +152,7 @@ class QueuePlan:
             if not waits_for_own_limits(ledger, choice.gang, choice.window)
         ]
         if not choices:
-            undecided &= ~self.lineup.at_least(at, same_payer=True)
+            undecided &= ~self.order.at_least(at, same_payer=True)
             return None
         if head := self._pending.heads.get(owner):
             seed = Proposal(head.claim, has_start=not head.start_unknown, alternative=head.alternative or 0)
@@ -169,7 +169,7 @@ class QueuePlan:
         found = searches.result(purpose, search, is_shared=True)
         if (hold := found.hold) is None:
             if not found.is_unfinished:
-                undecided &= ~self.lineup.at_least(at, same_payer=False)
+                undecided &= ~self.order.at_least(at, same_payer=False)
             return None
         if found.has_start and hold.window.start_ms < window.start_ms and found.is_unfinished:
             # An old result stands in while the search runs, and must not be booked in the past.

@@ -19,45 +19,45 @@ from app.records.waiters import Queueable, Waiter
 from app.scheduler.fair_share import Tier, interleave
 
 MEASURED = (CPU, MEMORY, GPU)
-"""Requests of one kind differ only in these amounts, their number of members and their duration."""
+"""Requests of one shape differ only in these amounts, their number of members and their duration."""
 _ROUNDING_MARGIN = 1 + 1e-9
 """Totals outgrow int64, so they are floats, and rounding must never rule out what fits."""
 _SPARE_COLUMNS = 16
-_ARRIVAL, _INDEX, _SINCE, _PRIORITY, _PREEMPTIBLE, _TENANT, _PAYER, _KIND, _DURATION, _MEMBERS = range(10)
+_ARRIVAL, _INDEX, _SINCE, _PRIORITY, _PREEMPTIBLE, _TENANT, _PAYER, _SHAPE, _DURATION, _MEMBERS = range(10)
 _AMOUNTS = slice(_MEMBERS + 1, _MEMBERS + 1 + len(MEASURED))
 Payer = tuple[str, str | None]
 """A tenant and a user."""
 
 
-class Lineup:
+class QueueOrder:
     """The queue at one moment, in the order in which it is served. A position counts from 0.
 
     It shares the queue's table, whose columns never change, and its masks are by position.
     """
 
-    def __init__(self, owners: list[Owner], table: Ints, order: Ints, sizes: Floats | Ints) -> None:
-        self._owners, self._table, self._order, self._sizes = owners, table, order, sizes
+    def __init__(self, owners: list[Owner], table: Ints, columns: Ints, sizes: Floats | Ints) -> None:
+        self._owners, self._table, self._columns, self._sizes = owners, table, columns, sizes
 
     def __len__(self) -> int:
-        return len(self._order)
+        return len(self._columns)
 
     def __getitem__(self, position: int) -> Owner:
-        return self._owners[self._order.item(position)]
+        return self._owners[self._columns.item(position)]
 
     @cached_property
     def priorities(self) -> Ints:
-        priorities: Ints = self._table[_PRIORITY].take(self._order)
+        priorities: Ints = self._table[_PRIORITY].take(self._columns)
         return priorities
 
     @cached_property
     def _by_column(self) -> Ints:
         positions = np.full(self._table.shape[1], -1)
-        positions[self._order] = np.arange(len(self))
+        positions[self._columns] = np.arange(len(self))
         return positions
 
     @cached_property
     def _by_owner(self) -> dict[Owner, int]:
-        return {self._owners[column]: position for position, column in enumerate(self._order.tolist())}
+        return {self._owners[column]: position for position, column in enumerate(self._columns.tolist())}
 
     def first_to_backfill(self, chosen: Mask, firm_first: bool) -> int | None:
         """By priority, then work (under `smallest`) or else duration, and then position."""
@@ -65,9 +65,9 @@ class Lineup:
             return None
         positions = (chosen & (self.priorities == self.priorities[chosen.argmax()])).nonzero()[0]
         if firm_first:
-            preemptible = self._table[_PREEMPTIBLE].take(self._order.take(positions))
+            preemptible = self._table[_PREEMPTIBLE].take(self._columns.take(positions))
             positions = positions[preemptible == preemptible.min()]
-        return int(positions[self._sizes.take(self._order.take(positions)).argmin()])
+        return int(positions[self._sizes.take(self._columns.take(positions)).argmin()])
 
     def position_at(self, column: int, owner: Owner) -> int:
         """`column` is where the waiter is in the table now."""
@@ -76,21 +76,21 @@ class Lineup:
         return position if position >= 0 else self._by_owner.get(owner, len(self))
 
     def of_same_tenant(self, position: int) -> Mask:
-        return self._same(_TENANT, position).take(self._order)
+        return self._same(_TENANT, position).take(self._columns)
 
     def of_same_user(self, position: int) -> Mask:
-        return self._same(_PAYER, position).take(self._order)
+        return self._same(_PAYER, position).take(self._columns)
 
     def at_least(self, position: int, *, same_payer: bool) -> Mask:
         """The requests that ask for all that this one does, or more, so that they fit only where it fits."""
         sizes = self._table[_DURATION:]
-        larger: Mask = self._same(_KIND, position) & (sizes >= sizes[:, self._order[position], None]).all(
+        larger: Mask = self._same(_SHAPE, position) & (sizes >= sizes[:, self._columns[position], None]).all(
             axis=0
         )
-        return (larger & self._same(_PAYER, position) if same_payer else larger).take(self._order)
+        return (larger & self._same(_PAYER, position) if same_payer else larger).take(self._columns)
 
     def beyond(self, position: int, room: Headroom) -> Mask:
-        """The requests of this one's kind, and no shorter, that ask for more than a node or all have free."""
+        """Those of this one's shape, and no shorter, that ask for more than a node or all have free."""
         fleet, table = room.fleet, self._table
         rows = {name: room.free[row] for name, row in fleet.rows.items() if name in MEASURED}
         rows[GPU] = (np.maximum(room.cards, 0) / fleet.card_sizes(room.columns)).sum(axis=0)
@@ -99,18 +99,18 @@ class Lineup:
             if units.any():
                 free, asked = np.maximum(rows.get(name, 0), 0) * _ROUNDING_MARGIN, units.astype(np.float64)
                 lacks |= (asked > free.max(initial=0)) | (asked * table[_MEMBERS] > free.sum())
-        too_large: Mask = lacks & (table[_DURATION] >= table[_DURATION, self._order[position]])
-        return (too_large & self._same(_KIND, position)).take(self._order)
+        too_large: Mask = lacks & (table[_DURATION] >= table[_DURATION, self._columns[position]])
+        return (too_large & self._same(_SHAPE, position)).take(self._columns)
 
     def within(self, position: int, amounts: Amounts) -> Mask:
-        """The requests of this one's kind whose members each ask for no more than the amounts."""
+        """The requests of this one's shape whose members each ask for no more than the amounts."""
         ceilings = np.array([[amounts.get(name, 0)] for name in MEASURED])
-        smaller: Mask = self._same(_KIND, position) & (self._table[_AMOUNTS] <= ceilings).all(axis=0)
-        return smaller.take(self._order)
+        smaller: Mask = self._same(_SHAPE, position) & (self._table[_AMOUNTS] <= ceilings).all(axis=0)
+        return smaller.take(self._columns)
 
     def _same(self, row: int, position: int) -> Mask:
         """By column."""
-        same: Mask = self._table[row] == self._table[row, self._order[position]]
+        same: Mask = self._table[row] == self._table[row, self._columns[position]]
         return same
 
 
@@ -139,7 +139,7 @@ class PendingQueue:
         self._parts: Floats = np.zeros((2, 8))
         """Each waiter's dominant part of the pool, and its charge. Below zero until worked out."""
         self._priced_for: object = None
-        self._lineup: tuple[object, Lineup] | None = None
+        self._ordered: tuple[object, QueueOrder] | None = None
 
     @property
     def length(self) -> int:
@@ -159,26 +159,26 @@ class PendingQueue:
             self.heads[owner] = booking
         if old == new:
             return False
-        self._lineup = None
+        self._ordered = None
         if old is not None:
             self._remove(owner, old)
         if new is not None:
             self._add(owner, new)
         return True
 
-    def position(self, lineup: Lineup, owner: Owner) -> int:
-        """In a lineup that may be an earlier one. It is the lineup's length if the waiter joined later."""
-        return lineup.position_at(self._columns[owner], owner)
+    def position(self, order: QueueOrder, owner: Owner) -> int:
+        """In an order that may be an earlier one. It is that order's length if the waiter joined later."""
+        return order.position_at(self._columns[owner], owner)
 
-    def lineup(self, policy: Policy, tenants: Mapping[str, Tenant], now_ms: int) -> Lineup:
+    def ordered(self, policy: Policy, tenants: Mapping[str, Tenant], now_ms: int) -> QueueOrder:
         """By priority, then fair share, and then arrival or least work."""
         shares, by_work = self._shares, policy.queue_order == "smallest"
         is_shared = len(self.requests) > 1
         weights = [tenants[name].weight for tenant, _ in self.requests for name in shares.tree.path(tenant)]
         moving = (now_ms, shares.capacity, shares.version, shares.tree.version, weights)
         basis = policy, (is_shared or by_work) and moving
-        if self._lineup and self._lineup[0] == basis:
-            return self._lineup[1]
+        if self._ordered and self._ordered[0] == basis:
+            return self._ordered[1]
         table, payer_of = self._table[:, : len(self._owners)], self._payer_of[: len(self._owners)]
         classes = table[_PREEMPTIBLE] * policy.auto_preempt - 2 * table[_PRIORITY]
         keys: list[Ints | Floats] = [table[_INDEX], table[_ARRIVAL]]
@@ -192,8 +192,8 @@ class PendingQueue:
         if is_shared:
             charges = self._priced(policy)[1] if policy.half_life_ms else None
             order = interleave(order, classes, charges, self._tiers(payer_of, tenants))
-        self._lineup = basis, Lineup(self._owners, table, order, sizes)
-        return self._lineup[1]
+        self._ordered = basis, QueueOrder(self._owners, table, order, sizes)
+        return self._ordered[1]
 
     def _add(self, owner: Owner, waiter: Waiter) -> None:
         if len(self._owners) == len(self._payer_of):
@@ -219,7 +219,7 @@ class PendingQueue:
             self._rebuild()
 
     def _rebuild(self) -> None:
-        """A new table, of those who wait and with room for more. Earlier lineups keep the old one."""
+        """A new table, of those who wait and with room for more. Earlier orders keep the old one."""
         kept = self._payer_of.nonzero()[0]
         columns = np.zeros(len(kept) + len(kept) // 2 + _SPARE_COLUMNS, np.int64)
         columns[: len(kept)] = kept
@@ -276,14 +276,14 @@ def _payer(waiter: Waiter) -> Payer:
 
 
 def _describe(waiter: Waiter) -> list[int]:
-    """Its column. Names and kinds are only ever compared for equality, so their hashes stand for them."""
+    """Its column. Names and shapes are only ever compared for equality, so their hashes stand for them."""
     request, gang = waiter.request, waiter.request.gang
     groups, amounts = gang.groups, {}
     if len(groups) == 1:
         amounts = dict(groups[0].demand.resources)
         others = tuple(item for item in amounts.items() if item[0] not in MEASURED)
         groups = (replace(groups[0], demand=replace(groups[0].demand, resources=others), count=1, name=""),)
-    # Its size says nothing of the other alternatives, so only requests that are the same are of its kind.
+    # Its size says nothing of the other alternatives, so only requests that are the same are of its shape.
     ways = request.alternatives and (request.alternatives, request.deadline_ms, gang.tenant, gang.user)
     return [
         *waiter.arrival,

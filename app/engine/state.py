@@ -147,7 +147,7 @@ class State:
             self.swap(address, None)
         # The replica that made a change also settles it, but may stop before it is done.
         for pool in self.agenda.woken & self.indexes.keys():
-            self.agenda.entrusted.setdefault(pool, head.time_ms + _TAKE_OVER_MS)
+            self.agenda.takeovers.setdefault(pool, head.time_ms + _TAKE_OVER_MS)
         inner = {scope for scope in self.agenda.woken if isinstance(scope, InnerScope)}
         self.agenda.woken = woken & self.indexes.keys() | inner
 
@@ -173,9 +173,7 @@ class State:
             case Reservation():
                 self._index_booking(address, old, new)
                 self._index_reservation(old, new)
-                self._index_parent_and_series(either, old, new)
-                if either.bank is not None:
-                    self.bank_indexes.swap_block(either.bank, either.id, new)
+                self._index_roles(either, old, new)
             case Bank(name=name):
                 self._index_booking(address, old, new)
                 self.bank_indexes.swap_bank(name, new)
@@ -222,9 +220,10 @@ class State:
         if (booking := new or old) and booking.within is None:
             self.usage.swap(owner, new, hold)
         else:  # its parent has paid for it
-            for one, sign in ((old, -1), (new, 1)):
-                if one and one.within:
-                    self.subpool(one.within).count(one, sign)
+            if old and old.within:
+                self.subpool(old.within).bookings.remove(owner)
+            if new and new.within:
+                self.subpool(new.within).bookings.add(owner)
             if new and self.subpools.is_stale(new):  # a replica that loads it never sees its parent end
                 self.agenda.woken.add(new.scope)
         if old is not None:
@@ -269,26 +268,28 @@ class State:
                     new.priority, new.request.grace_ms, new.state == "active", new.preempt_at_ms is not None
                 )
 
-    def _index_parent_and_series(
-        self, either: Reservation, old: Reservation | None, new: Reservation | None
-    ) -> None:
-        """As a parent, and as an occurrence of a series."""
-        key, request = either.id, either.request
+    def _index_roles(self, either: Reservation, old: Reservation | None, new: Reservation | None) -> None:
+        """As a parent, an occurrence of a series, and a block of a bank."""
         if either.is_parent or (old and old.is_parent):
-            self.parents.pop(key, None)
-            self.parents |= {key: new} if new else {}
-            if not (
-                old
-                and new
-                and (old.hold, old.degraded, old.allotment) == (new.hold, new.degraded, new.allotment)
-            ):
-                self._wake(self.subpools.parent_changed(key))
-        if request.series:
-            occurrences = self.occurrences.setdefault(request.series, {})
-            occurrences.pop(key, None)
-            occurrences |= {key: new} if new else {}
-            if not occurrences:
-                del self.occurrences[request.series]
+            self._index_parent(either.id, old, new)
+        if either.request.series:
+            self._index_occurrence(either.request.series, either.id, new)
+        if either.bank is not None:
+            self.bank_indexes.swap_block(either.bank, either.id, new)
+
+    def _index_parent(self, key: str, old: Reservation | None, new: Reservation | None) -> None:
+        self.parents.pop(key, None)
+        self.parents |= {key: new} if new else {}
+        before, after = (one and (one.hold, one.degraded, one.allotment) for one in (old, new))
+        if before != after:
+            self._wake(self.subpools.parent_changed(key))
+
+    def _index_occurrence(self, series: str, key: str, new: Reservation | None) -> None:
+        occurrences = self.occurrences.setdefault(series, {})
+        occurrences.pop(key, None)
+        occurrences |= {key: new} if new else {}
+        if not occurrences:
+            del self.occurrences[series]
 
     def _wake(self, scopes: Iterable[str]) -> None:
         for scope in scopes:

@@ -28,9 +28,6 @@ class SubPool(PoolIndex):
         self.bookings: set[Owner] = set()
         """Its reservations, DAGs and tasks."""
 
-    def count(self, booking: Booking, sign: int) -> None:
-        (self.bookings.add if sign > 0 else self.bookings.remove)(booking.owner)
-
 
 class SubPools:
     def __init__(

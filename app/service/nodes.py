@@ -191,15 +191,14 @@ async def change(
             return report
 
     def rehearse(tx: Transaction) -> Report:
-        report = decide(tx)
-        left = report.to_relocate
-        while left:
-            report.add(fates := relocation.take_turn(tx, left))
-            left = fates.to_relocate
-        return report
+        whole = decide(tx)
+        while whole.to_relocate:
+            whole.add(relocation.take_turn(tx, whole.to_relocate))
+        whole.affected = report.affected  # a turn on the copy may end elsewhere than on the writer
+        return whole
 
     def relocate_more(tx: Transaction) -> relocation.Fates:
-        if not (fates := relocation.take_turn(tx, left)).to_relocate:
+        if not (fates := relocation.take_turn(tx, report.to_relocate)).to_relocate:
             # A timer that another change has set since must still ring.
             live = filter(None, map(tx.state.nodes.get, timers_ms))
             done = [node.key for node in live if node.relocates_at_ms == timers_ms[node.key]]
@@ -207,13 +206,10 @@ async def change(
         return fates
 
     report = await writer.run(at_once, caller)
-    if (left := report.to_relocate) and dry_run:
-        rehearsed = await writer.rehearse(rehearse, caller)
-        rehearsed.affected = report.affected  # a turn on the copy may end elsewhere than on the writer
-        return rehearsed
-    while left:
-        report.add(fates := await writer.run(relocate_more, caller))
-        left = fates.to_relocate
+    if report.to_relocate and dry_run:
+        return await writer.rehearse(rehearse, caller)
+    while report.to_relocate:
+        report.add(await writer.run(relocate_more, caller))
     return report
 
 
@@ -311,8 +307,7 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
                 pool=node.pool,
             )
             cards.announce(tx, old.spec, node.spec)
-    report.add(fates := relocation.react(tx, report.updated))
-    report.to_relocate, report.affected = fates.to_relocate, fates.affected
+    report.add(relocation.react(tx, report.updated))
     return report
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from app.engine.agenda import Job
 from app.engine.claims import QueuePlan
-from app.engine.pending import Lineup
+from app.engine.pending import QueueOrder
 from app.engine.transaction import Transaction
 from app.errors import QuotaExceededError, quoted
 from app.ledger.arrays import Mask
@@ -140,14 +140,14 @@ def backfill(start: Start, tx: Transaction, scope: str) -> Job:
     index = tx.pool(scope)
     if index.pending.length == len(index.pending.heads):
         return
-    lineup = tx.queue_plan(scope).lineup
-    untried = np.ones(len(lineup), bool)
-    while (at := lineup.first_to_backfill(untried, index.ledger.policy.auto_preempt)) is not None:
+    order = tx.queue_plan(scope).order
+    untried = np.ones(len(order), bool)
+    while (at := order.first_to_backfill(untried, index.ledger.policy.auto_preempt)) is not None:
         tx = yield
-        tx.steps_left -= len(lineup) // _WAITERS_A_STEP
+        tx.steps_left -= len(order) // _WAITERS_A_STEP
         untried[at] = False
-        if lineup[at] in index.pending.waiters and lineup[at] not in index.pending.heads:
-            untried &= ~_try_backfill(tx, scope, start, lineup, at)
+        if order[at] in index.pending.waiters and order[at] not in index.pending.heads:
+            untried &= ~_try_backfill(tx, scope, start, order, at)
 
 
 def _serve_heads(
@@ -164,7 +164,7 @@ def _serve_heads(
         may_start = is_due or (not rank.evicts and may_evict(index.ledger, rank))
         if may_start and start(tx, _offer(tx, plan, position, claim if is_due else None)) == "started":
             return True
-        if index.pending.length != len(plan.lineup):  # a task's turn can change which of its DAG's wait
+        if index.pending.length != len(plan.order):  # a task's turn can change which of its DAG's wait
             return True
         heads[claim.owner] = claim
     for owner in sorted((heads.keys() | index.pending.heads.keys()) & index.pending.waiters.keys()):
@@ -180,20 +180,20 @@ def _offer(tx: Transaction, plan: QueuePlan, position: int, claim: Claim | None 
         claims = BindingClaims.of(lambda ms: plan.binding_claims(rank._replace(duration_ms=ms), position))
     else:
         claims = BindingClaims(exact := plan.binding_claims(rank, position), exact)
-    return Offer(cast(Queueable, tx.state.get(plan.lineup[position])), plan.window(position), claims, claim)
+    return Offer(cast(Queueable, tx.state.get(plan.order[position])), plan.window(position), claims, claim)
 
 
-def _try_backfill(tx: Transaction, scope: str, start: Start, lineup: Lineup, at: int) -> Mask:
-    """Offer a waiter its turn. Returns those in the lineup who, as this shows, do not fit either."""
+def _try_backfill(tx: Transaction, scope: str, start: Start, order: QueueOrder, at: int) -> Mask:
+    """Offer a waiter its turn. Returns those in the queue who, as this shows, do not fit either."""
     plan = tx.queue_plan(scope)
-    position = plan.position(lineup[at])
+    position = plan.position(order[at])
     waiter, rank, window = plan.waiter(position), plan.rank(position), plan.window(position)
     gang, claims = waiter.request.gang, plan.binding_claims(rank, position)
-    ledger, too_large = tx.ledger(scope, claims), np.zeros(len(lineup), bool)
+    ledger, too_large = tx.ledger(scope, claims), np.zeros(len(order), bool)
     takes_only_free_room = not (may_evict(ledger, rank) or waiter.books_ahead or waiter.request.alternatives)
     if takes_only_free_room and len(columns := candidates(ledger, gang)) <= _MOST_NODES_SIFTED:
-        too_large = lineup.beyond(at, ledger.headroom(columns, window))
-    bound = _bound_by(tx, scope, lineup, rank.priority, claims)
+        too_large = order.beyond(at, ledger.headroom(columns, window))
+    bound = _bound_by(tx, scope, order, rank.priority, claims)
     outcome = "unfinished" if too_large[at] else start(tx, _offer(tx, plan, position))
     if outcome == "started":  # which can change who the heads are
         tx.state.agenda.woken.add(scope)
@@ -202,12 +202,12 @@ def _try_backfill(tx: Transaction, scope: str, start: Start, lineup: Lineup, at:
         # What a whole node or a share by bytes costs depends on the node, so a limit may be the cause unseen.
         if is_limited and not any(ledger.footprint(group.demand).depends_on_node for group in gang.groups):
             is_limited = waits_for_own_limits(tx.ledger(scope, claims), gang, window)
-        too_large |= lineup.at_least(at, same_payer=is_limited)
+        too_large |= order.at_least(at, same_payer=is_limited)
     return too_large & bound
 
 
-def _bound_by(tx: Transaction, scope: str, lineup: Lineup, priority: int, claims: Claims) -> Mask:
+def _bound_by(tx: Transaction, scope: str, order: QueueOrder, priority: int, claims: Claims) -> Mask:
     """Those whom the claims on a waiter of this priority bind too."""
-    pending, bound = tx.pool(scope).pending, lineup.priorities <= priority
-    bound[: max((pending.position(lineup, claimant(owner)) + 1 for owner in claims), default=0)] = False
+    pending, bound = tx.pool(scope).pending, order.priorities <= priority
+    bound[: max((pending.position(order, claimant(owner)) + 1 for owner in claims), default=0)] = False
     return bound

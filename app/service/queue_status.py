@@ -64,16 +64,16 @@ class QueueReport:
 
     def in_order(self, pool: str) -> Iterator[Reservation]:
         """A pool's queue, from its front. Tasks and banks wait between these."""
-        lineup = self._tx.queue_plan(pool).lineup
-        waiting = (self._tx.state.get(lineup[position]) for position in range(len(lineup)))
+        order = self._tx.queue_plan(pool).order
+        waiting = (self._tx.state.get(order[position]) for position in range(len(order)))
         return (one for one in waiting if isinstance(one, Reservation))
 
     def _turn(self, plan: QueuePlan, position: int, reservation: Reservation) -> Turn:
         tx, scope, tenant = self._tx, reservation.scope, reservation.tenant
-        equals = plan.lineup.priorities[:position] == reservation.priority
+        equals = plan.order.priorities[:position] == reservation.priority
         higher, own = (
             position - int(equals.sum()),
-            int((equals & plan.lineup.of_same_user(position)[:position]).sum()),
+            int((equals & plan.order.of_same_user(position)[:position]).sum()),
         )
         return Turn(
             tenant_share=tenants.share(tx, scope, Party(tenant)),
@@ -100,7 +100,7 @@ class QueueReport:
             return claim.hold.window.start_ms if claim.has_start else None
         ahead = plan.claims_before(position)
         own = sum(claim.hold.tenant == request.gang.tenant for claim in ahead)
-        if plan.is_too_far_back(position) or plan.lineup.of_same_tenant(position)[:position].sum() > own:
+        if plan.is_too_far_back(position) or plan.order.of_same_tenant(position)[:position].sum() > own:
             return None
         heads, rank = [claim._replace(is_head=True) for claim in ahead], plan.rank(position)
         starts_ms, steps = [], StepBudget(ON_WRITER)

@@ -36,6 +36,9 @@ class Fates:
     """All that were to answer, if one turn was too short."""
 
     def add(self, more: "Fates") -> None:
+        """Those of the next turn."""
+        self.to_relocate = more.to_relocate
+        self.affected += more.affected
         self.moved += more.moved
         self.degraded += more.degraded
         self.left_a_node |= more.left_a_node

@@ -96,10 +96,9 @@ def least_limit(
 ) -> tuple[int | None, str]:
     """The strictest of a tenant's limit and its ancestors', and whose that is."""
     least, whose, tenant = None, name, tx.state.tenants.get(name)
-    while tenant is not None:
-        if (limit := getattr(tenant, field)) is not None and (least is None or limit < least):
-            least, whose = limit, tenant.name
-        tenant = None if tenant.parent is None else tx.state.tenants[tenant.parent]
+    for one in (tenant, *ancestors(tx, tenant)) if tenant else ():
+        if (limit := getattr(one, field)) is not None and (least is None or limit < least):
+            least, whose = limit, one.name
     return least, whose
 
 

@@ -52,6 +52,7 @@ class Report(NamedTuple):
 class _Reading(NamedTuple):
     now_ms: int
     totals: list[Meter]
+    """Of the pools that the caller reaches. A meter counts only if its total is here."""
     meters: list[Meter]
     lineages: dict[str, tuple[str, ...]]
     """Each metered tenant, last, and those above it. A deleted one stays where it was."""
@@ -68,13 +69,16 @@ async def report(writer: Writer, caller: Caller, query: Query) -> Report:
 
 def _read(tx: Transaction, *, with_details: bool) -> _Reading:
     state = tx.state
-    totals: list[Meter] = [state.usage.total(*key, tx.now_ms) for key in state.usage.totals]
-    totals = [one for one in totals if tx.caller.reaches(one.pool)]
+    totals: list[Meter] = [
+        state.usage.total(tenant, pool, tx.now_ms)
+        for tenant, pool in state.usage.totals
+        if tx.caller.reaches(pool)
+    ]
     lineages = {
         one.tenant: (*state.tenant_tree.path(one.payer), *([one.tenant] if one.heir else []))
         for one in totals
     }
-    meters = [one for one in state.meters.values() if tx.caller.reaches(one.pool)] if with_details else totals
+    meters = list(state.meters.values()) if with_details else totals
     return _Reading(tx.now_ms, totals, meters, lineages, sorted(lineages.keys() - state.tenants.keys()))
 
 
@@ -93,11 +97,16 @@ def _entries(
     connection: Connection, reading: _Reading, span: Window, caller: Caller, query: Query
 ) -> list[Entry]:
     listed = {tenant: _listed_as(lineage, caller, query) for tenant, lineage in reading.lineages.items()}
-    edges_ms = _edges(connection, [one for one in reading.totals if listed[one.tenant]], span, query.interval)
+    wanted_totals = {
+        (one.tenant, one.pool): one
+        for one in reading.totals
+        if listed[one.tenant] and query.pool in (None, one.pool)
+    }
+    edges_ms = _edges(connection, list(wanted_totals.values()), span, query.interval)
     used: dict[tuple[Metered, Window], Amounts] = defaultdict(dict)
     for meter in reading.meters:
         is_idle = meter.at_ms <= span.start_ms and not meter.level
-        if is_idle or not listed.get(meter.tenant) or query.pool not in (None, meter.pool):
+        if is_idle or (meter.tenant, meter.pool) not in wanted_totals:
             continue
         # A department's member learns how much its teams used, and not who or for what.
         details = {name: getattr(meter, name) for name in query.by if caller.sees(meter.tenant)}

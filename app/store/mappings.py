@@ -77,25 +77,15 @@ def _reservation_filters(record: Reservation) -> Filters:
     }
 
 
-def _series_filters(record: Series) -> Filters:
+def _staged_filters(record: Series | Dag) -> Filters:
+    asked = record.request if isinstance(record, Series) else record.options
     return {
         "pool": record.pool,
         "tenant": record.tenant,
         "user": record.user,
-        "state": record.state if record.admitting_until_ms is None else None,
-        "name": record.request.name,
-        "labels": label_words(record.request.labels),
-    }
-
-
-def _dag_filters(record: Dag) -> Filters:
-    return {
-        "pool": record.pool,
-        "tenant": record.tenant,
-        "user": record.user,
-        "state": record.state if record.admitting_until_ms is None else None,
-        "name": record.options.name,
-        "labels": label_words(record.options.labels),
+        "state": None if record.is_staged else record.state,
+        "name": asked.name,
+        "labels": label_words(asked.labels),
         "within": record.within and record.within.parent,
     }
 
@@ -116,8 +106,8 @@ _IN_LOADING_ORDER: tuple[TableMapping[Any], ...] = (
     TableMapping(Tenant, tables.tenants),
     TableMapping(Token, tables.tokens),
     TableMapping(Reservation, tables.reservations, _reservation_filters),
-    TableMapping(Series, tables.series, _series_filters),
-    TableMapping(Dag, tables.dags, _dag_filters),
+    TableMapping(Series, tables.series, _staged_filters),
+    TableMapping(Dag, tables.dags, _staged_filters),
     TableMapping(Task, tables.tasks, _task_filters),
     TableMapping(TaskKind, tables.task_kinds),
     TableMapping(Bank, tables.banks),

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from app.engine import pending, subpools, usage_index
-from app.engine.pending import Lineup
+from app.engine.pending import QueueOrder
 from app.engine.shares import Shares
 from app.engine.transaction import Transaction
 from app.errors import InsufficientCapacityError
@@ -94,7 +94,7 @@ def the_first_node_is_never_offered(monkeypatch):
 
 
 def nothing_is_backfilled(monkeypatch):
-    monkeypatch.setattr(Lineup, "first_to_backfill", lambda *_: None)
+    monkeypatch.setattr(QueueOrder, "first_to_backfill", lambda *_: None)
 
 
 def victims_go_a_second_early(monkeypatch):

@@ -144,15 +144,9 @@ def _check_victim(reservation: Reservation, amended: Reservation, window: Window
     if reservation.preempt_at_ms is None:
         return amended
     if not _is_reduction(reservation, amended.request, window):
-        detail = (
-            f"It is to be preempted at {format_instant(reservation.preempt_at_ms)}, so it can only shrink."
-        )
-        raise InvalidStateError(detail, state=reservation.state)
-    return (
-        replace(amended, preempt_at_ms=None, reason=None)
-        if window.end_ms <= reservation.preempt_at_ms
-        else amended
-    )
+        raise states.only_shrinks(reservation)
+    ends_in_time = window.end_ms <= reservation.preempt_at_ms
+    return replace(amended, preempt_at_ms=None, reason=None) if ends_in_time else amended
 
 
 def _new_window(tx: Transaction, reservation: Reservation, change: Amendment) -> Window:
@@ -245,12 +239,8 @@ def _reduce(tx: Transaction, before: Reservation, amended: Reservation, window: 
     if kept is None and before.state == "active":
         raise _refuse_in_place(tx, tx.ledger(before.scope), before, amended.gang, held)
     degraded = before.degraded or kept is None
-    recovery.retry(
-        tx,
-        tx.put(
-            replace(amended, window=window, placements=kept.placements if kept else (), degraded=degraded)
-        ),
-    )
+    reduced = replace(amended, window=window, placements=kept.placements if kept else (), degraded=degraded)
+    recovery.retry(tx, tx.put(reduced))
     return tx.state.reservations[before.id]
 
 
@@ -280,8 +270,8 @@ def _new_hold(tx: Transaction, reservation: Reservation, request: Request, windo
             return search.refuse(gang, remaining, horizon_ms, ledger, steps)
 
     found = tx.search(request.scope, Search(gang, move, ledger.claims))
-    if hold := found.retimed(remaining).hold:
-        return hold
+    if found.hold:  # its window may have changed during a search off the writer
+        return replace(found.hold, window=remaining)
     error = conflicts.refusal(tx, found)
     raise error.adding(**_latest_end(tx, reservation, gang, window))
 

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from app.engine.searches import Search
 from app.engine.transaction import Transaction
-from app.errors import InvalidRequestError, InvalidStateError
+from app.errors import InvalidRequestError
 from app.ledger.model import Gang, Placement, Window
-from app.ledger.times import format_instant
 from app.records.requests import CountRange, Request
 from app.records.reservations import Reservation
 from app.scheduler import refusal
@@ -56,10 +55,7 @@ def drop(tx: Transaction, reservation: Reservation, numbers: Collection[int]) ->
 def grow(tx: Transaction, reservation: Reservation, count: int) -> Reservation:
     """New members take free room for the rest of its window, and numbers that it has never used."""
     if reservation.preempt_at_ms is not None or reservation.window is None:
-        when = format_instant(reservation.preempt_at_ms or tx.now_ms)
-        raise InvalidStateError(
-            f"It is to be preempted at {when}, so it can only shrink.", state=reservation.state
-        )
+        raise states.only_shrinks(reservation)
     request, kept = _with_count(reservation.request, count), reservation.placements
     window = reservation.window.since(tx.now_ms)
     run, claims = partial(_find_more, request.gang, kept, window), tx.claims_on(request, reservation.window)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from app.engine.transaction import Transaction
 from app.errors import InUseError, InvalidStateError, quoted
 from app.ledger.model import Hold, Window
-from app.ledger.times import FOREVER
+from app.ledger.times import FOREVER, instant_or_none
 from app.records.reservations import Reservation, ReservationState
 from app.records.series import Series
 from app.scheduler.scored_ledger import Claims
@@ -105,6 +105,11 @@ def renew(tx: Transaction, reservation: Reservation) -> Reservation:
     if reservation.lease_ms is None or reservation.request.ttl_ms is None:
         return reservation
     return tx.put(replace(reservation, lease_ms=tx.uptime_ms + reservation.request.ttl_ms))
+
+
+def only_shrinks(victim: Reservation) -> InvalidStateError:
+    detail = f"It is to be preempted at {instant_or_none(victim.preempt_at_ms)}, so it can only shrink."
+    return InvalidStateError(detail, state=victim.state)
 
 
 def check_changeable(reservation: Reservation) -> None:
