@@ -27,7 +27,7 @@ class Bookings:
         self._cursor = ""
         self._list_at = 0.0
 
-    def distrust(self) -> None:
+    def invalidate(self) -> None:
         """After a failure it is not known which of the bridge's changes were made."""
         self._list_at = 0.0
 

@@ -18,7 +18,7 @@ from berth.models import Problem, Reservation
 from berth.replies import Document
 from berth.slurm import hosts
 from berth.slurm.bookings import Bookings
-from berth.slurm.cases import ALIKE_IN_QUEUE, Case, Cases, Setback, needs_adopting
+from berth.slurm.cases import ALIKE_IN_QUEUE, Backoff, Case, Cases, needs_adopting
 from berth.slurm.cluster import Cluster
 from berth.slurm.commands import Commands, SlurmError
 from berth.slurm.gate import Gate
@@ -81,7 +81,7 @@ class Bridge:
                     raise
                 if str(error) != trouble:
                     logger.warning("%s Still trying.", trouble := str(error))
-                self._bookings.distrust()
+                self._bookings.invalidate()
                 pause, self._are_terms_old = 1, True
             self._report(trouble)
             self._credit -= _cpu_seconds() - cpu
@@ -166,7 +166,7 @@ class Bridge:
             self._gate.readmit(job)
             # A node fails a job that is launched in the same second in which it killed its last run.
             why = "for its last run to be cleared away"
-            self._cases.setbacks[job.record] = Setback(why, False, time.time() + 2, None)
+            self._cases.backoffs[job.record] = Backoff(why, False, time.time() + 2, None)
 
     def _request(self, cases: list[Case]) -> bool:
         """True if one was given room at once. Users take turns, so that no long queue hides another's job."""
@@ -195,12 +195,12 @@ class Bridge:
 
     def _request_of(self, case: Case) -> Document:
         job, ways = case.job, self._starter.ways(case.job)
-        if setback := self._cases.setbacks.get(job.record):
+        if backoff := self._cases.backoffs.get(job.record):
             others = [
-                way._replace(nodes=tuple(n for n in way.nodes if n not in setback.nodes)) for way in ways
+                way._replace(nodes=tuple(n for n in way.nodes if n not in backoff.nodes)) for way in ways
             ]
             ways = [
-                way for way in others if len(way.nodes) >= way.size and setback.nodes.isdisjoint(way.required)
+                way for way in others if len(way.nodes) >= way.size and backoff.nodes.isdisjoint(way.required)
             ] or ways
         if host := case.host:
             ways = [
@@ -243,7 +243,7 @@ class Bridge:
     def _set_back(self, case: Case, why: str, *, is_refusal: bool, seconds: float = RETRY_SECONDS) -> None:
         until = time.time() + (_REFUSAL_SECONDS if is_refusal else seconds)
         asked = None if case.job.is_admitted else case.job.asked
-        self._cases.setbacks[case.job.record] = Setback(why, is_refusal, until, asked)
+        self._cases.backoffs[case.job.record] = Backoff(why, is_refusal, until, asked)
 
     def free_jobs(self) -> int:
         """Hand every pending job back to Slurm, and say how many there were."""

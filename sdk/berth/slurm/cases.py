@@ -30,7 +30,7 @@ _ARRAYS_A_ROUND = 10
 _ENDING = {"COMPLETING", "STAGE_OUT"}
 
 
-class Setback(NamedTuple):
+class Backoff(NamedTuple):
     """Why a job was not booked or did not start. It is tried again later, or once it is changed."""
 
     text: str
@@ -55,7 +55,7 @@ class Case:
     governed: bool = False
 
     @property
-    def is_guest(self) -> bool:
+    def is_hosted(self) -> bool:
         """Whether it runs in its owner's booking, and so has none of its own."""
         return self.host is not None and not self.host.is_parent
 
@@ -68,7 +68,7 @@ class Cases:
     bookings: Bookings
     hosts: Hosts
     pool: str
-    setbacks: dict[int, Setback] = field(default_factory=dict)
+    backoffs: dict[int, Backoff] = field(default_factory=dict)
     """By the job's record, so that an array's elements share one."""
     recorded: dict[str, object] = field(default_factory=dict)
     """By job: the facts that Berth was last told."""
@@ -97,7 +97,7 @@ class Cases:
         return cases, [booking for spare in by_job.values() for booking in spare]
 
     def retry_refused(self) -> None:
-        self.setbacks = {record: one for record, one in self.setbacks.items() if not one.is_refusal}
+        self.backoffs = {record: one for record, one in self.backoffs.items() if not one.is_refusal}
 
     def _jobs(self, records: list[Job], by_job: dict[str, list[Reservation]]) -> Iterator[Job]:
         """Of an array's pending elements, only those that are booked and the next few."""
@@ -144,9 +144,9 @@ class Cases:
             return JobPhase.PAUSED, ""
         if obstacle := eligibility.obstacle(job):
             return JobPhase.PAUSED, obstacle
-        setback = self.setbacks.get(job.record)
-        if setback and setback.until > self._now and setback.asked in (None, job.asked):
-            return JobPhase.INVALID if setback.is_refusal else JobPhase.PAUSED, setback.text
+        backoff = self.backoffs.get(job.record)
+        if backoff and backoff.until > self._now and backoff.asked in (None, job.asked):
+            return JobPhase.INVALID if backoff.is_refusal else JobPhase.PAUSED, backoff.text
         if case.reference and (objection := self._objection(case)):
             return JobPhase.INVALID, objection
         return JobPhase.GATED, ""
@@ -184,7 +184,7 @@ class Cases:
 
     def _booking_phase(self, case: Case) -> BookingPhase:
         job, booking = case.job, case.booking
-        if case.host and case.is_guest and not (job.is_pending and booking):
+        if case.host and case.is_hosted and not (job.is_pending and booking):
             phase = case.host.phase(self.cluster.kill_seconds)
             if case.phase in (JobPhase.PAUSED, JobPhase.INVALID):
                 return BookingPhase.NONE
@@ -225,7 +225,7 @@ class Cases:
             {job.array for job in records},
             {c.job.id for c in cases},
         )
-        self.setbacks = {record: one for record, one in self.setbacks.items() if record in live}
+        self.backoffs = {record: one for record, one in self.backoffs.items() if record in live}
         self.recorded = {key: one for key, one in self.recorded.items() if key in ids}
         self._throttles = {key: one for key, one in self._throttles.items() if key in arrays}
         self._looked_up &= {job.note.booking for job in records if job.note}

@@ -115,9 +115,9 @@ class Recorder:
         }
         if reservation := self.cases.cluster.reservations.get(job.fields["Reservation"]):
             shares = _beyond_reservation(shares, reservation.shares)
-        if case.host and case.is_guest:
+        if case.host and case.is_hosted:
             self._follow(case, case.host.end)
-            shares = _strayed(shares, case.host.room)
+            shares = _cards_outside(shares, case.host.room)
         elif booking and booking.within and booking.state == "active":
             self._adjust_inner(case, booking)
             room = hosts.room(booking.placements)
@@ -187,7 +187,7 @@ def _beyond_reservation(shares: dict[str, Share], reserved: dict[str, Share]) ->
     return beyond
 
 
-def _strayed(shares: dict[str, Share], room: dict[str, Share]) -> dict[str, Share]:
+def _cards_outside(shares: dict[str, Share], room: dict[str, Share]) -> dict[str, Share]:
     """The cards that Slurm gave a job and that its host does not hold."""
     cards = {
         node: set(share.cards) - set(room[node].cards if node in room else ())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from berth.client import Client
 from berth.mirror import BookingPhase, JobPhase, Step
 from berth.slurm import cards, hosts, text
-from berth.slurm.cases import START_SECONDS, Case, Cases, Setback
+from berth.slurm.cases import START_SECONDS, Backoff, Case, Cases
 from berth.slurm.commands import Commands
 from berth.slurm.gate import Gate
 from berth.slurm.hosts import Host
@@ -47,14 +47,14 @@ class Starter:
                     ready.append((case, self._checked(case)))
         self._let_through(ready, cases, placeholders)
         pinned, full = 0, set[tuple[str, ...]]()
-        guests = self._guests(cases) if any(case.is_guest for case in due) else {}
+        shares = self._shares_by_host(cases) if any(case.is_hosted for case in due) else {}
         for case in due:
             if not case.job.is_admitted and pinned < _PINS_A_ROUND:
                 with self.guarded(case):
-                    if not (case.host and case.is_guest):
+                    if not (case.host and case.is_hosted):
                         self._pin(case)
-                    elif case.job.asked in full or not self._pin_guest(
-                        case, case.host, guests[case.reference]
+                    elif case.job.asked in full or not self._pin_in_host(
+                        case, case.host, shares[case.reference]
                     ):
                         full.add(case.job.asked)
                         case.step, case.why = Step.WAIT, "for other jobs in its booking to end"
@@ -80,18 +80,18 @@ class Starter:
         limit = None if job.limit_seconds else limit or (end and end - time.time())
         self.gate.pin(job, booking.id, nodes, even_spread(self.queue.details(job), len(nodes), cpus), limit)
 
-    def _guests(self, cases: list[Case]) -> dict[str | None, list[dict[str, Share]]]:
+    def _shares_by_host(self, cases: list[Case]) -> dict[str | None, list[dict[str, Share]]]:
         """What the jobs that are already in each host have of it."""
-        guests: dict[str | None, list[dict[str, Share]]] = defaultdict(list)
+        shares: dict[str | None, list[dict[str, Share]]] = defaultdict(list)
         for case in cases:
-            if case.is_guest and not case.job.is_pending:
-                guests[case.reference].append(self.queue.shares(case.job))
-            elif case.is_guest and case.job.is_admitted:
+            if case.is_hosted and not case.job.is_pending:
+                shares[case.reference].append(self.queue.shares(case.job))
+            elif case.is_hosted and case.job.is_admitted:
                 with self.guarded(case):
-                    guests[case.reference].append(self._checked(case))
-        return guests
+                    shares[case.reference].append(self._checked(case))
+        return shares
 
-    def _pin_guest(self, case: Case, host: Host, others: list[dict[str, Share]]) -> bool:
+    def _pin_in_host(self, case: Case, host: Host, others: list[dict[str, Share]]) -> bool:
         job, ways = case.job, self.ways(case.job)
         if not host.place(ways):
             raise CannotHonourError("it asks for more than its booking holds, or for other nodes")
@@ -118,7 +118,7 @@ class Starter:
     def _checked(self, case: Case) -> dict[str, Share]:
         """What a pinned job will take. Its owner may have changed it just before the pin, but cannot now."""
         job, booking, host = case.job, case.booking, case.host
-        if booking and not case.is_guest:
+        if booking and not case.is_hosted:
             room = hosts.room(booking.placements, is_whole=booking.groups[0].exclusive)
             host = Host(booking.tenant, None, booking.pool, False, BookingPhase.ACTIVE, None, None, 0, room)
             end = hosts.seconds(booking.end)
@@ -145,7 +145,7 @@ class Starter:
         for case, shares in sorted(ready, key=lambda each: min(share.cards for share in each[1].values())):
             if any(share.amounts.get("gpu") for share in shares.values()):
                 # Within a wave jobs may swap cards, which a parent's or a host's cannot do.
-                is_alone = bool(case.is_guest or (case.booking and case.booking.within) or len(shares) > 1)
+                is_alone = bool(case.is_hosted or (case.booking and case.booking.within) or len(shares) > 1)
                 if not closed.isdisjoint(shares) or (is_alone and any(waves.get(node) for node in shares)):
                     continue
                 closed.update(shares if is_alone else ())
@@ -189,7 +189,7 @@ class Starter:
             return True  # whichever Slurm picks is recorded as soon as the job runs
         for case, _ in wave:
             why = f"since on {name} it leaves no core for the placeholder that keeps it off booked cards"
-            self.cases.setbacks[case.job.record] = Setback(
+            self.cases.backoffs[case.job.record] = Backoff(
                 why, False, time.time() + RETRY_SECONDS, None, frozenset([name])
             )
         return False
