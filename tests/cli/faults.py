@@ -57,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(answer.content)
 
-    do_GET = do_PUT = do_POST = do_PATCH = do_PATCH = do_DELETE = relay  # noqa: N815 (http.server's names)
+    do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = relay  # noqa: N815 (http.server's names)
 
     def log_message(self, *_):
         """Keeps the command's own stderr clean."""

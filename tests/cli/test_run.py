@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from berth.cli.kept_input import MOST_BYTES
+from berth.cli.rewindable_input import MOST_BYTES
 from tests.cli.faults import Proxy
 from tests.harness import at, expect
 from tests.waiting import eventually

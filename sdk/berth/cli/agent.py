@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from berth import units
-from berth.cli import agent_key, files, machine, nodes, options, terminal
-from berth.cli.connection import connected
+from berth.cli import agent_key, files, machine, node_views, options, terminal
 from berth.cli.exits import bad_input
 from berth.cli.options import option, stated
 from berth.client import Client
@@ -19,7 +18,6 @@ _HEARTBEATS_PER_TIMEOUT = 6
 _SHORTEST_REQUEST_SECONDS = 5.0
 
 
-@connected
 def agent(
     client: Client,
     name: Annotated[str | None, option("NAME", "The node's name, if not the host name.", "--name")] = None,
@@ -30,12 +28,9 @@ def agent(
         list[str] | None, option("NAME=AMOUNT", "Add a resource, or override one found.", "--resource", "-r")
     ] = None,
     address: options.NodeAddress = None,
-    interval: Annotated[str, option("DURATION", "The time between heartbeats.", "--interval")] = "30s",
+    interval: Annotated[str, option("DURATION", "The time between heartbeats.")] = "30s",
     heartbeat_timeout: Annotated[
-        str | None,
-        option(
-            "DURATION", "Down after this long in silence; six intervals by default.", "--heartbeat-timeout"
-        ),
+        str | None, option("DURATION", "Down after this long in silence; six intervals by default.")
     ] = None,
     ignore_processes: Annotated[
         bool, options.flag("Offer a card even while unbooked work runs on it.", "--ignore-processes")
@@ -44,7 +39,7 @@ def agent(
         bool, options.flag("Offer all cores and memory, whatever the agent's own limits.", "--whole-machine")
     ] = False,
     key_file: Annotated[
-        Path | None, option("FILE", "Where it keeps its key; under ~/.local/state by default.", "--key-file")
+        Path | None, option("FILE", "Where it keeps its key; under ~/.local/state by default.")
     ] = None,
     pod_token: Annotated[
         Path | None,
@@ -74,7 +69,7 @@ def agent(
         given,
         agent_key.load(name, key_file),
         pod_token,
-        minds_processes=not ignore_processes,
+        checks_processes=not ignore_processes,
         whole=whole_machine,
     )
     if not once:
@@ -82,7 +77,7 @@ def agent(
             _keep_registered(client, registration, interval_seconds)
         return
     registration.renew(client)
-    terminal.show(registration.node, as_json, nodes.describe)
+    terminal.show(registration.node, as_json, node_views.describe)
 
 
 class _Registration:
@@ -95,7 +90,7 @@ class _Registration:
         key: str,
         pod_token: Path | None,
         *,
-        minds_processes: bool,
+        checks_processes: bool,
         whole: bool,
     ) -> None:
         from berth.cli.card_watch import CardWatch  # NVIDIA's binding is slow to import
@@ -104,7 +99,7 @@ class _Registration:
         self._key, self._pod_token = key, pod_token
         self.node: Document = {}
         self._whole = whole
-        self._watch = CardWatch(minds_processes=minds_processes)
+        self._watch = CardWatch(checks_processes=checks_processes)
         self._declared: Document | None = None
 
     def renew(self, client: Client) -> bool:

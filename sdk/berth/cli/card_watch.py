@@ -13,22 +13,22 @@ _HIDDEN = "The agent's CUDA_VISIBLE_DEVICES leaves it out."
 class CardWatch:
     """Call `look`, then ask Berth what is booked, then `cards`: a process is seen before its booking is."""
 
-    def __init__(self, *, minds_processes: bool) -> None:
-        self._minds_processes = minds_processes
+    def __init__(self, *, checks_processes: bool) -> None:
+        self._checks_processes = checks_processes
         self._reading: list[nvml.Card] | None = None
         self._booked_before: Collection[int] = ()
-        self._complaint: str | None = None
+        self._last_error: str | None = None
         self._driver_fault: str | None = None
 
     def look(self) -> None:
         try:
-            self._reading, self._complaint = nvml.read(), None
+            self._reading, self._last_error = nvml.read(), None
         except nvml.ReadingError as error:
             self._reading = None
             self._driver_fault = f"The driver does not work: {error}." if error.stops_work else None
-            if str(error) != self._complaint and not error.has_no_library:
+            if str(error) != self._last_error and not error.has_no_library:
                 terminal.note(f"The GPUs cannot be read, so the node keeps its list of cards: {error}.")
-            self._complaint = str(error)
+            self._last_error = str(error)
 
     def cards(self, listed: Sequence[Document], booked: Collection[int]) -> list[Document]:
         """Bookings name cards by position, so a card that the node lists keeps its own."""
@@ -47,14 +47,14 @@ class CardWatch:
                 facts, fault = old, _HIDDEN if old["uuid"] in hidden else nvml.LOST
             else:
                 facts = card.facts if "model" in card.facts else old | card.facts
-                fault = card.fault or self._unfit(card, is_booked=index in expected)
+                fault = card.fault or self._why_unusable(card, is_booked=index in expected)
             cards.append(facts | {"usable": fault is None, "reason": fault})
         return cards
 
-    def _unfit(self, card: nvml.Card, *, is_booked: bool) -> str | None:
+    def _why_unusable(self, card: nvml.Card, *, is_booked: bool) -> str | None:
         if card.facts.get("instances") == []:
             return "MIG is on, and it has no instance."
-        if card.processes and self._minds_processes and not is_booked:
+        if card.processes and self._checks_processes and not is_booked:
             return f"Process {min(card.processes)} computes on it, and nothing is booked there."
         return None
 

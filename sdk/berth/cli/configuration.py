@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from berth import units
 from berth.cli import files, options, terminal
-from berth.cli.connection import connected
-from berth.cli.options import DryRun, File, Json
+from berth.cli.options import File, Json
+from berth.cli.previews import Preview
 from berth.client import Client
 from berth.models import ConfigurationChange, ConfigurationChanges
 from berth.replies import Document
@@ -19,26 +19,21 @@ _SCALES = (2**40, "Ti"), (2**30, "Gi"), (2**20, "Mi")
 _WIDEST = 2**30
 
 
-@connected
 def export(client: Client, as_json: Json = False) -> None:
     """Print the pools, tenants, banks and operators' node settings as YAML, always in the same order."""
     terminal.show(client.configuration.get(), as_json, _write_yaml)
 
 
-@connected
 def apply(
     client: Client,
     file: File,
     prune: Annotated[bool, options.flag("Delete what the file does not list.", "--prune")] = False,
-    dry_run: DryRun = False,
-    expect: options.Expect = None,
-    as_json: Json = False,
+    *,
+    preview: Preview,
 ) -> None:
     """Make the configuration what a file from `berth export` says: all of it, or nothing."""
-    applied = client.configuration.apply(
-        files.read_mapping(file), prune=prune, dry_run=dry_run, expect=expect
-    )
-    terminal.show_change(applied, as_json, _describe, dry_run)
+    applied = client.configuration.apply(files.read_mapping(file), prune=prune, **preview.query)
+    preview.show(applied, _describe)
 
 
 def _write_yaml(configuration: Document) -> None:
@@ -71,9 +66,9 @@ def _readable(value: Any, key: str = "") -> Any:
 
 def _describe(applied: ConfigurationChanges) -> None:
     terminal.write(line for change in applied.changes for line in _lines(change))
-    for fate in ("moved", "degraded"):
-        if ids := applied[fate]:
-            terminal.say(f"{fate.capitalize()}: {units.count(len(ids), 'booking')}: {units.some(ids)}")
+    for effect in ("moved", "degraded"):
+        if ids := applied[effect]:
+            terminal.say(f"{effect.capitalize()}: {units.count(len(ids), 'booking')}: {units.some(ids)}")
     if not applied.changes:
         terminal.say("Nothing differs.")
 

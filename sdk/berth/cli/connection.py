@@ -50,7 +50,7 @@ class Address(NamedTuple):
     token: str | None
 
 
-def _shared(
+def _client(
     context: typer.Context, url: Url = None, token: Token = None, retry_for: RetryFor = None
 ) -> Client:
     general: Address = context.obj
@@ -68,7 +68,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     """Turn a command's first parameter, the client, and its groups into options."""
     expanded = grouped(command)
     _, *own = inspect.signature(expanded).parameters.values()
-    shared = inspect.signature(_shared).parameters
+    shared = inspect.signature(_client).parameters
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
 
     @wraps(command)
@@ -77,7 +77,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
             try:
                 with (
                     signals.unwinding(),
-                    _shared(**{name: given.pop(name) for name in shared}) as client,
+                    _client(**{name: given.pop(name) for name in shared}) as client,
                 ):
                     expanded(client=client, **given)
             except UnicodeEncodeError:
@@ -87,9 +87,15 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
         except CommandError as error:
             if error.problem and given.get("as_json"):
                 terminal.write_json(error.problem)
-            terminal.complain(error)
+            terminal.show_error(error)
             raise typer.Exit(error.status) from None
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
+
+
+class Commands(typer.Typer):
+    def add(self, name: str | None = None, **settings: Any) -> Callable[[Callable[..., None]], object]:
+        """As `command`, for one that is `connected`."""
+        return lambda command: self.command(name, **settings)(connected(command))

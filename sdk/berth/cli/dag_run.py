@@ -6,7 +6,6 @@ from typing import Any
 
 from berth import units
 from berth.cli import dag_options, dag_views, files, options, signals, terminal
-from berth.cli.connection import connected
 from berth.cli.exits import CommandError, Exit, bad_input
 from berth.cli.launching import Launching
 from berth.cli.options import stated
@@ -19,7 +18,6 @@ from berth.replies import Document
 from berth.transport import route
 
 
-@connected
 def run(client: Client, file: options.File, launching: Launching, planning: dag_options.Planning) -> None:
     """Book a graph, and run each task's `command` where it is placed. The exit code is 0 if it succeeded."""
     launcher = launching.make_launcher(client)

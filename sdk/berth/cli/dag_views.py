@@ -20,10 +20,10 @@ def tally(dag: Document) -> str:
 
 
 def describe(dag: Document, rows: int) -> None:
-    terminal.write(picture(dag, rows))
+    terminal.write(lay_out(dag, rows))
 
 
-def picture(dag: Document, rows: int) -> list[list[terminal.Piece]]:
+def lay_out(dag: Document, rows: int) -> list[list[terminal.Piece]]:
     # Once tasks run, they may take less than the durations from which the bound was worked out.
     bound = f" (lower bound {units.duration(dag['lower_bound'])})" if dag["state"] == "scheduled" else ""
     lines = terminal.lay_out_details(

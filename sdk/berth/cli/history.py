@@ -5,7 +5,6 @@ from typing import Annotated
 
 from berth import units
 from berth.cli import options, terminal
-from berth.cli.connection import connected
 from berth.cli.exits import bad_input
 from berth.cli.options import Json, option
 from berth.client import Client
@@ -17,20 +16,15 @@ _DATE_LENGTHS = {"day": len("2027-03-01"), "month": len("2027-03")}
 _USAGE_FIELDS = ("tenant", "pool", "user", "project", "model", *_DATE_LENGTHS)
 
 
-@connected
 def usage(
     client: Client,
-    start: Annotated[str | None, option("TIME", "From then, such as -7d.", "--start")] = None,
-    end: Annotated[str | None, option("TIME", "Until then; now by default.", "--end")] = None,
+    start: Annotated[str | None, option("TIME", "From then, such as -7d.")] = None,
+    end: Annotated[str | None, option("TIME", "Until then; now by default.")] = None,
     tenant: options.OfTenant = None,
     pool: options.InPool = None,
-    by: Annotated[
-        list[str] | None, option("FIELD", "Split by user, project or model. Repeatable.", "--by")
-    ] = None,
-    interval: Annotated[str | None, option("UNIT", "Split by day or month, in UTC.", "--interval")] = None,
-    resource: Annotated[
-        list[str] | None, option("NAME", "Only this resource. Repeatable.", "--resource")
-    ] = None,
+    by: Annotated[list[str] | None, option("FIELD", "Split by user, project or model. Repeatable.")] = None,
+    interval: Annotated[str | None, option("UNIT", "Split by day or month, in UTC.")] = None,
+    resource: Annotated[list[str] | None, option("NAME", "Only this resource. Repeatable.")] = None,
     beneath: Annotated[bool, options.flag("With --tenant, also list those beneath it.", "--beneath")] = False,
     rollup: Annotated[bool, options.flag("Count in each tenant all beneath it.", "--rollup")] = False,
     readable: Annotated[bool, options.flag("In CSV, give hours, and memory in GiB.", "--readable")] = False,
@@ -50,13 +44,12 @@ def usage(
         terminal.show(client.usage.get(**query), as_json, lambda report: _tabulate_usage(report, interval))
 
 
-@connected
 def events(
     client: Client,
     follow: Annotated[bool, options.flag("Print events as they happen.", "--follow", "-f")] = False,
     kind: Annotated[str | None, option("TYPE", "Only this type, or noun, such as `node`.", "--type")] = None,
-    subject: Annotated[str | None, option("ID", "Only about this id or name.", "--subject")] = None,
-    user: Annotated[str | None, option("NAME", "Only what this user did.", "--user")] = None,
+    subject: Annotated[str | None, option("ID", "Only about this id or name.")] = None,
+    user: Annotated[str | None, option("NAME", "Only what this user did.")] = None,
     cursor: Annotated[
         str | None, option("CURSOR", "Start after it. By default 0, or `now` with --follow.", "--cursor")
     ] = None,

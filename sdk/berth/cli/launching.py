@@ -30,19 +30,17 @@ class Settings:
 
 
 def _settings(
-    node: Annotated[
-        str | None, option("NAME", "This machine's node, if not its host name.", "--node")
-    ] = None,
+    node: Annotated[str | None, option("NAME", "This machine's node, if not its host name.")] = None,
     launcher: Annotated[
-        str | None, option("NAME", "How to reach nodes: ssh or slurm. Or set BERTH_LAUNCHER.", "--launcher")
+        str | None, option("NAME", "How to reach nodes: ssh or slurm. Or set BERTH_LAUNCHER.")
     ] = None,
     env: Annotated[
         list[str] | None,
         option("NAME[=VALUE]", "A variable to set, or to pass to other nodes.", "--env", "-e"),
     ] = None,
-    chdir: Annotated[str | None, option("PATH", "Where to run, if not in this directory.", "--chdir")] = None,
-    grace: Annotated[str, option("DURATION", "The time between TERM and KILL.", "--grace")] = _GRACE,
-    ttl: Annotated[str, option("DURATION", "How long the room outlasts a silent run.", "--ttl")] = _TTL,
+    chdir: Annotated[str | None, option("PATH", "Where to run, if not in this directory.")] = None,
+    grace: Annotated[str, option("DURATION", "The time between TERM and KILL.")] = _GRACE,
+    ttl: Annotated[str, option("DURATION", "How long the room outlasts a silent run.")] = _TTL,
     stop_when_unreachable: Annotated[
         bool, options.flag("Stop the work after a --ttl without Berth.", "--stop-when-unreachable")
     ] = False,

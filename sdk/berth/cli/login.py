@@ -3,7 +3,6 @@
 import os
 
 from berth.cli import terminal
-from berth.cli.connection import connected
 from berth.cli.exits import bad_input
 from berth.cli.options import Json
 from berth.client import Client
@@ -12,7 +11,6 @@ from berth.replies import Document
 from berth.transport import login_file
 
 
-@connected
 def login(client: Client) -> None:
     """Sign in through the organisation's single sign-on, with a browser on any device."""
     from berth.login import sign_in
@@ -28,7 +26,6 @@ def login(client: Client) -> None:
         _describe(signed_in.tokens.whoami())
 
 
-@connected
 def logout(client: Client) -> None:
     """Delete the login to this Berth, and revoke it at the issuer."""
     from berth.login import sign_out
@@ -42,7 +39,6 @@ def logout(client: Client) -> None:
     terminal.say(f"Signed out of {client.url}.")
 
 
-@connected
 def whoami(client: Client, as_json: Json = False) -> None:
     """Show whom Berth takes you for."""
     terminal.show(client.tokens.whoami(), as_json, _describe)
@@ -51,8 +47,8 @@ def whoami(client: Client, as_json: Json = False) -> None:
 def _sign_on(url: str) -> Document:
     """Berth tells a caller with no token where to get one."""
     try:
-        with Client(url, token="") as stranger:
-            stranger.tokens.whoami()
+        with Client(url, token="") as anonymous:
+            anonymous.tokens.whoami()
     except Refused as refusal:
         if sign_on := refusal.problem.get("sign_on"):
             return dict(sign_on)

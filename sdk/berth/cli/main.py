@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -24,37 +25,38 @@ from berth.cli import (
     tenants,
     tokens,
 )
-from berth.cli.connection import Address, Token, Url
+from berth.cli.connection import Address, Commands, Token, Url
 
 _BOOK, _CLUSTER = "Book", "Look after the cluster"
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    _BOOK: [status.status, reservations.reserve, reservations.release],
+    _CLUSTER: [
+        agent.agent,
+        slurm.slurm,
+        history.usage,
+        history.events,
+        configuration.export,
+        configuration.apply,
+        notify.notify,
+    ],
+    "Sign in": [login.login, login.logout, login.whoami],
+}
 
-cli = typer.Typer(
+cli = Commands(
     help="Resource admission and reservation for schedulers that share a cluster.",
     epilog="Exit codes: 2 bad input, 75 not now, 76 never, 69 unreachable, 77 denied, 78 lost.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they can print local variables, and so a token
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-cli.command(rich_help_panel=_BOOK)(status.status)
-cli.command(rich_help_panel=_BOOK)(reservations.reserve)
-cli.command(rich_help_panel=_BOOK)(reservations.release)
-cli.command(rich_help_panel=_BOOK, context_settings={"allow_interspersed_args": False})(run.run)
-cli.add_typer(reservations.commands, name="reservations", rich_help_panel=_BOOK)
-cli.add_typer(series.commands, name="series", rich_help_panel=_BOOK)
-cli.add_typer(dags.commands, name="dag", rich_help_panel=_BOOK)
-cli.command(rich_help_panel=_CLUSTER)(agent.agent)
-cli.command(rich_help_panel=_CLUSTER)(slurm.slurm)
-cli.command(rich_help_panel=_CLUSTER)(history.usage)
-cli.command(rich_help_panel=_CLUSTER)(history.events)
-cli.command(rich_help_panel=_CLUSTER)(configuration.export)
-cli.command(rich_help_panel=_CLUSTER)(configuration.apply)
-cli.command(rich_help_panel=_CLUSTER)(notify.notify)
-cli.add_typer(nodes.commands, name="nodes", rich_help_panel=_CLUSTER)
-cli.add_typer(pools.commands, name="pools", rich_help_panel=_CLUSTER)
-cli.add_typer(tenants.commands, name="tenants", rich_help_panel=_CLUSTER)
-cli.add_typer(tokens.commands, name="tokens", rich_help_panel=_CLUSTER)
-for command in (login.login, login.logout, login.whoami):
-    cli.command(rich_help_panel="Sign in")(command)
+for panel, commands in _COMMANDS.items():
+    for command in commands:
+        cli.add(rich_help_panel=panel)(command)
+cli.add(rich_help_panel=_BOOK, context_settings={"allow_interspersed_args": False})(run.run)
+for name, module in {"reservations": reservations, "series": series, "dag": dags}.items():
+    cli.add_typer(module.commands, name=name, no_args_is_help=True, rich_help_panel=_BOOK)
+for name, module in {"nodes": nodes, "pools": pools, "tenants": tenants, "tokens": tokens}.items():
+    cli.add_typer(module.commands, name=name, no_args_is_help=True, rich_help_panel=_CLUSTER)
 
 
 def _print_version(asked: bool) -> None:

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Annotated
 
 from berth.cli import files, options, terminal
-from berth.cli.connection import connected
 from berth.cli.exits import CommandError, Exit
 from berth.cli.options import File, option
 from berth.client import Client
 from berth.errors import BerthError
+from berth.outages import Outage
 
 _POLL_SECONDS = 1
 
 
-@connected
 def notify(
     client: Client,
     file: File,
@@ -38,25 +37,25 @@ def notify(
     delivery.check(settings)
     with closing(state.State(state_file or _default_state_file(client.url))) as kept:
         step = watcher.Watcher(client.with_options(timeout=30), settings, kept, terminal.warn).step
-        courier = delivery.Courier(settings, kept, terminal.warn)
+        sender = delivery.Sender(settings, kept, terminal.warn)
         if once:
             while not step():
                 pass
-            courier.finish()
+            sender.finish()
             if kept.mailboxes():
                 raise CommandError(Exit.NOT_NOW, "Some messages wait for the next run.")
             return
-        is_away = False
+        outage = Outage()
         while True:
             try:
-                has_caught_up, is_away = step(), False
+                has_caught_up = step()
+                outage.end()
             except BerthError as error:
                 if not error.transient:
                     raise
-                if not is_away:
-                    terminal.warn(f"{error} Trying again.")
-                has_caught_up = is_away = True
-            courier.work(_POLL_SECONDS if has_caught_up else 0)
+                outage.failed(error)
+                has_caught_up = True
+            sender.work(_POLL_SECONDS if has_caught_up else 0)
 
 
 def _default_state_file(url: str) -> Path:

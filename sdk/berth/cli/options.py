@@ -1,7 +1,7 @@
 """Options that several commands have, and how their text is read. The service judges the values."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -20,61 +20,25 @@ def flag(description: str, *names: str) -> Any:
 
 
 Json = Annotated[bool, flag("Print the answer as JSON.", "--json")]
-DryRun = Annotated[bool, flag("Show what would happen, and change nothing.", "--dry-run")]
-Expect = Annotated[str | None, option("PREVIEW", "Only if it comes out as that dry run showed.", "--expect")]
 Quiet = Annotated[bool, flag("Print only the id.", "--quiet", "-q")]
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Id = Annotated[str, typer.Argument(metavar="ID")]
 File = Annotated[str, typer.Argument(metavar="FILE", help="A path, or - for standard input.")]
 
-GpuModel = Annotated[
-    list[str] | None, option("MODEL", "Only cards of this model. Repeatable.", "--gpu-model")
-]
-MinGpuMemory = Annotated[str | None, option("BYTES", "Only cards of at least this size.", "--min-gpu-memory")]
-GpusSame = Annotated[
-    Literal["island", "numa"] | None,
-    option("DOMAIN", "Cards of one island, or one numa node.", "--gpus-same"),
-]
 Labels = Annotated[list[str] | None, option("KEY=VALUE", "A label. Repeatable.", "--label", "-l")]
-Selector = Annotated[
-    list[str] | None, option("KEY=VALUE", "A node label; repeat a key to allow several.", "--selector", "-s")
-]
 Taints = Annotated[list[str] | None, option("KEY[=VALUE]", "A taint. Repeatable.", "--taint")]
 NodeAddress = Annotated[str | None, option("HOST", "Where schedulers reach it.", "--address")]
-Tolerations = Annotated[
-    list[str] | None, option("KEY[=VALUE]", "A taint to accept. Repeatable.", "--tolerate")
-]
 
 Pool = Annotated[str | None, option("NAME", f"The pool, if not `{defaults.POOL}`.", "--pool")]
 Within = Annotated[str | None, option("ID", "Inside this parent reservation, or series of them.", "--within")]
-OpenTo = Annotated[
-    list[str] | None, option("TENANT", "Make it a parent, in which they may book. Repeatable.", "--open-to")
-]
 Tenant = Annotated[str | None, option("NAME", "Whom it is for, if not the token's tenant.", "--tenant")]
 User = Annotated[str | None, option("NAME", "The person that it is for, if not the token's user.", "--user")]
 BookingName = Annotated[str | None, option("TEXT", "A name to find it by.", "--name")]
 Start = Annotated[str | None, option("TIME", "When to start: 2027-03-01T09:00Z, or +2h.", "--start")]
 End = Annotated[str | None, option("TIME", "When to end.", "--end")]
 Deadline = Annotated[str | None, option("TIME", "It must end by then.", "--deadline")]
-Duration = Annotated[str | None, option("DURATION", "How long it lasts, such as 1h30m.", "--duration")]
-MinDuration = Annotated[
-    str | None, option("DURATION", "Take as long as is free, and at least this.", "--min-duration")
-]
-QueueTimeout = Annotated[
-    str | None, option("DURATION", "Leave the queue after this long.", "--queue-timeout")
-]
+Ttl = Annotated[str | None, option("DURATION", "Expire unless renewed this often.", "--ttl")]
 Priority = Annotated[int | None, option("N", "Higher is served first.", "--priority")]
-Preemptible = Annotated[bool, flag("It may be evicted, and may borrow quota.", "--preemptible")]
-Exclusive = Annotated[bool, flag("Take whole nodes.", "--exclusive")]
-Count = Annotated[int | None, option("N", "How many members, each on one node.", "--count")]
-MinCount = Annotated[int | None, option("N", "Take as many as fit, from this up to --count.", "--min-count")]
-Nodes = Annotated[list[str] | None, option("NAME", "Only on this node. Repeatable.", "--node")]
-EveryNode = Annotated[bool, flag("One member on each node picked, whatever its state.", "--every-node")]
-Same = Annotated[str | None, option("LABEL", "A label on which all members agree.", "--same")]
-Apart = Annotated[str | None, option("LABEL", "A label on which all members differ.", "--apart")]
-Near = Annotated[
-    list[str] | None, option("LABEL", "Keep members close by this label; repeat for wider ones.", "--near")
-]
 IdempotencyKey = Annotated[
     str | None, option("KEY", "The same command with the same key books once.", "--idempotency-key")
 ]
@@ -91,9 +55,9 @@ def stated(**fields: object) -> Document:
     return {name: v for name, v in fields.items() if v is not None and v is not False and v not in ([], {})}
 
 
-def clearable(**options: str | None) -> Document:
-    """The options that were given, where an empty one clears its field."""
-    return {name: text or None for name, text in options.items() if text is not None}
+def clearable(**options: str | bool | None) -> Document:
+    """The options that were given, --no-FLAG among them. An empty text clears its field."""
+    return {name: None if value == "" else value for name, value in options.items() if value is not None}
 
 
 def pair(text: str) -> tuple[str, str]:
@@ -142,7 +106,7 @@ def _filters(
     return stated(**locals(), order="newest")
 
 
-def _whereabouts(
+def _booking_filters(
     state: Annotated[list[str] | None, option("STATE", "Only in this state. Repeatable.", "--state")] = None,
     node: Annotated[str | None, option("NAME", "Only on this node.")] = None,
     within: Annotated[str | None, option("ID", "Only inside this parent reservation.")] = None,
@@ -152,8 +116,8 @@ def _whereabouts(
 
 Resources = Annotated[dict[str, str], Group(_resources)]
 Filters = Annotated[Document, Group(_filters)]
-Whereabouts = Annotated[Document, Group(_whereabouts)]
-"""More filters, for reservations and DAGs."""
+BookingFilters = Annotated[Document, Group(_booking_filters)]
+"""Those that only reservations and DAGs have."""
 
 
 def taints(texts: list[str] | None) -> list[Document]:

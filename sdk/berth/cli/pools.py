@@ -7,97 +7,76 @@ import typer
 
 from berth import defaults, units
 from berth.cli import editing, options, terminal
-from berth.cli.connection import connected
-from berth.cli.options import Json, Name, option, stated
+from berth.cli.connection import Commands
+from berth.cli.options import Json, Name, clearable, option, stated
 from berth.client import Client
 from berth.replies import Document
 
-commands = typer.Typer(help="Set the policy of pools, and see what they have free.", no_args_is_help=True)
+commands = Commands(help="Set the policy of pools, and see what they have free.")
 NameOrDefault = Annotated[str, typer.Argument(metavar="NAME")]
 
 
-@commands.command("list")
-@connected
+@commands.add("list")
 def list_pools(client: Client, as_json: Json = False) -> None:
     """List the pools, with what each has free now."""
     terminal.show_list(list(client.pools.list()), as_json, _row)
 
 
-@commands.command()
-@connected
+@commands.add()
 def show(client: Client, name: NameOrDefault = defaults.POOL, as_json: Json = False) -> None:
     """Show a pool's policy and capacity."""
     terminal.show(client.pools.get(name), as_json, _describe)
 
 
-@commands.command("set")
-@connected
+@commands.add("set")
 def set_pool(
     client: Client,
     name: Name,
-    strategy: Annotated[
-        str | None, option("NAME", "pack, best_fit, spread or balanced.", "--strategy")
-    ] = None,
+    strategy: Annotated[str | None, option("NAME", "pack, best_fit, spread or balanced.")] = None,
     quantum: Annotated[
-        list[str] | None, option("NAME=AMOUNT", "A resource's slice; NAME= removes it.", "--quantum")
+        list[str] | None, option("NAME=AMOUNT", "A resource's slice; NAME= removes it.")
     ] = None,
     shared: Annotated[
-        list[str] | None, option("NAME=AMOUNT", "A resource of the whole pool; NAME= removes it.", "--shared")
+        list[str] | None, option("NAME=AMOUNT", "A resource of the whole pool; NAME= removes it.")
     ] = None,
     default_duration: Annotated[
-        str | None, option("DURATION", "What a request with no end gets; '' for none.", "--default-duration")
+        str | None, option("DURATION", "What a request with no end gets; '' for none.")
     ] = None,
-    max_duration: Annotated[
-        str | None, option("DURATION", "The longest hold; '' for no limit.", "--max-duration")
-    ] = None,
+    max_duration: Annotated[str | None, option("DURATION", "The longest hold; '' for no limit.")] = None,
     auto_preempt: Annotated[
         bool | None, options.flag("Whether firm work evicts preemptible work unasked.")
     ] = None,
-    max_grace: Annotated[
-        str | None, option("DURATION", "The longest notice of eviction to be had.", "--max-grace")
-    ] = None,
-    queue_order: Annotated[str | None, option("ORDER", "arrival or smallest.", "--queue-order")] = None,
-    patience: Annotated[
-        str | None, option("DURATION", "The wait after which size no longer counts.", "--patience")
-    ] = None,
+    max_grace: Annotated[str | None, option("DURATION", "The longest notice of eviction to be had.")] = None,
+    queue_order: Annotated[str | None, option("ORDER", "arrival or smallest.")] = None,
+    patience: Annotated[str | None, option("DURATION", "The wait after which size no longer counts.")] = None,
     half_life: Annotated[
-        str | None, option("DURATION", "How soon fair share forgets past use; 0 at once.", "--half-life")
+        str | None, option("DURATION", "How soon fair share forgets past use; 0 at once.")
     ] = None,
     share_weight: Annotated[
-        list[str] | None,
-        option("NAME=N", "What a core, card or GiB costs in a share; NAME= removes it.", "--share-weight"),
+        list[str] | None, option("NAME=N", "What a core, card or GiB costs in a share; NAME= removes it.")
     ] = None,
     file: Annotated[str | None, option("FILE", "The whole policy, in YAML or JSON.", "--file", "-f")] = None,
     as_json: Json = False,
 ) -> None:
     """Create a pool, or change its policy. Without --file, what is not given stays."""
     changes = stated(strategy=strategy, quantum=options.pairs(quantum), shared=options.pairs(shared))
-    changes |= options.clearable(
-        default_duration=default_duration, max_duration=max_duration, max_grace=max_grace
-    )
+    changes |= clearable(default_duration=default_duration, max_duration=max_duration, max_grace=max_grace)
     weights = {
         resource: text and options.number("--share-weight", text)  # `merge` removes what is left empty
         for resource, text in options.pairs(share_weight).items()
     }
-    queue = stated(order=queue_order, weights=weights) | options.clearable(
-        patience=patience, half_life=half_life
-    )
-    changes |= stated(queue=queue)
-    if auto_preempt is not None:
-        changes["auto_preempt"] = auto_preempt
+    queue = stated(order=queue_order, weights=weights) | clearable(patience=patience, half_life=half_life)
+    changes |= stated(queue=queue) | clearable(auto_preempt=auto_preempt)
     terminal.show(editing.merge(client.pools.get, client.pools.put, name, changes, file), as_json, _describe)
 
 
-@commands.command()
-@connected
+@commands.add()
 def delete(client: Client, name: Name, as_json: Json = False) -> None:
     """Delete a pool that has no nodes."""
-    pool = client.pools.delete(name)
-    terminal.show(pool, as_json, lambda _: terminal.say(f"Deleted pool {name}."))
+    terminal.show(client.pools.delete(name), as_json, f"Deleted pool {name}.")
 
 
-@commands.command()
-@connected
+@commands.add()
 def availability(
     client: Client,
     name: NameOrDefault = defaults.POOL,

@@ -1,28 +1,41 @@
 """A reservation's fields, as the options of `reserve`, `series create` and `run`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from berth.cli import options
 from berth.cli.groups import Group
-from berth.cli.options import stated
+from berth.cli.options import flag, option, stated
 from berth.replies import Document
 
 
 def _request(
     resources: options.Resources,
-    gpu_model: options.GpuModel = None,
-    min_gpu_memory: options.MinGpuMemory = None,
-    gpus_same: options.GpusSame = None,
-    exclusive: options.Exclusive = False,
-    count: options.Count = None,
-    min_count: options.MinCount = None,
-    selector: options.Selector = None,
-    tolerations: options.Tolerations = None,
-    same: options.Same = None,
-    apart: options.Apart = None,
-    near: options.Near = None,
-    duration: options.Duration = None,
-    min_duration: options.MinDuration = None,
+    gpu_model: Annotated[list[str] | None, option("MODEL", "Only cards of this model. Repeatable.")] = None,
+    min_gpu_memory: Annotated[str | None, option("BYTES", "Only cards of at least this size.")] = None,
+    gpus_same: Annotated[
+        Literal["island", "numa"] | None, option("DOMAIN", "Cards of one island, or one numa node.")
+    ] = None,
+    exclusive: Annotated[bool, flag("Take whole nodes.", "--exclusive")] = False,
+    count: Annotated[int | None, option("N", "How many members, each on one node.")] = None,
+    min_count: Annotated[int | None, option("N", "Take as many as fit, from this up to --count.")] = None,
+    selector: Annotated[
+        list[str] | None,
+        option("KEY=VALUE", "A node label; repeat a key to allow several.", "--selector", "-s"),
+    ] = None,
+    tolerations: Annotated[
+        list[str] | None, option("KEY[=VALUE]", "A taint to accept. Repeatable.", "--tolerate")
+    ] = None,
+    same: Annotated[str | None, option("LABEL", "A label on which all members agree.")] = None,
+    apart: Annotated[str | None, option("LABEL", "A label on which all members differ.")] = None,
+    near: Annotated[
+        list[str] | None, option("LABEL", "Keep members close by this label; repeat for wider ones.")
+    ] = None,
+    duration: Annotated[
+        str | None, option("DURATION", "How long it lasts, such as 1h30m.", "--duration")
+    ] = None,
+    min_duration: Annotated[
+        str | None, option("DURATION", "Take as long as is free, and at least this.")
+    ] = None,
     priority: options.Priority = None,
     name: options.BookingName = None,
     labels: options.Labels = None,
@@ -39,24 +52,30 @@ def _request(
     )
 
 
-def _set_aside(
-    node: options.Nodes = None, every_node: options.EveryNode = False, open_to: options.OpenTo = None
+def _scope(
+    node: Annotated[list[str] | None, option("NAME", "Only on this node. Repeatable.")] = None,
+    every_node: Annotated[
+        bool, flag("One member on each node picked, whatever its state.", "--every-node")
+    ] = False,
+    open_to: Annotated[
+        list[str] | None, option("TENANT", "Make it a parent, in which they may book. Repeatable.")
+    ] = None,
 ) -> Document:
     return stated(nodes=node, every_node=every_node, open_to=open_to)
 
 
-def _turn(
+def _queueing(
     start: options.Start = None,
-    queue_timeout: options.QueueTimeout = None,
-    preemptible: options.Preemptible = False,
+    queue_timeout: Annotated[str | None, option("DURATION", "Leave the queue after this long.")] = None,
+    preemptible: Annotated[bool, flag("It may be evicted, and may borrow quota.", "--preemptible")] = False,
 ) -> Document:
     return stated(start=options.instant(start), queue_timeout=queue_timeout, preemptible=preemptible)
 
 
 Request = Annotated[Document, Group(_request)]
-SetAside = Annotated[Document, Group(_set_aside)]
+Scope = Annotated[Document, Group(_scope)]
 """Not for `run`, which books for its own command, and whose --node names this machine."""
-Turn = Annotated[Document, Group(_turn)]
+Queueing = Annotated[Document, Group(_queueing)]
 """Not for a series, whose rule gives the starts."""
 
 

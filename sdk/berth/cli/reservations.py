@@ -11,61 +11,54 @@ import typer
 from berth import units
 from berth.api.reservations import LIVE
 from berth.cli import files, holding, options, request_options, terminal
-from berth.cli.connection import connected
+from berth.cli.connection import Commands
 from berth.cli.exits import bad_input, describe_conflict
-from berth.cli.options import DryRun, Id, Json, option, stated
+from berth.cli.options import Id, Json, option, stated
+from berth.cli.previews import NOT_BOOKED, Preview
 from berth.client import Client
 from berth.errors import found
 from berth.models import Reservation
 from berth.replies import Document
 
-commands = typer.Typer(help="List, inspect, extend, resize and renew reservations.", no_args_is_help=True)
+commands = Commands(help="List, inspect, extend, resize and renew reservations.")
 _MOST_PLACEMENTS = 50
 _MOST_VICTIMS = 10
 
 
-@connected
 def reserve(
     client: Client,
     asked: request_options.Request,
-    set_aside: request_options.SetAside,
-    turn: request_options.Turn,
+    scope: request_options.Scope,
+    queueing: request_options.Queueing,
     file: Annotated[
         str | None, option("FILE", "A request in YAML or JSON; - is stdin.", "--file", "-f")
     ] = None,
     end: options.End = None,
     when_full: Annotated[
         Literal["reject", "later", "queue", "preempt"] | None,
-        option("POLICY", "reject (the default), later, queue or preempt.", "--when-full"),
+        option("POLICY", "reject (the default), later, queue or preempt."),
     ] = None,
     deadline: options.Deadline = None,
-    ttl: Annotated[str | None, option("DURATION", "Expire unless renewed this often.", "--ttl")] = None,
+    ttl: options.Ttl = None,
     grace: Annotated[
         str | None, option("DURATION", "The least warning of an eviction.", "--grace", "--notice")
     ] = None,
     wait: Annotated[bool, options.flag("Queue if need be, and return once active.", "--wait")] = False,
     idempotency_key: options.IdempotencyKey = None,
-    dry_run: DryRun = False,
-    expect: options.Expect = None,
     quiet: options.Quiet = False,
-    as_json: Json = False,
+    *,
+    preview: Preview,
 ) -> None:
     """Book resources, now or in a window. Options override what the file says."""
-    flags = asked | set_aside | turn
-    flags |= stated(
-        end=options.instant(end),
-        when_full=when_full,
-        deadline=options.instant(deadline),
-        ttl=ttl,
-        grace=grace,
-    )
+    flags = asked | scope | queueing | stated(when_full=when_full, ttl=ttl, grace=grace)
+    flags |= stated(end=options.instant(end), deadline=options.instant(deadline))
     if file is None and not request_options.asks_for_something(flags):
         raise bad_input("Say what to book, as in --cpu 2 --memory 4Gi, or give a request with --file.")
     request = ({"when_full": "queue"} if wait else {}) | files.overlaid(files.read_mapping(file), flags)
     reservation: Reservation
-    if wait and expect:
+    if wait and preview.expect:
         raise bad_input("Give --wait or --expect, not both.")
-    if wait and not dry_run:
+    if wait and not preview.dry_run:
         with ExitStack() as unless_active:
             reservation = holding.acquire(
                 client, {"ttl": None} | request, unless_active, idempotency_key=idempotency_key
@@ -74,25 +67,20 @@ def reserve(
     else:
         with terminal.progress("Booking"):
             reservation = client.reservations.create(
-                request, idempotency_key=idempotency_key, dry_run=dry_run, expect=expect
+                request, idempotency_key=idempotency_key, **preview.query
             )
-    terminal.show(reservation, as_json, terminal.say_id if quiet else _describe)
-    if dry_run:
-        terminal.note_preview(reservation)
+    preview.show(reservation, terminal.say_id if quiet else _describe, NOT_BOOKED)
 
 
-@connected
 def release(
     client: Client,
     ids: Annotated[list[str], typer.Argument(metavar="ID", help="One or more ids.")],
-    dry_run: DryRun = False,
-    expect: options.Expect = None,
-    as_json: Json = False,
+    preview: Preview,
 ) -> None:
     """Free reservations. Releasing one again changes nothing."""
-    if expect and len(ids) > 1:
+    if preview.expect and len(ids) > 1:
         raise bad_input("A preview is of one reservation; give one id with --expect.")
-    release_one = partial(client.reservations.release, dry_run=dry_run, expect=expect)
+    release_one = partial(client.reservations.release, **preview.query)
     released, unknown = [], []
     for reservation_id in ids:
         if reservation := found(release_one, reservation_id):
@@ -100,93 +88,80 @@ def release(
         else:
             unknown.append(reservation_id)
     lines = [[f"{each['id']} is ", terminal.state(each["state"]), "."] for each in released]
-    terminal.show(released, as_json, lambda _: terminal.write(lines))
-    for each in released if dry_run else ():
+    terminal.show(released, preview.as_json, lambda _: terminal.write(lines))
+    for each in released if preview.dry_run else ():
         inside = [one["id"] or "another tenant's" for one in each["inside"]]
-        also = (
-            f" It would end {units.count(len(inside), 'booking')} inside: {units.some(inside)}."
-            if inside
-            else ""
-        )
-        terminal.note_preview(each, f"Dry run: {each['id']} was not released.{also}")
+        also = f" It would end {units.count(len(inside), 'booking')} inside: {units.some(inside)}."
+        preview.note(each, f"Dry run: {each['id']} was not released.{also if inside else ''}")
     if unknown:
         raise bad_input(f"There is no reservation {units.some(unknown)}; see `berth reservations list`.")
 
 
-@commands.command("list")
-@connected
+@commands.add("list")
 def list_reservations(
     client: Client,
     filters: options.Filters,
-    whereabouts: options.Whereabouts,
+    where: options.BookingFilters,
     everything: options.Everything = False,
     open_to: options.OpenFor = None,
-    series: Annotated[str | None, option("ID", "Only this series' occurrences.", "--series")] = None,
+    series: Annotated[str | None, option("ID", "Only this series' occurrences.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the reservations that are queued, scheduled or active."""
-    query = stated(state=None if everything else LIVE, open_to=open_to, series=series) | filters | whereabouts
+    query = stated(state=None if everything else LIVE, open_to=open_to, series=series) | filters | where
     with terminal.progress("Reading the reservations"):
         newest_first = list(client.reservations.list(**query))
     terminal.show_list(newest_first[::-1], as_json, _row, "No reservations.")
 
 
-@commands.command()
-@connected
+@commands.add()
 def show(client: Client, reservation_id: Id, as_json: Json = False) -> None:
     """Show a reservation, and where its members sit."""
     terminal.show(client.reservations.get(reservation_id), as_json, _describe)
 
 
-@commands.command()
-@connected
+@commands.add()
 def extend(
     client: Client,
     reservation_id: Id,
-    by: Annotated[str | None, option("DURATION", "End this much later.", "--by")] = None,
+    by: Annotated[str | None, option("DURATION", "End this much later.")] = None,
     end: options.End = None,
     duration: Annotated[
         str | None, option("DURATION", "The new total, from its start.", "--duration")
     ] = None,
-    dry_run: DryRun = False,
-    expect: options.Expect = None,
-    as_json: Json = False,
+    *,
+    preview: Preview,
 ) -> None:
     """Move a reservation's end. A refusal leaves it as it was."""
     if len(change := stated(by=by, end=options.instant(end), duration=duration)) != 1:
         raise bad_input("Give one of --by, --end and --duration.")
     if by is not None:
         change = _longer(client.reservations.get(reservation_id), options.seconds("--by", by))
-    reservation = client.reservations.update(reservation_id, dry_run=dry_run, expect=expect, **change)
-    terminal.show_change(reservation, as_json, _describe, dry_run)
+    preview.show(client.reservations.update(reservation_id, **preview.query, **change), _describe)
 
 
-@commands.command()
-@connected
+@commands.add()
 def resize(
     client: Client,
     reservation_id: Id,
-    count: Annotated[int | None, option("N", "Have exactly this many members.", "--count")] = None,
-    drop: Annotated[list[int] | None, option("MEMBER", "Give up this member. Repeatable.", "--drop")] = None,
-    dry_run: DryRun = False,
-    expect: options.Expect = None,
-    as_json: Json = False,
+    count: Annotated[int | None, option("N", "Have exactly this many members.")] = None,
+    drop: Annotated[list[int] | None, option("MEMBER", "Give up this member. Repeatable.")] = None,
+    *,
+    preview: Preview,
 ) -> None:
     """Add members or give some up. Those that stay do not move."""
     if len(change := stated(count=count, drop=drop)) != 1:
         raise bad_input("Give one of --count and --drop.")
-    reservation = client.reservations.update(reservation_id, dry_run=dry_run, expect=expect, **change)
-    terminal.show_change(reservation, as_json, _describe, dry_run)
+    preview.show(client.reservations.update(reservation_id, **preview.query, **change), _describe)
 
 
-@commands.command()
-@connected
+@commands.add()
 def renew(client: Client, reservation_id: Id, as_json: Json = False) -> None:
     """Restart a reservation's ttl."""
     reservation = client.reservations.renew(reservation_id)
     expiry = units.instant(reservation["expires_at"])
     message = f"Renewed until {expiry}." if expiry else "It has no running ttl, so it needs no renewal."
-    terminal.show(reservation, as_json, lambda _: terminal.say(message))
+    terminal.show(reservation, as_json, message)
 
 
 def _longer(reservation: Reservation, seconds: float) -> Document:
@@ -214,17 +189,12 @@ def _state(reservation: Document) -> terminal.Piece:
     return terminal.state(reservation["state"], degraded=reservation["degraded"], preempting=has_notice)
 
 
-def _choice(reservation: Reservation) -> str | None:
-    if reservation.alternative is None:
-        return None
-    return f"{reservation.alternative} ({units.asks(reservation)})"
-
-
 def _describe(reservation: Reservation) -> None:
     evicts = [describe_conflict(victim) for victim in reservation.evicts[:_MOST_VICTIMS]]
     if (more := len(reservation.evicts) - _MOST_VICTIMS) > 0:
         evicts.append(f"and {more:,} more; --json lists them")
     start, end, placements = reservation["start"], reservation["end"], reservation["placements"]
+    choice, length = reservation.alternative, units.duration(reservation["duration"])
     terminal.details(
         {
             "Reservation": reservation["id"],
@@ -240,11 +210,9 @@ def _describe(reservation: Reservation) -> None:
             "Within": reservation.within,
             "Series": reservation.series,
             "Asks": None if placements else units.asks(reservation),
-            "Alternative": _choice(reservation),
+            "Alternative": None if choice is None else f"{choice} ({units.asks(reservation)})",
             "Start": units.instant(start),
-            "End": f"{units.instant(end)} ({units.duration(reservation['duration'])})"
-            if end
-            else start and "open",
+            "End": f"{units.instant(end)} ({length})" if end else start and "open",
             "Grace": units.duration(reservation.grace or None),
             "Preempted at": units.instant(reservation["preempt_at"]),
             "Evicts": evicts,
@@ -256,15 +224,8 @@ def _describe(reservation: Reservation) -> None:
     for p in placements:
         held = ",".join(map(str, p["gpu_indexes"])), units.amounts(p["granted"])
         alike[p["group"], p["node"], p["lost"], *held].append(p["member"])
-    rows: list[list[terminal.Piece]] = [
-        [
-            group,
-            (f"{node} (lost)", "red") if lost else node,
-            str(len(members)),
-            cards,
-            granted,
-            units.ranges(members),
-        ]
-        for (group, node, lost, cards, granted), members in alike.items()
-    ]
+    rows: list[list[terminal.Piece]] = []
+    for (group, node, lost, cards, granted), members in alike.items():
+        where = (f"{node} (lost)", "red") if lost else node
+        rows.append([group, where, str(len(members)), cards, granted, units.ranges(members)])
     terminal.excerpt(("GROUP", "NODE", "MEMBERS", "CARDS", "GRANTED", "NUMBERS"), rows, _MOST_PLACEMENTS)

@@ -19,12 +19,11 @@ import typer
 
 from berth import defaults, units
 from berth.booking import Booking
-from berth.cli import holding, options, request_options, signals, sooner, terminal
-from berth.cli.connection import connected
+from berth.cli import hints, holding, options, request_options, signals, terminal
 from berth.cli.exits import CommandError, Exit, bad_input, failure
-from berth.cli.kept_input import KeptInput
 from berth.cli.launching import Launching, Settings
 from berth.cli.options import option, stated
+from berth.cli.rewindable_input import RewindableInput
 from berth.client import Client
 from berth.errors import BerthError, HoldLost, Refused, found
 from berth.launch import Job, Launcher
@@ -32,28 +31,27 @@ from berth.launch.job import POLL_SECONDS
 from berth.replies import Document
 from berth.transport import route
 
-_MAKE_UP_SECONDS = 2
+_EXTENSION_SECONDS = 2
 _ENDING = (signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 
 
-@connected
 def run(
     client: Client,
     command: Annotated[
         list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments, after --.")
     ],
     asked: request_options.Request,
-    turn: request_options.Turn,
+    queueing: request_options.Queueing,
     launching: Launching,
     anywhere: Annotated[bool, options.flag("On any node that has room.", "--anywhere")] = False,
     wait: Annotated[bool, options.flag("Whether to queue when the node is full.")] = True,
     requeue: Annotated[
         bool, options.flag("After a preemption or a lost node, queue and run again.", "--requeue")
     ] = False,
-    notice: Annotated[str | None, option("DURATION", "The least warning of an eviction.", "--notice")] = None,
+    notice: Annotated[str | None, option("DURATION", "The least warning of an eviction.")] = None,
     preempt_signal: Annotated[
-        str | None, option("SIGNAL", "Sent when an eviction is announced, such as USR1.", "--preempt-signal")
+        str | None, option("SIGNAL", "Sent when an eviction is announced, such as USR1.")
     ] = None,
 ) -> None:
     """Wait for room on this machine or others, run a command in it, and release it."""
@@ -62,7 +60,7 @@ def run(
     if not request_options.asks_for_something(asked):
         raise bad_input("Say what the command needs, as in `berth run --cpu 4 --gpu 1 -- COMMAND`.")
     is_for_a_cluster = asked.get("count", 1) > 1 or "min_count" in asked or launcher.backend.is_scheduler
-    request = {"name": terminal.escaped(Path(command[0]).name), **asked, **turn}
+    request = {"name": terminal.escaped(Path(command[0]).name), **asked, **queueing}
     request |= stated(ttl=launching.ttl, when_full="queue" if wait else "reject", grace=notice)
     if not (anywhere or (is_for_a_cluster and not launching.here)):
         if not launching.directory:
@@ -72,12 +70,12 @@ def run(
         most = client.pools.get(request.get("pool", defaults.POOL)).max_grace
         request["grace"] = round(max(notice_seconds, min(notice_seconds + launcher.grace_seconds, most)), 3)
     runner = _Runner(client, launcher, launching, command, requeue, notice_seconds, warning or None)
-    kept_input = KeptInput() if requeue else None
+    stdin = RewindableInput() if requeue else None
     for attempt in itertools.count():
         ending = runner.run_once(request, attempt)
-        if not (kept_input and ending.may_requeue):
+        if not (stdin and ending.may_requeue):
             break
-        if not kept_input.rewind():
+        if not stdin.rewind():
             terminal.note("It cannot be requeued, since its piped input was too long to keep; use < FILE.")
             break
         terminal.note(f"{ending.cause} The command is requeued, and will run again from its beginning.")
@@ -147,7 +145,7 @@ class _Runner:
                 self.client,
                 request,
                 on_exit,
-                partial(sooner.explain, self.client, request),
+                partial(hints.explain, self.client, request),
                 on_booked,
                 outage_seconds=math.inf if is_rerun else 0,  # nobody is there to try again
                 on_lost=lambda _: None,  # see `_supervise`
@@ -156,7 +154,7 @@ class _Runner:
         except Refused as refusal:
             error = failure(refusal)
             if error.status in (Exit.NOT_NOW, Exit.NEVER):
-                error.notes += tuple(sooner.options(self.client, request))
+                error.notes += tuple(hints.ways_to_start_now(self.client, request))
             raise error from None
         booking.start_renewing()
         return booking
@@ -164,10 +162,10 @@ class _Runner:
     def _supervise(
         self, job: Job, booking: Booking, received: SimpleQueue[int], *, is_rerun: bool
     ) -> _Ending:
-        announced, is_interrupted, made_up_until = None, False, time.monotonic()
+        announced, is_interrupted, extended_until = None, False, time.monotonic()
         while (code := job.poll()) is None:
-            if job.is_waiting and time.monotonic() >= made_up_until + _MAKE_UP_SECONDS / 4:
-                made_up_until = self._make_up(booking, made_up_until)
+            if job.is_waiting and time.monotonic() >= extended_until + _EXTENSION_SECONDS / 4:
+                extended_until = self._extend_for_wait(booking, extended_until)
             if announced != (announced := booking["preempt_at"]) and announced:
                 terminal.note(f"The reservation will be preempted at {units.instant(announced)}.")
                 if self.preempt_signal:
@@ -196,13 +194,13 @@ class _Runner:
                 return _Ending(code, "The connection to its node is lost.", may_requeue=True)
         return _Ending(code, is_interrupted=is_interrupted and code != 0)
 
-    def _make_up(self, booking: Booking, since: float) -> float:
+    def _extend_for_wait(self, booking: Booking, since: float) -> float:
         """Extend the window by the time that an earlier command takes from it. Returns up to when that is."""
-        until = time.monotonic() + _MAKE_UP_SECONDS
+        until = time.monotonic() + _EXTENSION_SECONDS
         if not booking.end:
             return math.inf
         try:
-            quick = self.client.with_options(retry_for=0, timeout=_MAKE_UP_SECONDS)
+            quick = self.client.with_options(retry_for=0, timeout=_EXTENSION_SECONDS)
             quick.reservations.update(
                 booking.id, end=booking.end + timedelta(seconds=round(until - since, 3))
             )

@@ -8,11 +8,6 @@ from typing import NoReturn
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-def exit_code(number: int) -> int:
-    """What a shell reports for a process that this signal ended."""
-    return 128 + number
-
-
 @contextmanager
 def handled(numbers: Iterable[int], handle: Callable[[int], object]) -> Iterator[None]:
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
@@ -43,4 +38,4 @@ def postponed() -> Iterator[None]:
 
 
 def _leave(number: int) -> NoReturn:
-    raise SystemExit(exit_code(number))
+    raise SystemExit(128 + number)  # as a shell reports it

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from berth import defaults, units
 from berth.cli import terminal
-from berth.cli.connection import connected
 from berth.cli.exits import CommandError, Exit, bad_input
 from berth.cli.options import flag, option
 from berth.client import Client
@@ -22,19 +21,16 @@ if TYPE_CHECKING:
     from berth.slurm.cluster import Cluster
 
 
-@connected
 def slurm(
     client: Client,
     pool: Annotated[
-        str, option("NAME", "The pool of the cluster's nodes; it is made if need be.", "--pool")
+        str, option("NAME", "The pool of the cluster's nodes; it is made if need be.")
     ] = defaults.POOL,
     partition: Annotated[
-        list[str] | None,
-        option("NAME", "Govern only these partitions. Jobs in all are counted.", "--partition"),
+        list[str] | None, option("NAME", "Govern only these partitions. Jobs in all are counted.")
     ] = None,
     preemptible: Annotated[
-        list[str] | None,
-        option("NAME", "A partition whose jobs may borrow and be requeued.", "--preemptible"),
+        list[str] | None, option("NAME", "A partition whose jobs may borrow and be requeued.")
     ] = None,
     watch_only: Annotated[
         bool, flag("Count Slurm's jobs, and change nothing in Slurm.", "--watch-only")

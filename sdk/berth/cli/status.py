@@ -8,9 +8,7 @@ from itertools import groupby
 from typing import Annotated
 
 from berth import units
-from berth.cli import options, terminal
-from berth.cli.connection import connected
-from berth.cli.nodes import state_of
+from berth.cli import node_views, options, terminal
 from berth.cli.options import Json, option
 from berth.client import Client
 from berth.replies import Document
@@ -23,11 +21,10 @@ _FOR_MORE = "narrow it, or give --all"
 _AN_INSTANT = timedelta(milliseconds=1)
 
 
-@connected
 def status(
     client: Client,
     pool: options.InPool = None,
-    node: Annotated[str | None, option("TEXT", "Only nodes with this in a name or label.", "--node")] = None,
+    node: Annotated[str | None, option("TEXT", "Only nodes with this in a name or label.")] = None,
     tenant: options.OfTenant = None,
     user: options.OfUser = None,
     everything: Annotated[bool, options.flag("Show all, however long it gets.", "--all", "-a")] = False,
@@ -107,7 +104,7 @@ def _describe(read: Document, lines: int | None) -> None:
 
 def _folded(nodes: Iterable[tuple[Document, list[Row]]]) -> Iterator[Row]:
     """Neighbours that would read alike, such as idle nodes or a gang's, share their rows."""
-    for (state, rows), alike in groupby(nodes, lambda each: (state_of(each[0]), each[1])):
+    for (state, rows), alike in groupby(nodes, lambda each: (node_views.state(each[0]), each[1])):
         names = [node["name"] for node, _ in alike]
         name = f"{names[0]} to {names[-1]} ({len(names):,})" if len(names) > 2 else ",".join(names)
         yield from ([name, state, *row] for row in rows)
@@ -125,14 +122,8 @@ def _holder_rows(node: Document, now: datetime) -> Iterator[Row]:
             "/".join(filter(None, (hold["name"], hold["task"]))),
         ]
     if unseen := node["unseen"]:
-        yield [
-            units.ranges(unseen["gpu_indexes"]),
-            ("others", "dim"),
-            "",
-            units.amounts(unseen["granted"]),
-            "",
-            "",
-        ]
+        cards, granted = units.ranges(unseen["gpu_indexes"]), units.amounts(unseen["granted"])
+        yield [cards, ("others", "dim"), "", granted, "", ""]
     if node["unusable_cards"]:
         yield [units.ranges(node["unusable_cards"]), ("not usable", "red"), "", "", "", ""]
     if _free_cards(node) or not (node["holds"] or unseen):
@@ -145,10 +136,8 @@ def _summary_row(node: Document, now: datetime) -> Row:
         by_owner[units.owner(hold)].append(hold)
     holders = []
     for owner, holds in sorted(by_owner.items()):
-        cards, ends = (
-            units.ranges(card for hold in holds for card in hold["gpu_indexes"]),
-            [h["end"] for h in holds],
-        )
+        cards = units.ranges(card for hold in holds for card in hold["gpu_indexes"])
+        ends = [hold["end"] for hold in holds]
         until = f"until {_when(max(ends), now)}" if all(ends) else "with no end"
         holders.append(f"{owner}{cards and f' on {cards}'} {until}")
     if node["unseen"]:

@@ -3,66 +3,52 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
-
 from berth import defaults, units
 from berth.cli import editing, options, terminal
-from berth.cli.connection import connected
-from berth.cli.options import Json, Name, option, stated
+from berth.cli.connection import Commands
+from berth.cli.options import Json, Name, clearable, option, stated
 from berth.client import Client
 from berth.replies import Document
 
-commands = typer.Typer(help="Set the limits of the departments and teams.", no_args_is_help=True)
+commands = Commands(help="Set the limits of the departments and teams.")
 
 
-@commands.command("list")
-@connected
+@commands.add("list")
 def list_tenants(client: Client, as_json: Json = False) -> None:
     """List the tenants as a tree, with their limits and what they hold now."""
     terminal.show(list(client.tenants.list()), as_json, _tabulate)
 
 
-@commands.command()
-@connected
+@commands.add()
 def show(client: Client, name: Name, as_json: Json = False) -> None:
     """Show a tenant's limits, and what it holds now."""
     terminal.show(client.tenants.get(name), as_json, _describe)
 
 
-@commands.command("set")
-@connected
+@commands.add("set")
 def set_tenant(
     client: Client,
     name: Name,
     quota: Annotated[
-        list[str] | None, option("NAME=AMOUNT", "A resource's limit; NAME= lifts it. Repeatable.", "--quota")
+        list[str] | None, option("NAME=AMOUNT", "A resource's limit; NAME= lifts it. Repeatable.")
     ] = None,
-    user_quota: Annotated[
-        list[str] | None, option("NAME=AMOUNT", "The same, for each of its users.", "--user-quota")
-    ] = None,
-    budget: Annotated[
-        list[str] | None, option("NAME=HOURS", "The same, in resource-hours a period.", "--budget")
-    ] = None,
-    budget_period: Annotated[
-        str | None, option("PERIOD", "week, month, quarter or year.", "--budget-period")
-    ] = None,
+    user_quota: Annotated[list[str] | None, option("NAME=AMOUNT", "The same, for each of its users.")] = None,
+    budget: Annotated[list[str] | None, option("NAME=HOURS", "The same, in resource-hours a period.")] = None,
+    budget_period: Annotated[str | None, option("PERIOD", "week, month, quarter or year.")] = None,
     borrow_limit: Annotated[
-        list[str] | None, option("NAME=AMOUNT", "How far it may borrow past a quota.", "--borrow-limit")
+        list[str] | None, option("NAME=AMOUNT", "How far it may borrow past a quota.")
     ] = None,
     max_queued: Annotated[
-        str | None, option("N", "The most requests each user may have waiting; '' for any.", "--max-queued")
+        str | None, option("N", "The most requests each user may have waiting; '' for any.")
     ] = None,
-    max_duration: Annotated[
-        str | None, option("DURATION", "The longest hold; '' for no limit.", "--max-duration")
-    ] = None,
-    pool: Annotated[str, option("NAME", "The pool that those limits are in.", "--pool")] = defaults.POOL,
-    parent: Annotated[str | None, option("NAME", "The tenant above it; '' for none.", "--parent")] = None,
-    weight: Annotated[float | None, option("N", "Its weight in the queue's fair share.", "--weight")] = None,
-    max_priority: Annotated[int | None, option("N", "The highest priority.", "--max-priority")] = None,
+    max_duration: Annotated[str | None, option("DURATION", "The longest hold; '' for no limit.")] = None,
+    pool: Annotated[str, option("NAME", "The pool that those limits are in.")] = defaults.POOL,
+    parent: Annotated[str | None, option("NAME", "The tenant above it; '' for none.")] = None,
+    weight: Annotated[float | None, option("N", "Its weight in the queue's fair share.")] = None,
+    max_priority: Annotated[int | None, option("N", "The highest priority.")] = None,
     borrow: Annotated[bool | None, options.flag("Whether preemptible work is free of quotas.")] = None,
     group: Annotated[
-        list[str] | None,
-        option("GROUP=ROLE", "A sign-on group's role: scheduler or viewer; GROUP= ends it.", "--group"),
+        list[str] | None, option("GROUP=ROLE", "A sign-on group's role: scheduler or viewer; GROUP= ends it.")
     ] = None,
     file: Annotated[str | None, option("FILE", "All its limits, in YAML or JSON.", "--file", "-f")] = None,
     as_json: Json = False,
@@ -70,26 +56,20 @@ def set_tenant(
     """Create a tenant, or change its limits. Without --file, what is not given stays."""
     weight = options.finite("--weight", weight)
     changes = stated(weight=weight, max_priority=max_priority, oidc_groups=options.pairs(group))
-    changes |= options.clearable(parent=parent, budget_period=budget_period, max_duration=max_duration)
+    changes |= clearable(parent=parent, budget_period=budget_period, max_duration=max_duration)
+    changes |= clearable(may_borrow=borrow)
     if max_queued is not None:
         changes["max_queued"] = options.number("--max-queued", max_queued)
-    for field, given in stated(
-        quotas=quota, user_quotas=user_quota, budgets=budget, borrow_limits=borrow_limit
-    ).items():
-        changes[field] = {pool: options.pairs(given)}
-    if borrow is not None:
-        changes["may_borrow"] = borrow
-    terminal.show(
-        editing.merge(client.tenants.get, client.tenants.put, name, changes, file), as_json, _describe
-    )
+    limits = stated(quotas=quota, user_quotas=user_quota, budgets=budget, borrow_limits=borrow_limit)
+    changes |= {field: {pool: options.pairs(given)} for field, given in limits.items()}
+    tenant = editing.merge(client.tenants.get, client.tenants.put, name, changes, file)
+    terminal.show(tenant, as_json, _describe)
 
 
-@commands.command()
-@connected
+@commands.add()
 def delete(client: Client, name: Name, as_json: Json = False) -> None:
     """Delete a tenant that has no children and no live bookings, and revoke its tokens."""
-    tenant = client.tenants.delete(name)
-    terminal.show(tenant, as_json, lambda _: terminal.say(f"Deleted tenant {name}."))
+    terminal.show(client.tenants.delete(name), as_json, f"Deleted tenant {name}.")
 
 
 def _by_pool(amounts: Document) -> str:

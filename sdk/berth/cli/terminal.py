@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -74,14 +74,16 @@ def note(*pieces: Piece) -> None:
     write([pieces], stderr=True)
 
 
-def complain(error: CommandError) -> None:
+def show_error(error: CommandError) -> None:
     heading: list[Piece] = [(f"{error.heading}: ", "bold red"), str(error)]
     write([heading, *([_GAP, line] for line in error.notes)], stderr=True)
 
 
-def show(reply: Reply, as_json: bool, render: Callable[[Reply], None]) -> None:
+def show(reply: Reply, as_json: bool, render: Callable[[Reply], None] | str) -> None:
     if as_json:
         write_json(reply)
+    elif isinstance(render, str):
+        say(render)
     else:
         render(reply)
     note_warnings(reply)
@@ -98,18 +100,6 @@ def warn(text: str) -> None:
 def note_warnings(reply: object) -> None:
     for warning in reply.get("warnings") or () if isinstance(reply, dict) else ():
         warn(warning)
-
-
-def show_change(reply: Document, as_json: bool, render: Callable[[Any], None], dry_run: bool) -> None:
-    show(reply, as_json, render)
-    if dry_run:
-        note_preview(reply, "Dry run: nothing was changed.")
-
-
-def note_preview(reply: Document, verdict: str = "Dry run: nothing was booked.") -> None:
-    note(verdict)
-    if preview := reply.get("preview"):
-        note((f"To do it only as shown, add --expect {preview}", "dim"))
 
 
 def write_json(reply: object, indent: int | None = 2) -> None:

@@ -2,44 +2,39 @@
 
 from typing import Annotated
 
-import typer
-
 from berth import defaults, units
 from berth.cli import options, terminal
-from berth.cli.connection import connected
+from berth.cli.connection import Commands
 from berth.cli.options import Id, Json, option
+from berth.cli.previews import Preview
 from berth.client import Client
 from berth.replies import Document
 
-commands = typer.Typer(help="Issue and revoke tokens.", no_args_is_help=True)
+commands = Commands(help="Issue and revoke tokens.")
 
 
-@commands.command()
-@connected
+@commands.add()
 def create(
     client: Client,
     role: Annotated[str, option("ROLE", "admin, scheduler, agent, extender or viewer.", "--role")],
-    tenant: Annotated[str, option("NAME", "The tenant that it acts for.", "--tenant")] = defaults.TENANT,
-    name: Annotated[str | None, option("TEXT", "A note of what it is for.", "--name")] = None,
-    user: Annotated[str | None, option("NAME", "The person that it acts for.", "--user")] = None,
+    tenant: Annotated[str, option("NAME", "The tenant that it acts for.")] = defaults.TENANT,
+    name: Annotated[str | None, option("TEXT", "A note of what it is for.")] = None,
+    user: Annotated[str | None, option("NAME", "The person that it acts for.")] = None,
     own_only: Annotated[
         bool | None, options.flag("Whether it changes only its user's bookings; by default, unless an admin.")
     ] = None,
-    pool: Annotated[list[str] | None, option("NAME", "Make it an admin of this pool only.", "--pool")] = None,
-    expires_in: Annotated[str | None, option("DURATION", "How long it works.", "--expires-in")] = None,
+    pool: Annotated[list[str] | None, option("NAME", "Make it an admin of this pool only.")] = None,
+    expires_in: Annotated[str | None, option("DURATION", "How long it works.")] = None,
     as_json: Json = False,
 ) -> None:
     """Issue a token. Standard output holds the secret alone, which is shown this once."""
     terms = options.stated(user=user, expires_in=expires_in, pools=pool)
-    if own_only is not None:
-        terms["own_only"] = own_only
-    token = client.tokens.create(role=role, tenant=tenant, name=name, **terms)
+    token = client.tokens.create(role=role, tenant=tenant, name=name, own_only=own_only, **terms)
     terminal.note(f"Token {token['id']} is {role} for {tenant}. Keep it: it is not shown again.")
-    terminal.show(token, as_json, lambda _: terminal.say(token["token"]))
+    terminal.show(token, as_json, token["token"])
 
 
-@commands.command("list")
-@connected
+@commands.add("list")
 def list_tokens(
     client: Client, tenant: options.OfTenant = None, user: options.OfUser = None, as_json: Json = False
 ) -> None:
@@ -48,19 +43,11 @@ def list_tokens(
     terminal.show_list(tokens, as_json, _row, "No tokens. Issue one with `berth tokens create`.")
 
 
-@commands.command()
-@connected
-def revoke(
-    client: Client,
-    token_id: Id,
-    dry_run: options.DryRun = False,
-    expect: options.Expect = None,
-    as_json: Json = False,
-) -> None:
+@commands.add()
+def revoke(client: Client, token_id: Id, preview: Preview) -> None:
     """Revoke a token by its id, at once."""
-    token = client.tokens.revoke(token_id, dry_run=dry_run, expect=expect)
-    said = f"{'Would revoke' if dry_run else 'Revoked'} token {token['id']}."
-    terminal.show_change(token, as_json, lambda _: terminal.say(said), dry_run)
+    token = client.tokens.revoke(token_id, **preview.query)
+    preview.show(token, f"{'Would revoke' if preview.dry_run else 'Revoked'} token {token['id']}.")
 
 
 def _row(token: Document) -> terminal.Row:

@@ -42,7 +42,7 @@ class Config:
                 return [Address(line.replace(_SLOT, name), line) for line in lines]
         return []
 
-    def passes_over(self, user: str) -> bool:
+    def skips(self, user: str) -> bool:
         """Whether a pattern would fit the user, were the name fit for an address."""
         names = [name for name, _ in self._matches(user)]
         return user not in self.people and bool(names) and not any(map(_PLAIN_NAME.fullmatch, names))

@@ -12,7 +12,7 @@ import apprise
 
 from berth.errors import InvalidArgument
 from berth.notify.config import Address, Config
-from berth.notify.state import Letter, Mailbox, State
+from berth.notify.state import Mailbox, QueuedMessage, State
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 600
 _GIVE_UP_SECONDS = 7 * 86_400
@@ -21,7 +21,7 @@ _CONNECTIONS_A_LINE = 8
 
 class _Result(NamedTuple):
     mailbox: Mailbox
-    sent: list[Letter]
+    sent: list[QueuedMessage]
     has_failed: bool
 
 
@@ -38,7 +38,7 @@ def check(config: Config) -> None:
             )
 
 
-class Courier:
+class Sender:
     """Only the thread that calls it touches the state."""
 
     def __init__(self, config: Config, state: State, warn: Callable[[str], None]) -> None:
@@ -57,7 +57,7 @@ class Courier:
                 self._dispatch(time.monotonic())
 
     def finish(self) -> None:
-        """Return once each address has had all its letters, or has failed."""
+        """Return once each address has had all its messages, or has failed."""
         began = time.monotonic()
         self._dispatch(began)
         while self._under_way:
@@ -77,26 +77,26 @@ class Courier:
             elif busy[(address := addresses[mailbox.position]).line, bool(pause)] < _CONNECTIONS_A_LINE:
                 busy[address.line, bool(pause)] += 1
                 self._under_way[mailbox] = address
-                arguments = mailbox, address, self._state.letters(mailbox)
+                arguments = mailbox, address, self._state.messages(mailbox)
                 threading.Thread(target=self._send, args=arguments, daemon=True).start()
 
-    def _send(self, mailbox: Mailbox, address: Address, letters: list[Letter]) -> None:
-        sent: list[Letter] = []
+    def _send(self, mailbox: Mailbox, address: Address, messages: list[QueuedMessage]) -> None:
+        sent: list[QueuedMessage] = []
         try:
             service = apprise.Apprise(address.url)
-            for letter in letters:
-                if not service.notify(letter.body, letter.title, body_format=apprise.NotifyFormat.TEXT):
+            for message in messages:
+                if not service.notify(message.body, message.title, body_format=apprise.NotifyFormat.TEXT):
                     break
-                sent.append(letter)
+                sent.append(message)
         finally:
-            self._results.put(_Result(mailbox, sent, sent != letters))
+            self._results.put(_Result(mailbox, sent, sent != messages))
 
     def _record(self, result: _Result) -> None:
         mailbox, sent, has_failed = result
         del self._under_way[mailbox]
         with self._state.database:
-            for letter in sent:
-                self._state.remove(letter)
+            for message in sent:
+                self._state.remove(message)
             dropped = self._state.give_up(mailbox, _GIVE_UP_SECONDS) if has_failed else 0
         last = self._pauses.pop(mailbox, None)
         if has_failed:

@@ -21,7 +21,7 @@ CREATE INDEX IF NOT EXISTS endings_by_time ON endings (warn_at);
 CREATE TABLE IF NOT EXISTS said (key TEXT PRIMARY KEY);
 COMMIT;
 """
-_LETTERS_AT_ONCE = 100
+_MESSAGES_AT_ONCE = 100
 
 
 class Mailbox(NamedTuple):
@@ -31,7 +31,7 @@ class Mailbox(NamedTuple):
     position: int
 
 
-class Letter(NamedTuple):
+class QueuedMessage(NamedTuple):
     id: int
     title: str
     body: str
@@ -69,20 +69,20 @@ class State:
         return self.database.execute("INSERT OR IGNORE INTO said VALUES (?)", (key,)).rowcount == 1
 
     def mailboxes(self) -> list[Mailbox]:
-        """Those that have letters waiting."""
+        """Those that have messages waiting."""
         return [
             Mailbox(*row) for row in self.database.execute("SELECT DISTINCT recipient, position FROM outbox")
         ]
 
-    def letters(self, mailbox: Mailbox) -> list[Letter]:
+    def messages(self, mailbox: Mailbox) -> list[QueuedMessage]:
         query = "SELECT id, title, body FROM outbox WHERE recipient = ? AND position = ? ORDER BY id LIMIT ?"
-        return [Letter(*row) for row in self.database.execute(query, (*mailbox, _LETTERS_AT_ONCE))]
+        return [QueuedMessage(*row) for row in self.database.execute(query, (*mailbox, _MESSAGES_AT_ONCE))]
 
-    def remove(self, letter: Letter) -> None:
-        self.database.execute("DELETE FROM outbox WHERE id = ?", (letter.id,))
+    def remove(self, message: QueuedMessage) -> None:
+        self.database.execute("DELETE FROM outbox WHERE id = ?", (message.id,))
 
     def give_up(self, mailbox: Mailbox, age_seconds: float) -> int:
-        """Drop its older letters, and say how many."""
+        """Drop its older messages, and say how many."""
         query = "DELETE FROM outbox WHERE recipient = ? AND position = ? AND made <= ?"
         return self.database.execute(query, (*mailbox, time.time() - age_seconds)).rowcount
 

@@ -93,7 +93,7 @@ class Watcher:
         for message in some:
             user = message.recipient
             self._state.post(message, len(self._config.addresses(user)))
-            if user and self._config.passes_over(user) and self._state.is_new(f"passed over {user}"):
+            if user and self._config.skips(user) and self._state.is_new(f"passed over {user}"):
                 self._warn(
                     f"User {user!r} is told nothing, since a `*` stands only for letters, digits and ._-; "
                     'add the name under `people`, or a pattern such as "*@example.org".'

@@ -22,10 +22,10 @@ def explain(client: Client, request: Document, own_id: str) -> Iterator[str]:
         conflicts = error.problem.conflicts if error.problem else []
         for conflict in [one for one in conflicts if one.id != own_id][:_CONFLICTS_SHOWN]:
             yield f"In the way: {describe_conflict(conflict)}"
-        yield from options(client, request)
+        yield from ways_to_start_now(client, request)
 
 
-def options(client: Client, request: Document) -> Iterator[str]:
+def ways_to_start_now(client: Client, request: Document) -> Iterator[str]:
     request = _without(request, *_OF_WAITING)
     if (shorter := _tried(client, request | {"min_duration": _SHORTEST_SECONDS})) and shorter.duration:
         # It must still hold when the command has been typed again.

@@ -12,7 +12,7 @@ _PIECE_BYTES = 262_144
 _TICK_SECONDS = 0.1
 
 
-class KeptInput:
+class RewindableInput:
     """A file is read again, and what came through a pipe is kept. A terminal is left as it is."""
 
     def __init__(self) -> None:
