@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Self
 
+from berth.api.base import Mode, Noun, operation
 from berth.api.reservations import until_active
 from berth.errors import BerthError, HoldLost
 from berth.lease import Lease
@@ -13,24 +14,24 @@ from berth.models import Reservation
 from berth.outages import logger, persist
 from berth.replies import Document
 from berth.times import Duration
-from berth.transport import OUTAGE_SECONDS, Transport, finish, route
+from berth.transport import OUTAGE_SECONDS, AsyncTransport, BlockingTransport, finish, route
 
 OnLost = Callable[[HoldLost], object]
 OnPreempt = Callable[[datetime], object]
 _RELEASE_TIMEOUT_SECONDS = 10
 
 
-class _Held(Reservation):
+class BaseBooking(Reservation, Noun[Mode]):
     """Its fields follow the renewals."""
 
     def __init__(
         self,
-        http: Transport,
+        http: Mode,
         request: Document,
         key: str | None,
         on_lost: OnLost | None,
         on_preempt: OnPreempt | None,
-        stop_when_unreachable: bool = False,
+        stop_when_unreachable: bool,
     ) -> None:
         self._http, self._request, self._key = http, request, key
         self._on_lost, self._on_preempt = on_lost or _log_loss, on_preempt
@@ -61,6 +62,8 @@ class _Held(Reservation):
     async def _wait(
         self, timeout: Duration | None = None, on_pending: Callable[[Reservation], object] | None = None
     ) -> None:
+        """Until it is active, as entering the `with` does."""
+        await self._book()
         if self.state != "active":
             outage_seconds = OUTAGE_SECONDS if self._stop_when_unreachable else math.inf
             self.update(await until_active(self._http, self.id, timeout, on_pending, outage_seconds))
@@ -75,9 +78,9 @@ class _Held(Reservation):
         except BaseException as error:
             await self._leave(type(error))
             raise
-        lease.keep(self._tell)
+        lease.keep(self._run_callbacks)
 
-    def _tell(self) -> None:
+    def _run_callbacks(self) -> None:
         if loss := self.loss:
             self._on_lost(loss)
         elif self._notice != self.preempt_at:
@@ -85,9 +88,10 @@ class _Held(Reservation):
             if self._on_preempt and self._notice:
                 self._on_preempt(self._notice)
 
-    async def _release(self, keep_trying: bool = False, exit_code: int | None = None) -> None:
-        """Past the time at which Berth ends it anyway, only an exit code is still worth delivering."""
+    async def _release(self, *, keep_trying: bool = False, exit_code: int | None = None) -> None:
+        """With `keep_trying` it outlasts an outage, as leaving the `with` does."""
         patient = keep_trying and not (self._stop_when_unreachable or self.loss)
+        # Past the time at which Berth ends it anyway, only an exit code is still worth delivering.
         seconds = 0 if not patient else self.seconds_left() if exit_code is None else math.inf
         if self._lease:
             self._lease.close()
@@ -105,23 +109,15 @@ class _Held(Reservation):
         except BerthError as error:
             logger.warning("Reservation %s could not be released. %s", self.id, error)
 
+    wait, release = operation(_wait), operation(_release)
+
 
 def _log_loss(loss: HoldLost) -> None:
     logger.warning("The hold is lost, so its work should stop: %s", loss)
 
 
-class Booking(_Held):
+class Booking(BaseBooking[BlockingTransport]):
     """Callbacks run on the thread that renews, so they should return at once."""
-
-    def wait(
-        self, timeout: Duration | None = None, on_pending: Callable[[Reservation], object] | None = None
-    ) -> None:
-        """Until it is active, as entering the `with` does."""
-        finish(self._wait(timeout, on_pending))
-
-    def release(self, *, keep_trying: bool = False, exit_code: int | None = None) -> None:
-        """With `keep_trying` it outlasts an outage, as leaving the `with` does."""
-        finish(self._release(keep_trying, exit_code))
 
     def start_renewing(self) -> None:
         """What entering the `with` does. It goes on until `release`."""
@@ -135,20 +131,11 @@ class Booking(_Held):
         finish(self._leave(raised))
 
 
-class AsyncBooking(_Held):
+class AsyncBooking(BaseBooking[AsyncTransport]):
     """It is booked when it is awaited or entered. Callbacks run on the event loop."""
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self._book().__await__()
-
-    async def wait(
-        self, timeout: Duration | None = None, on_pending: Callable[[Reservation], object] | None = None
-    ) -> None:
-        await self._book()
-        await self._wait(timeout, on_pending)
-
-    async def release(self, *, keep_trying: bool = False, exit_code: int | None = None) -> None:
-        await self._release(keep_trying, exit_code)
 
     async def __aenter__(self) -> Self:
         await self._enter()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
-from typing import Any, Self, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 from berth import defaults, times
 from berth.api.banks import Banks
@@ -16,16 +16,19 @@ from berth.api.reservations import ReservationRequest, Reservations
 from berth.api.series import AllSeries
 from berth.api.tenants import Tenants
 from berth.api.tokens import Tokens
-from berth.booking import AsyncBooking, Booking, OnLost, OnPreempt
+from berth.booking import AsyncBooking, BaseBooking, Booking, OnLost, OnPreempt
 from berth.driver import Attempt, Driver, Work
 from berth.models import Dag, DagSummary, Task
 from berth.replies import Document
 from berth.times import Duration
 from berth.transport import AsyncTransport, BlockingTransport, Body, finish
 
+Held = TypeVar("Held", bound=BaseBooking[Any])
 
-class _Client(Noun[Mode]):
+
+class _Client(Noun[Mode], Generic[Mode, Held]):
     _transport: type[Mode]
+    _booking: type[Held]
 
     def __init__(
         self,
@@ -64,6 +67,26 @@ class _Client(Noun[Mode]):
         other._configure(retry_for, timeout)
         return other
 
+    def reserve(
+        self,
+        request: Mapping[str, Any] = {},
+        /,
+        *,
+        idempotency_key: str | None = None,
+        on_lost: OnLost | None = None,
+        on_preempt: OnPreempt | None = None,
+        stop_when_unreachable: bool = False,
+        **fields: Unpack[ReservationRequest],
+    ) -> Held:
+        """Book, for a `with`: it waits until active, renews the lease, and releases at the end."""
+        body: Document = {"ttl": defaults.TTL_SECONDS, **request, **fields}
+        if body["ttl"] is None:
+            del body["ttl"]  # the same body as without a lease, so that an idempotency key still matches
+        booking = self._booking(self._http, body, idempotency_key, on_lost, on_preempt, stop_when_unreachable)
+        if isinstance(booking, Booking):  # the other kind is booked when it is awaited
+            finish(booking._book())
+        return booking
+
     @operation
     async def drive(
         self,
@@ -91,10 +114,10 @@ class _Client(Noun[Mode]):
         await self._http.close()
 
 
-class Client(_Client[BlockingTransport]):
+class Client(_Client[BlockingTransport, Booking]):
     """Threads may share one."""
 
-    _transport = BlockingTransport
+    _transport, _booking = BlockingTransport, Booking
 
     def __enter__(self) -> Self:
         return self
@@ -102,52 +125,12 @@ class Client(_Client[BlockingTransport]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def reserve(
-        self,
-        request: Mapping[str, Any] = {},
-        /,
-        *,
-        idempotency_key: str | None = None,
-        on_lost: OnLost | None = None,
-        on_preempt: OnPreempt | None = None,
-        stop_when_unreachable: bool = False,
-        **fields: Unpack[ReservationRequest],
-    ) -> Booking:
-        """Book, for a `with`: it waits until active, renews the lease, and releases at the end."""
-        booking = Booking(
-            self._http, _leased(request, fields), idempotency_key, on_lost, on_preempt, stop_when_unreachable
-        )
-        return finish(booking._book())
 
-
-class AsyncClient(_Client[AsyncTransport]):
-    _transport = AsyncTransport
+class AsyncClient(_Client[AsyncTransport, AsyncBooking]):
+    _transport, _booking = AsyncTransport, AsyncBooking
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    def reserve(
-        self,
-        request: Mapping[str, Any] = {},
-        /,
-        *,
-        idempotency_key: str | None = None,
-        on_lost: OnLost | None = None,
-        on_preempt: OnPreempt | None = None,
-        stop_when_unreachable: bool = False,
-        **fields: Unpack[ReservationRequest],
-    ) -> AsyncBooking:
-        """Book, for an `async with`: it waits until active, renews the lease, and releases at the end."""
-        return AsyncBooking(
-            self._http, _leased(request, fields), idempotency_key, on_lost, on_preempt, stop_when_unreachable
-        )
-
-
-def _leased(request: Mapping[str, Any], fields: ReservationRequest) -> Document:
-    body: Document = {"ttl": defaults.TTL_SECONDS, **request, **fields}
-    if body["ttl"] is None:
-        del body["ttl"]  # the same body as without a lease, so that an idempotency key still matches
-    return body

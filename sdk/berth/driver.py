@@ -19,11 +19,11 @@ from berth.transport import Transport, route
 
 STEP_SECONDS = 0.05
 _READY_SECONDS = 0.5
-_AUDIT_SECONDS = 1.0
+_RECONCILE_SECONDS = 1.0
 _LONGEST_REQUEST_SECONDS = 30
 _CLOSING_SECONDS = 5
 _REPORTS_AT_ONCE = 100
-_NOT_ABOUT_THE_WORK = ("unauthenticated", "forbidden", "not_found")
+_RETRIED_REFUSALS = ("unauthenticated", "forbidden", "not_found")
 """These may pass. Whether the DAG is gone is for its lease to say."""
 
 
@@ -48,11 +48,13 @@ class Attempt:
     started_at: float = field(default_factory=time.monotonic)
 
     @property
+    def booked_seconds(self) -> float:
+        return (self.task.end - self.task.start).total_seconds() if self.task.start and self.task.end else 0
+
+    @property
     def is_past_timeout(self) -> bool:
         """Whether it has outlasted the latest end that Berth can give its hold."""
-        task = self.task
-        booked_seconds = (task.end - task.start).total_seconds() if task.start and task.end else 0
-        return time.monotonic() - self.started_at > max(task.timeout, booked_seconds)
+        return time.monotonic() - self.started_at > max(self.task.timeout, self.booked_seconds)
 
     @property
     def failure(self) -> str | None:
@@ -91,8 +93,8 @@ class Driver:
         self._running: dict[str, Attempt] = {}
         self._outbox: list[Document] = []
         self._ready: list[Task] = []
-        self._changes = self._changes_read = self._changes_audited = 0
-        self._read_ready_at = self._audit_at = self._retry_at = 0.0
+        self._changes = self._changes_read = self._changes_reconciled = 0
+        self._read_ready_at = self._reconcile_at = self._retry_at = 0.0
 
     async def run(self) -> Dag:
         """Until the DAG and its work have ended. Any exception stops the work and cancels the DAG."""
@@ -157,7 +159,7 @@ class Driver:
             await self._flush()
             await self._follow()
         except BerthError as error:
-            if not (error.transient or error.code in _NOT_ABOUT_THE_WORK):
+            if not (error.transient or error.code in _RETRIED_REFUSALS):
                 raise
             self._retry_at = time.monotonic() + self._outage.failed(error)
 
@@ -168,9 +170,9 @@ class Driver:
 
     async def _follow(self) -> None:
         now, changes = time.monotonic(), self._changes
-        if now >= self._audit_at and changes > self._changes_audited:
-            await self._audit()
-            self._audit_at, self._changes_audited = now + _AUDIT_SECONDS, changes
+        if now >= self._reconcile_at and changes > self._changes_reconciled:
+            await self._reconcile()
+            self._reconcile_at, self._changes_reconciled = now + _RECONCILE_SECONDS, changes
         if now >= self._read_ready_at:
             if changes > self._changes_read:
                 self._ready, self._changes_read = await self.tasks("ready"), changes
@@ -244,7 +246,7 @@ class Driver:
         except (OSError, BerthError) as error:
             attempt.error = error
 
-    async def _audit(self) -> None:
+    async def _reconcile(self) -> None:
         """Stop the attempts that Berth no longer holds room for."""
         held = {(task.id, task.attempt): task for task in await self.tasks("running")}
         for attempt in self._running.values():

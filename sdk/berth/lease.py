@@ -19,7 +19,7 @@ class Lease:
     """Renews `booking`, and keeps it up to date in place. Each renewal waits in Berth for a change.
 
     The deadlines are lengths of time that Berth gave, counted on this machine's monotonic clock. So the two
-    machines' clocks need not agree, and a request that hangs cannot put off the verdict.
+    machines' clocks need not agree, and a request that hangs cannot put off a loss.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Lease:
         self._renewed_at = time.monotonic()
         self._ends_at = self._preempted_at = math.inf
         self._after: int | None = None
-        """The revision that was last heard. After a failure it is 0, so that any booking is news."""
+        """The revision that was last heard. After a failure it is 0, so that Berth answers at once."""
         self._loss: HoldLost | None = None
         self._cancel: Callable[[], object] | None = None
         self._closed = False
@@ -68,33 +68,33 @@ class Lease:
         while not self.loss() and (pause_seconds := await self._renew()):
             await self._http.sleep(pause_seconds)
 
-    def keep(self, on_news: Callable[[], object]) -> None:
+    def keep(self, on_change: Callable[[], object]) -> None:
         """Renew in the background until it is lost or closed. Calling this again changes nothing."""
-        self._cancel = self._cancel or self._http.spawn(self._keep(on_news))
+        self._cancel = self._cancel or self._http.spawn(self._keep(on_change))
 
     def close(self) -> None:
         self._closed = True
         if self._cancel:
             self._cancel()
 
-    async def _keep(self, on_news: Callable[[], object]) -> None:
+    async def _keep(self, on_change: Callable[[], object]) -> None:
         pause_seconds = 0.0
         while not self._closed:
             loss = self.loss()
             if loss or not pause_seconds:
                 try:
-                    on_news()
+                    on_change()
                 except Exception:  # the renewals must go on
                     logger.exception("A booking's callback failed")
             if loss:
                 return
-            await self._http.sleep(min(pause_seconds or _SHORTEST_SECONDS, self._seconds_to_verdict()))
+            await self._http.sleep(min(pause_seconds or _SHORTEST_SECONDS, self._seconds_to_loss()))
             if not (self._closed or self.loss()):
                 pause_seconds = await self._renew()
 
     async def _renew(self) -> float:
         """Zero if Berth answered, and else the seconds to pause for."""
-        ttl, left, sent_at = self._ttl_seconds, self._seconds_to_verdict(), time.monotonic()
+        ttl, left, sent_at = self._ttl_seconds, self._seconds_to_loss(), time.monotonic()
         # The wait comes off the outage that can be ridden out, where that is limited.
         wait = min(ttl / (10 if self._stop_when_unreachable else 4), LONGEST_WAIT_SECONDS)
         wait = 0 if self._after is None else round(wait, 3)
@@ -129,6 +129,6 @@ class Lease:
     def _ttl_seconds(self) -> float:
         return self._booking.ttl or OUTAGE_SECONDS
 
-    def _seconds_to_verdict(self) -> float:
+    def _seconds_to_loss(self) -> float:
         lapse_seconds = self._renewed_at + self.longest_outage_seconds - time.monotonic()
         return max(min(self.seconds_left(), lapse_seconds), 0)

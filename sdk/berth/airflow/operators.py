@@ -139,11 +139,9 @@ def _installation(context: Context) -> str:
 def _seconds_left(context: Context) -> int | None:
     """Until the run meets its `dagrun_timeout`."""
     timeout, start = context["dag"].dagrun_timeout, context["dag_run"].start_date
-    return (
-        max(math.ceil((start + timeout - datetime.now(UTC)).total_seconds()), 1)
-        if timeout and start
-        else None
-    )
+    if not (timeout and start):
+        return None
+    return max(math.ceil((start + timeout - datetime.now(UTC)).total_seconds()), 1)
 
 
 def _parent_ends(client: Client, parent_id: str | None) -> bool:

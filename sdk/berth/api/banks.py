@@ -43,7 +43,7 @@ class Banks(Noun[Mode]):
     ) -> Slice:
         """The holder's slice. Asking again gives the same one, and renews it."""
         path = _slice(name, holder)
-        return Slice(await self._http.send("PUT", path, ttl=ttl, dry_run=dry_run or None, expect=expect))
+        return Slice(await self._http.send("PUT", path, ttl=ttl, dry_run=dry_run, expect=expect))
 
     @operation
     async def get_slice(self, name: str, holder: str) -> Slice:
@@ -54,7 +54,7 @@ class Banks(Noun[Mode]):
         self, name: str, holder: str, *, dry_run: bool = False, expect: str | None = None
     ) -> SliceRelease:
         path = _slice(name, holder)
-        return SliceRelease(await self._http.send("DELETE", path, dry_run=dry_run or None, expect=expect))
+        return SliceRelease(await self._http.send("DELETE", path, dry_run=dry_run, expect=expect))
 
     @listing
     def slices(self, name: str) -> AsyncIterator[Slice]:

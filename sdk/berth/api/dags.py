@@ -110,7 +110,7 @@ class Dags(Noun[Mode]):
     @operation
     async def cancel(self, dag_id: str, *, dry_run: bool = False, expect: str | None = None) -> Dag:
         path = route("dags", dag_id)
-        return Dag(await self._http.send("DELETE", path, dry_run=dry_run or None, expect=expect))
+        return Dag(await self._http.send("DELETE", path, dry_run=dry_run, expect=expect))
 
     @operation
     async def report(

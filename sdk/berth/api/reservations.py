@@ -161,7 +161,7 @@ class Reservations(Noun[Mode]):
         expect: str | None = None,
     ) -> Reservation:
         path = route("reservations", reservation_id)
-        sent = self._http.send("DELETE", path, exit_code=exit_code, dry_run=dry_run or None, expect=expect)
+        sent = self._http.send("DELETE", path, exit_code=exit_code, dry_run=dry_run, expect=expect)
         return Reservation(await sent)
 
     @operation

@@ -39,7 +39,7 @@ class AllSeries(Noun[Mode]):
         **fields: Unpack[SeriesFields],
     ) -> Series:
         """Book every date, or those that fit. The fields come as a mapping, as keywords, or both."""
-        body = _on_the_clock({**request, **fields})
+        body = _with_local_times({**request, **fields})
         return Series(await self._http.book("series", body, idempotency_key, dry_run=dry_run, expect=expect))
 
     @operation
@@ -50,14 +50,14 @@ class AllSeries(Noun[Mode]):
     async def release(self, series_id: str, *, dry_run: bool = False, expect: str | None = None) -> Series:
         """Release the occurrences that have not begun."""
         path = route("series", series_id)
-        return Series(await self._http.send("DELETE", path, dry_run=dry_run or None, expect=expect))
+        return Series(await self._http.send("DELETE", path, dry_run=dry_run, expect=expect))
 
     @listing
     def list(self, *, limit: int | None = None, **filters: Unpack[SeriesFilter]) -> AsyncIterator[Series]:
         return self._pages(Series, "series", limit, **filters)
 
 
-def _on_the_clock(body: Document) -> Document:
+def _with_local_times(body: Document) -> Document:
     """Unlike an instant, these times may have no offset."""
     if isinstance(first := body.get("first"), date):
         body["first"] = first.isoformat()

@@ -29,7 +29,7 @@ class Tokens(Noun[Mode]):
     @operation
     async def revoke(self, token_id: str, *, dry_run: bool = False, expect: str | None = None) -> Token:
         path = route("tokens", token_id)
-        return Token(await self._http.send("DELETE", path, dry_run=dry_run or None, expect=expect))
+        return Token(await self._http.send("DELETE", path, dry_run=dry_run, expect=expect))
 
     @operation
     async def whoami(self) -> Identity:

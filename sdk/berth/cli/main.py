@@ -28,19 +28,6 @@ from berth.cli import (
 from berth.cli.connection import Address, Commands, Token, Url
 
 _BOOK, _CLUSTER = "Book", "Look after the cluster"
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
-    _BOOK: [status.status, reservations.reserve, reservations.release],
-    _CLUSTER: [
-        agent.agent,
-        slurm.slurm,
-        history.usage,
-        history.events,
-        configuration.export,
-        configuration.apply,
-        notify.notify,
-    ],
-    "Sign in": [login.login, login.logout, login.whoami],
-}
 
 cli = Commands(
     help="Resource admission and reservation for schedulers that share a cluster.",
@@ -49,10 +36,18 @@ cli = Commands(
     pretty_exceptions_enable=False,  # they can print local variables, and so a token
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for panel, commands in _COMMANDS.items():
+
+
+def _add(panel: str, *commands: Callable[..., None], **settings: object) -> None:
     for command in commands:
-        cli.add(rich_help_panel=panel)(command)
-cli.add(rich_help_panel=_BOOK, context_settings={"allow_interspersed_args": False})(run.run)
+        cli.add(rich_help_panel=panel, context_settings=settings)(command)
+
+
+_add(_BOOK, status.status, reservations.reserve, reservations.release)
+_add(_BOOK, run.run, allow_interspersed_args=False)
+_add(_CLUSTER, agent.agent, slurm.slurm, history.usage, history.events)
+_add(_CLUSTER, configuration.export, configuration.apply, notify.notify)
+_add("Sign in", login.login, login.logout, login.whoami)
 for name, module in {"reservations": reservations, "series": series, "dag": dags}.items():
     cli.add_typer(module.commands, name=name, no_args_is_help=True, rich_help_panel=_BOOK)
 for name, module in {"nodes": nodes, "pools": pools, "tenants": tenants, "tokens": tokens}.items():

@@ -175,12 +175,12 @@ class _Runner:
             if cause := job.follow(booking.placements):
                 return _Ending(job.stop(), cause, not is_interrupted)
             if cause := self._cause_to_leave(booking):
-                job.terminate(has_room=True)
+                job.terminate(keeps_hold=True)
                 return _Ending(job.wait(), cause, not is_interrupted)
             number = None if received.empty() else received.get()
             is_interrupted |= number in signals.STOPS
             if number in _ENDING:
-                job.terminate(number, has_room=True)
+                job.terminate(number, keeps_hold=True)
                 return _Ending(job.wait(), is_interrupted=True)
             if number in _PASSED_ON:
                 job.send_signal(number)

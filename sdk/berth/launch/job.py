@@ -33,7 +33,7 @@ class Job:
                 return f"Its member on {placement.node} was dropped before it began."
             if node is None:
                 del self._placements[member]
-                member.terminate(signal.SIGTERM, has_room=False)
+                member.terminate(signal.SIGTERM, keeps_hold=False)
             elif node != placement.node:
                 return f"Its room has moved from {placement.node} to {node}."
         return None
@@ -43,7 +43,7 @@ class Job:
         is_running = any(member.may_be_running for member in self._members)
         if not self._code and (codes := [member.code for member in self._placements if member.code]):
             self._code = codes[0]
-            self.terminate(has_room=True)
+            self.terminate(keeps_hold=True)
         return None if is_running else self._code
 
     @property
@@ -66,13 +66,13 @@ class Job:
         for member in self._members:
             member.send_signal(number)
 
-    def terminate(self, first: int = signal.SIGTERM, *, has_room: bool = False) -> None:
+    def terminate(self, first: int = signal.SIGTERM, *, keeps_hold: bool = False) -> None:
         """Signal all its processes now, and kill what is left after the grace period.
 
-        Unless it still `has_room`, new commands on its nodes wait until it has gone.
+        Unless it `keeps_hold`, new commands on its nodes wait until it has gone.
         """
         for member in self._members:
-            member.terminate(first, has_room=has_room)
+            member.terminate(first, keeps_hold=keeps_hold)
 
     def wait(self) -> int:
         while (code := self.poll()) is None:

@@ -128,9 +128,8 @@ class Launcher:
         for target in targets:
             _check_names_cards(target.node, target.placements[0])
         remotes = list(map(self._remote, targets)) or [None]
-        placements = [each for target in targets for each in target.placements] or [
-            Placement(node=self._here)
-        ]
+        placements = [each for target in targets for each in target.placements]
+        placements = placements or [Placement(node=self._here)]
         master = _master_address(targets[0].node, remotes) if targets and ranked else None
         port: Future[int] = Future()
 
@@ -168,9 +167,8 @@ class Launcher:
         node, read_at = self._nodes[name]
         if time.monotonic() - read_at > _FRESH_SECONDS:
             with suppress(BerthError):
-                node = self._client.with_options(retry_for=0, timeout=_REFRESH_TIMEOUT_SECONDS).nodes.get(
-                    name
-                )
+                quick = self._client.with_options(retry_for=0, timeout=_REFRESH_TIMEOUT_SECONDS)
+                node = quick.nodes.get(name)
             self._nodes[name] = node, time.monotonic()
         return node
 
@@ -215,11 +213,9 @@ def _digest(text: str) -> str:
 
 def _cards(placement: Placement) -> dict[str, str]:
     # A uuid names a MIG instance too, and no ordering of the cards can mislead it.
-    has_uuids = placement.gpu_uuids and all(placement.gpu_uuids)
+    uuids = placement.gpu_uuids
     return {
-        "CUDA_VISIBLE_DEVICES": ",".join(
-            placement.gpu_uuids if has_uuids else map(str, placement.gpu_indexes)
-        ),
+        "CUDA_VISIBLE_DEVICES": ",".join(uuids if uuids and all(uuids) else map(str, placement.gpu_indexes)),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers cards; CUDA puts the fastest first
     }
 

@@ -96,12 +96,12 @@ class Member:
         if self.has_started:
             self._orders.put(("signal", signal.Signals(number).name))  # numbers differ between systems
         elif number in _ENDING:
-            self.terminate(number, has_room=True)
+            self.terminate(number, keeps_hold=True)
 
-    def terminate(self, first: int, *, has_room: bool) -> None:
+    def terminate(self, first: int, *, keeps_hold: bool) -> None:
         with self._deciding:
             if self.has_started:
-                self._orders.put(("stop", signal.Signals(first).name, not has_room))
+                self._orders.put(("stop", signal.Signals(first).name, not keeps_hold))
             else:
                 self._cancel(128 + first)
 

@@ -82,12 +82,8 @@ class Watcher:
 
     def _booking(self, noun: str, booking_id: str) -> Document | None:
         """None once it is past its retention."""
-        client = self._client
-        return (
-            found(client.reservations.get, booking_id)
-            if noun == "reservation"
-            else found(client.dags.get, booking_id)
-        )
+        bookings = self._client.reservations if noun == "reservation" else self._client.dags
+        return found(bookings.get, booking_id)
 
     def _post(self, some: Iterable[Message]) -> None:
         for message in some:

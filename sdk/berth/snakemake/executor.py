@@ -86,7 +86,7 @@ class Executor(RemoteExecutor):
             specs = [jobs.spec_of(job, self._translator) for job in due]
             if len(self.dag) != self._jobs_seen or any(spec.key not in self._plan.entries for spec in specs):
                 self._jobs_seen = len(self.dag)
-                run.extend(jobs.foreseen(self.dag, self._translator))
+                run.extend(jobs.remaining(self.dag, self._translator))
             run.submit(
                 [
                     Submission(job, spec, self.format_job_exec(job))
@@ -129,8 +129,8 @@ class Executor(RemoteExecutor):
             "ttl": defaults.TTL_SECONDS,
             "idle_timeout": _IDLE_TIMEOUT,
         }
-        foreseen = jobs.foreseen(self.dag, self._translator)
-        self._plan = Plan(client, request, foreseen, pool.max_duration)
+        remaining = jobs.remaining(self.dag, self._translator)
+        self._plan = Plan(client, request, remaining, pool.max_duration)
         dag = self._plan.dag
         self._watchdog = self._on_shutdown.enter_context(
             self._launcher.watch(route("dags", dag.id), dag.lease_token)

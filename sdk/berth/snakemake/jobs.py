@@ -57,7 +57,7 @@ def spec_of(job: Any, translator: Translator, needs: tuple[str, ...] = ()) -> Jo
     return JobSpec(key_of(job), job.name, *demand, runtime_seconds, retries, needs)
 
 
-def foreseen(dag: Any, translator: Translator) -> Iterator[JobSpec]:
+def remaining(dag: Any, translator: Translator) -> Iterator[JobSpec]:
     """Every job that is still to run on the cluster, as far as Snakemake can see."""
     for job in dict.fromkeys(_unit(dag, job) for job in dag.needrun_jobs()):
         if not job.is_local:

@@ -38,8 +38,7 @@ class Change:
     tasks: list[Document]
     needs: dict[str, list[str]]
     skipped: list[Entry]
-    is_news: bool
-    """Whether it books jobs that were not in view before."""
+    has_new_jobs: bool
     key: str = field(default_factory=lambda: uuid4().hex)
 
 
@@ -72,7 +71,7 @@ class Plan:
                 needs[pending[key].task_id] = more
         self._link(wanted.values())
         dropped = [entry for key, entry in pending.items() if key not in wanted]
-        self._change(added.values(), needs, dropped, is_news=bool(added))
+        self._change(added.values(), needs, dropped, has_new_jobs=bool(added))
 
     def rebook(self, specs: Iterable[JobSpec]) -> None:
         """Give jobs that are due new tasks, which their dependants wait for, and skip the old ones."""
@@ -84,7 +83,7 @@ class Plan:
                 if not (dependant.ended or dependant.submitted):
                     needs[dependant.task_id].append(entry.task_id)
         replaced = [before for _, before in old.values() if before and not before.ended]
-        self._change([self.entries[key] for key in old], needs, replaced, is_news=False)
+        self._change([self.entries[key] for key in old], needs, replaced, has_new_jobs=False)
 
     def leave_out(self, task_id: str) -> None:
         """Berth has refused this task. Its job is booked again if it is handed over again."""
@@ -113,12 +112,12 @@ class Plan:
                 self._dependants[need].add(spec.key)
 
     def _change(
-        self, added: Iterable[Entry], needs: dict[str, list[str]], skipped: list[Entry], *, is_news: bool
+        self, added: Iterable[Entry], needs: dict[str, list[str]], skipped: list[Entry], *, has_new_jobs: bool
     ) -> None:
         for entry in skipped:
             entry.ended = True
         if (tasks := list(map(self._task, added))) or needs or skipped:
-            self.unsent.append(Change(tasks, dict(needs), skipped, is_news))
+            self.unsent.append(Change(tasks, dict(needs), skipped, has_new_jobs))
 
     def _task_ids(self, keys: Iterable[str]) -> list[str]:
         return [entry.task_id for key in keys if (entry := self.entries.get(key)) and not entry.ended]

@@ -141,7 +141,7 @@ class WorkflowRun(Driver):
                 dag = self._dags.add_tasks(
                     self.dag_id, change.tasks, needs=change.needs, idempotency_key=change.key
                 )
-                if change.is_news:
+                if change.has_new_jobs:
                     self._workflow.on_growth(dag)
         except BerthError as error:
             refused = error.problem.task if error.problem else None
@@ -192,10 +192,8 @@ class WorkflowRun(Driver):
 
     def _requeue(self, attempt: Attempt, submission: Submission) -> bool:
         """A job that lost its hold only because Berth's estimate was short runs again, with more time."""
-        seconds, stated = time.monotonic() - attempt.started_at, submission.spec.runtime_seconds
-        task = attempt.task
-        held_seconds = (task.end - task.start).total_seconds() if task.start and task.end else 0
-        seconds = max(seconds, held_seconds)
+        task, stated = attempt.task, submission.spec.runtime_seconds
+        seconds = max(time.monotonic() - attempt.started_at, attempt.booked_seconds)
         if not task.overdue or self.state not in LIVE or seconds >= (stated or task.timeout):
             return False
         self._workflow.on_requeue(submission, seconds)
