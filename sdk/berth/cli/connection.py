@@ -95,7 +95,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-class Commands(typer.Typer):
+class ClientCommands(typer.Typer):
     def add(self, name: str | None = None, **settings: Any) -> Callable[[Callable[..., None]], object]:
         """As `command`, for one that is `connected`."""
         return lambda command: self.command(name, **settings)(connected(command))

@@ -10,14 +10,14 @@ from rich.console import Console
 from berth import units
 from berth.api.dags import LIVE, Status
 from berth.cli import dag_options, dag_run, dag_views, files, options, terminal
-from berth.cli.connection import Commands
+from berth.cli.connection import ClientCommands
 from berth.cli.exits import CommandError, Exit, bad_input
 from berth.cli.options import Id, Json, option, stated
 from berth.cli.previews import Expect, Preview, PreviewOptions
 from berth.client import Client
 from berth.transport import OUTAGE_SECONDS
 
-commands = Commands(help="Plan, book, run and follow graphs of tasks.")
+commands = ClientCommands(help="Plan, book, run and follow graphs of tasks.")
 
 Rows = Annotated[int, typer.Option(min=0, metavar="N", help="The most rows in the chart; 0 leaves it out.")]
 _ROWS = 30

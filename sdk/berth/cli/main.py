@@ -25,11 +25,11 @@ from berth.cli import (
     tenants,
     tokens,
 )
-from berth.cli.connection import Address, Commands, Token, Url
+from berth.cli.connection import Address, ClientCommands, Token, Url
 
 _BOOK, _CLUSTER = "Book", "Look after the cluster"
 
-cli = Commands(
+cli = ClientCommands(
     help="Resource admission and reservation for schedulers that share a cluster.",
     epilog="Exit codes: 2 bad input, 75 not now, 76 never, 69 unreachable, 77 denied, 78 lost.",
     no_args_is_help=True,

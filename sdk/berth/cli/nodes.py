@@ -6,7 +6,7 @@ import typer
 
 from berth import units
 from berth.cli import editing, files, node_views, options, terminal
-from berth.cli.connection import Commands
+from berth.cli.connection import ClientCommands
 from berth.cli.exits import bad_input
 from berth.cli.options import File, InPool, Json, Name, option, stated
 from berth.cli.previews import Preview
@@ -14,7 +14,7 @@ from berth.client import Client
 from berth.models import NodeChanges
 from berth.replies import Document
 
-commands = Commands(help="Register, inspect, drain and label nodes.")
+commands = ClientCommands(help="Register, inspect, drain and label nodes.")
 
 Names = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="The nodes, by name.")]
 Selector = Annotated[list[str] | None, option("KEY=VALUE", "The nodes with this label.", "--selector", "-s")]

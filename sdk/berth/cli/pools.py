@@ -7,12 +7,12 @@ import typer
 
 from berth import defaults, units
 from berth.cli import editing, options, terminal
-from berth.cli.connection import Commands
+from berth.cli.connection import ClientCommands
 from berth.cli.options import Json, Name, clearable, option, stated
 from berth.client import Client
 from berth.replies import Document
 
-commands = Commands(help="Set the policy of pools, and see what they have free.")
+commands = ClientCommands(help="Set the policy of pools, and see what they have free.")
 NameOrDefault = Annotated[str, typer.Argument(metavar="NAME")]
 
 

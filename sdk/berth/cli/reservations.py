@@ -11,7 +11,7 @@ import typer
 from berth import units
 from berth.api.reservations import LIVE
 from berth.cli import files, holding, options, request_options, terminal
-from berth.cli.connection import Commands
+from berth.cli.connection import ClientCommands
 from berth.cli.exits import bad_input, describe_conflict
 from berth.cli.options import Id, Json, option, stated
 from berth.cli.previews import NOT_BOOKED, Preview
@@ -20,7 +20,7 @@ from berth.errors import found
 from berth.models import Reservation
 from berth.replies import Document
 
-commands = Commands(help="List, inspect, extend, resize and renew reservations.")
+commands = ClientCommands(help="List, inspect, extend, resize and renew reservations.")
 _MOST_PLACEMENTS = 50
 _MOST_VICTIMS = 10
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from berth import units
 from berth.cli import files, options, request_options, terminal
-from berth.cli.connection import Commands
+from berth.cli.connection import ClientCommands
 from berth.cli.exits import bad_input
 from berth.cli.options import Id, Json, option, stated
 from berth.cli.previews import NOT_BOOKED, Preview
@@ -12,7 +12,7 @@ from berth.client import Client
 from berth.models import Series
 from berth.replies import Document
 
-commands = Commands(help="Book the same thing on many dates.")
+commands = ClientCommands(help="Book the same thing on many dates.")
 _MOST_DATES = 50
 
 

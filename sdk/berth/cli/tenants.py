@@ -5,12 +5,12 @@ from typing import Annotated
 
 from berth import defaults, units
 from berth.cli import editing, options, terminal
-from berth.cli.connection import Commands
+from berth.cli.connection import ClientCommands
 from berth.cli.options import Json, Name, clearable, option, stated
 from berth.client import Client
 from berth.replies import Document
 
-commands = Commands(help="Set the limits of the departments and teams.")
+commands = ClientCommands(help="Set the limits of the departments and teams.")
 
 
 @commands.add("list")

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from berth import defaults, units
 from berth.cli import options, terminal
-from berth.cli.connection import Commands
+from berth.cli.connection import ClientCommands
 from berth.cli.options import Id, Json, option
 from berth.cli.previews import Preview
 from berth.client import Client
 from berth.replies import Document
 
-commands = Commands(help="Issue and revoke tokens.")
+commands = ClientCommands(help="Issue and revoke tokens.")
 
 
 @commands.add()
