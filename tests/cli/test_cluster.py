@@ -110,3 +110,9 @@ def test_a_token_is_printed_once_and_acts_for_its_tenant(secured, command_for):
     assert secret not in cli("tokens", "list", **admin).output
     cli("tokens", "revoke", cli.json("tokens", "list", **admin)[0]["id"], **admin)
     assert secret not in cli("nodes", "list", "--token", secret, exits=77).output
+
+
+def test_a_token_keeps_to_its_users_bookings_unless_told_otherwise(secured, command_for):
+    cli, words = command_for(secured), ("tokens", "create", "--role", "scheduler", "--user", "ada")
+    tokens = [cli.json(*words, *more, BERTH_TOKEN=ADMIN_TOKEN) for more in ((), ("--no-own-only",))]
+    assert [token["own_only"] for token in tokens] == [True, False]
