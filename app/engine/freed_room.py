@@ -27,7 +27,7 @@ class FreedRoom:
     dags: dict[str, str | None] = field(default_factory=dict)
     """By id, and for one that learns its tenant."""
     ended: dict[str, list[int]] = field(default_factory=dict)
-    """By DAG, the ordinals of the tasks that have just finished."""
+    """The DAGs that have the first call on it, each with the ordinals of its tasks that just finished."""
     nodes: dict[int, None] | None = None
     """The hashes of nodes' names, as far as they are known. None once it has been offered to start in."""
     searching: set[str] = field(default_factory=set)

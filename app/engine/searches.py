@@ -195,7 +195,7 @@ class BackgroundSearches:
             return False
         if not old.window.start_ms <= start_ms <= max(old.window.start_ms, self._ledger.now_ms):
             return False  # its start was changed, and has not just moved with the time
-        if entry.mark is None or (hold and hold.window.start_ms < start_ms):
+        if entry.mark is None or (hold and max(hold.window.start_ms, old.window.start_ms) < start_ms):
             return False
         return not self._ledger.changed_for(entry.mark, old.gang, hold)
 

@@ -206,6 +206,18 @@ def test_past_a_bound_dags_are_turned_away_while_reservations_go_on(launch, monk
     assert windows(slow.result()) == {"a": (60, 70)}
 
 
+def test_room_that_is_freed_while_a_dag_is_planned_is_offered_to_it(berth, monkeypatch):
+    berth.node("n", cpu=1)
+    in_the_way, client, plan = berth.reserve({"cpu": 1}, duration=100), berth.client(), drafting.draft
+
+    def plan_and_release(given):
+        expect(client.delete(f"/v1/reservations/{in_the_way['id']}"), 200)
+        return plan(given)
+
+    monkeypatch.setattr(drafting, "draft", plan_and_release)
+    assert windows(berth.read(f"dags/{submit(berth, cpu_task('a', 10))['id']}")) == {"a": (0, 10)}
+
+
 def test_a_dag_does_not_delay_the_head_of_the_queue(berth, clock):
     berth.node("n", cpu=2)
     berth.reserve({"cpu": 1}, duration=100)

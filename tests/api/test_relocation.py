@@ -54,6 +54,18 @@ def test_a_booking_that_was_extended_past_its_deadline_moves_by_evicting(berth):
     assert (nodes_of(berth, booked), berth.now(victim)["preempt_at"]) == (["n2"], at(100))
 
 
+def test_a_booking_that_moved_by_evicting_gets_its_start_back_if_the_victim_leaves_early(berth):
+    expect(berth.put("/v1/pools/default", json={"auto_preempt": True}), 200)
+    berth.node("n1", cpu=4)
+    booked = berth.reserve({"cpu": 4}, start=at(10), duration=100)
+    berth.node("n2", cpu=4)
+    victim = berth.reserve({"cpu": 4}, preemptible=True, grace=30)
+    set_state(berth, "n1", "draining")
+    assert berth.now(booked)["start"] == at(30)
+    expect(berth.delete(f"/v1/reservations/{victim['id']}"), 200)
+    assert (berth.now(booked)["start"], berth.now(booked)["end"]) == (at(10), at(110))
+
+
 def test_a_booking_with_no_room_finds_it_once_it_starts_later(berth):
     berth.node("n1", cpu=4)
     booked = berth.reserve({"cpu": 4}, start=at(100), duration=100)

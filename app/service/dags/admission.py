@@ -184,5 +184,8 @@ def _complete(tx: Transaction, dag: Dag, draft: Draft, repaired: bool) -> Dag:
         if (repaired or not dag.is_staged) and len(run.tasks) <= _PEAK_RECOUNTED_TASKS:
             now = peak((hold.window, hold.placements) for task in run.tasks.values() if (hold := task.hold))
             run.update(peak=now if dag.is_staged else additions.max_of_each(run.dag.peak, now))
+    if run.table.waiting_for_room().size:  # room may have been freed while they were planned or staged
+        tx.state.freed_room.of(dag.scope).ended.setdefault(dag.id, [])
+        tx.state.agenda.woken.add(dag.scope)
     refusals.check_end(tx, dag.options, run.dag.window.end_ms, 0 if dag.is_staged else dag.window.end_ms)
     return run.dag

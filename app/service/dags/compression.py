@@ -44,7 +44,7 @@ def compress(tx: Transaction, scope: str) -> Job:
         if small := next((key for key in freed.ended if len(indexes.get(key, ())) <= SMALL_DAG), None):
             del freed.ended[small]
             _compress_small(tx, small, freed)
-        elif freed.nodes is not None:
+        elif freed.nodes is not None or freed.ended:
             _start_now(tx, scope, freed)
         else:
             _sweep(tx, freed)

@@ -135,7 +135,8 @@ def _move_by_evicting(tx: Transaction, reservation: Reservation, leaving: Collec
     try:
         told = eviction.give_notice(tx, hold, found.victims, asked=reservation.evicts_others)
         tx.emit("reservation.moved", reservation.id, reservation.tenant, nodes=sorted(leaving))
-        states.book(tx, replace(reservation, evicts=tuple(told)), hold, NO_CLAIMS)
+        moved = replace(reservation, evicts=tuple(told), postponed=found.postponed or reservation.postponed)
+        states.book(tx, moved, hold, NO_CLAIMS)
     except RejectedHoldError:
         tx.undo(savepoint)
         return False

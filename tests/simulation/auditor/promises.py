@@ -106,12 +106,14 @@ class Promises:
         if let_down and old.state == "scheduled" != new.state and new.request != old.request:
             assert old.window[0] <= new.window[0] and forms.is_fair_reduction(old, new), moved
             return
-        assert new.request == old.request, moved
+        length_ms = old.request.duration_ms if let_down and new.evicts else new.request.duration_ms
+        assert replace(new.request, duration_ms=length_ms) == old.request, moved
         assert new.placements == old.placements or let_down, moved
         # One that waited for room past its start begins when it finds some.
         # If it finds that by evicting, it begins when its victims go.
         victims = (self._books.stored("reservation", one.id) for one in new.evicts)
-        room_ms = max([self._books.head.time_ms, *(one.preempt_at_ms or 0 for one in victims)])
+        now_ms = self._books.head.time_ms
+        room_ms = max([now_ms, *(one.preempt_at_ms or now_ms + one.request.grace_ms for one in victims)])
         begins_late = let_down and old.window[0] < new.window[0] <= room_ms
         assert new.window[1] == old.window[1] and (new.window[0] == old.window[0] or begins_late), moved
 
