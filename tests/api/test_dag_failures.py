@@ -124,3 +124,11 @@ def test_an_overdue_task_is_retried_after_its_node_was_removed(berth, clock, is_
     dag.report("a", "failed") if is_reported else clock.go_to(401)
     retry = dag.task("a")
     assert (retry["attempt"], retry["state"], retry["placements"][0]["node"]) == (1, "ready", "new")
+
+
+def test_a_cycle_by_way_of_a_cancelled_task_is_refused(berth):
+    berth.node("n", cpu=2)
+    tasks = cpu_task("a", 10), cpu_task("x", 10), cpu_task("b", 10, "a", "x")
+    dag = Driven(berth, *tasks, cpu_task("cleanup", 10, "b", always_run=True), on_failure="continue")
+    dag.report("a", "failed")
+    assert "cycle" in expect(dag.grow(needs={"x": ["cleanup"]}), 422)["detail"]

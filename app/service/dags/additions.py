@@ -229,8 +229,10 @@ def _check_acyclic(
     ids = list(dict.fromkeys(need for needs in gained.values() for need in needs))
     numbers, needs = {task_id: number for number, task_id in enumerate(ids)}, []
     for task_id in ids:  # it grows as ancestors are found
-        spec = new.get(task_id) or ((task := given.get(task_id)) and task.spec)
-        named = (*spec.needs, *gained.get(task_id, ())) if spec else ()
+        if task := given.get(task_id):
+            named = (*task.waits_for, *gained.get(task_id, ()))
+        else:
+            named = new[task_id].needs if task_id in new else ()
         for need in named:
             if numbers.setdefault(need, len(ids)) == len(ids):
                 ids.append(need)
