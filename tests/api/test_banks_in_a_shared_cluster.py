@@ -2,6 +2,7 @@
 
 from tests.banks import Bank
 from tests.harness import GI, expect
+from tests.queues import tenant
 from tests.steps import set_state
 
 
@@ -128,3 +129,15 @@ def test_a_victim_is_reprieved_once_the_bank_no_longer_needs_its_room(berth):
     assert berth.now(victim)["preempt_at"] is not None
     bank.release("b")
     assert (berth.now(victim)["preempt_at"], bank.used()) == (None, [1])
+
+
+def test_a_spent_budget_does_not_bind_blocks_that_no_longer_draw_on_it(berth, clock):
+    berth.node("n", cpu=8, memory="16Gi")
+    tenant(berth, "lab", budgets={"default": {"cpu": 1}})
+    bank = Bank(berth)
+    bank.create(tenant="lab", block={"cpu": 1, "memory": "2Gi"})
+    bank.take("first")
+    clock.go_to(7_200)
+    expect(bank.ask("second"), 409, "budget_exceeded")
+    expect(bank.put(tenant="lab"), 200)
+    bank.take("second")

@@ -81,9 +81,10 @@ def start(tx: Transaction, bank: Bank, offer: queue.Offer) -> queue.Outcome:
 
 
 def spent_budget(tx: Transaction, bank: Bank) -> NoRoomError | None:
-    """The refusal of every new slice, once a budget that the bank's blocks draw on has run out."""
-    ledger, block = tx.ledger(bank.pool), next(iter(index_of(tx, bank).blocks.values()), None)
-    hold = block.reservation.hold if block and block.reservation else None
+    """The refusal of every new slice, once a budget that the bank's ready blocks draw on has run out."""
+    ready = (block.reservation for block in index_of(tx, bank).blocks.values() if block.state == "ready")
+    ledger, reservation = tx.ledger(bank.pool), next(ready, None)
+    hold = reservation.hold if reservation else None
     budget = verifier.spent_budget(ledger, hold) if hold else None
     return over_limit(ledger, budget, 1, None, None) if budget else None
 
