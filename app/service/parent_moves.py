@@ -19,7 +19,7 @@ from app.records.dags import Dag, Task
 from app.records.parents import Allotment, Move, Within
 from app.records.reservations import Reservation, ReservationState
 from app.scheduler.scored_ledger import NO_CLAIMS
-from app.service.dags import admission, failures, reports
+from app.service.dags import admission, failures, replanning, reports
 from app.service.dags import waiting as tasks
 from app.service.dags.run import Run
 from app.service.dags.settling import editing_any
@@ -135,7 +135,7 @@ class _Mover:
                 node = quoted(task.placements[0].node)
                 failures.fail(run, stranded, f"Its parent reservation left node {node}.")
             else:
-                run.unschedule(stranded)
+                replanning.push_back_dependants(run, run.unschedule(stranded))
         return True
 
     def _keeps_its_place(self, booking: Reservation | Task) -> bool:

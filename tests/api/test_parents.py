@@ -261,6 +261,19 @@ def test_a_task_that_its_parent_leaves_with_no_node_waits_for_one(berth):
     assert [member["node"] for member in dag.task("t")["placements"]] == ["b"]
 
 
+def test_a_task_that_cannot_follow_its_parent_holds_up_its_dependants(berth):
+    berth.node("a", {"disk": "ssd"}, cpu=2)
+    team = parent(berth, {"cpu": 2}, start=at(HOUR), duration="2h")
+    tasks = cpu_task("t", 60, selector={"disk": "ssd"}), cpu_task("after", 10, "t"), cpu_task("u", 10, "t")
+    dag = Driven(berth, *tasks, within=team["id"])
+    planned = dag.windows()
+    berth.node("b", cpu=2)
+    set_state(berth, "a", "draining")
+    assert dag.windows() == dict.fromkeys(planned)
+    berth.node("b", {"disk": "ssd"}, cpu=2)
+    assert dag.windows() == planned
+
+
 @pytest.mark.parametrize("on_node_loss", ["keep", "move"])
 def test_running_work_shares_the_fate_of_the_parents_member(berth, on_node_loss):
     for name in "ab":

@@ -78,9 +78,10 @@ class Finder:
         With no purpose the command waits for a long search. Otherwise that goes on in the background.
         """
         task, tx, lost = self._task, self._tx, self._run.unscheduled.get(self._task.ordinal)
-        is_as_long = lost and lost.window.duration_ms == task.booked_ms
-        if lost and is_as_long and lost.window[0] >= self.not_before_ms and self._slide(lost, lost.window):
-            return Proposal(lost)
+        if lost and lost.window.duration_ms == task.booked_ms and lost.window[0] >= self.not_before_ms:
+            is_inside = self._ledger.spans(lost.window)  # its parent may have moved since
+            if is_inside and self._slide(lost, lost.window):
+                return Proposal(lost)
         length_ms = self._length_ms()
         wanted = Window.lasting(self.not_before_ms, length_ms)
         last_start_ms = min(tx.horizon_ms, self._ledger.span.end_ms) - length_ms
