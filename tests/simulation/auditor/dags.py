@@ -22,6 +22,8 @@ class Dags:
             if kind == "task" and new and new.state == "succeeded" and new.spec.kind:
                 kind = new.tenant, self._books.stored("dag", new.dag).options.workflow, new.spec.kind
                 self._run_times_ms[kind].append(new.finished_ms - new.started_ms)
+            if kind == "task" and new and new.window and new.finished_ms is None:
+                assert len(new.placements) == new.spec.count * new.spec.holds_capacity, f"on no nodes: {new}"
         for kind, old, new in changes:
             if kind == "task" and new.finished_ms is None:
                 self._check_task(old, new, self._books.live["dag"][new.dag])
