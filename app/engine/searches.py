@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from app.ledger.ledger import Owner
 from app.ledger.model import Gang, Window
+from app.ledger.times import DAY
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import NO_CLAIMS, Claims, Mark, ScoredLedger
 from app.scheduler.steps import IN_FULL, ON_WRITER, StepBudget
@@ -195,6 +196,8 @@ class BackgroundSearches:
             return False
         if not old.window.start_ms <= start_ms <= max(old.window.start_ms, self._ledger.now_ms):
             return False  # its start was changed, and has not just moved with the time
+        if start_ms // DAY != old.window.start_ms // DAY:
+            return False  # a budget's period may have begun
         if entry.mark is None or (hold and max(hold.window.start_ms, old.window.start_ms) < start_ms):
             return False
         return not self._ledger.changed_for(entry.mark, old.gang, hold)

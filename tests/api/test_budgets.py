@@ -5,6 +5,7 @@ import pytest
 from tests.banks import Bank
 from tests.dags import Driven, cpu_task
 from tests.harness import at, expect
+from tests.queues import queue, states, tenant
 
 HOUR, DAY = 3600, 86400
 APRIL = 31 * DAY
@@ -116,3 +117,17 @@ def test_a_retry_that_the_budget_cannot_pay_for_does_not_run(lab, clock):
     clock.go_to(5 * HOUR)
     dag.report("a", "failed")
     assert (dag.states(), left(lab)) == ({"a": "waiting"}, 5)
+
+
+def test_a_new_period_lets_a_request_behind_the_head_start(berth, clock):
+    berth.node("n", cpu=4)
+    tenant(berth, "lab", budgets={"default": {"cpu": 2}})
+    berth.reserve({"cpu": 2})
+    filler = berth.reserve({"cpu": 2})
+    queue(berth, 4, priority=1)
+    first, second = (queue(berth, 2, tenant="lab", duration="1h") for _ in range(2))
+    berth.release(filler)
+    clock.go_to(DAY)
+    assert states(berth, first, second) == ["expired", "queued"]
+    clock.go_to(APRIL)
+    assert states(berth, second) == ["active"]
