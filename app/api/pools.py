@@ -19,6 +19,7 @@ from app.engine.transaction import Transaction
 from app.errors import InvalidRequestError
 from app.ledger.amounts import Amounts, to_numbers
 from app.ledger.model import Window
+from app.ledger.readings import availability
 from app.ledger.times import FOREVER, format_instant, instant_or_none
 from app.service import pools
 
@@ -87,7 +88,7 @@ async def get_availability(
         if window.end_ms <= window.start_ms:
             raise InvalidRequestError.at("end", "give an end after the start, and after now")
         began = time.thread_time()
-        steps = pools.availability(tx, name, window, limit + 1)
+        steps = availability(tx.ledger(name), window, limit + 1)
         is_busy = tx.now_ms - tx.state.head.time_ms < _BUSY_MS
         return steps, (time.thread_time() - began) * _PAUSE_FACTOR * is_busy
 

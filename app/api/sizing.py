@@ -9,7 +9,6 @@ from app.api.schemas.programs import read_slots
 from app.api.schemas.sizing import Sizing, SizingRequest, show_sizing
 from app.errors import InvalidRequestError, UnsatisfiableError, quoted
 from app.ledger.ledger import Ledger
-from app.service import pools
 from app.settings import Limits
 from app.sizing import optimiser
 from app.sizing.config import Config
@@ -23,7 +22,7 @@ router = Router("Sizing")
 @router.post("/sizing", SCHEDULERS, conflicts=["unsatisfiable"])
 async def size_program(call: Call, request: SizingRequest) -> Json[Sizing]:
     """Choose the memory of a program's driver and workers, or cost a given choice. Nothing is booked."""
-    snapshot = await call.run(lambda tx: pools.snapshot(tx, request.pool))
+    snapshot = await call.run(lambda tx: tx.ledger(request.pool).snapshot())
     return Json(await asyncio.to_thread(_size, request, snapshot, call.settings))
 
 

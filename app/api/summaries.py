@@ -23,7 +23,6 @@ from app.ledger.gauges import Gauges, overcommitted
 from app.ledger.ledger import Ledger
 from app.ledger.model import Window
 from app.ledger.times import DAY, format_instant
-from app.service import pools
 from app.service.queue_status import QueueReport
 
 router = Router("Summaries")
@@ -49,7 +48,7 @@ async def get_pool_load(
 
     def copy(tx: Transaction) -> Ledger:
         tx.check_horizon("duration", tx.now_ms + (duration or 0))
-        return pools.snapshot(tx, name)
+        return tx.ledger(name).snapshot()
 
     def shape(ledger: Ledger) -> PoolLoad:
         gauges = Gauges(ledger, ledger.fleet.index.order, Window.lasting(ledger.now_ms, duration or 3 * DAY))

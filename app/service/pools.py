@@ -8,7 +8,7 @@ from app.errors import InUseError, InvalidRequestError, quoted
 from app.ledger import readings
 from app.ledger.amounts import BUILT_IN, Amounts
 from app.ledger.ledger import Ledger
-from app.ledger.model import DEFAULT_POOL, NodeSpec, Policy, Window
+from app.ledger.model import DEFAULT_POOL, NodeSpec, Policy
 from app.records.cluster import Pool, PoolWorkload
 from app.service import relocation
 
@@ -31,19 +31,9 @@ def status(tx: Transaction, name: str) -> Status:
     return Status(ledger.policy, len(ledger.fleet.columns), readings.pool_capacity(ledger), free, queued)
 
 
-def availability(tx: Transaction, name: str, window: Window, most: int) -> list[tuple[int, Amounts]]:
-    """When each step starts, and what is free in it."""
-    return readings.availability(tx.ledger(name), window, most)
-
-
 def ledgers(tx: Transaction, name: str | None = None) -> list[Ledger]:
     """That pool's, or those of all that the caller reaches."""
     return list(map(tx.ledger, filter(tx.caller.reaches, tx.state.pools) if name is None else [name]))
-
-
-def snapshot(tx: Transaction, name: str) -> Ledger:
-    """It never changes, and so may be read off the writer."""
-    return tx.ledger(name).snapshot()
 
 
 def put(tx: Transaction, name: str, policy: Policy) -> bool:
