@@ -17,25 +17,24 @@ class Dags:
         self._run_times_ms = defaultdict(list)
 
     def check(self):
-        changes = [change for change in self._books.changes.values() if change.new is not None]
-        for kind, _, new in (*changes, *self._books.changes_inside.values()):
-            if kind == "task" and new and new.state == "succeeded" and new.spec.kind:
-                kind = new.tenant, self._books.stored("dag", new.dag).options.workflow, new.spec.kind
+        books = self._books
+        changes = [one for one in (*books.changes.values(), *books.changes_inside.values()) if one.new]
+        for kind, _, new in changes:
+            if kind == "task" and new.state == "succeeded" and new.spec.kind:
+                kind = new.tenant, books.stored("dag", new.dag).options.workflow, new.spec.kind
                 self._run_times_ms[kind].append(new.finished_ms - new.started_ms)
-            if kind == "task" and new and new.window and new.finished_ms is None:
-                assert len(new.placements) == new.spec.count * new.spec.holds_capacity, f"on no nodes: {new}"
         for kind, old, new in changes:
             if kind == "task" and new.finished_ms is None:
-                self._check_task(old, new, self._books.live["dag"][new.dag])
+                self._check_task(old, new, (books.inside if new.within else books.live)["dag"][new.dag])
             elif kind == "dag" and new.admitting_until_ms is None:
                 self._check_dag(old, new)
         self._check_giving_way()
 
     def check_totals(self):
-        tasks_of = defaultdict(dict)
-        for task in self._books.live["task"].values():
+        tasks_of, live, inside = defaultdict(dict), self._books.live, self._books.inside
+        for task in (live["task"] | inside["task"]).values():
             tasks_of[task.dag][task.spec.id] = task
-        for dag in self._books.live["dag"].values():
+        for dag in (live["dag"] | inside["dag"]).values():
             tasks = tasks_of.pop(dag.id, {})
             is_growing = dag.options.open or dag.admitting_until_ms or dag.adding_until_ms
             assert tasks or (is_growing and not dag.has_ended), f"leaked: {dag}"
@@ -80,6 +79,7 @@ class Dags:
     def _check_task(self, old, new, dag):
         books, spec = self._books, new.spec
         self._tally["audit", "wide task"] += len(new.placements) > 16
+        assert not new.window or len(new.placements) == spec.count * spec.holds_capacity, f"not whole: {new}"
         assert new.ordinal < dag.size or not new.begun, f"metered while staged: {new}"
         assert not new.queued or dag.options.when_full == "queue", f"queued unasked: {new}"
         assert not old or set(old.spec.needs) <= set(spec.needs), f"lost a need: {old} became {new}"
