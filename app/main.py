@@ -49,7 +49,7 @@ from app.kubernetes import connection
 from app.service import lifecycle
 from app.service.dags import intake
 from app.service.events import Feed
-from app.service.staging import Planners
+from app.service.planners import Planners
 from app.settings import Settings
 from app.store.database import Database
 

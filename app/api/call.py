@@ -16,7 +16,7 @@ from app.engine.transaction import Transaction
 from app.engine.writer import Writer
 from app.errors import BerthError, InvalidRequestError
 from app.service import idempotency
-from app.service.staging import Planners
+from app.service.planners import Planners
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", covariant=True)

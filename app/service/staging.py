@@ -4,11 +4,10 @@ Until the last command, what is booked is staged: nobody sees it, and it is with
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
-from weakref import WeakValueDictionary
 
 from app.engine.caller import Caller
 from app.engine.transaction import Transaction
@@ -17,7 +16,6 @@ from app.errors import BerthError, OverloadedError
 from app.ledger.times import SECOND
 from app.records.base import Staged
 from app.service import idempotency
-from app.settings import Settings
 
 ABANDONED_MS = 10 * SECOND
 """With no further command for this long, a timer withdraws what is staged."""
@@ -49,28 +47,6 @@ class OvertakenError(OverloadedError):
 
 class _ReplayError(BerthError):
     pass
-
-
-class Planners:
-    """Reading and planning take a core and much memory, so only a few requests are at it at once."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._places_left = settings.max_pending_dags
-        self._planning = asyncio.Semaphore(settings.max_parallel_plans)
-        self._adding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    @asynccontextmanager
-    async def slot(self, dag_id: str | None = None) -> AsyncIterator[None]:
-        """Additions to one DAG go one after another, since each is planned around the last."""
-        if self._places_left <= 0:
-            raise OverloadedError("Too many DAGs are waiting to be planned; retry shortly.")
-        self._places_left -= 1
-        lock = asyncio.Lock()
-        try:
-            async with self._adding.setdefault(dag_id, lock) if dag_id else lock, self._planning:
-                yield
-        finally:
-            self._places_left += 1
 
 
 class Admission:

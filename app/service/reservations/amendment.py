@@ -1,29 +1,26 @@
 """Changing a reservation's window, size or ttl. What runs stays where it is."""
 
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from msgspec.structs import replace
 
 from app.engine.searches import Search
 from app.engine.transaction import Transaction
-from app.errors import InsufficientCapacityError, InvalidRequestError, InvalidStateError, NoRoomError
+from app.errors import InvalidRequestError, InvalidStateError
 from app.ledger import verifier
 from app.ledger.amounts import Amounts, to_numbers
 from app.ledger.model import Demand, Gang, Hold, Window
-from app.ledger.times import DAY, FOREVER, format_instant, instant_or_none, seconds_or_none
+from app.ledger.times import FOREVER, format_instant, instant_or_none, seconds_or_none
 from app.records.requests import DurationRange, Request
 from app.records.reservations import Reservation
 from app.scheduler import refusal
-from app.scheduler.conflicts import in_the_way
-from app.scheduler.moving import place_instead, resize
+from app.scheduler.moving import place_instead
 from app.scheduler.proposal import Proposal
-from app.scheduler.refusal import Reason
 from app.scheduler.scored_ledger import ScoredLedger
-from app.scheduler.sliding import reach
-from app.scheduler.steps import ON_WRITER, StepBudget
+from app.scheduler.steps import StepBudget
 from app.service import conflicts, durations, queue
 from app.service.parents import allotments, entry
-from app.service.reservations import admission, flexible, members, recovery, search, states, waiting
+from app.service.reservations import admission, flexible, in_place, members, recovery, search, states, waiting
 
 
 class Amendment(TypedDict, total=False):
@@ -136,7 +133,7 @@ def _change(tx: Transaction, reservation: Reservation, change: Amendment) -> Res
 def _check_inside(tx: Transaction, reservation: Reservation, gang: Gang, window: Window) -> None:
     if not (ledger := tx.ledger(reservation.scope)).spans(window):
         error = entry.outside(ledger, window, None)
-        raise error.adding(**_latest_end(tx, reservation, gang, window))
+        raise error.adding(**in_place.latest_end(tx, reservation, gang, window))
 
 
 def _check_victim(reservation: Reservation, amended: Reservation, window: Window) -> Reservation:
@@ -235,9 +232,9 @@ def _is_reduction(reservation: Reservation, request: Request, window: Window) ->
 def _reduce(tx: Transaction, before: Reservation, amended: Reservation, window: Window) -> Reservation:
     """Asking for less always works, even for a victim, or if what is left still lacks room."""
     held = window._replace(end_ms=amended.preempt_at_ms or window.end_ms)
-    kept = _in_place(tx.ledger(before.scope), before, amended.gang, held) if before.hold else None
+    kept = in_place.changed_hold(tx.ledger(before.scope), before, amended.gang, held) if before.hold else None
     if kept is None and before.state == "active":
-        raise _refuse_in_place(tx, tx.ledger(before.scope), before, amended.gang, held)
+        raise in_place.refuse(tx, tx.ledger(before.scope), before, amended.gang, held)
     degraded = before.degraded or kept is None
     reduced = replace(amended, window=window, placements=kept.placements if kept else (), degraded=degraded)
     recovery.retry(tx, tx.put(reduced))
@@ -250,16 +247,20 @@ def _new_hold(tx: Transaction, reservation: Reservation, request: Request, windo
     if (
         reservation.hold
         and (is_active or not reservation.degraded)
-        and (hold := _in_place(ledger, reservation, gang, window))
+        and (hold := in_place.changed_hold(ledger, reservation, gang, window))
     ):
         return hold
     if is_active:
-        hold = _in_place(tx.ledger(request.scope), reservation, gang, window) if ledger.claims else None
+        hold = (
+            in_place.changed_hold(tx.ledger(request.scope), reservation, gang, window)
+            if ledger.claims
+            else None
+        )
         if hold and queue.shift_claims(tx, request.scope, ledger.claims, reservation.owner, hold):
             ledger = tx.ledger(request.scope, tx.claims_on(request, window))
             if not verifier.violation(ledger, reservation.owner, hold, gang):
                 return hold
-        raise _refuse_in_place(tx, ledger, reservation, gang, window)
+        raise in_place.refuse(tx, ledger, reservation, gang, window)
     remaining, owner = window.since(tx.now_ms), reservation.owner
     horizon_ms = tx.horizon_ms
 
@@ -273,72 +274,4 @@ def _new_hold(tx: Transaction, reservation: Reservation, request: Request, windo
     if found.hold:  # its window may have changed during a search off the writer
         return replace(found.hold, window=remaining)
     error = conflicts.refusal(tx, found)
-    raise error.adding(**_latest_end(tx, reservation, gang, window))
-
-
-def _in_place(ledger: ScoredLedger, reservation: Reservation, gang: Gang, window: Window) -> Hold | None:
-    """The changed hold on the same nodes. One that is not ready allows only less."""
-    placements = reservation.placements
-    if gang != reservation.gang:
-        placements = resize(ledger, reservation.owner, gang.groups[0].demand, window)
-    hold = gang.holding(window, placements)
-    return hold if placements and not verifier.violation(ledger, reservation.owner, hold, gang) else None
-
-
-def _latest_end(tx: Transaction, reservation: Reservation, gang: Gang, window: Window) -> dict[str, str]:
-    """The fact for a refused extension: how far it could go where it is."""
-    hold = reservation.hold
-    if (
-        hold is None
-        or gang != reservation.gang
-        or window.start_ms != hold.window.start_ms
-        or window <= hold.window
-    ):
-        return {}
-    ends_ms = [hold.window.end_ms]
-    if gang.ignores_state or all(
-        tx.state.nodes[member.node].spec.state == "ready" for member in hold.placements
-    ):
-        # Fewer claims bind work of a day or less, so that may get further.
-        for end_ms in {min(window.end_ms, limit_ms) for limit_ms in (window.start_ms + DAY, tx.horizon_ms)}:
-            claims = tx.claims_on(reservation.request, Window(window.start_ms, end_ms))
-            ends_ms.append(reach(tx.ledger(reservation.scope, claims), hold, max(end_ms, hold.window.end_ms)))
-    return {"latest_end": format_instant(max(ends_ms))}
-
-
-def _refuse_in_place(
-    tx: Transaction, ledger: ScoredLedger, reservation: Reservation, gang: Gang, window: Window
-) -> NoRoomError:
-    """Running work cannot move, so only its own nodes count, and for an extension only the added time."""
-    latest_end = _latest_end(tx, reservation, gang, window)
-    nodes = tuple(sorted({placement.node for placement in reservation.placements}))
-    pinned = replace(
-        gang, groups=tuple(replace(one, demand=replace(one.demand, nodes=nodes)) for one in gang.groups)
-    )
-    span = Window(
-        reservation.window.end_ms if latest_end and reservation.window else tx.now_ms, window.end_ms
-    )
-    is_claimed = (
-        bool(ledger.claims) and _in_place(tx.ledger(reservation.scope), reservation, gang, window) is not None
-    )
-    ledger = ledger if is_claimed else tx.ledger(reservation.scope)
-    steps = StepBudget(ON_WRITER)
-    with ledger.simulate({} if latest_end else {reservation.owner: None}):
-        error = refusal.unsatisfiable(ledger, gang, steps=steps) or refusal.insufficient(
-            ledger, pinned, span, None, steps=steps
-        )
-        blocking = in_the_way(ledger, pinned, span, conflicts.MOST_CONFLICTS)
-    if isinstance(error, InsufficientCapacityError) and "resource" not in error.facts:
-        reasons = [
-            one
-            for one in cast("list[Reason]", error.facts["reasons"])
-            if one["reason"] not in ("selector", "taint")
-        ]
-        reasons = [Reason(reason="queue", nodes=len(nodes))] if is_claimed else reasons
-        causes = ", ".join(one["reason"] for one in reasons) or "room"
-        advice = f"it can end as late as {latest_end['latest_end']}" if latest_end else "ask for less"
-        detail = (
-            f"A running reservation cannot move, and its own nodes do not allow this ({causes}); {advice}."
-        )
-        error = InsufficientCapacityError(detail, **error.facts | {"reasons": reasons})
-    return conflicts.naming(tx, error.adding(**latest_end), blocking)
+    raise error.adding(**in_place.latest_end(tx, reservation, gang, window))
