@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from app.ledger.ledger import Owner
+from app.ledger.ledger import Owner, by_node
 from app.ledger.model import Gang, Hold, Window
 from app.scheduler.claims import Rank
 from app.scheduler.eviction import evict
-from app.scheduler.placement import place
+from app.scheduler.placement import drawn_from, lacking, place
 from app.scheduler.proposal import Postponement, Proposal
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
@@ -71,6 +71,18 @@ def may_lose(ledger: ScoredLedger, victim: Owner, at_ms: int) -> bool:
     """Grace is owed to work that will have begun by then."""
     is_unstarted = not ledger.preemptible[victim].is_active and ledger.holds[victim].window.start_ms >= at_ms
     return is_unstarted or _notice_ends_ms(ledger, victim) <= at_ms
+
+
+def still_in_the_way(ledger: ScoredLedger, hold: Hold, victims: Sequence[Owner]) -> list[Owner]:
+    """Those that meet the hold on a node, or in an account that is short. One may have moved or gone."""
+    nodes, short = by_node(hold).keys(), lacking(ledger.accounts(hold), hold.total(), hold.window)
+    return [
+        victim
+        for victim in victims
+        if (held := ledger.holds.get(victim))
+        and held.window.overlaps(hold.window)
+        and (nodes & by_node(held) or any(drawn_from(account, held) for account in short))
+    ]
 
 
 def put_evicting(copy: ScoredLedger, owner: Owner, hold: Hold, victims: Sequence[Owner]) -> None:

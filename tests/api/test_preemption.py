@@ -174,3 +174,22 @@ def test_nobody_is_evicted_for_a_request_whose_end_the_grace_has_come_to_outlast
     monkeypatch.setattr(search, "evict", slowly)
     berth.refusal("insufficient_capacity", {"cpu": 2}, count=2, when_full="preempt", end=at(22))
     assert berth.now(victim) == victim
+
+
+def test_a_victim_that_moves_during_the_search_is_left_alone(berth, monkeypatch):
+    berth.node("n1", cpu=4)
+    victim, evict = berth.reserve({"cpu": 4}, start=at(10), duration=50, preemptible=True), search.evict
+
+    def slowly(*arguments):
+        if (found := evict(*arguments)).victims:
+            berth.node("n2", cpu=4)
+            for state in ("draining", "ready"):
+                expect(berth.patch("/v1/nodes/n1", json={"state": state}), 200)
+        return found
+
+    monkeypatch.setattr(searches, "ON_WRITER", 1)
+    monkeypatch.setattr(search, "evict", slowly)
+    berth.reserve({"cpu": 2}, count=2, when_full="preempt", duration=100)
+    moved = berth.now(victim)
+    assert (moved["state"], moved["preempt_at"]) == ("scheduled", None)
+    assert moved["placements"][0]["node"] == "n2"

@@ -177,9 +177,11 @@ class Run:
 
     def try_put(self, task: Task, claims: Claims | None = None, victims: Sequence[Owner] = ()) -> bool:
         """False, with nothing changed, if the verifier rejects the task's hold."""
-        savepoint = self.tx.savepoint()
+        savepoint, told = self.tx.savepoint(), []
         try:
-            told = eviction.give_notice(self.tx, task.hold, victims) if victims and task.hold else []
+            if victims and task.hold:
+                binding = self.claims_on(task) if claims is None else claims
+                told = eviction.give_notice(self.tx, task.hold, victims, claims=binding)
             self.put(task, claims)
         except RejectedHoldError:
             self.tx.undo(savepoint)

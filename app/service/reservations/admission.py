@@ -53,7 +53,7 @@ def admit(tx: Transaction, request: Request, proposed: Proposal | None = None) -
         reservation, hold = options.accept(tx, reservation, found)
         return states.book(tx, reservation, hold, options.claims.on(hold.window))
     if found.hold is not None:
-        return states.book(tx, eviction.evict_for(tx, reservation, found), found.hold, claims)
+        return states.book(tx, eviction.evict_for(tx, reservation, found, claims), found.hold, claims)
     queue.check_may_wait(tx, reservation.tenant, reservation.user)
     tx.emit("reservation.queued", reservation.id, reservation.tenant)
     if tx.proposals:  # room may have been freed since the search

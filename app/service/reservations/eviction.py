@@ -15,7 +15,7 @@ from app.records.reservations import Obstacle, Reservation
 from app.scheduler import preemption
 from app.scheduler.claims import Rank
 from app.scheduler.proposal import Proposal
-from app.scheduler.scored_ledger import NO_CLAIMS
+from app.scheduler.scored_ledger import NO_CLAIMS, Claims
 from app.scheduler.sliding import reach
 from app.service import conflicts
 from app.service.reservations import states
@@ -23,25 +23,25 @@ from app.service.reservations import states
 _MOST_LISTED = 1_000
 
 
-def evict_for(tx: Transaction, reservation: Reservation, found: Proposal) -> Reservation:
+def evict_for(tx: Transaction, reservation: Reservation, found: Proposal, claims: Claims) -> Reservation:
     """Give notice to a proposal's victims. Returns the reservation, which now says whom it evicts."""
     if found.hold is None or not (found.victims or found.postponed):
         return reservation
-    evicts = tuple(give_notice(tx, found.hold, found.victims, asked=reservation.evicts_others))
+    evicts = tuple(give_notice(tx, found.hold, found.victims, claims=claims, asked=reservation.evicts_others))
     request = replace(reservation.request, duration_ms=found.hold.window.duration_ms)
     return replace(reservation, request=request, evicts=evicts, postponed=found.postponed)
 
 
 def give_notice(
-    tx: Transaction, hold: Hold, victims: Sequence[Owner], *, asked: bool = False
+    tx: Transaction, hold: Hold, victims: Sequence[Owner], *, claims: Claims, asked: bool = False
 ) -> list[Obstacle]:
-    """Take from each victim the part of its window from the hold's start on."""
+    """Take from each victim the part of its window from the hold's start on. `claims` bind the hold."""
     nodes, at_ms, told = {placement.node for placement in hold.placements}, hold.window.start_ms, []
     live = (tx.state.reservations.get(key) for _, key in victims)
-    losing = [one for one in live if one and one.hold and one.hold.window.end_ms > at_ms]
-    if not losing:
+    if not (scope := next((one.scope for one in live if one), None)):
         return []
-    ledger = tx.ledger(losing[0].scope)
+    in_the_way = preemption.still_in_the_way(tx.ledger(scope, claims), hold, victims)
+    ledger, losing = tx.ledger(scope), [tx.state.reservations[key] for _, key in in_the_way]
     rank = Rank(0, preemptible=hold.preemptible, evicts=asked or ledger.policy.auto_preempt)
     span = Window(tx.now_ms, hold.window.end_ms)
     if not preemption.is_entitled(ledger, rank, [one.owner for one in losing], span):

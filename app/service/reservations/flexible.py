@@ -101,7 +101,7 @@ class Options(NamedTuple):
             raise RejectedHoldError("its alternative can no longer end in time")
         if broken := verifier.misplaced(tx.ledger(reservation.scope), gang, hold.placements):
             raise RejectedHoldError(broken)  # a node has changed or gone since the search
-        reservation = eviction.evict_for(tx, reservation, found)
+        reservation = eviction.evict_for(tx, reservation, found, self.claims.on(hold.window))
         start_ms, ends_ms = hold.window.start_ms, [hold.window.end_ms]
         for wanted in self._longest_windows(hold):
             ledger = tx.ledger(reservation.scope, self.claims.on(wanted))

@@ -133,7 +133,9 @@ def _move_by_evicting(tx: Transaction, reservation: Reservation, leaving: Collec
     if hold is None or not found.victims:
         return False
     try:
-        told = eviction.give_notice(tx, hold, found.victims, asked=reservation.evicts_others)
+        told = eviction.give_notice(
+            tx, hold, found.victims, claims=NO_CLAIMS, asked=reservation.evicts_others
+        )
         tx.emit("reservation.moved", reservation.id, reservation.tenant, nodes=sorted(leaving))
         moved = replace(reservation, evicts=tuple(told), postponed=found.postponed or reservation.postponed)
         states.book(tx, moved, hold, NO_CLAIMS)
