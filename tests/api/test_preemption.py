@@ -193,3 +193,15 @@ def test_a_victim_that_moves_during_the_search_is_left_alone(berth, monkeypatch)
     moved = berth.now(victim)
     assert (moved["state"], moved["preempt_at"]) == ("scheduled", None)
     assert moved["placements"][0]["node"] == "n2"
+
+
+def test_a_victim_that_has_no_nodes_any_more_is_reprieved(berth):
+    berth.node("n1", cpu=4)
+    victim = berth.reserve({"cpu": 4}, start=at(20), duration=50, preemptible=True)
+    firm = berth.reserve({"cpu": 4}, start=at(10), duration=100, when_full="preempt")
+    shrunk = expect(berth.patch(f"/v1/reservations/{victim['id']}", json={"duration": 40}), 200)
+    assert (shrunk["preempt_at"], shrunk["placements"]) == (at(10), [])
+    berth.release(firm)
+    back = berth.now(victim)
+    assert (back["preempt_at"], back["degraded"], back["end"]) == (None, False, at(60))
+    assert back["placements"][0]["node"] == "n1"

@@ -45,7 +45,8 @@ def retry(tx: Transaction, reservation: Reservation) -> None:
         _move_lost(tx, reservation)
     elif reservation.lacks_room:
         has_moved = (
-            _move_whole(tx, reservation)
+            _reprieve_anywhere(tx, reservation)
+            or _move_whole(tx, reservation)
             or ((donors := _donors(tx, reservation)) and _move_whole(tx, reservation, donors))
             or _move_by_evicting(tx, reservation)
         )
@@ -119,6 +120,20 @@ def _move_whole(
             tx.put(thinned)
     tx.emit("reservation.moved", reservation.id, reservation.tenant, nodes=sorted(leaving))
     states.book(tx, reservation, hold, NO_CLAIMS)
+    return True
+
+
+def _reprieve_anywhere(tx: Transaction, victim: Reservation) -> bool:
+    """A victim that holds nothing and has lost its nodes is reprieved by any room for its whole window."""
+    if victim.preempt_at_ms is None or victim.hold:
+        return False
+    spared = replace(victim, preempt_at_ms=None, reason=None)
+    hold = (window := _remaining(tx, spared)) and _seek(tx, spared, window, "reprieve", NO_CLAIMS)
+    if hold is None:
+        return False
+    tx.emit("reservation.reprieved", victim.id, victim.tenant)
+    tx.emit("reservation.moved", victim.id, victim.tenant, nodes=[])
+    states.book(tx, spared, hold, NO_CLAIMS)
     return True
 
 
