@@ -114,6 +114,8 @@ class Dag(Staged, frozen=True):
     """The longest few, kept only if it has a deadline."""
     queued: bool = False
     """Whether some task waits with the queue."""
+    edges: int = 0
+    """How many needs its tasks have in all."""
 
     @property
     def key(self) -> str:

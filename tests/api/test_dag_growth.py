@@ -195,3 +195,15 @@ def test_a_large_dag_knows_at_once_that_it_is_late_and_who_made_it_so(berth, clo
     clock.go_to(60)
     dag.report("0", "succeeded")
     assert dag.read()["late"] is False
+
+
+def test_the_limit_on_edges_binds_a_dag_with_all_its_additions(launch):
+    berth = launch(max_dag_edges=3)
+    berth.node("n", cpu=1)
+    dag = Driven(berth, cpu_task("a", 10), cpu_task("b", 10, "a"), start=at(50))
+    dag.add(cpu_task("c", 10, "b"))
+    berth.restart()
+    expect(dag.grow(cpu_task("d", 10, "a", "b")), 422)
+    dag.add(needs={"c": ["a", "b"]})
+    expect(dag.grow(cpu_task("d", 10), needs={"c": ["d"]}), 422)
+    dag.add(cpu_task("d", 10))

@@ -89,8 +89,11 @@ def draft(given: AdditionInput, addition: Addition, finished: Mapping[str, Task]
     gained = {task_id: needs for task_id, needs in addition.needs.items() if needs and task_id not in new_ids}
     if findings := list(islice(_faults(given, specs, gained, finished), MOST_FINDINGS)):
         raise InvalidGraphError(findings)
-    for task_id in gained:
-        _check_unstarted(given.get(task_id) or finished[task_id])
+    edges = dag.edges + sum(len(spec.needs) for spec in specs)
+    for task_id, needs in gained.items():
+        _check_unstarted(target := given.get(task_id) or finished[task_id])
+        edges += len(set(needs).difference(target.spec.needs))
+    check_size(limits, edges=edges)
 
     def is_outside(need: str) -> bool:
         return need not in new_ids and (need in finished or given.get(need) is not None)
@@ -124,7 +127,8 @@ def draft(given: AdditionInput, addition: Addition, finished: Mapping[str, Task]
         )
         for task in drafted.tasks
     ]
-    return Draft(replace(drafted.dag, id=dag.id, additions=dag.additions), tasks, gained, drafted.evictions)
+    grown = replace(drafted.dag, id=dag.id, additions=dag.additions, edges=edges)
+    return Draft(grown, tasks, gained, drafted.evictions)
 
 
 def begin(tx: Transaction, draft: Draft, until_ms: int) -> Dag:
@@ -144,6 +148,7 @@ def complete(run: Run, draft: Draft) -> None:
     run.counts["waiting"] = run.counts.get("waiting", 0) + len(draft.tasks)
     run.update(
         adding_until_ms=None,
+        edges=draft.dag.edges,
         idle_ms=0,
         idle_since_ms=None,
         lower_bound_ms=max(dag.lower_bound_ms, draft.dag.lower_bound_ms),

@@ -112,6 +112,7 @@ def draft(given: PlanInput) -> Draft:
         plan.peak,
         {"waiting": len(tasks)} if tasks else {},
         queued=bool(queued),
+        edges=sum(len(spec.needs) for spec in specs),
     )
     return Draft(dag, placed + queued, evictions=plan.evictions)
 
