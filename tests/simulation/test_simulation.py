@@ -115,7 +115,12 @@ def every_candidate_is_evicted(monkeypatch):
         found = evict(ledger, gang, window, owners, **options)
         return found and (found[0], owners)
 
+    def all_that_are_left(ledger, hold, victims):
+        holds = ledger.holds
+        return [one for one in victims if one in holds and holds[one].window.end_ms > hold.window.start_ms]
+
     monkeypatch.setattr(evicting, "evict", greedy)
+    monkeypatch.setattr(evicting, "still_in_the_way", all_that_are_left)
 
 
 def grace_is_ignored(monkeypatch):
