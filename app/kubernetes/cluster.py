@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 RETRY_ANNOTATION = "berth/retry"
+_JSON = "application/json"
 _MERGE = "application/merge-patch+json"
 _CONNECTIONS = 64
 _REQUEST_SECONDS = 10
@@ -68,7 +69,7 @@ class Cluster:
         """On the event loop. Raises ImportError without the extra."""
         import aiohttp
 
-        self.faults: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
         """Why each collection could not be read the last time, by its path."""
         self._credentials = credentials
         self._failures = (aiohttp.ClientError, OSError, msgspec.DecodeError)
@@ -81,15 +82,13 @@ class Cluster:
     async def close(self) -> None:
         await self._session.close()
 
-    async def read(self, namespace: str, name: str) -> Pod:
-        async with self._request("GET", pod_path(namespace, name)) as response:
-            return read_pod(msgspec.json.decode(await response.read()))
+    async def read_pod(self, namespace: str, name: str) -> Pod:
+        return read_pod(await self._fetch("GET", pod_path(namespace, name)))
 
     async def find(self, path: str, uid: str) -> dict[str, Any] | None:
         """The object as it is now, or None if it has gone."""
         try:
-            async with self._request("GET", path) as response:
-                document: dict[str, Any] = msgspec.json.decode(await response.read())
+            document = await self._fetch("GET", path)
         except ClusterError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
@@ -132,11 +131,8 @@ class Cluster:
 
     async def review_token(self, token: str, audience: str) -> dict[str, Any]:
         """The user whose token it is. Empty if it is not valid for that audience."""
-        body = msgspec.json.encode({"spec": {"token": token, "audiences": [audience]}}), "application/json"
-        async with self._request(
-            "POST", "/apis/authentication.k8s.io/v1/tokenreviews", body=body
-        ) as response:
-            status = msgspec.json.decode(await response.read())["status"]
+        review = {"spec": {"token": token, "audiences": [audience]}}
+        status = (await self._fetch("POST", "/apis/authentication.k8s.io/v1/tokenreviews", review))["status"]
         return (
             status["user"] if status.get("authenticated") and audience in status.get("audiences", ()) else {}
         )
@@ -173,16 +169,18 @@ class Cluster:
     async def _reading(self, path: str, query: Mapping[str, str]) -> AsyncIterator["ClientResponse"]:
         try:
             async with self._request("GET", path, query) as response:
-                self.faults.pop(path, None)
+                self.errors.pop(path, None)
                 yield response
         except ClusterError as error:
-            self.faults[path] = error.detail
+            self.errors[path] = error.detail
             raise
 
-    async def _send(
-        self, method: str, path: str, document: object, media_type: str = "application/json"
-    ) -> None:
-        async with self._request(method, path, body=(msgspec.json.encode(document), media_type)) as response:
+    async def _fetch(self, method: str, path: str, body: object = None) -> dict[str, Any]:
+        async with self._request(method, path, body=body) as response:
+            return msgspec.json.decode(await response.read(), type=dict[str, Any])
+
+    async def _send(self, method: str, path: str, body: object, media_type: str = _JSON) -> None:
+        async with self._request(method, path, body=body, media_type=media_type) as response:
             await response.read()  # or the connection cannot be used again
 
     @asynccontextmanager
@@ -191,7 +189,8 @@ class Cluster:
         method: str,
         path: str,
         query: Mapping[str, str] | None = None,
-        body: tuple[bytes, str] | None = None,
+        body: object = None,
+        media_type: str = _JSON,
     ) -> AsyncIterator["ClientResponse"]:
         try:
             access = await self._credentials.current()
@@ -199,8 +198,8 @@ class Cluster:
                 method,
                 access.url + path,
                 params=query,
-                data=body[0] if body else None,
-                headers=access.headers | ({"Content-Type": body[1]} if body else {}),
+                data=msgspec.json.encode(body) if body else None,
+                headers=access.headers | ({"Content-Type": media_type} if body else {}),
                 ssl=access.tls,
                 server_hostname=access.server_name,
                 proxy=access.proxy,

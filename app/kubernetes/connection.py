@@ -9,7 +9,7 @@ from app.engine.writer import Writer
 from app.kubernetes.cluster import Cluster
 from app.kubernetes.controller import Controller
 from app.kubernetes.credentials import Credentials
-from app.kubernetes.extender import Connection, Extender
+from app.kubernetes.extender import Extender
 from app.kubernetes.node_tracker import NodeTracker
 from app.kubernetes.pod_tracker import PodTracker
 from app.settings import Settings
@@ -34,7 +34,7 @@ async def running(writer: Writer, settings: Settings) -> AsyncIterator[Extender]
         nodes = NodeTracker(writer, cluster, pool, settings.kubernetes_node_selector)
         tasks.append(asyncio.create_task(nodes.run()))
     try:
-        yield Extender(writer, Connection(cluster, pods))
+        yield Extender(writer, pods)
     finally:
         for task in tasks:
             task.cancel()

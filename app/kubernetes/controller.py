@@ -6,13 +6,11 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from http import HTTPStatus
-from itertools import islice
-from typing import NamedTuple
 
 from app.engine import turns
 from app.engine.transaction import Transaction
 from app.engine.writer import Writer
-from app.kubernetes import holds, lone_pods, reporting
+from app.kubernetes import events, holds, lone_pods
 from app.kubernetes.bind_timer import BindTimer
 from app.kubernetes.cluster import JOBS, NODE_RULES, Cluster, ClusterError
 from app.kubernetes.gangs import GangView
@@ -31,16 +29,11 @@ from app.records.reservations import PodGang
 logger = logging.getLogger(__name__)
 _WORKLOADS_A_COMMAND = 128
 _WRITES_AT_ONCE = 16
-_EVENTS_AT_ONCE = 2
+_POSTS_AT_ONCE = 2
 _SCAN_SECONDS = 0.2
 _RETRY_SECONDS = 1
-_CHECK_HOLDS_SECONDS = 5
+_CHECK_LASTS_SECONDS = 5
 _LONGEST_RETRY_SECONDS = 30
-
-
-class _Item(NamedTuple):
-    view: GangView
-    unreleased: frozenset[str]
 
 
 class Controller:
@@ -57,7 +50,7 @@ class Controller:
         self._snapshot: ClusterNodes | None = None
         self._needs_nodes, self._has_nodes = asyncio.Event(), False
         self._has_workloads = asyncio.Event()
-        self._writes, self._events = asyncio.Semaphore(_WRITES_AT_ONCE), asyncio.Semaphore(_EVENTS_AT_ONCE)
+        self._writes, self._posts = asyncio.Semaphore(_WRITES_AT_ONCE), asyncio.Semaphore(_POSTS_AT_ONCE)
         self._tasks = asyncio.TaskGroup()
         self._may_list_jobs = True
 
@@ -121,22 +114,18 @@ class Controller:
         await self.has_pods.wait()
         await workloads.has_changes.wait()
         await self._pacer.tick()
-        batch = [workloads.get(key) for key in islice(workloads.changed, _WORKLOADS_A_COMMAND)]
-        for workload in batch:
-            del workloads.changed[workload.key]
-        if not workloads.changed:
-            workloads.has_changes.clear()
+        batch = workloads.take_changed(_WORKLOADS_A_COMMAND)
         if not self._has_nodes and any(workload.is_gang for workload in batch):
             self._needs_nodes.set()
             batch = [workload for workload in batch if not workload.is_gang]
         self._has_workloads.set()
-        items, done = [self._item(workload) for workload in batch], 0
+        views, done = [self._view(workload) for workload in batch], 0
         try:
-            while left := items[done:]:
+            while left := views[done:]:
                 # Turn by turn, so that the cluster starts on the first while the others are decided.
                 turn = await self._writer.run(partial(turns.take_turn, items=left, decide=_compare))
                 for result in turn:
-                    self._conclude(batch[done], items[done], *result)
+                    self._conclude(batch[done], views[done], *result)
                     done += 1
         except Exception:
             for workload in batch[done + 1 :]:
@@ -144,33 +133,33 @@ class Controller:
             batch[done].retry_at = time.monotonic() + _RETRY_SECONDS  # at the back, if it was the cause
             raise
 
-    def _item(self, workload: Workload) -> _Item:
+    def _view(self, workload: Workload) -> GangView:
         self._snapshot = self._snapshot or ClusterNodes(self._nodes)
-        view = GangView(
+        return GangView(
             workload.key,
             workload.job,
             dict(workload.pods),
             frozenset(workload.gone),
+            frozenset(workload.unreleased),
             self._snapshot,
             overdue=self._overdue(workload),
             has_running_owner=not workload.owners.isdisjoint(self.workloads.running_jobs),
             is_fresh=workload.is_fresh,
             strays=frozenset(workload.strays),
         )
-        return _Item(view, frozenset(workload.unreleased))
 
     def _overdue(self, workload: Workload) -> str | None:
         """Pods also look unbound to a watch that has stalled, so they are read again first."""
         booking = self._timer.overdue(workload.key, self._writer.engine.clock())
-        if booking is None or time.monotonic() - workload.checked_at < _CHECK_HOLDS_SECONDS:
+        if booking is None or time.monotonic() - workload.checked_at < _CHECK_LASTS_SECONDS:
             return booking
-        if not workload.checking:
-            workload.checking = True
+        if not workload.is_checking:
+            workload.is_checking = True
             self._tasks.create_task(self._check_unbound(workload))
         return None
 
     async def _check_unbound(self, workload: Workload) -> None:
-        gang = workload.records[0] and workload.records[0].pod_gang
+        gang = workload.records.gang
         unbound = [pod for pod in workload.pods.values() if gang and pod.uid in gang.pods and not pod.node]
         try:
             for pod in unbound:
@@ -182,27 +171,27 @@ class Controller:
                 "Could not read the pods of %s, and will try again: %s", workload.key, error.detail
             )
             await asyncio.sleep(_RETRY_SECONDS)
-        workload.checking = False
+        workload.is_checking = False
 
     def _conclude(
-        self, workload: Workload, item: _Item, outcome: Outcome, records: Records, now_ms: int
+        self, workload: Workload, view: GangView, outcome: Outcome, records: Records, now_ms: int
     ) -> None:
-        booking, now = records[0], time.monotonic()
-        workload.records, workload.unreleased = records, workload.unreleased - item.unreleased
+        booking, now = records.booking, time.monotonic()
+        workload.records, workload.unreleased = records, workload.unreleased - view.unreleased
         workload.is_fresh &= booking is None
         workload.due_ms, workload.retry_at = outcome.due_ms, float("inf")
-        if booking and booking.id == item.view.overdue and outcome.writes:
+        if booking and booking.id == view.overdue and outcome.writes:
             workload.retry_at = now + _RETRY_SECONDS  # until the cluster shows that it was stopped
         else:
             limit_ms = self._timer.note(
                 workload.key, booking.id if booking else None, outcome.progress, now_ms
             )
             workload.due_ms = min(workload.due_ms, limit_ms)
-        targets = _targets(item.view, outcome)
+        targets = _targets(view, outcome)
         if outcome.is_blocked:
             workload.blocked_since = workload.blocked_since or now
             backoff = min(_RETRY_SECONDS + (now - workload.blocked_since) / 8, _LONGEST_RETRY_SECONDS)
-            queued = (reporting.interval(one, len(targets)) for one in outcome.notices if one.position)
+            queued = (events.interval(one, len(targets)) for one in outcome.notices if one.position)
             workload.retry_at = now + max(queued, default=backoff)
         else:
             workload.blocked_since = None
@@ -210,7 +199,7 @@ class Controller:
             if workload.written.get(write.target.uid) != write.target.version:
                 workload.written[write.target.uid] = write.target.version
                 self._tasks.create_task(self._write(workload, write))
-        self._report(workload, outcome.notices, targets)
+        self._notify(workload, outcome.notices, targets)
         if not (workload.job or workload.pods or booking or workload.key in self.workloads.changed):
             self.workloads.discard(workload)
         elif outcome.due_ms <= now_ms and not outcome.writes:
@@ -232,7 +221,7 @@ class Controller:
         except ClusterError as error:
             logger.warning("Could not %s %s, and will try again: %s", write.verb, target.path, error.detail)
             if error.changed_nothing:
-                self._report(workload, [Notice("WriteFailed", error.detail)], [target])
+                self._notify(workload, [Notice("WriteFailed", error.detail)], [target])
             await asyncio.sleep(_RETRY_SECONDS * (5 if error.changed_nothing else 1))
         workload.written.pop(target.uid, None)
         if workload.key in self.workloads.by_key:
@@ -247,23 +236,23 @@ class Controller:
                 read_job(document) if document else JobReport(target.uid, target.key, False, None)
             )
 
-    def _report(self, workload: Workload, notices: Sequence[Notice], targets: Sequence[Job | Pod]) -> None:
+    def _notify(self, workload: Workload, notices: Sequence[Notice], targets: Sequence[Job | Pod]) -> None:
         for notice in notices:
-            if targets and workload.reporter.is_due(notice, targets):
-                workload.reporter.note(notice, targets)
+            if targets and workload.throttle.is_due(notice, targets):
+                workload.throttle.note(notice, targets)
                 self._tasks.create_task(self._post(workload, notice, targets))
 
     async def _post(self, workload: Workload, notice: Notice, targets: Sequence[Job | Pod]) -> None:
         try:
-            async with self._events:
+            async with self._posts:
                 for target in targets:
                     await self._cluster.put_event(
-                        reporting.as_event(notice, target, self._writer.engine.clock())
+                        events.as_event(notice, target, self._writer.engine.clock())
                     )
         except ClusterError as error:
             logger.warning("Could not write an event on %s: %s", targets[0].path, error.detail)
             if not error.changed_nothing:
-                workload.reporter.forget(notice)
+                workload.throttle.forget(notice)
 
 
 def booked_gangs(tx: Transaction) -> dict[str, PodGang]:
@@ -272,12 +261,13 @@ def booked_gangs(tx: Transaction) -> dict[str, PodGang]:
 
 def _records(tx: Transaction, key: str) -> Records:
     booking = tx.state.pod_gangs.get(key) or tx.state.pods.get(key)
-    return booking, tx.state.reservations.get(booking.within.parent) if booking and booking.within else None
+    parent = tx.state.reservations.get(booking.within.parent) if booking and booking.within else None
+    return Records(booking, parent)
 
 
-def _compare(tx: Transaction, item: _Item) -> tuple[Outcome, Records, int]:
-    view, outcome = item.view, Outcome()
-    for uid in item.unreleased:
+def _compare(tx: Transaction, view: GangView) -> tuple[Outcome, Records, int]:
+    outcome = Outcome()
+    for uid in view.unreleased:
         holds.release(tx, uid, "Its pod ended or was deleted.")
     if view.job:
         JobMirror(tx, view, outcome, view.job).reconcile()

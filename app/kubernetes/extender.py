@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
-from typing import NamedTuple
 
 from app.engine.caller import Caller
 from app.engine.writer import Writer
@@ -20,27 +19,18 @@ from app.kubernetes.waiting import Rejection
 _NOT_ITS_NODE = Objection(f"{SIGNATURE}the pod's gang has its room on another node", True)
 
 
-class Connection(NamedTuple):
-    cluster: Cluster
-    tracker: PodTracker
-
-
 class Extender:
-    def __init__(self, writer: Writer, connection: Connection | str) -> None:
-        """In place of a connection to the cluster, a sentence says how to get one."""
+    def __init__(self, writer: Writer, tracker: PodTracker | str) -> None:
+        """With no cluster to track, a sentence says how to connect one."""
         self._writer = writer
-        self._connection = connection
+        self._tracker = tracker
         self._verdicts = VerdictCache(writer)
 
     @property
     def trouble(self) -> str | None:
         """Why the cluster is not being followed, if it is not."""
-        connection = self._connection
-        return (
-            connection
-            if isinstance(connection, str)
-            else min(connection.cluster.faults.values(), default=None)
-        )
+        tracker = self._tracker
+        return tracker if isinstance(tracker, str) else min(tracker.cluster.errors.values(), default=None)
 
     async def filter(self, caller: Caller, pool: str, pod: Pod, nodes: Sequence[str]) -> dict[str, Objection]:
         """Why each of the nodes that cannot take the pod cannot."""
@@ -48,9 +38,9 @@ class Extender:
         if booked := await self._gangs_node(caller, pod):
             return {node: _NOT_ITS_NODE for node in nodes if node != booked}
         verdict = await self._verdicts.get(caller, pool, pod, is_new_attempt=True)
-        if isinstance(self._connection, str):
+        if isinstance(self._tracker, str):
             return verdict.objections(nodes)
-        tracker, nominated = self._connection.tracker, pod.nominated_node
+        tracker, nominated = self._tracker, pod.nominated_node
         if nominated is not None and nominated in nodes and verdict.objections([nominated]):
             # The scheduler may hear of its victims' end first. Refused now, it would evict others too.
             with suppress(ClusterError):
@@ -85,12 +75,12 @@ class Extender:
 
     async def bind(self, caller: Caller, pool: str, namespace: str, name: str, uid: str, node: str) -> None:
         """Book the pod on the node and bind it there. Repeating this, on any replica, changes nothing."""
-        if isinstance(self._connection, str):
-            raise ClusterError(self._connection)
-        cluster, tracker = self._connection
+        if isinstance(self._tracker, str):
+            raise ClusterError(self._tracker)
+        cluster, tracker = self._tracker.cluster, self._tracker
         pod = tracker.unbound.get(uid)
         if pod is None or (pod.namespace, pod.name) != (namespace, name):
-            pod = await cluster.read(namespace, name)
+            pod = await cluster.read_pod(namespace, name)
         if not _is_bound(pod, uid, node):
             await tracker.pacer.tick()
             booking = await self._writer.run(lambda tx: holds.book(tx, pool, pod, node), caller)
@@ -116,7 +106,7 @@ async def _ensure_bound(cluster: Cluster, pod: Pod, node: str) -> None:
     except ClusterError as error:
         if error.status != HTTPStatus.CONFLICT:
             raise
-        if not _is_bound(await cluster.read(pod.namespace, pod.name), pod.uid, node):
+        if not _is_bound(await cluster.read_pod(pod.namespace, pod.name), pod.uid, node):
             raise
 
 

@@ -26,7 +26,7 @@ from app.records.reservations import PodGang, Reservation, ReservationState
 from app.service.reservations import admission, amendment, states
 from berth.mirror import BookingPhase, JobPhase, Step, next_step
 
-NO_POD = read_pod({})
+_NO_POD = read_pod({})
 _LATE_MS = 5 * SECOND
 _TOO_LATE_MS = MINUTE
 
@@ -40,6 +40,8 @@ class GangView(NamedTuple):
     """Those that have not ended, by UID and in order of arrival."""
     gone: Container[str]
     """The UIDs of its pods and its Job that are known to have ended."""
+    unreleased: frozenset[str]
+    """The UIDs of pods that have ended, and may still have a hold of their own."""
     nodes: ClusterNodes
     overdue: str | None
     """The booking in which its pods have made no progress in binding within the limit."""
@@ -58,7 +60,7 @@ class GangMirror(ABC):
         self.tx, self.view, self.outcome = tx, view, outcome
         self.gated = [pod for pod in view.pods.values() if pod.is_gated]
         self.wanted: GangSpec | None = None
-        self.example = next(iter(view.pods.values()), NO_POD)
+        self.example = next(iter(view.pods.values()), _NO_POD)
         """A pod that has the gang's terms and grace."""
         self.fault: str | None = None
         """Why it cannot be asked for."""
@@ -66,14 +68,14 @@ class GangMirror(ABC):
     # What differs
 
     @abstractmethod
-    def phase(self) -> JobPhase: ...
+    def job_phase(self) -> JobPhase: ...
 
     @abstractmethod
-    def has_started(self, booking: Reservation) -> bool: ...
+    def has_started(self) -> bool: ...
 
     @abstractmethod
-    def is_evicted(self, booking: Reservation) -> bool:
-        """Whether Berth has stopped, or is to stop, what ran in this booking."""
+    def is_evicted(self) -> bool:
+        """Whether Berth has stopped, or is to stop, what ran in its booking."""
 
     @abstractmethod
     def ended_phase(self) -> BookingPhase:
@@ -148,10 +150,10 @@ class GangMirror(ABC):
         is_changed = self.wanted is not None and self.wanted.digest != self.record.digest
         if booking.state != "active":
             return BookingPhase.STALE if is_changed else BookingPhase.PENDING
-        if not self.has_started(booking):
+        if not self.has_started():
             is_sound = not (is_changed or booking.preempt_at_ms or self.is_overdue)
             return BookingPhase.ACTIVE if is_sound and self._can_start(booking) else BookingPhase.STALE
-        if self.is_evicted(booking):
+        if self.is_evicted():
             return BookingPhase.STALE
         stop_ms, phase = ending(self.tx, booking, self.example)
         if stop_ms <= self.tx.now_ms:
@@ -183,9 +185,9 @@ class GangMirror(ABC):
     def reconcile(self) -> None:
         if self.booking and self._is_view_stale():
             return
-        phase = self.phase()
+        job_phase = self.job_phase()
         booking_phase = self.booking_phase()
-        step = next_step(phase, booking_phase)
+        step = next_step(job_phase, booking_phase)
         if step in (Step.REQUEST, Step.STOP, Step.REQUEUE) and not (self.booking or self.view.is_fresh):
             self.outcome.writes.append(Write("refresh", self._anchor()))
         elif step is Step.RELEASE:
@@ -195,13 +197,15 @@ class GangMirror(ABC):
             self._request(self.wanted)
         elif step in (Step.STOP, Step.REQUEUE):
             self.stop(requeue=step is Step.REQUEUE)
-            self.outcome.notices += notices.stopped(phase, booking_phase, is_job=self.view.job is not None)
+            self.outcome.notices += notices.stopped(
+                job_phase, booking_phase, is_job=self.view.job is not None
+            )
         elif step is Step.REFUSE:
             self._refuse(self.fault or "")
         elif step in (Step.WAIT, Step.START) and self.wanted:
             self._follow_request(self.wanted)
         elif booking_phase is BookingPhase.ACTIVE:
-            self.run()
+            self.follow_pods()
         self._count(may_evict=self.view.job is None or booking_phase is BookingPhase.ACTIVE)
 
     def _anchor(self) -> Job | Pod:
@@ -252,8 +256,8 @@ class GangMirror(ABC):
             self.outcome.is_blocked = True
 
     def _follow_nodes(self) -> None:
-        tx, booking = self.tx, self.booking
-        if booking is None or self.wanted is None or not (booking.state == "queued" or booking.degraded):
+        tx, booking = self.tx, self.live
+        if self.wanted is None or not (booking.state == "queued" or booking.degraded):
             return
         try:
             groups = groups_of(tx.ledger(booking.scope), self.wanted, self.view.nodes)
@@ -269,18 +273,18 @@ class GangMirror(ABC):
             tx.put(replace(booking, request=request, claim=None))
             tx.state.agenda.woken.add(booking.scope)
 
-    def run(self) -> None:
+    def follow_pods(self) -> None:
         """Give waiting pods the members that are free, and let them go there."""
         self._follow_nodes()
         booking, occupied = self.live, self.occupied()
         waiting = [pod for pod in self.gated if pod.uid not in occupied]
         if waiting:
             assigned = members.assign(self.tx, booking, self.record.pods, occupied, waiting, self.view.nodes)
-            self.update(pods=assigned)
+            self.update_record(pods=assigned)
             occupied = self.occupied()
         for pod in self.gated:
             if member := occupied.get(pod.uid):
-                self.outcome.writes.append(Write("patch", pod, pod.ungated(booking.id, member.node)))
+                self.outcome.writes.append(Write("patch", pod, pod.let_through(booking.id, member.node)))
         if booking.degraded:
             self.outcome.notices.append(notices.degraded(booking))
         unplaced = [pod for pod in waiting if pod.uid not in occupied]
@@ -300,15 +304,11 @@ class GangMirror(ABC):
         for uid, pod in self.view.pods.items():
             if pod.is_gated:
                 continue
+            node = tx.state.nodes.get(pod.node or "")
             if booking and uid in occupied:
                 if pod.node:
                     holds.count(tx, pod, pod.node, members.excess(tx, booking, occupied[uid], pod))
-            elif (
-                booking
-                and (node := tx.state.nodes.get(pod.node or ""))
-                and node.is_lost
-                and pod.is_terminating
-            ):
+            elif booking and pod.is_terminating and node and node.is_lost:
                 holds.release(tx, uid, "Its member has moved.")
             elif pod.node and not (uid in tx.state.pods or uid in self.view.strays):
                 # Most likely it has ended, and a replica that heard so first has given back its room.
@@ -332,6 +332,6 @@ class GangMirror(ABC):
             return refusal.detail
         return None
 
-    def update(self, **changes: object) -> None:
+    def update_record(self, **changes: object) -> None:
         if self.booking and (gang := replace(self.record, **changes)) != self.record:
             self.tx.put(replace(self.booking, pod_gang=gang))

@@ -32,7 +32,7 @@ class GatedMirror(GangMirror):
             labels = {"kubernetes/namespace": first.namespace, f"kubernetes/{kind}": name}
             self.wanted = GangSpec([(pod, count), *others], name, labels)
 
-    def phase(self) -> JobPhase:
+    def job_phase(self) -> JobPhase:
         running, is_stopping = self.running(), self.record.is_stopping
         if running and all(pod.is_terminating for pod in running):
             return JobPhase.STOPPING
@@ -52,10 +52,10 @@ class GatedMirror(GangMirror):
             return JobPhase.PAUSED
         return JobPhase.GATED
 
-    def has_started(self, booking: Reservation) -> bool:
+    def has_started(self) -> bool:
         return bool(self.record.pods)
 
-    def is_evicted(self, booking: Reservation) -> bool:
+    def is_evicted(self) -> bool:
         return self.record.is_stopping
 
     def ended_phase(self) -> BookingPhase:
@@ -66,17 +66,17 @@ class GatedMirror(GangMirror):
         """The gate does."""
 
     def start(self, booking: Reservation) -> None:
-        super().run()
+        super().follow_pods()
 
-    def run(self) -> None:
+    def follow_pods(self) -> None:
         """If it has only pods that suit none of its members, they had better ask anew."""
-        super().run()
+        super().follow_pods()
         if self.record.pods and self.gated and not self.occupied() and not self.live.degraded:
             self.stop(requeue=True)
 
     def stop(self, *, requeue: bool) -> None:
         """Whether new pods take their place is for their controller to say."""
-        self.update(is_stopping=True)
+        self.update_record(is_stopping=True)
         self.outcome.writes += [Write("delete", pod) for pod in self.running() if not pod.is_terminating]
 
 

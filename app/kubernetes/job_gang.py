@@ -30,7 +30,7 @@ class JobMirror(GangMirror):
         self.requests = reduce(largest, (pod.resources for pod in self.gated), job.template.resources)
         """What its pods really ask for."""
 
-    def phase(self) -> JobPhase:
+    def job_phase(self) -> JobPhase:
         job, pods = self.job, self.view.pods.values()
         if not (job.is_suspended or job.has_gate):
             return JobPhase.INVALID
@@ -57,10 +57,10 @@ class JobMirror(GangMirror):
         is_resumed = phase is BookingPhase.ACTIVE and not job.is_suspended
         return BookingPhase.STALE if is_resumed and not self._fits_its_pods() else phase
 
-    def has_started(self, booking: Reservation) -> bool:
-        return self.job.booking == booking.id
+    def has_started(self) -> bool:
+        return self.job.booking == self.live.id
 
-    def is_evicted(self, booking: Reservation) -> bool:
+    def is_evicted(self) -> bool:
         return self.job.state != "admitted"
 
     def members_needed(self) -> int:
@@ -99,16 +99,16 @@ class JobMirror(GangMirror):
         else:
             super().release()
 
-    def run(self) -> None:
+    def follow_pods(self) -> None:
         if not self.job.is_suspended:
             self._follow_size()
             self._follow_length()
-            super().run()
+            super().follow_pods()
 
     def _follow_length(self) -> None:
         """Its owner may change the length while it runs."""
-        booking, length_ms, before_ms = self.booking, self.example.terms.length_ms, self.record.length_ms
-        if not (booking and booking.window and length_ms) or length_ms == before_ms or self.example.fault:
+        booking, length_ms, before_ms = self.live, self.example.terms.length_ms, self.record.length_ms
+        if not (booking.window and length_ms) or length_ms == before_ms or self.example.fault:
             return
         start_ms, end_ms = booking.window
         if before_ms and end_ms < FOREVER:
@@ -119,19 +119,19 @@ class JobMirror(GangMirror):
             self.outcome.notices.append(Notice("Degraded", f"It keeps the end that it had. {refusal}"))
             self.outcome.is_blocked = True
         else:
-            self.update(length_ms=length_ms)
+            self.update_record(length_ms=length_ms)
             self.outcome.due_ms = 0
 
     def _follow_size(self) -> None:
-        booking, size = self.booking, self.job.size
-        if booking is None or size == booking.gang.members or not size:
+        booking, size = self.live, self.job.size
+        if size == booking.gang.members or not size:
             return
         if size < booking.gang.members:
             busy = {self.record.pods[uid] for uid in self.occupied()}
             idle = [number for number in booking.members if number not in busy]
             if surplus := idle[size - booking.gang.members :]:
                 self.amend({"drop": surplus})
-                self.update(pods={uid: n for uid, n in self.record.pods.items() if n not in surplus})
+                self.update_record(pods={uid: n for uid, n in self.record.pods.items() if n not in surplus})
         elif refusal := self.amend({"count": size}):
             text = f"It has room for {booking.gang.members} of {size} pods, and the others wait. {refusal}"
             self.outcome.notices.append(Notice("Degraded", text))

@@ -12,6 +12,9 @@ from app.formats.kubernetes_nodes import NodeTaint, NodeWithoutStatus
 from app.formats.pods import read_object
 from app.ledger.model import NODE_ITSELF
 
+CORDON = NodeTaint("node.kubernetes.io/unschedulable", "NoSchedule")
+NOT_READY = NodeTaint("node.kubernetes.io/not-ready", "NoSchedule")
+_MOST_CACHED = 256
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt}
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
@@ -102,7 +105,7 @@ class ClusterNodes:
 
     def admitting(self, rules: NodeRules) -> frozenset[str]:
         if rules not in self._admitted:
-            if len(self._admitted) >= 256:
+            if len(self._admitted) >= _MOST_CACHED:
                 self._admitted.clear()
             self._admitted[rules] = frozenset(name for name, one in self._nodes.items() if rules.admit(one))
         return self._admitted[rules]
@@ -201,10 +204,6 @@ def _unchecked(spec: _Spec, labels: Mapping[str, str]) -> Iterator[str]:
         yield "each hostPort that other pods use"
     if spec.resource_claims:
         yield "resourceClaims"
-
-
-CORDON = NodeTaint("node.kubernetes.io/unschedulable", "NoSchedule")
-NOT_READY = NodeTaint("node.kubernetes.io/not-ready", "NoSchedule")
 
 
 def read_node(document: Mapping[str, Any]) -> ClusterNode:

@@ -86,7 +86,7 @@ class Pod(NamedTuple):
         asked = tuple(self.resources.items()), self.terms, self.grace_ms, self.fault
         return self.namespace, asked, self.tolerations, self.tolerated_states, self.is_daemon
 
-    def ungated(self, booking: str, node: str) -> dict[str, Any]:
+    def let_through(self, booking: str, node: str) -> dict[str, Any]:
         """The patch that lets it go to that node, and to no other."""
         gates = [{"name": gate} for gate in self.gates if gate != GATE]
         return {

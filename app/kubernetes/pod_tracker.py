@@ -29,7 +29,7 @@ class PodTracker:
         self.unbound: dict[str, Pod] = {}
         """The pods that had no node when last heard of, by UID. This spares bind a call to the API server."""
         self._writer = writer
-        self._cluster = cluster
+        self.cluster = cluster
         self._controller = controller
         self._changes: dict[str, Pod | None] = {}
         """The latest on each pod that the ledger has yet to take in; None if it is gone."""
@@ -57,7 +57,7 @@ class PodTracker:
     async def release_departed(self, node: str) -> None:
         """Free what a node's pods have left, without waiting for the watch to say so."""
         known = await self._writer.run(lambda tx: holds.confirmed(tx, node))
-        pods, _ = await self._cluster.list_all(unfinished_pods(node))
+        pods, _ = await self.cluster.list_all(unfinished_pods(node))
         if departed := known.difference(pod.uid for pod in pods):
             self._departed |= departed
             for uid in departed:
@@ -72,7 +72,7 @@ class PodTracker:
         # Read before the list, so that a pod that is bound meanwhile is not taken for one that has gone.
         known = await self._writer.run(holds.confirmed) | self.waiting.uids()
         gangs = await self._writer.run(booked_gangs)
-        pods, version = await self._cluster.list_all(unfinished_pods())
+        pods, version = await self.cluster.list_all(unfinished_pods())
         for uid in known.difference(pod.uid for pod in pods):
             self._enqueue(uid, None)
         self._controller.workloads.replace_pods(pods, gangs)
@@ -82,7 +82,7 @@ class PodTracker:
         self.waiting.adopt(self.unbound.values())
         logger.info("Watching the cluster's pods, of which there are %d", len(pods))
         del pods, known, gangs
-        async for pod, is_gone in self._cluster.watch(unfinished_pods(), version):
+        async for pod, is_gone in self.cluster.watch(unfinished_pods(), version):
             self._on_event(pod._replace(ended=True) if is_gone else pod)
 
     def _on_event(self, pod: Pod) -> None:

@@ -23,6 +23,8 @@ from app.scheduler.scored_ledger import NO_CLAIMS, ScoredLedger
 _KUBERNETES_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node-role.kubernetes.io/")
 _OUTSIDE = Objection(f"{SIGNATURE}the node is not in the pod's reservation", True)
 _UNCOUNTABLE = "the pod's GPUs must be counted, and this node has no `gpu` capacity in Berth"
+_NO_CARDS, _BY_DRA = -2, -3
+"""Beside the codes of a label's values."""
 _IN_WORDS = {MEMBW: "memory bandwidth (membw)"}
 
 
@@ -48,13 +50,12 @@ def screening(tx: Transaction, pool: str, pod: Pod, without: Iterable[str] = ())
     """
     if pod.fault:
         raise InvalidRequestError.at("Pod", pod.fault)
-    request, claims = request_for(tx, pool, pod, may_overdraw=True), NO_CLAIMS
-    if not pod.is_daemon:
-        claims = tx.claims_on(request, Window.lasting(tx.now_ms, request.duration_ms))
-    ledger = tx.ledger(request.scope, claims)
+    request = request_for(tx, pool, pod, may_overdraw=True)
+    window = Window.lasting(tx.now_ms, request.duration_ms)
+    ledger = tx.ledger(request.scope, NO_CLAIMS if pod.is_daemon else tx.claims_on(request, window))
     held = filter(None, map(tx.state.pods.get, [pod.uid, *without]))
     with ledger.simulate({each.owner: None for each in held if each.scope == request.scope}):
-        yield Screen(ledger, pod, request, Window.lasting(tx.now_ms, request.duration_ms))
+        yield Screen(ledger, pod, request, window)
 
 
 class Screen:
@@ -104,7 +105,8 @@ class Screen:
         index = ledger.fleet.index
         codes = index.label_codes(REPLICAS_LABEL)[columns]
         for position in (~index.has_cards[columns]).nonzero()[0].tolist():
-            codes[position] = -3 if gpus_are_by_dra(ledger.fleet.specs[columns.item(position)]) else -2
+            spec = ledger.fleet.specs[columns.item(position)]
+            codes[position] = _BY_DRA if gpus_are_by_dra(spec) else _NO_CARDS
         for code in np.unique(codes):
             alike = columns[codes == code]
             yield alike, ledger.footprint(demand_on(ledger, self.pod, ledger.fleet.specs[alike.item(0)].name))

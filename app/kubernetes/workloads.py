@@ -3,15 +3,23 @@
 import asyncio
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
+from app.kubernetes.events import EventThrottle
 from app.kubernetes.job import Job, JobReport
 from app.kubernetes.pod import Pod, is_job_key
-from app.kubernetes.reporting import Reporter
 from app.ledger.times import FOREVER
 from app.records.reservations import PodGang, Reservation
 
-Records = tuple[Reservation | None, Reservation | None]
-"""A booking, and its parent."""
+
+class Records(NamedTuple):
+    booking: Reservation | None = None
+    parent: Reservation | None = None
+
+    @property
+    def gang(self) -> PodGang | None:
+        return self.booking.pod_gang if self.booking else None
 
 
 @dataclass
@@ -27,19 +35,19 @@ class Workload:
     """Pods that have ended, and may still have a hold of their own."""
     owners: set[str] = field(default_factory=set)
     """The UIDs of its pods' controllers."""
-    records: Records = (None, None)
+    records: Records = field(default_factory=Records)
     """As they were when it was last compared."""
     due_ms: int = FOREVER
     retry_at: float = float("inf")
     blocked_since: float | None = None
     is_fresh: bool = True
     strays: set[str] = field(default_factory=set)
-    checking: bool = False
+    is_checking: bool = False
     checked_at: float = float("-inf")
     """When the API server last confirmed that its pods are still unbound."""
     written: dict[str, int] = field(default_factory=dict)
     """The version of each object to which a write is under way or has been made."""
-    reporter: Reporter = field(default_factory=Reporter)
+    throttle: EventThrottle = field(default_factory=EventThrottle)
 
     @property
     def is_gang(self) -> bool:
@@ -70,6 +78,14 @@ class Workloads:
         self.changed[key] = None
         self.has_changes.set()
         return self.get(key)
+
+    def take_changed(self, most: int) -> list[Workload]:
+        batch = [self.get(key) for key in islice(self.changed, most)]
+        for workload in batch:
+            del self.changed[workload.key]
+        if not self.changed:
+            self.has_changes.clear()
+        return batch
 
     def discard(self, workload: Workload) -> None:
         del self.by_key[workload.key]
@@ -128,7 +144,7 @@ class Workloads:
         """After a list. What the ledger named before the list began, and the list lacks, has ended."""
         listed = {pod.uid: workload_key(pod) for pod in pods if not pod.ended}
         for workload in self.by_key.values():
-            gang = workload.records[0] and workload.records[0].pod_gang
+            gang = workload.records.gang
             workload.gone &= {gang.anchor, *gang.pods} if gang else set()
             workload.written.clear()
         for uid in self._keys.keys() - listed.keys():

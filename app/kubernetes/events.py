@@ -16,7 +16,7 @@ _OBJECTS_A_SECOND = 4
 _NORMAL = ("Queued", "Admitted")
 
 
-class Reporter:
+class EventThrottle:
     """Decides which of one gang's notices are worth a write."""
 
     def __init__(self) -> None:
