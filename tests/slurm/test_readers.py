@@ -62,7 +62,7 @@ def test_generic_resources(written, meant):
 
 
 def test_host_lists_and_limits():
-    assert text.hosts("login,r[1-2]n[09-10]") == ["login", "r1n09", "r1n10", "r2n09", "r2n10"]
+    assert text.hostlist("login,r[1-2]n[09-10]") == ["login", "r1n09", "r1n10", "r2n09", "r2n10"]
     assert list(map(text.seconds, ["5:00", "1:00:01", "2-00:00:00", "UNLIMITED"])) == [
         300,
         3601,

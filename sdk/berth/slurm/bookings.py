@@ -111,6 +111,10 @@ def instant(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
+def timestamp(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None
+
+
 def placements(shares: Mapping[str, Share]) -> list[Document]:
     return [
         {

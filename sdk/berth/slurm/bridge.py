@@ -83,14 +83,14 @@ class Bridge:
                     logger.warning("%s Still trying.", trouble := str(error))
                 self._bookings.invalidate()
                 pause, self._are_terms_old = 1, True
-            self._report(trouble)
+            self._report_health(trouble)
             self._credit -= _cpu_seconds() - cpu
             time.sleep(max(pause, -self._credit / _CORE_SHARE))
             self._credit = min(2.0, self._credit + (time.monotonic() - began) * _CORE_SHARE)
         self.free_jobs()  # the last round may have held one again
         self.release_holds()
 
-    def _report(self, trouble: str | None) -> None:
+    def _report_health(self, trouble: str | None) -> None:
         """For the dashboard. If Berth is away, the round has already said so."""
         last, last_trouble = self._reported
         if trouble != last_trouble or time.monotonic() - last >= _REPORT_SECONDS:
@@ -157,7 +157,7 @@ class Bridge:
         elif case.step is Step.REQUEUE:
             self._gate.recall(job, "for its turn to join the queue")
             if case.why:
-                self._set_back(case, f"to be tried again, since {case.why}", is_refusal=False)
+                self._back_off(case, f"to be tried again, since {case.why}", is_refusal=False)
         elif not case.governed:
             self._gate.free(job)
         elif needs_adopting(job):
@@ -166,7 +166,7 @@ class Bridge:
             self._gate.readmit(job)
             # A node fails a job that is launched in the same second in which it killed its last run.
             why = "for its last run to be cleared away"
-            self._cases.backoffs[job.record] = Backoff(why, False, time.time() + 2, None)
+            self._cases.backoffs[job.record] = Backoff(why, time.time() + 2)
 
     def _request(self, cases: list[Case]) -> bool:
         """True if one was given room at once. Users take turns, so that no long queue hides another's job."""
@@ -190,24 +190,19 @@ class Bridge:
         results = self._bookings.request(requests)
         for case, result in zip(asked, results, strict=True):
             if result.problem:
-                self._set_back(case, result.problem.detail, is_refusal=_is_final(result.problem))
+                self._back_off(case, result.problem.detail, is_refusal=_is_final(result.problem))
         return any(result.reservation and result.reservation.state == "active" for result in results)
 
     def _request_of(self, case: Case) -> Document:
-        job, ways = case.job, self._starter.ways(case.job)
+        job, shapes = case.job, self._starter.shapes_of(case.job)
         if backoff := self._cases.backoffs.get(job.record):
-            others = [
-                way._replace(nodes=tuple(n for n in way.nodes if n not in backoff.nodes)) for way in ways
-            ]
-            ways = [
-                way for way in others if len(way.nodes) >= way.size and backoff.nodes.isdisjoint(way.required)
-            ] or ways
+            shapes = [other for shape in shapes if (other := shape.without(backoff.nodes))] or shapes
         if host := case.host:
-            ways = [
-                way._replace(share=way.share._replace(amounts=host.held_part(way.share.amounts)))
-                for way in ways
+            shapes = [
+                shape._replace(share=shape.share._replace(amounts=host.room.held_part(shape.share.amounts)))
+                for shape in shapes
             ]
-        return self._terms.request(job, ways, case.reference and hosts.booking_id(case.reference))
+        return self._terms.request(job, shapes, case.reference and hosts.booking_id(case.reference))
 
     def _explain(self, cases: list[Case]) -> None:
         """An array's record says what its first element waits for. Jobs that were never told go first."""
@@ -227,23 +222,22 @@ class Bridge:
         try:
             yield
         except CannotHonourError as error:
-            self._set_back(case, str(error), is_refusal=True)
+            self._back_off(case, str(error), is_refusal=True)
         except NotYetError as error:
-            self._set_back(case, str(error), is_refusal=False, seconds=1)
+            self._back_off(case, str(error), is_refusal=False, seconds=1)
         except SlurmError as error:
-            self._commands.run(
-                "scontrol", "ping"
-            )  # if Slurm is away, no other job need wait to find that out
+            # If Slurm is away, no other job need wait to find that out.
+            self._commands.run("scontrol", "ping")
             logger.warning("Job %s: %s", case.job.id, error)
-            self._set_back(case, f"to be tried again, since {error}", is_refusal=False)
+            self._back_off(case, f"to be tried again, since {error}", is_refusal=False)
         except (LookupError, ValueError):
             logger.exception("Job %s could not be read.", case.job.id)
-            self._set_back(case, "the bridge could not read it; tell the cluster's admin", is_refusal=True)
+            self._back_off(case, "the bridge could not read it; tell the cluster's admin", is_refusal=True)
 
-    def _set_back(self, case: Case, why: str, *, is_refusal: bool, seconds: float = RETRY_SECONDS) -> None:
+    def _back_off(self, case: Case, why: str, *, is_refusal: bool, seconds: float = RETRY_SECONDS) -> None:
         until = time.time() + (_REFUSAL_SECONDS if is_refusal else seconds)
         asked = None if case.job.is_admitted else case.job.asked
-        self._cases.backoffs[case.job.record] = Backoff(why, is_refusal, until, asked)
+        self._cases.backoffs[case.job.record] = Backoff(why, until, is_refusal, asked)
 
     def free_jobs(self) -> int:
         """Hand every pending job back to Slurm, and say how many there were."""

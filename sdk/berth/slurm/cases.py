@@ -12,12 +12,13 @@ from berth.api.reservations import LIVE
 from berth.mirror import BookingPhase, JobPhase, Step, next_step
 from berth.models import Reservation
 from berth.slurm import hosts, text
-from berth.slurm.bookings import JOB, REQUEST, Bookings
+from berth.slurm.bookings import JOB, REQUEST, Bookings, timestamp
 from berth.slurm.cluster import Cluster
 from berth.slurm.commands import SlurmError
 from berth.slurm.eligibility import Eligibility
 from berth.slurm.hosts import Host, Hosts
 from berth.slurm.jobs import Job, Queue
+from berth.slurm.notes import REFERENCE
 from berth.slurm.switch import covers
 from berth.slurm.terms import Terms, digest
 
@@ -34,9 +35,9 @@ class Backoff(NamedTuple):
     """Why a job was not booked or did not start. It is tried again later, or once it is changed."""
 
     text: str
-    is_refusal: bool
     until: float
-    asked: tuple[str, ...] | None
+    is_refusal: bool = False
+    asked: tuple[str, ...] | None = None
     """None if it holds whatever the job asks for."""
     nodes: frozenset[str] = frozenset()
     """Those to avoid next time."""
@@ -75,6 +76,7 @@ class Cases:
     _throttles: dict[str, tuple[float, float]] = field(default_factory=dict)
     """By array: its limit, and when to read that again."""
     _looked_up: set[str] = field(default_factory=set)
+    _now: float = 0.0
 
     def read(self, records: list[Job], governed: Collection[str]) -> tuple[list[Case], list[Reservation]]:
         """Also returns the bookings that no job needs."""
@@ -83,10 +85,8 @@ class Cases:
         eligibility, cases = Eligibility(records, self._now), []
         for job in self._jobs(records, by_job):
             case = Case(job, self._take_booking(job, by_job))
-            is_bypassed = job.is_pending and job.note and job.note[::3] == ("bypassed", job.run)
-            case.governed = covers(governed, job.partitions) and not (
-                is_bypassed or job.fields["Reservation"]
-            )
+            is_exempt = (job.is_pending and job.is_bypassed) or job.fields["Reservation"]
+            case.governed = covers(governed, job.partitions) and not is_exempt
             self._find_host(case)
             case.phase, case.why = self._job_phase(case, eligibility)
             cases.append(case)
@@ -110,12 +110,12 @@ class Cases:
                     yield job.element(index)
 
     def _take_booking(self, job: Job, by_job: dict[str, list[Reservation]]) -> Reservation | None:
-        own, noted = by_job.get(job.id), job.note.booking if job.note and job.note.run == job.run else ""
+        own, noted = by_job.get(job.id), job.booking
         if own:
             best = max(own, key=lambda one: (one.state in LIVE, one.id == noted, one.state == "active"))
             own.remove(best)
             return best
-        if noted and not noted.startswith(hosts.PREFIX) and noted not in self._looked_up:
+        if noted and not noted.startswith(REFERENCE) and noted not in self._looked_up:
             self._looked_up.add(noted)  # it may have been ended while no bridge ran
             return self.bookings.fetch(noted)
         return None
@@ -125,8 +125,8 @@ class Cases:
         job = case.job
         if job.is_pending and not job.is_admitted:
             case.reference = hosts.named_by(job.comment) if case.governed else None
-        elif job.note and job.note.run == job.run and job.note.booking.startswith(hosts.PREFIX):
-            case.reference = job.note.booking
+        elif job.booking.startswith(REFERENCE):
+            case.reference = job.booking
         case.host = self.hosts.get(case.reference) if case.reference else None
 
     def _job_phase(self, case: Case, eligibility: Eligibility) -> tuple[JobPhase, str]:
@@ -197,11 +197,11 @@ class Cases:
             return BookingPhase.NONE
         if booking.state not in LIVE:
             return _final_phase(case, booking)
-        preempt_at = hosts.seconds(booking.preempt_at)
+        preempt_at = timestamp(booking.preempt_at)
         if preempt_at and case.governed and preempt_at - max(booking.grace, 1) <= self._now:
             return BookingPhase.PREEMPTED
         if not job.is_pending:
-            is_near_end = (hosts.seconds(booking.end) or inf) < self._now + 5 and not booking.within
+            is_near_end = (timestamp(booking.end) or inf) < self._now + 5 and not booking.within
             return BookingPhase.STALE if is_near_end or booking.state != "active" else self._as_recorded(case)
         return self._before_start(case, booking)
 
@@ -220,11 +220,8 @@ class Cases:
         return BookingPhase.ACTIVE if booking.state == "active" else BookingPhase.PENDING
 
     def _forget(self, records: list[Job], cases: list[Case]) -> None:
-        live, arrays, ids = (
-            {job.record for job in records},
-            {job.array for job in records},
-            {c.job.id for c in cases},
-        )
+        live, arrays = {job.record for job in records}, {job.array for job in records}
+        ids = {case.job.id for case in cases}
         self.backoffs = {record: one for record, one in self.backoffs.items() if record in live}
         self.recorded = {key: one for key, one in self.recorded.items() if key in ids}
         self._throttles = {key: one for key, one in self._throttles.items() if key in arrays}

@@ -54,7 +54,7 @@ class Reservation(NamedTuple):
     def read(cls, record: str, nodes: dict[str, Node]) -> "Reservation":
         """One of cores protects neither memory nor cards, so it holds neither in Berth."""
         pairs = text.pairs(record)
-        names = [name for name in text.hosts(pairs["Nodes"]) if name in nodes]
+        names = [name for name in text.hostlist(pairs["Nodes"]) if name in nodes]
         shares = dict.fromkeys(names, Share({}, exclusive=True))
         cpus = text.number(pairs.get("TRES", "").removeprefix("cpu="))
         if 0 < cpus < sum(nodes[name].capacity["cpu"] for name in names):

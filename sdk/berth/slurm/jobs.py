@@ -8,7 +8,7 @@ from typing import NamedTuple
 from berth import units
 from berth.slurm import text
 from berth.slurm.commands import Commands, SlurmError
-from berth.slurm.notes import HELD, HELD_BY_ROOT, Note
+from berth.slurm.notes import HELD, HELD_BY_ROOT, REFERENCE, Note
 
 PLACEHOLDER = "berth-placeholder"
 _ASKED = (
@@ -67,7 +67,7 @@ class Job:
             note=Note.read(fields["admin_comment"]),
             mark=mark,
             comment=comment,
-            asked=(*values[-len(_ASKED) :], comment if comment.startswith("berth:") else ""),
+            asked=(*values[-len(_ASKED) :], comment if comment.startswith(REFERENCE) else ""),
             fields=fields,
         )
 
@@ -102,6 +102,16 @@ class Job:
         return self.note is not None and self.note.state == "admitted" and self.note.run == self.run
 
     @property
+    def is_bypassed(self) -> bool:
+        """Whether root has let this run past the gate."""
+        return self.note is not None and self.note.state == "bypassed" and self.note.run == self.run
+
+    @property
+    def booking(self) -> str:
+        """The id of the booking to which this run was pinned, or the reference to its host."""
+        return self.note.booking if self.note and self.note.run == self.run else ""
+
+    @property
     def is_placeholder(self) -> bool:
         return self.user == "root" and self.fields["Name"] == PLACEHOLDER
 
@@ -111,7 +121,7 @@ class Job:
 
     @property
     def nodes(self) -> list[str]:
-        return text.hosts(self.fields["NodeList"])
+        return text.hostlist(self.fields["NodeList"])
 
     @property
     def takes_gres(self) -> bool:
@@ -214,5 +224,5 @@ def read_shares(description: str, *, exclusive: bool = False) -> dict[str, Share
         for entry in text.gres(generic):
             amounts[entry.resource] = amounts.get(entry.resource, 0) + entry.amount
             cards += entry.indexes if entry.resource == "gpu" else ()
-        shares |= dict.fromkeys(text.hosts(nodes), Share(amounts, tuple(sorted(cards)), exclusive))
+        shares |= dict.fromkeys(text.hostlist(nodes), Share(amounts, tuple(sorted(cards)), exclusive))
     return shares

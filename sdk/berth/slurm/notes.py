@@ -7,6 +7,8 @@ State = Literal["waiting", "refused", "admitted", "requeued", "bypassed"]
 
 HELD, HELD_BY_ROOT = "[held] ", "[held by root] "
 """At the front of a job's Comment, these are a person's own hold. See job_submit.lua."""
+REFERENCE = "berth:"
+"""After that, this begins a Comment that names a booking."""
 
 _NOTE = re.compile(r"Berth (waiting|refused|admitted|requeued|bypassed): ([^{]*?)(?: \{([^}]*)\})?")
 _UNSAFE = re.compile(r"[^ -~]|[{}\"\\]")

@@ -10,20 +10,23 @@ from berth.client import Client
 from berth.mirror import JobPhase, Step
 from berth.models import Problem, Reservation
 from berth.replies import Document
-from berth.slurm import hosts, text
-from berth.slurm.bookings import RESERVATION, instant, placements
+from berth.slurm import text
+from berth.slurm.bookings import RESERVATION, instant, placements, timestamp
 from berth.slurm.cases import Case, Cases, facts
 from berth.slurm.commands import SlurmError
 from berth.slurm.gate import Gate
 from berth.slurm.jobs import Queue, Share
+from berth.slurm.room import Room
 from berth.slurm.starting import nodes_awaiting_cards
 
 logger = logging.getLogger(__name__)
 _IMPORT_SECONDS = 300
 _READ_A_ROUND = 200
-_MOST_COMPLAINTS = 1_000
+_MOST_WARNINGS = 1_000
 _YEAR_SECONDS = 364 * 86_400
 """Slurm ends what has no end after a year."""
+_ANEW = (Step.OBSERVE, Step.REQUEST, Step.REFUSE, Step.NOTHING)
+"""With these steps, a booking that has ended is of no more use."""
 
 
 @dataclass
@@ -35,7 +38,7 @@ class Recorder:
     _imported: object = None
     _import_at: float = 0.0
     _reserved: dict[str, object] = field(default_factory=dict)
-    _complaints: dict[str, str] = field(default_factory=dict)
+    _warned: dict[str, str] = field(default_factory=dict)
 
     def import_nodes(self) -> None:
         cluster = self.cases.cluster
@@ -76,7 +79,7 @@ class Recorder:
         results = bookings.report(holds, [booking.id for spare in known.values() for booking in spare])
         self._reserved = dict(self.cases.cluster.reservations)
         for name, result in zip(names, results, strict=True):
-            self._complain(f"Reservation {name}", result.problem)
+            self._warn_once(f"Reservation {name}", result.problem)
 
     def count_jobs(self, cases: list[Case], spare: list[Reservation]) -> bool:
         """Record and release in one report. True if room was freed."""
@@ -105,7 +108,7 @@ class Recorder:
         for case, result in zip(seen, self.cases.bookings.report(holds, ended), strict=True):
             case.booking = result.reservation or case.booking
             self.cases.recorded[case.job.id] = facts(case)
-            self._complain(f"Job {case.job.id}", result.problem)
+            self._warn_once(f"Job {case.job.id}", result.problem)
         return bool(ended)
 
     def _hold(self, case: Case) -> Document | None:
@@ -120,7 +123,7 @@ class Recorder:
             shares = _cards_outside(shares, case.host.room)
         elif booking and booking.within and booking.state == "active":
             self._adjust_inner(case, booking)
-            room = hosts.room(booking.placements)
+            room = Room.of(booking.placements)
             shares = {node: _held_part(share, room.get(node)) for node, share in shares.items()}
         if not shares:
             return None
@@ -136,7 +139,7 @@ class Recorder:
         overrun = self.cases.cluster.overrun_seconds
         if case.phase is JobPhase.RUNNING and (case.job.limit_seconds is None or not job_end):
             return None
-        booked = case.booking and hosts.seconds(case.booking.end)
+        booked = case.booking and timestamp(case.booking.end)
         if case.booking and booked and max(job_end, now + 10) <= booked <= job_end + overrun + 60:
             return case.booking["end"]
         end = job_end + (overrun if case.governed else 0)
@@ -144,7 +147,7 @@ class Recorder:
 
     def _adjust_inner(self, case: Case, booking: Reservation) -> None:
         """Inside a parent a longer limit must fit. If it does not, the job ends with its booking."""
-        end, job_end = hosts.seconds(booking.end), text.number(case.job.fields["EndTime"])
+        end, job_end = timestamp(booking.end), text.number(case.job.fields["EndTime"])
         overrun = self.cases.cluster.overrun_seconds
         if not self._follow(case, end) and end and job_end and not job_end <= end <= job_end + overrun + 60:
             self.cases.bookings.extend(booking, job_end + overrun)
@@ -160,16 +163,12 @@ class Recorder:
                 self.gate.set_limit(job, longer)
         return bool(asked)
 
-    def _complain(self, subject: str, problem: Problem | None) -> None:
-        if problem and self._complaints.get(subject) != (detail := problem.detail):
+    def _warn_once(self, subject: str, problem: Problem | None) -> None:
+        if problem and self._warned.get(subject) != (detail := problem.detail):
             logger.warning("%s is not counted: %s", subject, detail)
-            self._complaints[subject] = detail
-            if len(self._complaints) > _MOST_COMPLAINTS:  # jobs come and go
-                del self._complaints[next(iter(self._complaints))]
-
-
-_ANEW = (Step.OBSERVE, Step.REQUEST, Step.REFUSE, Step.NOTHING)
-"""With these steps, a booking that has ended is of no more use."""
+            self._warned[subject] = detail
+            if len(self._warned) > _MOST_WARNINGS:  # jobs come and go
+                del self._warned[next(iter(self._warned))]
 
 
 def _end(end: float, start: float) -> object:

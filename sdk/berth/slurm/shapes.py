@@ -28,6 +28,12 @@ class Shape(NamedTuple):
     required: tuple[str, ...]
     partition: str
 
+    def without(self, avoided: frozenset[str]) -> "Shape | None":
+        """None if it cannot do without them."""
+        nodes = tuple(name for name in self.nodes if name not in avoided)
+        is_enough = len(nodes) >= self.size and avoided.isdisjoint(self.required)
+        return self._replace(nodes=nodes) if is_enough else None
+
     def to_groups(self, cluster: Cluster) -> list[Document]:
         """A selector stands for all of a partition, so that it stays short and takes in new nodes."""
         group: Document = {"resources": self.share.amounts, "exclusive": self.share.exclusive}
@@ -44,8 +50,8 @@ class Shape(NamedTuple):
 def shapes(job: Job, details: dict[str, str], cluster: Cluster) -> list[Shape]:
     """Best first."""
     _check(job, details)
-    required = tuple(sorted(text.hosts(details.get("ReqNodeList", ""))))
-    excluded, found = set(text.hosts(details.get("ExcNodeList", ""))), list[Shape]()
+    required = tuple(sorted(text.hostlist(details.get("ReqNodeList", ""))))
+    excluded, found = set(text.hostlist(details.get("ExcNodeList", ""))), list[Shape]()
     partitions = [name for name in job.partitions if cluster.partitions.get(name, {}).get("State") != "DOWN"]
     for partition in partitions:
         for suits in constraints(job.fields["Feature"]):
@@ -54,7 +60,7 @@ def shapes(job: Job, details: dict[str, str], cluster: Cluster) -> list[Shape]:
                 for node in cluster.nodes.values()
                 if partition in node.partitions and node.name not in excluded and suits(node.features)
             ]
-            found += _in_partition(Ask(job, details, cluster, partition), nodes, required)
+            found += _in_partition(Request(job, details, cluster, partition), nodes, required)
     if not found:
         raise CannotHonourError(
             "no nodes of its partition have the cores, memory, cards and features that it asks for"
@@ -120,7 +126,7 @@ def _test(tokens: list[str]) -> Callable[[frozenset[str]], bool]:
     return lambda features: holds(iter(tokens), features)
 
 
-class Ask:
+class Request:
     """A job's request, in one partition."""
 
     def __init__(self, job: Job, details: dict[str, str], cluster: Cluster, partition: str) -> None:
@@ -195,31 +201,31 @@ class Ask:
         return types.pop() if types else None
 
 
-def _in_partition(ask: Ask, nodes: list[Node], required: tuple[str, ...]) -> Iterator[Shape]:
-    model, found = ask.gpu_model, 0
+def _in_partition(request: Request, nodes: list[Node], required: tuple[str, ...]) -> Iterator[Shape]:
+    model, found = request.gpu_model, 0
     alike: dict[object, list[Node]] = defaultdict(list)
     for node in nodes:
-        if all(any(one[:2] == entry[:2] for one in node.gres) for entry in ask.gres if entry.type):
+        if all(any(one[:2] == entry[:2] for one in node.gres) for entry in request.gres if entry.type):
             alike[node.threads, *node.capacity.items()].append(node)
-    sizes = ask.sizes(len(required), len(nodes))
+    sizes = request.sizes(len(required), len(nodes))
     for size in sizes:
         # Beyond the fewest that serve, only sizes at which the tasks divide evenly waste nothing.
-        if found and (ask.tasks % size or size > ask.tasks) and sizes.step > 0:
+        if found and (request.tasks % size or size > request.tasks) and sizes.step > 0:
             continue
-        for share, names in _classes(ask, size, list(alike.values()), required):
+        for share, names in _shares(request, size, list(alike.values()), required):
             found += 1
-            yield Shape(size, share, model, names, required, ask.partition)
+            yield Shape(size, share, model, names, required, request.partition)
         if found >= _MOST_ALTERNATIVES:
             return
 
 
-def _classes(
-    ask: Ask, size: int, alike: list[list[Node]], required: tuple[str, ...]
+def _shares(
+    request: Request, size: int, alike: list[list[Node]], required: tuple[str, ...]
 ) -> Iterator[tuple[Share, tuple[str, ...]]]:
     """A share differs between nodes that differ in threads, and with `--mem=0`."""
     by_share: dict[tuple[tuple[str, int], ...], list[str]] = defaultdict(list)
     for nodes in alike:
-        amounts = ask.share(size, nodes[0]).amounts
+        amounts = request.share(size, nodes[0]).amounts
         if all(amount <= nodes[0].capacity.get(name, 0) for name, amount in amounts.items()):
             by_share[tuple(amounts.items())] += (node.name for node in nodes)
     served = [
@@ -231,4 +237,4 @@ def _classes(
     if not served and len(names) >= size and set(required) <= set(names):  # only unlike nodes together
         yield Share({"cpu": min(dict(key)["cpu"] for key in by_share)}, (), True), tuple(names)
     for amounts, names in served:
-        yield Share(amounts, (), ask.exclusive), tuple(names)
+        yield Share(amounts, (), request.exclusive), tuple(names)

@@ -7,13 +7,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from berth.client import Client
-from berth.mirror import BookingPhase, JobPhase, Step
-from berth.slurm import cards, hosts, text
+from berth.mirror import JobPhase, Step
+from berth.slurm import cards, text
+from berth.slurm.bookings import timestamp
 from berth.slurm.cases import START_SECONDS, Backoff, Case, Cases
 from berth.slurm.commands import Commands
 from berth.slurm.gate import Gate
 from berth.slurm.hosts import Host
 from berth.slurm.jobs import Job, Queue, Share
+from berth.slurm.room import Room
 from berth.slurm.shapes import CannotHonourError, Shape, even_spread, shapes
 
 RETRY_SECONDS = 15
@@ -34,7 +36,7 @@ class Starter:
     guarded: Callable[[Case], AbstractContextManager[None]]
     """Keeps one job's trouble from the others."""
 
-    def ways(self, job: Job) -> list[Shape]:
+    def shapes_of(self, job: Job) -> list[Shape]:
         return shapes(job, self.queue.details(job), self.cases.cluster)
 
     def start(self, cases: list[Case], placeholders: list[Job]) -> int:
@@ -66,15 +68,11 @@ class Starter:
         job, booking, cluster = case.job, case.booking, self.cases.cluster
         if booking is None:
             return
-        end = hosts.seconds(booking.end)
+        end = timestamp(booking.end)
         limit = job.limit_seconds or (None if booking.within else self.cases.terms.limit(job))
-        # The booking's time has been running while no bridge was.
-        is_late = limit and end and end - time.time() < limit + cluster.overrun_seconds - START_SECONDS
-        if (
-            limit
-            and is_late
-            and not self.cases.bookings.extend(booking, time.time() + limit + cluster.overrun_seconds)
-        ):
+        needed_end = time.time() + (limit or 0) + cluster.overrun_seconds
+        is_late = limit and end and end < needed_end - START_SECONDS  # its time ran while no bridge did
+        if is_late and not self.cases.bookings.extend(booking, needed_end):
             raise NotYetError("to be booked again, since it was not started in time")
         nodes, cpus = [one.node for one in booking.placements], int(booking.groups[0].resources.get("cpu", 0))
         limit = None if job.limit_seconds else limit or (end and end - time.time())
@@ -92,8 +90,8 @@ class Starter:
         return shares
 
     def _pin_in_host(self, case: Case, host: Host, others: list[dict[str, Share]]) -> bool:
-        job, ways = case.job, self.ways(case.job)
-        if not host.place(ways):
+        job, wanted = case.job, self.shapes_of(case.job)
+        if not host.room.place(wanted):
             raise CannotHonourError("it asks for more than its booking holds, or for other nodes")
         left = host.end and host.end - time.time()
         is_cut = bool(left and (job.limit_seconds is None or job.limit_seconds > left + 60))
@@ -101,12 +99,12 @@ class Starter:
             raise CannotHonourError(
                 "its --time passes the end of its booking; shorten it, or give --time-min"
             )
-        if not (found := host.place(ways, others)):
+        if not (found := host.room.place(wanted, others)):
             return False
-        way, nodes = found
-        spread = even_spread(self.queue.details(job), len(nodes), way.share.amounts["cpu"])
+        shape, nodes = found
+        spread = even_spread(self.queue.details(job), len(nodes), shape.share.amounts["cpu"])
         self.gate.pin(job, case.reference or "", nodes, spread, left if is_cut else None)
-        others.append(dict.fromkeys(nodes, way.share))
+        others.append(dict.fromkeys(nodes, shape.share))
         return True
 
     def _may_be_cut(self, job: Job) -> bool:
@@ -117,18 +115,17 @@ class Starter:
 
     def _checked(self, case: Case) -> dict[str, Share]:
         """What a pinned job will take. Its owner may have changed it just before the pin, but cannot now."""
-        job, booking, host = case.job, case.booking, case.host
+        job, booking, room = case.job, case.booking, case.host.room if case.host else Room()
         if booking and not case.is_hosted:
-            room = hosts.room(booking.placements, is_whole=booking.groups[0].exclusive)
-            host = Host(booking.tenant, None, booking.pool, False, BookingPhase.ACTIVE, None, None, 0, room)
-            end = hosts.seconds(booking.end)
+            room = Room.of(booking.placements, is_whole=booking.groups[0].exclusive)
+            end = timestamp(booking.end)
             if end and not booking.within and time.time() + (job.limit_seconds or float("inf")) > end + 60:
-                host = None
-        found = host and host.place(way for way in self.ways(job) if way.size == len(way.required))
-        if not (host and found):
+                room = Room()
+        found = room and room.place(one for one in self.shapes_of(job) if one.size == len(one.required))
+        if not found:
             raise NotYetError("to be booked again, since it has changed")
-        way, nodes = found
-        return {node: way.share._replace(cards=host.room[node].cards) for node in nodes}
+        shape, nodes = found
+        return {node: shape.share._replace(cards=room[node].cards) for node in nodes}
 
     def _let_through(
         self, ready: list[tuple[Case, dict[str, Share]]], cases: list[Case], placeholders: list[Job]
@@ -152,14 +149,13 @@ class Starter:
                 for node, share in shares.items():
                     waves[node][case.job.id] = case, share
             going.append(case)
-        held_back = {
-            key for node, wave in waves.items() if not self._steer(node, wave.values(), cases) for key in wave
-        }
+        stuck = [wave for node, wave in waves.items() if not self._clear_cards(node, wave.values(), cases)]
+        held_back = {key for wave in stuck for key in wave}
         if jobs := [case.job for case in going if case.job.id not in held_back]:
             self.gate.let_through(jobs)
 
-    def _steer(self, name: str, wave: Iterable[tuple[Case, Share]], cases: list[Case]) -> bool:
-        """Whether the wave may go."""
+    def _clear_cards(self, name: str, wave: Iterable[tuple[Case, Share]], cases: list[Case]) -> bool:
+        """Take the cards that Slurm might give the wave in place of its own. False if it may not go yet."""
         node, wave = self.cases.cluster.nodes[name], list(wave)
         running = (case.job for case in cases if not case.job.is_pending and name in case.job.nodes)
         used = [shares[name] for job in running if name in (shares := self.queue.shares(job))]
@@ -172,7 +168,7 @@ class Starter:
         if len(wanted) < sum(share.amounts["gpu"] for _, share in wave):
             return False  # a job that is ending still has one
         job = wave[0][0].job
-        spans_nodes = len(text.hosts(job.fields["ReqNodes"])) > 1
+        spans_nodes = len(text.hostlist(job.fields["ReqNodes"])) > 1
         others = cards.in_the_way(
             node, free, wanted, spans_nodes=spans_nodes and bool(job.fields["tres-per-job"])
         )
@@ -187,14 +183,13 @@ class Starter:
         unbooked = self.client.nodes.get(name).gpu_free
         if all(unbooked[card] >= 1 for card in others):
             return True  # whichever Slurm picks is recorded as soon as the job runs
+        why = f"since on {name} it leaves no core for the placeholder that keeps it off booked cards"
+        until = time.time() + RETRY_SECONDS
         for case, _ in wave:
-            why = f"since on {name} it leaves no core for the placeholder that keeps it off booked cards"
-            self.cases.backoffs[case.job.record] = Backoff(
-                why, False, time.time() + RETRY_SECONDS, None, frozenset([name])
-            )
+            self.cases.backoffs[case.job.record] = Backoff(why, until, nodes=frozenset([name]))
         return False
 
 
 def nodes_awaiting_cards(cases: Iterable[Case]) -> set[str]:
     starting = (case.job for case in cases if case.phase is JobPhase.STARTING and case.job.takes_gres)
-    return {node for job in starting for node in text.hosts(job.fields["ReqNodes"])}
+    return {node for job in starting for node in text.hostlist(job.fields["ReqNodes"])}

@@ -48,10 +48,10 @@ class Terms:
             raise CannotHonourError(f"its --time is over the max_duration of {longest / 60:g} minutes")
         return job.limit_seconds
 
-    def request(self, job: Job, ways: Sequence[Shape], within: str | None) -> Document:
+    def request(self, job: Job, shapes: Sequence[Shape], within: str | None) -> Document:
         body: Document = self.identity(job) | {"when_full": "queue"}
         body["labels"][REQUEST] = digest(job)
-        gangs = [{"groups": way.to_groups(self._cluster)} for way in ways]
+        gangs = [{"groups": shape.to_groups(self._cluster)} for shape in shapes]
         body |= {"alternatives": gangs} if gangs[1:] else gangs[0]
         if limit := job.limit_seconds if within else self.limit(job):
             body["duration"] = limit + self._cluster.overrun_seconds

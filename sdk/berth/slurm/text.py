@@ -52,7 +52,7 @@ def numbers(text: str) -> list[int]:
     ]
 
 
-def hosts(text: str) -> list[str]:
+def hostlist(text: str) -> list[str]:
     """From `login,rack[1-2]n[01-16]`."""
     names: list[str] = []
     for host in _HOST.findall(given(text)):
