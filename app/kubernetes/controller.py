@@ -77,7 +77,7 @@ class Controller:
         self.workloads.replace_jobs(reports, known)
         del reports, known
         async for report, is_gone in self._cluster.watch(JOBS, version):
-            self.workloads.put_job(report._replace(is_running=False, job=None) if is_gone else report)
+            self.workloads.put_job(JobReport(report.key) if is_gone else report)
 
     async def _watch_nodes(self) -> None:
         """Only once there is a gang. The pool's nodes may be old, and do not know a taint's effect."""
@@ -232,9 +232,7 @@ class Controller:
         if isinstance(target, Pod):
             self.workloads.put_pod(read_pod(document) if document else target._replace(ended=True))
         else:
-            self.workloads.put_job(
-                read_job(document) if document else JobReport(target.uid, target.key, False, None)
-            )
+            self.workloads.put_job(read_job(document) if document else JobReport(target.key))
 
     def _notify(self, workload: Workload, notices: Sequence[Notice], targets: Sequence[Job | Pod]) -> None:
         for notice in notices:

@@ -1,6 +1,7 @@
 """Where the API server is and who Berth is to it, as the official client reads them."""
 
 import asyncio
+import logging
 import ssl
 import time
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from app.settings import Settings
 
+logger = logging.getLogger(__name__)
 _REFRESH_SECONDS = 10
 
 
@@ -38,7 +40,10 @@ class Credentials:
         """Tokens expire, and a new one may come from a file or a program, so that is done on a thread."""
         if time.monotonic() - self._read_at > _REFRESH_SECONDS:
             self._read_at = time.monotonic()
-            self._access = await asyncio.to_thread(self._read)
+            try:
+                self._access = await asyncio.to_thread(self._read)
+            except Exception as error:  # the client's loaders raise anything, and its text may quote a secret
+                logger.warning("Could not renew the cluster's credentials (%s)", type(error).__name__)
         return self._access
 
     def _read(self) -> Access:

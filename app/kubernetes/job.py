@@ -99,11 +99,16 @@ class Job(NamedTuple):
 class JobReport(NamedTuple):
     """What the API server says of any Job. Few are Berth's, so the others are not read further."""
 
-    uid: str
     key: str
-    is_running: bool
-    job: Job | None
-    """None if it has finished, or is not Berth's."""
+    has_ended: bool = True
+    """It has finished or was deleted, which is for good."""
+    is_running: bool = False
+    job: Job | None = None
+    """None if it has ended, or is not Berth's."""
+
+    @property
+    def uid(self) -> str:
+        return self.key.rpartition("/")[2]
 
 
 class _TemplateSpec(Struct, frozen=True, rename="camel"):
@@ -150,9 +155,7 @@ def read_job(document: Mapping[str, Any]) -> JobReport:
     has_ended = bool(metadata.deletion_timestamp) or any(
         each.type in _LAST_CONDITIONS and each.status == "True" for each in status.conditions
     )
-    report = JobReport(
-        metadata.uid, job_key(metadata.namespace, metadata.uid), not (has_ended or spec.suspend), None
-    )
+    report = JobReport(job_key(metadata.namespace, metadata.uid), has_ended, not (has_ended or spec.suspend))
     is_gated = {"name": GATE} in spec.template.spec.scheduling_gates
     has_gate = is_gated and spec.template.metadata.annotation(JOB_UID) == metadata.uid
     # A Job with no labels is given its template's, which may be meant for pods that are gated by hand.

@@ -66,6 +66,8 @@ class Workloads:
         """The UIDs of all the cluster's Jobs that may still make pods."""
         self.changed: dict[str, None] = {}
         self.has_changes = asyncio.Event()
+        self._ended_jobs: set[str] = set()
+        """Of these, the watch or a read that it has overtaken may still bring older news."""
         self._keys: dict[str, str] = {}
         self._by_owner: dict[str, set[str]] = {}
 
@@ -127,12 +129,16 @@ class Workloads:
                 workload.unreleased.add(uid)
 
     def put_job(self, report: JobReport) -> None:
+        if report.key in self._ended_jobs:
+            return
         (self.running_jobs.add if report.is_running else self.running_jobs.discard)(report.uid)
         for key in self._by_owner.get(report.uid, ()):
             self.touch(key)
         if report.job is None and report.key not in self.by_key:
             return
         workload = self.touch(report.key)
+        if report.has_ended:
+            self._ended_jobs.add(report.key)
         if report.job is None:
             workload.job = None
             workload.gone.add(report.uid)
@@ -156,9 +162,12 @@ class Workloads:
     def replace_jobs(self, reports: Collection[JobReport], known: Iterable[str]) -> None:
         """After a list. A Job that was known before the list began, and that the list lacks, has gone."""
         self.running_jobs.clear()
-        for key in set(filter(is_job_key, known)) - {report.key for report in reports if report.job}:
+        self._ended_jobs.clear()
+        listed = {report.key for report in reports}
+        for key in filter(is_job_key, known):
             self.get(key)
-            self.put_job(JobReport(key.rpartition("/")[2], key, is_running=False, job=None))
+            if key not in listed:
+                self.put_job(JobReport(key))
         for report in sorted(
             reports, key=lambda one: (one.job.created, one.job.version) if one.job else ("", 0)
         ):

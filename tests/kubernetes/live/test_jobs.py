@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from app.kubernetes import cluster
+from app.kubernetes import cluster, credentials
 from app.kubernetes.cluster import Cluster, ClusterError
+from app.kubernetes.job import read_job
 from tests.harness import at, expect
 from tests.kubernetes.control_plane import JOBS, NODES, PODS, job
 from tests.kubernetes.live.observing import booking_of, bookings, pods_of, running, told
@@ -391,7 +392,8 @@ def test_a_replica_that_has_not_heard_of_a_jobs_end_neither_counts_nor_stops_it(
     read.clear()
     ended = sorted(pods)[:ends]
     finish(plane, ended)
-    eventually(lambda: read >= {*ended} or len(berth.read("reservations")["items"]) > 1)
+    doubted = {*ended, "train"} if ends == 2 else {*ended}
+    eventually(lambda: read >= doubted or len(berth.read("reservations")["items"]) > 1)
     assert [one["id"] for one in berth.read("reservations")["items"]] == [booking["id"]]
     assert "Stopped" not in plane.events("train")
 
@@ -428,3 +430,37 @@ def test_a_job_that_is_newer_than_a_slow_list_is_not_taken_for_one_that_has_gone
     finish(plane, pods)
     running(plane, "train", 1, without=pods)
     assert [one["id"] for one in bookings(berth)] == [booking["id"]]
+
+
+def test_old_news_of_a_job_that_has_ended_books_nothing(plane, berth, scheduler, monkeypatch):
+    """As when a read overtakes the watch."""
+    watch, told_again = Cluster.watch, []
+
+    async def repeats_the_creation(self, collection, version):
+        async for seen, is_gone in watch(self, collection, version):
+            yield seen, is_gone
+            if collection is cluster.JOBS and is_gone:
+                await asyncio.to_thread(booking_of, berth, "train", "released")
+                yield read_job(created), False
+                told_again.append(True)
+
+    monkeypatch.setattr(Cluster, "watch", repeats_the_creation)
+    berth.restart()
+    berth.reserve(exclusive=True, count=2)
+    created = plane.add_job(job(cpu=1))
+    told(plane, "train", "Queued")
+    plane.delete_jobs("train")
+    eventually(lambda: told_again)
+    plane.add_job(job("next", cpu=1))
+    told(plane, "next", "Queued")
+    assert len(berth.read("reservations", name="train")["items"]) == 1
+
+
+def test_credentials_that_cannot_be_renewed_serve_while_they_last(plane, berth, scheduler, monkeypatch):
+    def fail(_):
+        raise RuntimeError("The identity provider is away.")
+
+    monkeypatch.setattr(credentials, "_REFRESH_SECONDS", 0)
+    monkeypatch.setattr(credentials.Credentials, "_read", fail)
+    plane.add_job(job(cpu=1))
+    running(plane, "train", 2)
