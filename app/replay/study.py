@@ -21,6 +21,7 @@ from app.replay.simulation import simulate
 from berth import units
 from berth.cli import files, options
 from berth.cli.exits import CommandError, Exit, bad_input
+from berth.cli.overlays import overlaid, without_blanks
 from berth.client import Client
 from berth.replies import Document
 
@@ -50,16 +51,16 @@ def study(
     unlimited: Document = {"tenants": {name: {} for name in sorted(source.tenants)}}
     # Tenants take turns on both sides of a comparison of their policies, so that it shows the policy alone.
     if log is None or policies["tenants"] or changes["tenants"] or change.half_life:
-        policies = files.overlaid(unlimited, policies)
+        policies = overlaid(unlimited, policies)
     elif len(source.tenants) > 1 and not change.fair_share:
         notes.append(
             "All tenants share one queue. With --fair-share they take turns, as they would in Berth."
         )
-    changed = files.overlaid(files.overlaid(unlimited if change.fair_share else {}, policies), changes)
+    changed = overlaid(overlaid(unlimited if change.fair_share else {}, policies), changes)
     with _blaming("The policy"):
         sides = {"Baseline": scenarios.build(baseline.pool, nodes, policies)}
         if change.words():
-            sides["Change"] = scenarios.build(baseline.pool, changed_nodes, files.without_blanks(changed))
+            sides["Change"] = scenarios.build(baseline.pool, changed_nodes, without_blanks(changed))
     caveats = Caveats(source.caveats.left_out, [*source.caveats.notes, *notes])
     columns = {}
     # The change goes first, so that a policy that Berth would refuse is refused at once.
@@ -144,7 +145,7 @@ def _cluster(
         absent = sum(node.state != "ready" for node in nodes)
     if absent:
         notes.append(f"Nodes that are down or draining ({absent:,}) count as ready throughout.")
-    return nodes, files.overlaid(policies, _read_policies(baseline.baseline_policy)), notes
+    return nodes, overlaid(policies, _read_policies(baseline.baseline_policy)), notes
 
 
 def _read_policies(path: str | None) -> Document:
@@ -189,9 +190,9 @@ def _policy_changes(change: Change, pool: str) -> Document:
         name, _, resource = key.rpartition(":")
         if not name:
             raise bad_input(f"Write --quota as TENANT:RESOURCE=AMOUNT, not with {key!r}.")
-        tenants = files.overlaid(tenants, {name: {"quotas": {pool: {resource: amount}}}})
+        tenants = overlaid(tenants, {name: {"quotas": {pool: {resource: amount}}}})
     given = {"pool": options.stated(strategy=change.strategy, queue=queue), "tenants": tenants}
-    return files.overlaid(_read_policies(change.policy), given)
+    return overlaid(_read_policies(change.policy), given)
 
 
 def _check_tenants(changed: Document, known: set[str]) -> None:

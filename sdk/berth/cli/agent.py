@@ -10,6 +10,7 @@ from berth import units
 from berth.cli import agent_key, files, machine, node_views, options, terminal
 from berth.cli.exits import bad_input
 from berth.cli.options import option, stated
+from berth.cli.overlays import overlaid
 from berth.client import Client
 from berth.errors import BerthError
 from berth.replies import Document
@@ -145,7 +146,7 @@ class _Registration:
             "gpus": cards or None,
             "labels": stated(model=models or None),
         }
-        return files.overlaid(found, self._given)
+        return overlaid(found, self._given)
 
 
 def _keep_registered(client: Client, registration: _Registration, interval_seconds: float) -> None:

@@ -5,13 +5,13 @@ import secrets
 from pathlib import Path
 from urllib.parse import quote
 
-from berth.cli import files
+from berth.cli import state_files
 from berth.cli.exits import bad_input
 
 
 def load(node: str, file: Path | None) -> str:
     """The key in the file, which is made on first use."""
-    file = file or files.state_file(f"agent-{quote(node, safe='')}.key")
+    file = file or state_files.path(f"agent-{quote(node, safe='')}.key")
     try:
         if not (file.exists() and file.read_text().strip()):
             file.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from berth.cli import dag_options, dag_views, files, options, signals, terminal
 from berth.cli.exits import CommandError, Exit, bad_input
 from berth.cli.launching import Launching
 from berth.cli.options import stated
+from berth.cli.overlays import overlaid
 from berth.client import Client
 from berth.driver import Attempt, Work
 from berth.launch import Job
@@ -34,7 +35,7 @@ def run(client: Client, file: options.File, launching: Launching, planning: dag_
         return launcher.start_task(dag.id, task, commands[task.id], launching.environment)
 
     with terminal.progress("Planning"):
-        dag = client.dags.create(_with_defaults(files.overlaid(graph, given), file))
+        dag = client.dags.create(_with_defaults(overlaid(graph, given), file))
     with launcher.watch(route("dags", dag.id), dag.lease_token) as watchdog:
         launcher.load_nodes(dag.pool)
         terminal.note_warnings(dag)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from berth.cli import files
+from berth.cli.overlays import overlaid, without_blanks
 from berth.errors import Refused, found
 from berth.replies import Document
 
@@ -28,7 +29,7 @@ def merge(
     """Lay the changes over the file or, without one, over what the service has under that name."""
 
     def body(base: Document) -> Document:
-        return files.without_blanks(files.overlaid(base, changes))
+        return without_blanks(overlaid(base, changes))
 
     def attempt() -> T:
         if old := found(get, name):

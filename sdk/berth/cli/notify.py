@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
-from berth.cli import files, options, terminal
+from berth.cli import files, options, state_files, terminal
 from berth.cli.exits import CommandError, Exit
 from berth.cli.options import File, option
 from berth.client import Client
@@ -59,4 +59,4 @@ def notify(
 
 
 def _default_state_file(url: str) -> Path:
-    return files.state_file(f"notify-{hashlib.sha256(url.encode()).hexdigest()[:16]}.db")
+    return state_files.path(f"notify-{hashlib.sha256(url.encode()).hexdigest()[:16]}.db")

@@ -14,6 +14,7 @@ from berth.cli import files, holding, options, request_options, terminal
 from berth.cli.connection import ClientCommands
 from berth.cli.exits import bad_input, describe_conflict
 from berth.cli.options import Id, Json, option, stated
+from berth.cli.overlays import overlaid
 from berth.cli.previews import NOT_BOOKED, Preview
 from berth.client import Client
 from berth.errors import found
@@ -54,7 +55,7 @@ def reserve(
     flags |= stated(end=options.instant(end), deadline=options.instant(deadline))
     if file is None and not request_options.asks_for_something(flags):
         raise bad_input("Say what to book, as in --cpu 2 --memory 4Gi, or give a request with --file.")
-    request = ({"when_full": "queue"} if wait else {}) | files.overlaid(files.read_mapping(file), flags)
+    request = ({"when_full": "queue"} if wait else {}) | overlaid(files.read_mapping(file), flags)
     reservation: Reservation
     if wait and preview.expect:
         raise bad_input("Give --wait or --expect, not both.")

@@ -7,6 +7,7 @@ from berth.cli import files, options, request_options, terminal
 from berth.cli.connection import ClientCommands
 from berth.cli.exits import bad_input
 from berth.cli.options import Id, Json, option, stated
+from berth.cli.overlays import overlaid
 from berth.cli.previews import NOT_BOOKED, Preview
 from berth.client import Client
 from berth.models import Series
@@ -50,7 +51,7 @@ def create(
         on_conflict=skip and "skip",
         reservation=asked | scope,
     )
-    request = files.overlaid(files.read_mapping(file), flags)
+    request = overlaid(files.read_mapping(file), flags)
     with terminal.progress("Booking"):
         series = client.series.create(request, idempotency_key=idempotency_key, **preview.query)
     preview.show(series, terminal.say_id if quiet else _describe, NOT_BOOKED)
