@@ -176,6 +176,20 @@ def test_a_requeued_command_runs_again(run, berth, cause):
     assert (process.stdout.read(), process.wait()) == ("1\n", 0)
 
 
+def test_a_command_that_is_reprieved_while_it_saves_its_state_runs_again(run, berth, tmp_path):
+    saved = tmp_path / "saved"
+    script = f"""trap 'echo saving; until [ -e {saved} ]; do sleep 0.05; done; exit 0' USR1
+        echo $BERTH_ATTEMPT; while [ $BERTH_ATTEMPT = 0 ]; do sleep 0.05; done"""
+    process = run(script, "--requeue", "--preemptible", "--notice", "20s", "--preempt-signal", "USR1")
+    assert process.stdout.readline() == "0\n"
+    firm = berth.reserve({"cpu": 4}, when_full="preempt")
+    assert process.stdout.readline() == "saving\n"
+    berth.release(firm)
+    time.sleep(1)  # nothing shows when it hears of the reprieve
+    saved.touch()
+    assert (process.stdout.read(), process.wait()) == ("1\n", 0)
+
+
 @pytest.mark.parametrize("source", ["pipe", "file"])
 def test_a_requeued_command_reads_its_input_from_the_beginning(run, berth, cli, tmp_path, source):
     script = 'echo "run $BERTH_ATTEMPT"; [ $BERTH_ATTEMPT = 1 ] || sleep 60\n'

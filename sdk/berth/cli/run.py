@@ -163,12 +163,14 @@ class _Runner:
         self, job: Job, booking: Booking, received: SimpleQueue[int], *, is_rerun: bool
     ) -> _Ending:
         announced, is_interrupted, extended_until = None, False, time.monotonic()
+        saving_until = -math.inf  # a reprieve does not call back the signal, so it leaves this as it is
         while (code := job.poll()) is None:
             if job.is_waiting and time.monotonic() >= extended_until + _EXTENSION_SECONDS / 4:
                 extended_until = self._extend_for_wait(booking, extended_until)
             if announced != (announced := booking["preempt_at"]) and announced:
                 terminal.note(f"The reservation will be preempted at {units.instant(announced)}.")
                 if self.preempt_signal:
+                    saving_until = time.monotonic() + booking.seconds_left()
                     job.send_signal(self.preempt_signal)
             if loss := booking.loss:
                 return _Ending(job.stop(), str(loss), loss.state == "preempted" and not is_interrupted)
@@ -188,8 +190,9 @@ class _Runner:
         if code and (loss := booking.loss):  # Slurm can be the first to stop it
             return _Ending(code, str(loss), loss.state == "preempted" and not is_interrupted)
         if self.requeue and not is_interrupted:
-            if announced and self.preempt_signal:  # it has saved its state, whatever its code says
-                return _Ending(code, "The reservation is preempted.", may_requeue=True)
+            if self.preempt_signal and (announced or time.monotonic() < saving_until):
+                # It has saved its state, whatever its code says.
+                return _Ending(code, "The reservation had notice of preemption.", may_requeue=True)
             if job.is_cut_off or (is_rerun and job.is_unreachable):
                 return _Ending(code, "The connection to its node is lost.", may_requeue=True)
         return _Ending(code, is_interrupted=is_interrupted and code != 0)
