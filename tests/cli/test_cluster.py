@@ -116,3 +116,12 @@ def test_a_token_keeps_to_its_users_bookings_unless_told_otherwise(secured, comm
     cli, words = command_for(secured), ("tokens", "create", "--role", "scheduler", "--user", "ada")
     tokens = [cli.json(*words, *more, BERTH_TOKEN=ADMIN_TOKEN) for more in ((), ("--no-own-only",))]
     assert [token["own_only"] for token in tokens] == [True, False]
+
+
+def test_an_empty_expect_changes_nothing(cli, berth):
+    berth.node("a", cpu=1)
+    berth.node("b", cpu=1)
+    cli("nodes", "drain", "a", "b", "--expect", "", exits=75)
+    cli("reserve", "--cpu", "1", "--wait", "--expect", "", exits=2)
+    assert [node["state"] for node in berth.read("nodes")["items"]] == ["ready", "ready"]
+    assert berth.read("reservations")["items"] == []

@@ -210,7 +210,7 @@ def _patch(
     names = list(dict.fromkeys(names))
     parts = [names[first : first + _NAMES_A_REQUEST] for first in range(0, len(names), _NAMES_A_REQUEST)]
     # Each part has a preview of its own.
-    digests = preview.expect.split(",", len(parts) - 1) if preview.expect else [None] * len(parts)
+    digests = [None] * len(parts) if preview.expect is None else preview.expect.split(",", len(parts) - 1)
     if len(digests) < len(parts):
         raise bad_input("--expect is not from a dry run of these nodes.")
 

@@ -57,7 +57,7 @@ def reserve(
         raise bad_input("Say what to book, as in --cpu 2 --memory 4Gi, or give a request with --file.")
     request = ({"when_full": "queue"} if wait else {}) | overlaid(files.read_mapping(file), flags)
     reservation: Reservation
-    if wait and preview.expect:
+    if wait and preview.expect is not None:
         raise bad_input("Give --wait or --expect, not both.")
     if wait and not preview.dry_run:
         with ExitStack() as unless_active:
