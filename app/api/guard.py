@@ -50,6 +50,7 @@ class GuardedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, reader = super().get_route_handler(), ArgumentReader(self)
         leased_kind = (self.openapi_extra or {}).get(LEASE_KEY)
+        obeys_if_match = any(header.alias == "If-Match" for header in self.dependant.header_params)
         takes_file = "requestBody" in (self.openapi_extra or {})
         body_type = self.body_field and self.body_field.field_info.annotation
         body_model = body_type if isinstance(body_type, type) and issubclass(body_type, Input) else Input
@@ -63,6 +64,8 @@ class GuardedRoute(APIRoute):
                 call.caller = await auth.authenticate(call)
             self._check_granted(call.caller)
             self._check_target(call)
+            if not obeys_if_match:
+                _check_unconditional(call)
             try:
                 if self.body_field is None and not takes_file:
                     return await answer(call)
@@ -114,6 +117,14 @@ def _check_lease(lease: Lease, kind: str | None, path: Mapping[str, str]) -> Non
     if lease.kind != kind or lease.key != (path.get("id") or f"{path['name']}/{path['holder']}"):
         raise ForbiddenError(
             f"A lease token only reads, renews, reports on and releases its own {lease.kind}."
+        )
+
+
+def _check_unconditional(call: Call) -> None:
+    """A change must not go ahead past a condition that nothing checks."""
+    if call.scope["method"] != "GET" and call.headers.get("if-match", "*") != "*":
+        raise InvalidRequestError.at(
+            "If-Match", "this route has no ETag; leave it out, or send a dry run's `expect` if it takes one"
         )
 
 

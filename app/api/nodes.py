@@ -179,8 +179,6 @@ async def update_nodes(
 ) -> Json[NodeChanges]:
     """Change every node that matches: drain a rack, say, after a dry run that shows what would move."""
     labels = _read_selector(selector)
-    if "if-match" in call.headers:
-        raise InvalidRequestError.at("If-Match", "many nodes have no one ETag; send a dry run's `expect`")
     if not (labels or pool or name):
         raise InvalidRequestError.at(
             "selector", "say which nodes to change, as ?selector=rack=r1, ?pool=default or ?name=gpu-01"

@@ -52,3 +52,16 @@ def test_a_patch_of_a_node_obeys_if_match(berth):
     expect(berth.patch("/v1/nodes/a", json={"labels": None}, headers=seen), 412, "precondition_failed")
     expect(berth.patch("/v1/nodes?name=a", json={"labels": None}, headers=seen), 422, "invalid_request")
     assert berth.read("nodes/a")["labels"] == {"rack": "r1"}
+
+
+def test_a_change_that_has_no_etag_refuses_if_match(berth):
+    berth.node("a", cpu=8)
+    held, stale = berth.reserve({"cpu": 1}), {"If-Match": '"stale"'}
+    for response in (
+        berth.put("/v1/configuration", json={"pools": {"batch": {}}}, headers=stale),
+        berth.patch("/v1/nodes?pool=default", json={"state": "down"}, headers=stale),
+        berth.delete(f"/v1/reservations/{held['id']}", headers=stale),
+    ):
+        assert expect(response, 422)["errors"][0]["loc"] == "If-Match"
+    assert berth.now(held) == held
+    expect(berth.get("/v1/pools/batch"), 404)
