@@ -17,12 +17,12 @@ MOST_NAMED = 200
 """Names or ids in one query. That many of the longest still fit in a request line."""
 
 
-class Page(TypedDict, Generic[T]):
+class PageOf(TypedDict, Generic[T]):
     items: list[T]
     next: str | None
 
 
-def page_by_key(keys: Iterable[str], cursor: str | None, limit: int, show: Callable[[str], T]) -> Page[T]:
+def page_by_key(keys: Iterable[str], cursor: str | None, limit: int, show: Callable[[str], T]) -> PageOf[T]:
     """The keys after the cursor, in order."""
     found = heapq.nsmallest(limit + 1, keys if cursor is None else (key for key in keys if key > cursor))
     names, following = cut(found, limit, str)
