@@ -93,7 +93,9 @@ class TaskTable:
             self.unplaced_needs[self.dependants(ordinal)] += change
 
     def dependants(self, ordinal: int) -> Ints:
-        return self.dependants_of(self._linked[ordinal].spec.id)
+        """A task that has finished may be forgotten, and then has none."""
+        task = self._linked.get(ordinal)
+        return self.dependants_of(task.spec.id if task else "")
 
     def dependants_of(self, task_id: str) -> Ints:
         """The ordinals of the tasks that need this one, whether or not it has finished."""

@@ -207,3 +207,15 @@ def test_the_limit_on_edges_binds_a_dag_with_all_its_additions(launch):
     dag.add(needs={"c": ["a", "b"]})
     expect(dag.grow(cpu_task("d", 10), needs={"c": ["d"]}), 422)
     dag.add(cpu_task("d", 10))
+
+
+def test_a_replica_that_hears_at_once_of_the_last_task_and_of_many_more_moves_them_up(launch):
+    first, second = launch(), launch()
+    first.node("n1", cpu=2)
+    blocker = first.reserve({"cpu": 1}, duration=3_600)
+    dag = Driven(first, cpu_task("seed", 60), open=True)
+    second.read(f"dags/{dag.id}")
+    dag.report("seed", "succeeded")
+    dag.add(*(cpu_task(f"t{number}", 60) for number in range(70)))
+    second.release(blocker)
+    assert second.read(f"dags/{dag.id}")["counts"]["ready"] == 2
