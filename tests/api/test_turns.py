@@ -290,3 +290,14 @@ def test_a_pass_reaches_its_last_stage_though_each_stage_uses_up_a_turn(berth, m
     monkeypatch.setattr(transaction, "TURN", 1)
     expect(berth.delete(f"/v1/reservations/{in_the_way['id']}"), 200)
     eventually(lambda: dag.states() == {"t": "ready"}, "the task moves into the freed room")
+
+
+def test_a_task_that_gives_way_after_the_turn_is_over_holds_up_its_dependants(berth, clock, monkeypatch):
+    berth.node("n1", cpu=8)
+    expect(berth.put("/v1/pools/default", json={"shared": {"license": 3}}), 200)
+    licensed = {"id": "t", "duration": 60, "resources": {"cpu": 1, "license": 1}}
+    dags = [Driven(berth, licensed, cpu_task("after", 10, "t"), start=at(100)) for _ in range(3)]
+    monkeypatch.setattr(transaction, "TURN", 250)
+    expect(berth.put("/v1/pools/default", json={"shared": {"license": 1}}), 200)
+    clock.go_to(1)
+    assert sorted(dag.windows()["after"][0] for dag in dags) == [160, 220, 280]

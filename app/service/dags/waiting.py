@@ -67,8 +67,10 @@ def _move(tx: Transaction, task: Task, nodes: list[str], may_move: bool) -> Fate
         run.defers_placing = not may_move or (run.is_large and run.dag.resume_ms is not None)
         if run.dag.has_ended:
             run.change(task, "dropped")
-        elif run.defers_placing or run.dag.is_staged:
+        elif run.dag.is_staged or (run.defers_placing and run.is_large):
             run.unschedule(task)
+        elif run.defers_placing:
+            replanning.unschedule(run, [task.ordinal], displaced=True)
         else:
             # On other nodes at the same time, it disturbs no other task.
             window, ledger, steps = task.window, tx.ledger(task.scope), StepBudget(ON_WRITER)
