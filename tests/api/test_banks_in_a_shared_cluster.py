@@ -1,9 +1,11 @@
 """Slice banks among tenants, quotas, a queue, and nodes that fail."""
 
+from app.engine import searches
 from tests.banks import Bank
 from tests.harness import GI, expect
 from tests.queues import tenant
 from tests.steps import set_state
+from tests.waiting import eventually
 
 
 def layout(bank):
@@ -141,3 +143,14 @@ def test_a_spent_budget_does_not_bind_blocks_that_no_longer_draw_on_it(berth, cl
     expect(bank.ask("second"), 409, "budget_exceeded")
     expect(bank.put(tenant="lab"), 200)
     bank.take("second")
+
+
+def test_a_bank_evicts_even_if_the_search_for_victims_is_long(berth, monkeypatch):
+    expect(berth.put("/v1/pools/default", json={"auto_preempt": True}), 200)
+    berth.node("n", memory="2Gi")
+    victim = berth.reserve({"memory": "2Gi"}, preemptible=True, grace=0)
+    monkeypatch.setattr(searches, "ON_WRITER", 1)
+    bank = Bank(berth)
+    bank.create()
+    eventually(lambda: bank.used() == [0])
+    assert berth.now(victim)["state"] == "preempted"

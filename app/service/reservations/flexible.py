@@ -15,6 +15,7 @@ from app.errors import NoRoomError, RejectedHoldError
 from app.ledger import verifier
 from app.ledger.model import Hold, Window
 from app.ledger.times import DAY, FOREVER
+from app.records.base import Booking
 from app.records.requests import CountRange, DurationRange, Request
 from app.records.reservations import Reservation
 from app.scheduler import refusal
@@ -57,9 +58,9 @@ class Options(NamedTuple):
             return found._replace(claim=found.claim._replace(alternative=found.alternative))
         return self._stretched(found, ledger, steps)
 
-    def seek(self, tx: Transaction, reservation: Reservation, purpose: str) -> Proposal:
+    def seek(self, tx: Transaction, seeker: Booking, purpose: str) -> Proposal:
         """For one that waits or has lost its room: a hold from now, as if it held nothing."""
-        owner, scope = reservation.owner, reservation.scope
+        owner, scope = seeker.owner, seeker.scope
         gang, window = self.request.all_groups, self.choices[0].window
         claimed = self.claim.hold if self.claim else None
 

@@ -25,7 +25,9 @@ def start(tx: Transaction, reservation: Reservation, offer: queue.Offer) -> queu
     found = claim and Proposal(claim.hold, alternative=claim.alternative or 0)
     options = flexible.Options(request, request.choices(window.start_ms), claims, tx.horizon_ms, claim=found)
     if request.is_flexible or not (found and options.is_sound(found, tx.ledger(scope, claims.lasting))):
-        found = options.seek(tx, reservation, "start in claim" if claim else "start")
+        # A long search goes on only for what waits, and for a block that is its bank.
+        seeker = offer.booking if offer.booking.waiter else reservation
+        found = options.seek(tx, seeker, "start in claim" if claim else "start")
         if found.hold is None:
             return "unfinished" if found.is_unfinished else "no room"
     reservation, hold = options.accept(tx, reservation, found)
