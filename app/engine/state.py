@@ -235,6 +235,8 @@ class State:
                 self.agenda.woken.add(scope)
         if new is not None:
             self._index_hold(new.scope, owner, new, hold)
+            if new.wants_room and not (old and old.wants_room and old.scope == new.scope):
+                self.agenda.woken.add(new.scope)
 
     def _index_hold(self, scope: str, owner: Address, booking: Booking | None, hold: Hold | None) -> None:
         """What a booking holds, or waits for."""

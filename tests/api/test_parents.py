@@ -4,10 +4,11 @@ import pytest
 
 from app.engine import transaction
 from app.service import lifecycle
-from tests.dags import Driven, cpu_task
+from app.service.dags import drafting
+from tests.dags import Driven, cpu_task, submit
 from tests.harness import at, expect
 from tests.queues import events, queue, states, tenant
-from tests.steps import change, set_state
+from tests.steps import change, nodes_of, set_state
 
 HOUR = 3_600
 
@@ -367,3 +368,30 @@ def test_every_refusal_inside_speaks_of_the_parent(berth):
         detail = expect(response, 409)["detail"]
         assert "the parent" in detail, detail
         assert "pool" not in detail and "add nodes" not in detail, detail
+
+
+def test_a_reservation_that_cannot_follow_its_parent_is_placed_anew_at_once(berth):
+    for name in "ab":
+        berth.node(name, {"disk": "ssd"}, cpu=2)
+    team = parent(berth, {"cpu": 2}, count=2, start=at(HOUR), duration="2h")
+    inside = berth.reserve({"cpu": 2}, selector={"disk": "ssd"}, within=team["id"], start=at(HOUR))
+    berth.node("c", cpu=2)
+    (left,) = nodes_of(inside)
+    set_state(berth, left, "draining")
+    assert nodes_of(berth.now(inside)) == sorted({"a", "b"} - {left})
+
+
+def test_a_dag_is_booked_where_its_parent_has_moved_while_it_was_planned(berth, monkeypatch):
+    berth.node("a", cpu=2)
+    team = parent(berth, {"cpu": 2}, start=at(HOUR), duration="2h")
+    berth.node("b", cpu=2)
+    admin, draft = berth.client(), drafting.draft
+
+    def meanwhile(given):
+        set_state(admin, "a", "draining")
+        set_state(admin, "a", "ready")
+        return draft(given)
+
+    monkeypatch.setattr(drafting, "draft", meanwhile)
+    dag = submit(berth, cpu_task("t", 60), within=team["id"])
+    assert nodes_of(dag["tasks"][0]) == nodes_of(berth.now(team)) == ["b"]

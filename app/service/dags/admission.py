@@ -22,6 +22,7 @@ from app.service.dags.drafting import Draft
 from app.service.dags.finder import Finder
 from app.service.dags.run import TASKS_A_TURN, Run
 from app.service.dags.settling import editing
+from app.service.parents import allotments
 from app.service.staging import ABANDONED_MS
 
 _FRESH_MS = SECOND
@@ -115,6 +116,8 @@ def _open(tx: Transaction, draft: Draft) -> Progress:
     dag, until_ms = draft.dag, tx.uptime_ms + ABANDONED_MS
     tenants.get(tx, dag.tenant)
     tx.pool(dag.pool)
+    if dag.within and (parent := tx.state.reservations.get(dag.within.parent)):
+        allotments.follow(tx, parent)  # no pass does that for a parent with nothing inside
     tx.check_not_moving(dag)
     age_ms = tx.now_ms - dag.window.start_ms
     ended = (task.hold and task.hold.window.end_ms <= tx.now_ms for task in draft.tasks[:TASKS_A_TURN])
