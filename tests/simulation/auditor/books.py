@@ -88,8 +88,9 @@ class Books:
             changes[kind, key] = Change(kind, live[kind].pop(key, None), new)
             if new is not None and getattr(new, "finished_ms", None) is None:
                 live[kind][key] = new
-        if any(kind == "node" for kind, _ in self.changes):
-            self.nodes = {name: _machine(node) for name, node in self.live["node"].items()}
+        if changed := {key for kind, key in self.changes if kind == "node"}:
+            live = self.live["node"].items()
+            self.nodes = {name: _machine(one) if name in changed else self.nodes[name] for name, one in live}
         return True
 
     def has_answered(self, booking):

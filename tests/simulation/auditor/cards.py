@@ -8,8 +8,10 @@ MILLIONTHS = 1_000_000
 
 def charged(member):
     """An instance of N g counts as N sevenths of a GPU."""
-    slices = [int(held.resource.removeprefix(MIG)[0]) for held in member.instances]
-    return Counter(member.granted) + Counter(gpu=sum(count * MILLIONTHS // 7 for count in slices))
+    units = Counter(member.granted)
+    for held in member.instances:
+        units["gpu"] += int(held.resource.removeprefix(MIG)[0]) * MILLIONTHS // 7
+    return units
 
 
 def size_of(node, index):

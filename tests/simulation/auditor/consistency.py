@@ -26,9 +26,12 @@ def check_commit(books):
     for kind, old, new in (*books.changes.values(), *books.changes_inside.values()):
         if kind in ("reservation", "task") and holds(new) and has_started(new):
             _check_start(books, old, new)
-    for booking in (*books.live["reservation"].values(), *books.live["task"].values()):
-        if holds(booking):
-            _check_standing(books, booking)
+    have_nodes_changed = books.nodes != books.previous_nodes
+    for booking in filter(holds, (*books.live["reservation"].values(), *books.live["task"].values())):
+        if have_nodes_changed or booking.owner in books.changes:
+            _check_nodes(books, booking)
+        if booking.KIND == "reservation":
+            _check_timing(booking, head.time_ms)
 
 
 def check_totals(books):
@@ -79,7 +82,7 @@ def check_node_state(booking, placement, node):
         assert node.state == "ready", f"due to start on a node that is {node.state}: {booking}"
 
 
-def _check_standing(books, booking):
+def _check_nodes(books, booking):
     for placement in booking.placements:
         node = books.nodes.get(placement.node)
         assert node and node.pool == booking.pool, f"on a node that its pool lacks: {booking}"
@@ -94,10 +97,12 @@ def _check_standing(books, booking):
         for member in (one for one in booking.placements if not _is_maintenance(booking, one)):
             flaw = cards.flaw(books.nodes[member.node], demands[member.group], member)
             assert not flaw, f"due to start on {flaw}: {booking}"
-    if booking.KIND == "reservation":
-        now_ms, (start_ms, end_ms) = books.head.time_ms, held_window(booking)
-        assert now_ms < end_ms, f"outlived its window: {booking}"
-        assert booking.degraded or has_started(booking) == (start_ms <= now_ms), f"mistimed: {booking}"
+
+
+def _check_timing(booking, now_ms):
+    start_ms, end_ms = held_window(booking)
+    assert now_ms < end_ms, f"outlived its window: {booking}"
+    assert booking.degraded or has_started(booking) == (start_ms <= now_ms), f"mistimed: {booking}"
 
 
 def _check_meters(books):

@@ -87,8 +87,9 @@ class Tenants:
                 was_in_use = old.begun if kind == "task" else old.state == "active"
                 first_ms = since_ms if was_in_use else began.get(key, now_ms)
                 active_ms = max(min(new.finished_ms or now_ms, now_ms) - first_ms, 0)
-                for resource, units in _granted(old).items():
-                    grown[whose][resource] += units * active_ms
+                for placement in old.placements if active_ms else ():
+                    for resource, units in charged(placement).items():
+                        grown[whose][resource] += units * active_ms
         totals = defaultdict(Counter)
         for meter in books.live["meter"].values():
             totals[meter.tenant, meter.pool, meter.user].update(shown(meter, now_ms))
@@ -99,7 +100,3 @@ class Tenants:
             )
             self._tally["audit", "meter is exact"] += 1
         self._totals = dict(totals)
-
-
-def _granted(booking):
-    return sum((charged(placement) for placement in booking.placements), Counter())
