@@ -106,6 +106,11 @@ class GuardedRoute(APIRoute):
     def _check_target(self, call: Call) -> None:
         """A blank such as `?cursor=` counts as absent, but a blank `dry_run` or `expect` must not book."""
         if query := call.scope["query_string"]:
+            if call.scope["method"] == "PATCH" and (blank := _BLANK_PARAMETER.search(query)):
+                name = (
+                    blank[0].strip(b"&=")[:100].decode()
+                )  # a script's empty variable would widen the change
+                raise InvalidRequestError.at(name, "this filter is empty; give it a value, or leave it out")
             query = call.scope["query_string"] = _BLANK_PARAMETER.sub(b"", query)
         if "\0" in call.scope["path"] or b"%00" in query:
             raise InvalidRequestError.at("", "the URL holds a NUL character; remove it")

@@ -313,7 +313,9 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
 
 def _check(tx: Transaction, specs: Sequence[NodeSpec]) -> None:
     for spec in specs:
-        _check_capacity(tx, spec.name, spec.capacity)
+        old = tx.state.nodes.get(spec.name)
+        if old is None or old.spec.capacity != spec.capacity:  # a lowered limit must not bar a drain
+            _check_capacity(tx, spec.name, spec.capacity)
         try:
             check_cards(spec.cards or ())
         except ValueError as error:

@@ -66,3 +66,17 @@ def test_taking_a_card_out_tells_a_change_of_cards_from_a_change_of_nodes(berth)
     assert reply["moved"] == reply["changed_cards"] == [booked["id"]]
     reply = expect(berth.patch("/v1/nodes/a?dry_run=true", json={"gpus": [{"usable": False}] * 2}), 200)
     assert (reply["moved"], reply["changed_cards"]) == ([booked["id"]], [])
+
+
+def test_an_empty_filter_changes_no_node(berth):
+    berth.node("a", cpu=1)
+    for query, empty in (("pool=default&name=", "name"), ("selector=&pool=default", "selector")):
+        refused = expect(berth.patch(f"/v1/nodes?{query}", json={"state": "down"}), 422)
+        assert refused["errors"][0]["loc"] == empty
+    assert berth.read("nodes/a")["state"] == "ready"
+
+
+def test_a_node_with_more_cards_than_are_now_allowed_can_be_drained(launch):
+    launch().node("a", gpu=8)
+    berth = launch(max_node_gpus=4)
+    assert expect(berth.patch("/v1/nodes/a", json={"state": "draining"}), 200)["state"] == "draining"

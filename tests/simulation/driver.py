@@ -32,7 +32,7 @@ from tests.simulation.commands.world import TENANTS, Step, World
 from tests.simulation.faults import STORE_FAULTS, PlannedCrashError, Replica
 
 EPISODE_STEPS = 10_000
-_MOST_PASSES = 50
+_MOST_PASSES = 1_000
 _MOST_AHEAD_MS = 10 * SECOND
 """Skew alone takes the ledger some seconds ahead."""
 YEAR = 365 * DAY

@@ -40,7 +40,8 @@ def take(tx: Transaction, dag_id: str, reports: Sequence[Report]) -> list[Task |
                 settle(run)
             task = tx.find(Task, Task.key_of(dag_id, report.task))
         if report.status == "started" and task and task.state == "ready" and tx.is_relocating(task):
-            run, task = _relocated(run, task), tx.find(Task, task.key)
+            run = _relocated(run, task)
+            task = tx.find(Task, task.key)
         try:
             outcomes.append(_take(run, task, report))
         except (InvalidStateError, NotFoundError) as refused:

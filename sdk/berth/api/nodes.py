@@ -89,7 +89,8 @@ class Nodes(Noun[Mode]):
         dry_run: bool = False,
         expect: str | None = None,
     ) -> NodeChanges:
-        query = {"selector": selector, "pool": pool, "name": names, "dry_run": dry_run, "expect": expect}
+        named = None if names is None else names or [""]  # refused, where `[]` would mean all nodes
+        query = {"selector": selector, "pool": pool, "name": named, "dry_run": dry_run, "expect": expect}
         return NodeChanges(await self._http.send("PATCH", "nodes", changes, **query))
 
     @operation
