@@ -39,6 +39,12 @@ def test_a_refusal_has_its_code_and_its_problem(client):
     assert refusal.problem.reasons[0].reason == "cpu"
 
 
+def test_an_empty_list_of_names_does_not_mean_every_node(client):
+    with pytest.raises(Refused, match="empty"):
+        client.nodes.update_many({"state": "down"}, pool="default", names=[])
+    assert client.nodes.get("a").state == "ready"
+
+
 def test_the_environment_gives_the_address_and_the_token(secured, monkeypatch):
     monkeypatch.setenv("BERTH_URL", secured.url)
     monkeypatch.setenv("BERTH_TOKEN", ADMIN_TOKEN)
