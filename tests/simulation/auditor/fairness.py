@@ -104,10 +104,9 @@ class Fairness:
                 assert not excess, f"overtaken: {key} by {booked}: {excess}"
             if booked.window and not (booked.evicts or self._queue()):
                 self._check_islands(booked, now_ms)
+            others = [one for key, one in (self._held() | before_the_pass).items() if key != at and one]
             for victim in booked.evicts:
-                self._check_evicted(expected.live[victim.id], at, expected)
-        before = {**self._held(), **before_the_pass}
-        others = [one for key, one in before.items() if key != at and one]
+                self._check_evicted(expected.live[victim.id], booked, others, expected)
         if booked.window:
             passed = borrowing.past_limit(self._books, booked, others, now_ms)
             assert not passed, f"borrowed past the limit of {passed}: {booked}"
@@ -186,12 +185,14 @@ class Fairness:
         frees_budget = any(budgets_on(self._books, victim))
         assert is_needed or frees_budget or not is_sound, f"evicted early or needlessly: {victim}"
 
-    def _check_evicted(self, victim, evictor, expected):
-        """With the victim back, the evicting booking would lack room, or would lie in a claim."""
+    def _check_evicted(self, victim, evictor, others, expected):
+        """With the victim back, the evicting booking would lack room, lie in a claim or borrow too much."""
         at = ("reservation", victim.id)
         self._tally["audit", "victim is needed"] += 1
         with self._capacity.supposing({at: victim} | (expected.all_claims or {})):
-            is_needed = self._capacity.excess(evictor, expected.now_ms)
+            is_needed = self._capacity.excess(evictor.owner, expected.now_ms)
+        beside = [victim, *(one for one in others if one.owner != at)]
+        is_needed = is_needed or borrowing.past_limit(self._books, evictor, beside, expected.now_ms)
         nodes = [member.node for member in victim.placements]
         is_claimed = expected.all_claims is None
         frees_budget = any(budgets_on(self._books, victim))
