@@ -1,7 +1,7 @@
 """A pool's waiters as a table, so that ordering and sifting them takes no Python loop."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -43,6 +43,9 @@ class QueueOrder:
 
     def __getitem__(self, position: int) -> Owner:
         return self._owners[self._columns.item(position)]
+
+    def __iter__(self) -> Iterator[Owner]:
+        return map(self._owners.__getitem__, self._columns.tolist())
 
     @cached_property
     def priorities(self) -> Ints:

@@ -164,8 +164,8 @@ def _serve_heads(
         may_start = is_due or (not rank.evicts and may_evict(index.ledger, rank))
         if may_start and start(tx, _offer(tx, plan, position, claim if is_due else None)) == "started":
             return True
-        if index.pending.length != len(plan.order):  # a task's turn can change which of its DAG's wait
-            return True
+        if index.pending.version != plan.version and index.pending.waiters.keys() != set(plan.order):
+            return True  # a task's turn can change which of its DAG's tasks wait
         heads[claim.owner] = claim
     for owner in sorted((heads.keys() | index.pending.heads.keys()) & index.pending.waiters.keys()):
         booking = cast(Queueable, tx.state.get(owner))

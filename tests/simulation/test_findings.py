@@ -1,6 +1,7 @@
 """Faults that the simulation or a review found, each in the fewest steps that show it."""
 
 import pytest
+from msgspec.structs import replace
 
 from app.engine.batch import Command
 from app.errors import InUseError, StoreUnavailableError
@@ -10,7 +11,7 @@ from app.records.parents import Within
 from app.records.requests import Request
 from app.records.reservations import Reservation
 from app.scheduler.proposal import Proposal
-from app.service import nodes
+from app.service import nodes, queue
 from app.service.reservations import admission, states
 from tests.simulation.faults import Replica
 
@@ -114,3 +115,22 @@ def test_a_claim_whose_start_passed_while_it_was_sought_is_not_booked_in_the_pas
     reserve(replica, 4, start_ms=START_MS + 60_000, duration_ms=60_000)
     replica.skew_ms = 8_000
     assert replica.engine.run(lambda tx: admission.admit(tx, request, found)).state == "queued"
+
+
+def test_heads_are_chosen_anew_if_a_turn_swaps_one_waiter_for_another(replicas):
+    """As a task's turn can, among its DAG's tasks."""
+    replica = replicas[0]
+    reserve(replica, 4, duration_ms=60_000)
+    _, leaving = (reserve(replica, 4, duration_ms=60_000, when_full="queue") for _ in range(2))
+
+    def start(tx, _offer):
+        if leaving.id in tx.state.reservations:
+            states.release(tx, leaving)
+            tx.put(replace(leaving, id=tx.new_id()))
+        return "no room"
+
+    def serve(tx):
+        states.release(tx, next(one for one in tx.state.reservations.values() if one.state == "active"))
+        return queue._serve_heads(tx, "default", start)
+
+    assert replica.engine.run(serve)
