@@ -33,6 +33,8 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
     kept: Set[tuple[str, str]] = _NONE_KEPT
     if before is not None and before.window.start_ms == hold.window.start_ms:
         kept = {(member.group, member.node) for member in before.placements}
+        if len(before.placements) < len(hold.placements) < gang.members:
+            return f"it would grow to only {len(hold.placements)} of its {gang.members} members"
     if broken := misplaced(ledger, gang, hold.placements, kept):
         return broken
     only_ready = not (overruns or gang.ignores_state)

@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from app.engine.batch import Command
+from app.engine import searches
+from app.engine.batch import Command, Deferred
 from app.errors import InUseError, StoreUnavailableError
 from app.ledger.model import Demand, Gang, Group, NodeSpec
 from app.records.cluster import DEFAULT_POLICY, Pool
@@ -12,7 +13,7 @@ from app.records.requests import Request
 from app.records.reservations import Reservation
 from app.scheduler.proposal import Proposal
 from app.service import nodes, queue
-from app.service.reservations import admission, states
+from app.service.reservations import admission, amendment, states
 from tests.simulation.faults import Replica
 
 START_MS = 1_800_000_000_000
@@ -134,3 +135,17 @@ def test_heads_are_chosen_anew_if_a_turn_swaps_one_waiter_for_another(replicas):
         return queue._serve_heads(tx, "default", start)
 
     assert replica.engine.run(serve)
+
+
+def test_a_gang_that_shrank_while_more_members_were_sought_grows_whole(replicas, monkeypatch):
+    engine, gang = replicas[0].engine, Gang((Group(Demand.of({"cpu": 1}), 2),))
+    booked = engine.run(lambda tx: admission.admit(tx, Request(gang)))
+
+    def resize(count):
+        return Command(lambda tx: amendment.amend(tx, tx.state.reservations[booked.id], {"count": count}))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(searches, "ON_WRITER", 0)
+        ((_, deferred),) = engine.execute([resize(4)])
+    assert isinstance(deferred, Deferred)
+    assert len(engine.execute([resize(1), deferred.resume()])[1].value.placements) == 4

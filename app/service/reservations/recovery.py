@@ -180,7 +180,9 @@ def _begin_sooner(tx: Transaction, reservation: Reservation) -> None:
     window = postponed.window_from(max(postponed.asked_start_ms, tx.now_ms), booked)
     claims = tx.claims_on(reservation.request, window)
     if window.start_ms < booked.start_ms and (hold := _seek(tx, reservation, window, "sooner", claims)):
-        request = replace(reservation.request, duration_ms=window.duration_ms)
+        request = reservation.request
+        if request.duration_ms == booked.duration_ms:  # or a move has shortened it, and not what it asks for
+            request = replace(request, duration_ms=window.duration_ms)
         tx.emit("reservation.moved", reservation.id, reservation.tenant)
         states.book(tx, replace(reservation, request=request, postponed=None), hold, claims)
 

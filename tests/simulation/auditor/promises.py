@@ -106,8 +106,7 @@ class Promises:
         if let_down and old.state == "scheduled" != new.state and new.request != old.request:
             assert old.window[0] <= new.window[0] and forms.is_fair_reduction(old, new), moved
             return
-        length_ms = old.request.duration_ms if let_down and new.evicts else new.request.duration_ms
-        assert replace(new.request, duration_ms=length_ms) == old.request, moved
+        assert new.request == old.request, moved
         assert new.placements == old.placements or let_down, moved
         # One that waited for room past its start begins when it finds some.
         # If it finds that by evicting, it begins when its victims go.
