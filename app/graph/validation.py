@@ -39,12 +39,16 @@ def build_graph(
     return Graph(tuple(tasks), fingerprint or identity.fingerprint(tasks, max_parallel), name, max_parallel)
 
 
-def check_size(limits: Limits, *, tasks: int = 0, edges: int = 0) -> None:
+def check_size(limits: Limits, *, tasks: int = 0, edges: int = 0, members: int = 0) -> None:
     """Readers call this with what a file is about to expand to."""
     if tasks > limits.max_dag_tasks:
         raise InvalidRequestError.at("tasks", f"a DAG has at most {limits.max_dag_tasks:,} tasks; split it")
     if edges > limits.max_dag_edges:
         raise InvalidRequestError.at("tasks", f"a DAG has at most {limits.max_dag_edges:,} edges; split it")
+    if members > limits.max_dag_tasks:
+        raise InvalidRequestError.at(
+            "tasks", f"a DAG has at most {limits.max_dag_tasks:,} tasks, each counted `count` times; split it"
+        )
 
 
 def topological_order(tasks: Sequence[Task]) -> list[int]:
@@ -110,10 +114,7 @@ def _check_members(tasks: Sequence[Task], limits: Limits) -> None:
     ]
     if findings:
         raise InvalidRequestError(findings[:MOST_FINDINGS])
-    if sum(task.count for task in tasks) > limits.max_dag_tasks:
-        raise InvalidRequestError.at(
-            "tasks", f"a DAG has at most {limits.max_dag_tasks:,} tasks, each counted `count` times; split it"
-        )
+    check_size(limits, members=sum(task.count for task in tasks))
 
 
 def _faults(tasks: Sequence[Task]) -> Iterator[Finding]:

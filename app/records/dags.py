@@ -116,6 +116,8 @@ class Dag(Staged, frozen=True):
     """Whether some task waits with the queue."""
     edges: int = 0
     """How many needs its tasks have in all."""
+    members: int = 0
+    """The sum of its tasks' counts."""
 
     @property
     def key(self) -> str:

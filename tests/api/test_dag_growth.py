@@ -219,3 +219,13 @@ def test_a_replica_that_hears_at_once_of_the_last_task_and_of_many_more_moves_th
     dag.add(*(cpu_task(f"t{number}", 60) for number in range(70)))
     second.release(blocker)
     assert second.read(f"dags/{dag.id}")["counts"]["ready"] == 2
+
+
+def test_the_limit_on_members_binds_a_dag_with_all_its_additions(launch):
+    berth = launch(max_dag_tasks=5)
+    berth.node("n", cpu=3)
+    dag = Driven(berth, cpu_task("a", 10) | {"count": 2}, start=at(50))
+    dag.add(cpu_task("b", 10) | {"count": 2})
+    berth.restart()
+    expect(dag.grow(cpu_task("c", 10) | {"count": 2}), 422)
+    dag.add(cpu_task("c", 10))

@@ -93,7 +93,8 @@ def draft(given: AdditionInput, addition: Addition, finished: Mapping[str, Task]
     for task_id, needs in gained.items():
         _check_unstarted(target := given.get(task_id) or finished[task_id])
         edges += len(set(needs).difference(target.spec.needs))
-    check_size(limits, edges=edges)
+    members = dag.members + sum(spec.count for spec in specs)
+    check_size(limits, edges=edges, members=members)
 
     def is_outside(need: str) -> bool:
         return need not in new_ids and (need in finished or given.get(need) is not None)
@@ -127,7 +128,7 @@ def draft(given: AdditionInput, addition: Addition, finished: Mapping[str, Task]
         )
         for task in drafted.tasks
     ]
-    grown = replace(drafted.dag, id=dag.id, additions=dag.additions, edges=edges)
+    grown = replace(drafted.dag, id=dag.id, additions=dag.additions, edges=edges, members=members)
     return Draft(grown, tasks, gained, drafted.evictions)
 
 
@@ -149,6 +150,7 @@ def complete(run: Run, draft: Draft) -> None:
     run.update(
         adding_until_ms=None,
         edges=draft.dag.edges,
+        members=draft.dag.members,
         idle_ms=0,
         idle_since_ms=None,
         lower_bound_ms=max(dag.lower_bound_ms, draft.dag.lower_bound_ms),

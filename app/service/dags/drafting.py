@@ -113,6 +113,7 @@ def draft(given: PlanInput) -> Draft:
         {"waiting": len(tasks)} if tasks else {},
         queued=bool(queued),
         edges=sum(len(spec.needs) for spec in specs),
+        members=sum(spec.count for spec in specs),
     )
     return Draft(dag, placed + queued, evictions=plan.evictions)
 
