@@ -47,6 +47,8 @@ class Search(NamedTuple):
     """Anything but freed room on which its answer depends."""
     recheck: Recheck | None = None
     """For a waiter that books what is found."""
+    question: Hashable = None
+    """What besides the gang is asked. A command that is decided again may ask for other things."""
 
 
 def search_at_once(search: Callable[[], Proposal]) -> Future[Proposal]:
@@ -67,15 +69,15 @@ class CommandSearches:
 
     def __init__(self, finished: Mapping[Hashable, Proposal]) -> None:
         self._finished = finished
-        self._searched: list[Gang] = []
+        self._asked: list[Hashable] = []
 
     def result(self, ledger: ScoredLedger, search: Search) -> Proposal:
-        self._searched.append(gang := search.gang)
-        if self._finished and (key := (gang, self._searched.count(gang))) in self._finished:
+        self._asked.append(asked := (search.gang, search.question))
+        if self._finished and (key := (asked, self._asked.count(asked))) in self._finished:
             return self._finished[key]
         found = search.run(ledger, steps := StepBudget(ON_WRITER))
         if steps.is_spent:
-            key = (gang, self._searched.count(gang))
+            key = (asked, self._asked.count(asked))
             raise DeferredSearchError(key, partial(search.run, ledger.snapshot(), StepBudget(IN_FULL)))
         return found
 

@@ -4,8 +4,8 @@ A hold is judged by what it adds to its owner's present one, so a reduction pass
 node. The queue's claims are holds of the ledger that is passed in.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from operator import gt
 
 import numpy as np
@@ -19,7 +19,9 @@ from app.ledger.fleet import NOT_PLAIN
 from app.ledger.ledger import Ledger, Owner, by_node
 from app.ledger.model import NODE_ITSELF, Gang, Group, Hold, Placement, Window
 
-_NONE_KEPT: Set[tuple[str, str]] = frozenset()
+Kept = Mapping[tuple[str, str], int]
+"""By group and node, how many members were there before."""
+_NONE_KEPT: Kept = {}
 
 
 def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns: bool = False) -> str | None:
@@ -30,11 +32,9 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
     if not ledger.spans(hold.window):
         return "it lies outside the window of its parent"
     before = ledger.holds.get(owner)
-    kept: Set[tuple[str, str]] = _NONE_KEPT
+    kept = _NONE_KEPT
     if before is not None and before.window.start_ms == hold.window.start_ms:
-        kept = {(member.group, member.node) for member in before.placements}
-        if len(before.placements) < len(hold.placements) < gang.members:
-            return f"it would grow to only {len(hold.placements)} of its {gang.members} members"
+        kept = Counter((member.group, member.node) for member in before.placements)
     if broken := misplaced(ledger, gang, hold.placements, kept):
         return broken
     only_ready = not (overruns or gang.ignores_state)
@@ -49,9 +49,9 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
 
 
 def misplaced(
-    ledger: Ledger, gang: Gang, placements: Iterable[Placement], kept: Set[tuple[str, str]] = _NONE_KEPT
+    ledger: Ledger, gang: Gang, placements: Iterable[Placement], kept: Kept = _NONE_KEPT
 ) -> str | None:
-    """A rule that these placements break at any time. `kept` has the groups and nodes that are not new."""
+    """A rule that these placements break at any time."""
     members: dict[str, list[Placement]] = {group.name: [] for group in gang.groups}
     for member in placements:
         if member.group not in members:
@@ -158,11 +158,11 @@ def infeasible_nodes(ledger: Ledger, owner: Owner, gang: Gang | None = None) -> 
     return nodes
 
 
-def _group_violation(
-    ledger: Ledger, group: Group, members: list[Placement], kept: Set[tuple[str, str]]
-) -> str | None:
-    """Only members on new nodes must be eligible: a taint or a drain does not stop what is there."""
-    new = [member.node for member in members if (group.name, member.node) not in kept]
+def _group_violation(ledger: Ledger, group: Group, members: list[Placement], kept: Kept) -> str | None:
+    """Only new members must be eligible: a taint or a drain does not stop what is there."""
+    new = [member.node for member in members]
+    if kept:
+        new = [node for node, count in Counter(new).items() if count > kept.get((group.name, node), 0)]
     if len(members) > group.count or (len(members) < group.count and (new or not kept)):
         return f"group {quoted(group.name)} has {len(members)} of its {group.count} members"
     if nodes := new and ineligible(ledger, group, new):

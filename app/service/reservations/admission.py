@@ -31,7 +31,8 @@ def admit(tx: Transaction, request: Request, proposed: Proposal | None = None) -
     options = flexible.for_new(tx, request, window.start_ms) if request.is_flexible else None
     claims = options.claims.lasting if options else tx.claims_on(request, window)
     propose = options.propose if options else partial(search.propose, request, window, tx.horizon_ms)
-    found = proposed or tx.search(request.scope, Search(request.gang, propose, claims))
+    start_ms = window.start_ms if window.start_ms > tx.now_ms else None
+    found = proposed or tx.search(request.scope, Search(request.gang, propose, claims, question=start_ms))
     if found.refusal is not None:
         raise conflicts.refusal(tx, found)
     if tx.proposals or proposed:  # time has passed since a search off the writer
@@ -56,8 +57,6 @@ def admit(tx: Transaction, request: Request, proposed: Proposal | None = None) -
         return states.book(tx, eviction.evict_for(tx, reservation, found, claims), found.hold, claims)
     queue.check_may_wait(tx, reservation.tenant, reservation.user)
     tx.emit("reservation.queued", reservation.id, reservation.tenant)
-    if tx.proposals:  # room may have been freed since the search
-        tx.state.agenda.woken.add(request.scope)
     return waiting.join(tx, reservation, window.start_ms, found.claim)
 
 

@@ -89,7 +89,7 @@ class Options(NamedTuple):
             return found
         with ledger.simulate(dict.fromkeys([*found.victims, *self.claims.waived(found.hold.window)])):
             short = set(verifier.nodes_over_capacity(ledger, NEWCOMER, found.hold))
-        kept = tuple(member for member in members if member.node not in short)
+        kept = tuple(member for member in members if member.node not in short)[: counts.most]
         return (
             found._replace(hold=replace(found.hold, placements=kept)) if len(kept) >= counts.least else found
         )

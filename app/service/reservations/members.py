@@ -59,7 +59,7 @@ def grow(tx: Transaction, reservation: Reservation, count: int) -> Reservation:
     request, kept = _with_count(reservation.request, count), reservation.placements
     window = reservation.window.since(tx.now_ms)
     run, claims = partial(_find_more, request.gang, kept, window), tx.claims_on(request, reservation.window)
-    found = tx.search(reservation.scope, Search(request.gang, run, claims))
+    found = tx.search(reservation.scope, Search(request.gang, run, claims, question=len(kept)))
     if found.hold is None:
         raise conflicts.refusal(tx, found)
     first = reservation.next_member

@@ -14,6 +14,9 @@ from app.service.reservations import flexible, states
 def join(
     tx: Transaction, reservation: Reservation, start_ms: int, claim: Proposal | None = None
 ) -> Reservation:
+    if tx.proposals:  # room may have been freed since the search, and nodes may have gone
+        tx.state.agenda.woken.add(reservation.scope)
+        tx.pool(reservation.scope).reviewed_epoch = None
     queued = replace(reservation, not_before_ms=start_ms if start_ms > tx.now_ms else None)
     queue.join(tx, queued, lambda tx, offer: start(tx, tx.state.reservations[queued.id], offer), claim)
     return tx.state.reservations[queued.id]
