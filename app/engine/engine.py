@@ -247,7 +247,9 @@ class Engine:
             tx.undo()
             state.set_uptime(uptime)
             state.agenda.passes.clear()
-            state.agenda.woken.update(scope for scope, _ in state.active_indexes())
+            for scope, index in state.active_indexes():
+                state.agenda.woken.add(scope)
+                index.reviewed_epoch = None
             raise
         batch.launch_searches(state, self.submit)
         return outcomes

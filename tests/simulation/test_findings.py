@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from app.engine import searches
+from app.engine import searches, transaction
 from app.engine.batch import Command, Deferred
 from app.errors import InUseError, StoreUnavailableError
 from app.ledger.model import Demand, Gang, Group, NodeSpec
@@ -149,3 +149,15 @@ def test_a_gang_that_shrank_while_more_members_were_sought_grows_whole(replicas,
         ((_, deferred),) = engine.execute([resize(4)])
     assert isinstance(deferred, Deferred)
     assert len(engine.execute([resize(1), deferred.resume()])[1].value.placements) == 4
+
+
+def test_a_request_is_marked_impossible_again_if_that_commit_fails(replicas, monkeypatch):
+    replica = replicas[0]
+    reserve(replica, 4)
+    waiting = reserve(replica, 4, when_full="queue")
+    with monkeypatch.context() as patch:
+        patch.setattr(transaction, "TURN", 0)  # so that the pass is left to the next batch
+        replica.engine.run(lambda tx: nodes.register(tx, [NodeSpec("n0", {"cpu": 2_000})]))
+    replica.database.arm("failed commit")
+    replica.engine.execute([])
+    assert "impossible" in replica.engine.run(lambda tx: tx.state.reservations[waiting.id]).reason
