@@ -107,9 +107,8 @@ class GuardedRoute(APIRoute):
         """A blank such as `?cursor=` counts as absent, but a blank `dry_run` or `expect` must not book."""
         if query := call.scope["query_string"]:
             if call.scope["method"] == "PATCH" and (blank := _BLANK_PARAMETER.search(query)):
-                name = (
-                    blank[0].strip(b"&=")[:100].decode()
-                )  # a script's empty variable would widen the change
+                # A script's empty variable would widen the change.
+                name = blank[0].strip(b"&=")[:100].decode()
                 raise InvalidRequestError.at(name, "this filter is empty; give it a value, or leave it out")
             query = call.scope["query_string"] = _BLANK_PARAMETER.sub(b"", query)
         if "\0" in call.scope["path"] or b"%00" in query:

@@ -51,7 +51,8 @@ class _Shortcut:
                 try:
                     response = await handle(Call(scope, receive))
                 except BerthError as error:
-                    response = ProblemResponse(problem_of(error))
+                    # One that came from a thread is in a cycle with its frames, which hold the body.
+                    response = ProblemResponse(problem_of(error.with_traceback(None)))
                 return await response(scope, receive, send)
         scope.update(_EXIT_STACKS)
         return await self._app(scope, receive, send)

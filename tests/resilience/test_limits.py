@@ -18,7 +18,8 @@ from tests.waiting import eventually
 pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="this system has no prlimit")
 MIB = 2**20
 BODY_BYTES = 32 * MIB
-SPARE_BYTES = 1024 * MIB
+SPARE_BYTES = 1280 * MIB
+"""One request needs about half. The tests share a server, whose allocator keeps some of what each freed."""
 MOST_CPU_SECONDS = 15
 JSON = {"Content-Type": "application/json"}
 CPU = {"resources": {"cpu": 1}}
