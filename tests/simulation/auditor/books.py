@@ -106,8 +106,8 @@ class Books:
         return booking is not None and booking.KIND == "reservation" and booking.request.name in self.observed
 
     def lineage(self, name):
-        """A tenant and its ancestors."""
-        tenant = self.live["tenant"][name]
+        """A tenant, which the last commit may have deleted, and its ancestors."""
+        tenant = self.live["tenant"].get(name) or self.changes["tenant", name].old
         return [tenant, *self.lineage(tenant.parent)] if tenant.parent else [tenant]
 
     def was_staged(self, reservation):
