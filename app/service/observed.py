@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,10 @@ def record(tx: Transaction, pool: str, seen: Observation) -> Reservation:
     if old.state != "active":
         return tx.put_observed(states.booked(tx, new, request.gang.holding(window, placements)))
     tx.emit("reservation.changed", old.id, old.tenant)
-    return tx.put_observed(replace(new, window=window, placements=placements, degraded=False))
+    new = replace(new, window=window, placements=placements, degraded=False)
+    return tx.put_observed(
+        replace(new, member_numbers=_numbers(old, placements), numbers_used=old.next_member)
+    )
 
 
 def make_way(tx: Transaction, recorded: Iterable[Reservation]) -> None:
@@ -107,6 +111,14 @@ def _corrected(tx: Transaction, pool: str, seen: Observation) -> Reservation | N
     if old.open_to:
         raise InUseError("This is a parent, which others book inside; leave out `id`.")
     return old
+
+
+def _numbers(old: Reservation, placements: Sequence[Placement]) -> tuple[int, ...]:
+    """A member that is still on its node keeps its number."""
+    unused, on_node = count(old.next_member), defaultdict[str, list[int]](list)
+    for number, member in zip(old.members, old.placements, strict=True):
+        on_node[member.node].append(number)
+    return tuple(on_node[one.node].pop(0) if on_node[one.node] else next(unused) for one in placements)
 
 
 def _is_covered(old: Reservation, placements: Sequence[Placement]) -> bool:
