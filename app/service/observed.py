@@ -76,10 +76,8 @@ def record(tx: Transaction, pool: str, seen: Observation) -> Reservation:
     if old.state != "active":
         return tx.put_observed(states.booked(tx, new, request.gang.holding(window, placements)))
     tx.emit("reservation.changed", old.id, old.tenant)
-    new = replace(new, window=window, placements=placements, degraded=False)
-    return tx.put_observed(
-        replace(new, member_numbers=_numbers(old, placements), numbers_used=old.next_member)
-    )
+    new = replace(new, member_numbers=_numbers(old, placements), numbers_used=old.next_member)
+    return tx.put_observed(replace(new, window=window, placements=placements, degraded=False))
 
 
 def make_way(tx: Transaction, recorded: Iterable[Reservation]) -> None:
@@ -116,7 +114,7 @@ def _corrected(tx: Transaction, pool: str, seen: Observation) -> Reservation | N
 def _numbers(old: Reservation, placements: Sequence[Placement]) -> tuple[int, ...]:
     """A member that is still on its node keeps its number."""
     unused, on_node = count(old.next_member), defaultdict[str, list[int]](list)
-    for number, member in zip(old.members, old.placements, strict=True):
+    for number, member in zip(old.members, old.placements, strict=False):
         on_node[member.node].append(number)
     return tuple(on_node[one.node].pop(0) if on_node[one.node] else next(unused) for one in placements)
 

@@ -105,3 +105,14 @@ def test_a_victim_that_is_seen_to_begin_takes_the_end_that_was_seen(berth):
     seen = observe(berth, id=victim["id"], end=at(60))
     assert (seen["state"], seen["end"]) == ("active", at(60))
     berth.reserve({"cpu": 1}, start=at(60), duration=90)
+
+
+def test_a_member_that_stays_on_its_node_keeps_its_number(berth):
+    for name in "abc":
+        berth.node(name, cpu=2)
+    booked = berth.reserve({"cpu": 1}, count=2, nodes=["a", "b"], apart="node")
+    stays = booked["placements"][1]
+    placements = [{"node": node, "resources": {"cpu": 2}} for node in (stays["node"], "c")]
+    (result,) = report(berth, {"id": booked["id"], "placements": placements})
+    numbers = {one["node"]: one["member"] for one in result["reservation"]["placements"]}
+    assert numbers == {stays["node"]: stays["member"], "c": 2}
