@@ -6,14 +6,20 @@ from msgspec.structs import replace
 from app.engine import searches, transaction
 from app.engine.batch import Command, Deferred
 from app.errors import InUseError, StoreUnavailableError
+from app.graph.model import Task
+from app.graph.validation import build_graph
 from app.ledger.model import Demand, Gang, Group, NodeSpec
 from app.records.cluster import DEFAULT_POLICY, Pool
+from app.records.dags import DagOptions
 from app.records.parents import Within
 from app.records.requests import Request
 from app.records.reservations import Reservation
 from app.scheduler.proposal import Proposal
 from app.service import nodes, queue
+from app.service.dags import admission as dag_admission
+from app.service.dags import drafting
 from app.service.reservations import admission, amendment, states
+from app.settings import Limits
 from tests.simulation.faults import Replica
 
 START_MS = 1_800_000_000_000
@@ -161,3 +167,19 @@ def test_a_request_is_marked_impossible_again_if_that_commit_fails(replicas, mon
     replica.database.arm("failed commit")
     replica.engine.execute([])
     assert "impossible" in replica.engine.run(lambda tx: tx.state.reservations[waiting.id]).reason
+
+
+def test_a_window_that_ended_while_its_task_was_staged_is_not_held(replicas, monkeypatch):
+    """Its budget would be credited for the time since."""
+    monkeypatch.setattr(dag_admission, "TASKS_A_TURN", 1)
+    replica, run = replicas[0], replicas[0].engine.run
+    graph = build_graph([Task(name, 1_000, Demand.of({"cpu": 1})) for name in "ab"], Limits())
+    draft = drafting.draft(run(lambda tx: drafting.plan_input(tx, DagOptions(), graph)))
+    progress = run(lambda tx: dag_admission.book(tx, draft))
+    replica.skew_ms = 5_000
+
+    def complete(tx):
+        dag_admission.book(tx, draft, progress)
+        return [hold.window.end_ms - tx.now_ms for hold in tx.ledger("default").holds.values()]
+
+    assert run(complete) == [1_000, 1_000]

@@ -63,9 +63,14 @@ def has_backlog(tx: Transaction, dag_id: str) -> bool:
 def _begin_staged(run: Run) -> None:
     """Charge from now on for the windows that began before their admission was complete."""
     ordinals = first(run.table.staged[: run.size], TASKS_A_TURN + 1)
+    missed = []
     for task in [run.tasks[ordinal] for ordinal in ordinals[:TASKS_A_TURN]]:
-        if not run.try_put(replace(task, staged=None, begun=True)):
-            run.unschedule(task)
+        # A hold that has ended would be credited to its budget, for the time since.
+        has_ended = task.placements and task.window and task.window.end_ms <= run.tx.now_ms
+        if has_ended or not run.try_put(replace(task, staged=None, begun=True)):
+            missed.append(task.ordinal)
+    if missed:
+        replanning.unschedule(run, missed)
     if len(ordinals) > TASKS_A_TURN:
         run.resume_later()
 
