@@ -140,6 +140,10 @@ class State:
         woken = set(self.agenda.woken)
         self.head = head
         self.set_uptime(Uptime(head.paused_ms, head.resumed_ms))
+        # The ids and ordinals of a withdrawn addition can come back in other pairs, so its tasks go first.
+        for address, record in changed.items():
+            if isinstance(old := self.get(address), Task) and old.ordinal != getattr(record, "ordinal", None):
+                self.swap(address, None)
         for address, record in changed.items():
             if record or address[0] != Pool.KIND:
                 self.swap(address, record)

@@ -16,10 +16,11 @@ from app.records.requests import Request
 from app.records.reservations import Reservation
 from app.scheduler.proposal import Proposal
 from app.service import nodes, queue
+from app.service.dags import additions, drafting
 from app.service.dags import admission as dag_admission
-from app.service.dags import drafting
 from app.service.reservations import admission, amendment, states
 from app.settings import Limits
+from tests.simulation.auditor.memory import check_memory
 from tests.simulation.faults import Replica
 
 START_MS = 1_800_000_000_000
@@ -183,3 +184,26 @@ def test_a_window_that_ended_while_its_task_was_staged_is_not_held(replicas, mon
         return [hold.window.end_ms - tx.now_ms for hold in tx.ledger("default").holds.values()]
 
     assert run(complete) == [1_000, 1_000]
+
+
+def test_a_replica_hears_at_once_of_a_withdrawn_addition_and_of_one_with_its_ids(replicas, monkeypatch):
+    monkeypatch.setattr(dag_admission, "TASKS_A_TURN", 2)
+    run, other = replicas[0].engine.run, replicas[1].engine
+    graph = build_graph([Task("first", 1_000, Demand())], Limits())
+    draft = drafting.draft(run(lambda tx: drafting.plan_input(tx, DagOptions(), graph)))
+    dag = run(lambda tx: dag_admission.book(tx, draft)).dag
+
+    def stage_two_of(names):
+        chain = [Task(name, 1_000, Demand(), tuple(names[:at])) for at, name in enumerate(names)]
+        addition = additions.Addition(chain)
+        draft = additions.draft(
+            run(lambda tx: additions.plan_input(tx, dag.id, addition)), addition, {}, Limits()
+        )
+        run(lambda tx: dag_admission.book(tx, draft))
+
+    stage_two_of("azy")
+    other.execute([])
+    run(lambda tx: dag_admission.withdraw(tx, dag.id))
+    stage_two_of("bay")
+    other.execute([])
+    check_memory(other)
