@@ -12,6 +12,7 @@ from app.kubernetes.credentials import Credentials
 from app.kubernetes.extender import Extender
 from app.kubernetes.node_tracker import NodeTracker
 from app.kubernetes.pod_tracker import PodTracker
+from app.kubernetes.workloads import Workloads
 from app.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -27,8 +28,9 @@ async def running(writer: Writer, settings: Settings) -> AsyncIterator[Extender]
             logger.error("BERTH_KUBERNETES_NODE_POOL is set, but no nodes are watched. %s", cluster)
         yield Extender(writer, cluster)
         return
-    controller = Controller(writer, cluster, settings.kubernetes_bind_timeout_seconds)
-    pods = PodTracker(writer, cluster, controller)
+    workloads = Workloads()
+    controller = Controller(writer, cluster, workloads, settings.kubernetes_bind_timeout_seconds)
+    pods = PodTracker(writer, cluster, workloads)
     tasks = [asyncio.create_task(pods.run()), asyncio.create_task(controller.run())]
     if (pool := settings.kubernetes_node_pool) is not None:
         nodes = NodeTracker(writer, cluster, pool, settings.kubernetes_node_selector)

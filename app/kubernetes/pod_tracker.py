@@ -9,12 +9,12 @@ from app.engine.transaction import Transaction
 from app.engine.writer import Writer
 from app.kubernetes import holds, lone_pods
 from app.kubernetes.cluster import Cluster, unfinished_pods
-from app.kubernetes.controller import Controller, booked_gangs
 from app.kubernetes.outcome import Outcome
 from app.kubernetes.pacing import Pacer
 from app.kubernetes.pod import Pod
 from app.kubernetes.retrying import repeat
 from app.kubernetes.waiting import WaitingPods
+from app.kubernetes.workloads import Workloads, booked_gangs
 
 logger = logging.getLogger(__name__)
 _PODS_A_COMMAND = 128
@@ -23,14 +23,14 @@ _PODS_A_COMMAND = 128
 class PodTracker:
     """Every replica may run one: what it records is keyed by the pod's UID, under the ledger's lock."""
 
-    def __init__(self, writer: Writer, cluster: Cluster, controller: Controller) -> None:
+    def __init__(self, writer: Writer, cluster: Cluster, workloads: Workloads) -> None:
         self.waiting = WaitingPods(writer, cluster)
         self.pacer = Pacer()
         self.unbound: dict[str, Pod] = {}
         """The pods that had no node when last heard of, by UID. This spares bind a call to the API server."""
         self._writer = writer
         self.cluster = cluster
-        self._controller = controller
+        self._workloads = workloads
         self._changes: dict[str, Pod | None] = {}
         """The latest on each pod that the ledger has yet to take in; None if it is gone."""
         self._bindings: dict[str, str] = {}
@@ -61,7 +61,7 @@ class PodTracker:
         if departed := known.difference(pod.uid for pod in pods):
             self._departed |= departed
             for uid in departed:
-                self._controller.workloads.remove_pod(uid)
+                self._workloads.remove_pod(uid)
                 self._enqueue(uid, None)
             await self._writer.run(partial(_apply, {}, dict.fromkeys(departed)))
 
@@ -75,10 +75,10 @@ class PodTracker:
         pods, version = await self.cluster.list_all(unfinished_pods())
         for uid in known.difference(pod.uid for pod in pods):
             self._enqueue(uid, None)
-        self._controller.workloads.replace_pods(pods, gangs)
+        self._workloads.replace_pods(pods, gangs)
         for pod in sorted(pods, key=lambda pod: pod.version):
             self._on_event(pod)
-        self._controller.has_pods.set()
+        self._workloads.has_pods.set()
         self.waiting.adopt(self.unbound.values())
         logger.info("Watching the cluster's pods, of which there are %d", len(pods))
         del pods, known, gangs
@@ -88,7 +88,7 @@ class PodTracker:
     def _on_event(self, pod: Pod) -> None:
         if pod.uid in self._departed:
             return
-        is_workload = self._controller.workloads.put_pod(pod)
+        is_workload = self._workloads.put_pod(pod)
         if not (pod.ended or pod.node):
             self.unbound[pod.uid] = pod
         elif is_workload:

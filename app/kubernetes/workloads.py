@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from app.engine.transaction import Transaction
 from app.kubernetes.events import EventThrottle
 from app.kubernetes.job import Job, JobReport
 from app.kubernetes.pod import Pod, is_job_key
@@ -20,6 +21,16 @@ class Records(NamedTuple):
     @property
     def gang(self) -> PodGang | None:
         return self.booking.pod_gang if self.booking else None
+
+
+def booked_gangs(tx: Transaction) -> dict[str, PodGang]:
+    return {key: booking.pod_gang for key, booking in tx.state.pod_gangs.items() if booking.pod_gang}
+
+
+def records_of(tx: Transaction, key: str) -> Records:
+    booking = tx.state.pod_gangs.get(key) or tx.state.pods.get(key)
+    parent = tx.state.reservations.get(booking.within.parent) if booking and booking.within else None
+    return Records(booking, parent)
 
 
 @dataclass
@@ -66,6 +77,8 @@ class Workloads:
         """The UIDs of all the cluster's Jobs that may still make pods."""
         self.changed: dict[str, None] = {}
         self.has_changes = asyncio.Event()
+        self.has_pods = asyncio.Event()
+        """Set once they have been listed."""
         self._ended_jobs: set[str] = set()
         """Of these, the watch or a read that it has overtaken may still bring older news."""
         self._keys: dict[str, str] = {}
