@@ -57,6 +57,8 @@ class Controller:
             tasks.create_task(repeat("reconcile Jobs and pods", self._reconcile, 0))
 
     async def _open_to_gangs(self) -> None:
+        """Sooner, a Job's pods would pass for orphans, and be deleted where the Job is to be suspended."""
+        await self._jobs.has_answer.wait()
         await self._rules.has_listed.wait()
         self._may_compare_gangs = True
         for key in self._workloads.by_key:

@@ -23,10 +23,12 @@ from app.kubernetes.requests import as_tenant, booked_ms
 from app.ledger.model import Placement
 from app.ledger.times import MINUTE, SECOND
 from app.records.reservations import PodGang, Reservation, ReservationState
+from app.service import idempotency
 from app.service.reservations import admission, amendment, states
 from berth.mirror import BookingPhase, JobPhase, Step, next_step
 
 _NO_POD = read_pod({})
+_NO_TENANT = ""
 _LATE_MS = 5 * SECOND
 _TOO_LATE_MS = MINUTE
 
@@ -48,7 +50,7 @@ class GangView(NamedTuple):
     has_running_owner: bool
     """A Job that made its pods still runs, and so will make more."""
     is_fresh: bool
-    """False from when it has a booking until it is read again: another replica may know why that ended."""
+    """It was read again since it was last seen with a booking. Another replica may know why that ended."""
     strays: Container[str]
     """The UIDs of the pods that were read again once they had no member, and so really run without one."""
 
@@ -188,7 +190,7 @@ class GangMirror(ABC):
         job_phase = self.job_phase()
         booking_phase = self.booking_phase()
         step = next_step(job_phase, booking_phase)
-        if step in (Step.REQUEST, Step.STOP, Step.REQUEUE) and not (self.booking or self.view.is_fresh):
+        if not (self.booking or self.view.is_fresh) and self._may_be_too_late(step):
             self.outcome.writes.append(Write("refresh", self._anchor()))
         elif step is Step.RELEASE:
             self.release()
@@ -208,6 +210,16 @@ class GangMirror(ABC):
             self.follow_pods()
         self._count(may_evict=self.view.job is None or booking_phase is BookingPhase.ACTIVE)
 
+    def _may_be_too_late(self, step: Step) -> bool:
+        """A watch can lag by a gang's whole run, so only its first request goes by the watch alone."""
+        if step is Step.REQUEST:
+            return idempotency.recall(self.tx, self._receipt, _NO_TENANT) is not None
+        return step in (Step.STOP, Step.REQUEUE)
+
+    @property
+    def _receipt(self) -> idempotency.Key:
+        return idempotency.Key(self.view.key, "")
+
     def _anchor(self) -> Job | Pod:
         return self.view.job or max(self.gated, key=lambda pod: pod.version)
 
@@ -221,6 +233,7 @@ class GangMirror(ABC):
             with tx.acting_as(as_tenant(request.gang.tenant)):
                 booking = admission.admit(tx, request)
             tx.put(replace(booking, pod_gang=gang))
+            idempotency.remember(tx, self._receipt, _NO_TENANT, [booking.id])
             self.outcome.notices += notices.not_checked(wanted, request)
 
         if refusal := self._refusal_of(admit):

@@ -51,7 +51,7 @@ class Workload:
     due_ms: int = FOREVER
     retry_at: float = float("inf")
     blocked_since: float | None = None
-    is_fresh: bool = True
+    is_fresh: bool = False
     strays: set[str] = field(default_factory=set)
     is_checking: bool = False
     checked_at: float = float("-inf")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 
 import pytest
 
@@ -9,7 +10,7 @@ from app.kubernetes import cluster, credentials
 from app.kubernetes.cluster import Cluster, ClusterError
 from app.kubernetes.job import read_job
 from tests.harness import at, expect
-from tests.kubernetes.control_plane import JOBS, NODES, PODS, job
+from tests.kubernetes.control_plane import JOBS, NODES, PODS, gated, job
 from tests.kubernetes.live.observing import booking_of, bookings, pods_of, running, told
 from tests.lengths import long_case, sized
 from tests.waiting import eventually
@@ -430,6 +431,77 @@ def test_a_job_that_is_newer_than_a_slow_list_is_not_taken_for_one_that_has_gone
     finish(plane, pods)
     running(plane, "train", 1, without=pods)
     assert [one["id"] for one in bookings(berth)] == [booking["id"]]
+
+
+def test_a_job_whose_pods_are_listed_before_it_is_suspended_and_loses_none(
+    plane, berth, scheduler, monkeypatch
+):
+    """Pods that Berth deletes count against `backoffLimit`."""
+    list_all, may_answer = Cluster.list_all, []
+
+    async def slow_for_jobs(self, collection):
+        while collection is cluster.JOBS and not may_answer:
+            await asyncio.sleep(0.02)
+        return await list_all(self, collection)
+
+    plane.add_job(job(spec={"backoffLimit": 0}, cpu=6))
+    pods, booking = running(plane, "train", 2), booking_of(berth, "train")
+    monkeypatch.setattr(Cluster, "list_all", slow_for_jobs)
+    berth.restart()
+    berth.release(booking)
+    time.sleep(1)  # five scans
+    assert pods_of(plane, "train") == pods
+    may_answer.append(True)
+    eventually(lambda: is_suspended(plane, "train"))
+
+
+def test_gated_pods_are_admitted_without_the_right_to_list_jobs(plane, berth, monkeypatch):
+    list_all = Cluster.list_all
+
+    async def forbids_jobs(self, collection):
+        if collection is cluster.JOBS:
+            raise ClusterError("Forbidden.", 403)
+        return await list_all(self, collection)
+
+    monkeypatch.setattr(Cluster, "list_all", forbids_jobs)
+    berth.restart()
+    plane.add_pod(gated("lone", cpu=1))
+    booking_of(berth, "lone")
+
+
+def test_a_replica_that_first_hears_of_a_job_after_its_end_evicts_nobody_for_it(
+    plane, berth, launch, scheduler, monkeypatch
+):
+    watch, find, first, may_hear, read = Cluster.watch, Cluster.find, [], [], []
+
+    async def first_lags(self, collection, version):
+        first.append(self)
+        async for event in watch(self, collection, version):
+            while self is first[0] and not may_hear:
+                await asyncio.sleep(0.02)
+            yield event
+            if self is first[0]:
+                await asyncio.Event().wait()
+
+    async def noted(self, path, uid):
+        found = await find(self, path, uid)
+        read.append((self, path.rpartition("/")[2]))
+        return found
+
+    monkeypatch.setattr(Cluster, "watch", first_lags)
+    monkeypatch.setattr(Cluster, "find", noted)
+    berth.restart()
+    eventually(lambda: len(first) == 2, "it watches Jobs and pods")
+    launch(kubeconfig=plane.kubeconfig)
+    plane.add_job(job(cpu=6))
+    finish(plane, running(plane, "train", 2))
+    booking_of(berth, "train", "released")
+    expect(berth.put("/v1/pools/default", json={"auto_preempt": True, "max_grace": 0}), 200)
+    borrower = berth.reserve({"cpu": 8}, preemptible=True)
+    may_hear.append(True)
+    eventually(lambda: (first[0], "train") in read)
+    assert berth.now(borrower)["state"] == "active"
+    assert len(berth.read("reservations", name="train")["items"]) == 1
 
 
 def test_old_news_of_a_job_that_has_ended_books_nothing(plane, berth, scheduler, monkeypatch):
