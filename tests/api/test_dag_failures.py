@@ -91,6 +91,24 @@ def test_a_failing_dag_waits_for_the_task_that_always_runs(berth, on_failure):
     assert dag.read()["state"] == "failed"
 
 
+def test_a_task_that_always_runs_gains_a_need_that_it_already_follows(berth):
+    berth.node("n", cpu=2)
+    tasks = cpu_task("a", 10), cpu_task("slow", 50), cpu_task("b", 10, "a", "slow")
+    dag = Driven(berth, *tasks, cpu_task("tidy", 10, "b", always_run=True), on_failure="continue")
+    dag.report("a", "failed")
+    dag.add(needs={"tidy": ["slow"]})
+    dag.report("slow", "succeeded")
+    assert dag.states()["tidy"] == "ready"
+
+
+def test_freed_room_is_offered_while_a_failed_tasks_many_dependants_are_being_cancelled(berth):
+    berth.node("n", cpu=1)
+    dependants = (cpu_task(f"t{number}", 10, "a") for number in range(200))
+    dag = Driven(berth, cpu_task("a", 10), *dependants, on_failure="continue")
+    dag.report("a", "failed")
+    assert dag.read()["counts"]["cancelled"] == 200
+
+
 def test_cancelling_a_dag_cancels_the_task_that_always_runs_too(berth):
     berth.node("n", cpu=1)
     dag = Driven(berth, cpu_task("a", 10), cpu_task("tidy", 10, "a", always_run=True))

@@ -164,7 +164,9 @@ def complete(run: Run, draft: Draft) -> None:
     for task in targets:
         _check_unstarted(task)
         run.blame(task, "added")
-        run.change(replace(task, spec=_with_needs(task.spec, draft.needs[task.spec.id])), "planned")
+        spec = _with_needs(task.spec, draft.needs[task.spec.id])
+        after = tuple(other for other in task.after if other not in spec.needs)  # each counts once
+        run.change(replace(task, spec=spec, after=after), "planned")
     _cancel_after_failures(run, draft)
     table = run.table
     late = [

@@ -40,8 +40,7 @@ def compress(tx: Transaction, scope: str) -> Job:
         for task in filter(None, map(tx.state.all(Task).get, sorted(searching))):
             _move_up(open_run(task.dag), task, freed)
     while (freed := tx.state.freed_room.of(scope)).is_due:
-        indexes = tx.state.task_indexes
-        if small := next((key for key in freed.ended if len(indexes.get(key, ())) <= SMALL_DAG), None):
+        if small := next((key for key in freed.ended if _is_small(tx, key)), None):
             del freed.ended[small]
             _compress_small(tx, small, freed)
         elif freed.nodes is not None or freed.ended:
@@ -63,6 +62,10 @@ def _move_up(run: Run, task: Task, freed: FreedRoom, *, only_now: bool = False) 
 
 def _is_movable(dag: Dag | None) -> bool:
     return dag is not None and not (dag.is_staged or dag.has_ended)
+
+
+def _is_small(tx: Transaction, dag_id: str) -> bool:
+    return len(tx.state.task_indexes.get(dag_id, ())) <= SMALL_DAG
 
 
 def _compress_small(tx: Transaction, dag_id: str, freed: FreedRoom) -> None:
@@ -106,7 +109,7 @@ def _start_now(tx: Transaction, scope: str, freed: FreedRoom) -> None:
                 too_long[like] = min(task.duration_ms, too_long.get(like, FOREVER))
     has_more = started and (tx.is_turn_over or max(started.values()) >= FRONT // 2)
     freed.nodes = {} if has_more else None
-    freed.ended |= {key: [] for key in started if len(tx.state.task_indexes[key]) <= SMALL_DAG}
+    freed.ended |= {key: [] for key in started if _is_small(tx, key)}
 
 
 def _start(run: Run, task: Task, freed: FreedRoom, columns: Ints | None) -> bool:
@@ -185,9 +188,8 @@ def _sweep_order(tx: Transaction, freed: FreedRoom) -> list[tuple[str, int]]:
     """The next task comes last."""
     ids, keys = sorted(freed.dags), [np.zeros((5, 0), np.int64)]
     for number, dag in enumerate(map(tx.state.all(Dag).__getitem__, ids)):
-        run, relearns = Run(tx, dag), freed.has_learned and dag.options.learn
-        if _is_movable(dag) and (relearns or run.is_large or dag.id != freed.only_by):
-            table = run.table
+        if _is_movable(dag):
+            table, relearns = Run(tx, dag).table, freed.has_learned and dag.options.learn
             later = (table.stage == PLANNED) & (table.start_ms > max(freed.from_ms, tx.now_ms))
             chosen = ((table.stage > FINISHED) & (table.stage < RUNNING) if relearns else later).nonzero()[0]
             keys.append(own := np.empty((5, len(chosen)), np.int64))
