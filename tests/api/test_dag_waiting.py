@@ -9,6 +9,25 @@ from tests.harness import at, expect
 from tests.queues import queue, states, tenant
 
 
+def test_a_retry_moves_up_into_the_room_that_another_retry_left(berth):
+    berth.node("n", cpu=1)
+    dag = Driven(berth, cpu_task("a", 10, retry={"max_retries": 1, "backoff": 5}))
+    dag.add(cpu_task("b", 100, retry={"max_retries": 1, "backoff": 50}))
+    dag.report("a", "failed")
+    assert dag.windows() == {"a": (100, 110), "b": (0, 100)}
+    dag.report("b", "failed")
+    assert dag.windows() == {"a": (5, 15), "b": (50, 150)}
+
+
+def test_a_task_that_lapsed_often_is_offered_what_is_left_of_its_parent(berth, clock):
+    berth.node("n", cpu=1)
+    parent = berth.reserve({"cpu": 1}, open_to=["default"], duration=30)
+    dag = Driven(berth, cpu_task("a", 1), within=parent["id"])
+    for second in (1, 2, 4, 8, 16):
+        clock.go_to(second)
+        assert dag.states() == {"a": "ready"}
+
+
 def test_a_dag_that_is_late_because_it_waited_says_for_how_long(berth, clock):
     berth.node("n", cpu=1)
     hold = berth.reserve({"cpu": 1})

@@ -144,9 +144,12 @@ class Finder:
         return has_budget and refusal.over_budget(ledger, task.gang, window) is not None
 
     def _length_ms(self) -> int:
-        """A short task that nobody starts is offered for ever longer, or it would keep the writer busy."""
+        """A short task that nobody starts is offered for ever longer, or it would keep the writer busy.
+
+        One that found no room asks only for what it needs.
+        """
         task = self._task
-        if not (task.booked_ms and task.lapses):
+        if task.waiting_for or not (task.booked_ms and task.lapses):
             return task.booked_ms
         longest_ms = min(longest_hold_ms(self._tx, self._run.dag.options), MINUTE)
         return max(task.booked_ms, min(SECOND << min(task.lapses - 1, 6), longest_ms))
