@@ -25,6 +25,7 @@ Recheck = Callable[[Proposal, ScoredLedger], Proposal | None]
 """What was found some time ago, brought up to date, or None if it no longer fits. Safe on any thread."""
 
 _MOST_EARLIER = 3
+_UNFINISHED = Proposal(is_unfinished=True)
 
 logger = logging.getLogger(__name__)
 
@@ -114,20 +115,23 @@ class BackgroundSearches:
     ) -> Proposal | None:
         """What was last found, if it was for this gang and as long a window."""
         old = self._entries.get(purpose)
-        return old.found if old and (gang is None or window is None or _is_for(old, gang, window)) else None
+        return old.found if old and (not (gang and window) or self._is_for(old, gang, window)) else None
 
     def result(self, purpose: Purpose, search: Search, *, is_shared: bool = False) -> Proposal:
         """With `is_shared`, it is one of the many in a walk down the queue."""
         old = self._entries.get(purpose)
-        if old and not _is_for(old, search.gang, search.window):
+        if old and not self._is_for(old, search.gang, search.window):
             old = None
         finished = [one for one in (old, *old.earlier) if one.mark] if old else []
         for one in finished:
-            if one.found and self._still_holds(one, search):
+            found = one.found if self._still_holds(one, search) else None
+            if found and found.hold and search.recheck:
+                found = search.recheck(found, self._ledger.under(search.claims))
+            if found:
                 one.mark = self._ledger.mark
                 if one is old:
                     self._waiting.pop(purpose, None)
-                return one.found
+                return found
         earlier = tuple(replace(one, earlier=()) for one in finished[:_MOST_EARLIER] if one.is_hard)
         entry = self._entries[purpose] = _Entry(search, search.previous, earlier=earlier)
         allowed = min(self._steps_left, ON_WRITER) if is_shared and search.previous else ON_WRITER
@@ -149,12 +153,13 @@ class BackgroundSearches:
         previous = self.last(purpose, search.gang, search.window)
 
         def run(ledger: ScoredLedger, steps: StepBudget) -> Proposal:
-            return (previous and previous.hold and recheck(previous, ledger)) or search.run(ledger, steps)
+            if previous and previous.hold and (kept := recheck(previous, ledger)):
+                return kept
+            found = search.run(ledger, steps)
+            return (recheck(found, ledger) or _UNFINISHED) if found.hold else found
 
         found = self.result(purpose, search._replace(run=run, previous=previous))
-        if found.hold is None:
-            return found
-        return recheck(found, self._ledger.under(search.claims)) or Proposal(is_unfinished=True)
+        return _UNFINISHED if found.is_unfinished else found
 
     def forget_all_but(self, is_live: Callable[[Owner], object]) -> None:
         if len(self._entries) > 2 * self._kept:
@@ -196,17 +201,22 @@ class BackgroundSearches:
         hold = entry.found.hold if entry.found and entry.found.has_start else None
         if (old.claims, old.firm_only, old.reads) != (search.claims, search.firm_only, search.reads):
             return False
-        if not old.window.start_ms <= start_ms <= max(old.window.start_ms, self._ledger.now_ms):
-            return False  # its start was changed, and has not just moved with the time
+        if self._was_moved(old.window, search.window):
+            return False
         if start_ms // DAY != old.window.start_ms // DAY:
             return False  # a budget's period may have begun
         if entry.mark is None or (hold and max(hold.window.start_ms, old.window.start_ms) < start_ms):
             return False
         return not self._ledger.changed_for(entry.mark, old.gang, hold)
 
+    def _is_for(self, entry: _Entry, gang: Gang, window: Window) -> bool:
+        """A waiting request's window moves with the time, and a booked one only loses its beginning."""
+        old = entry.search
+        if old.gang != gang or (old.recheck and self._was_moved(old.window, window)):
+            return False
+        keeps_end = old.recheck is not None and old.window.end_ms == window.end_ms
+        return keeps_end or old.window.duration_ms == window.duration_ms
 
-def _is_for(entry: _Entry, gang: Gang, window: Window) -> bool:
-    """A waiting request's window moves with the time, and a booked one only loses its beginning."""
-    before = entry.search.window
-    is_as_long = before.duration_ms == window.duration_ms or before.end_ms == window.end_ms
-    return is_as_long and entry.search.gang == gang
+    def _was_moved(self, old: Window, new: Window) -> bool:
+        """Other than with the time."""
+        return not old.start_ms <= new.start_ms <= max(old.start_ms, self._ledger.now_ms)

@@ -56,7 +56,7 @@ class Proposal(NamedTuple):
             is_past = claimed is not None and claimed.window.start_ms < window.start_ms
             return self._replace(claim=None) if is_past else self
         if self.postponed and (delay_ms := window.start_ms - self.postponed.asked_start_ms) > 0:
-            put_off = self.postponed.window_from(self.hold.window.start_ms + delay_ms, self.hold.window)
+            put_off = self.postponed.window_from(self.hold.window.start_ms + delay_ms, window)
             postponed = replace(self.postponed, asked_start_ms=window.start_ms)
             if put_off.start_ms < put_off.end_ms:  # or else the grace now outlasts it, which eviction refuses
                 return self._replace(hold=replace(self.hold, window=put_off), postponed=postponed)
