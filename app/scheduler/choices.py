@@ -56,12 +56,11 @@ def find_first_claim(
     before: Proposal | None,
 ) -> Proposal:
     """The claim of the choice that can start first. One whose start is unknown comes after all others."""
-    claims = []
-    for number, gang, window in choices:
+    claims, last = [], before.alternative if before else None
+    # The last claim comes first: if that is due, the others need no search.
+    for number, gang, window in sorted(choices, key=lambda choice: choice.alternative != last):
         with either.applied(ledger, window, steps):
-            found = find_claim(
-                gang, window, ledger, steps, before if before and before.alternative == number else None
-            )
+            found = find_claim(gang, window, ledger, steps, before if number == last else None)
         if found.hold:
             start_ms = max(found.hold.window.start_ms, window.start_ms)
             claims.append(((not found.has_start, start_ms, number), found._replace(alternative=number)))
