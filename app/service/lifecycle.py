@@ -29,6 +29,7 @@ from app.store.journal import Address
 _LATEST_TIMER_MS = 5 * SECOND
 """Timers that are found this late were missed in an outage, and are all caught up before any command."""
 _FOLLOWING_MS = 20
+_MOST_SETBACKS = 8
 _STEPS_A_RESUMPTION = 200
 
 logger = logging.getLogger(__name__)
@@ -146,13 +147,18 @@ def _schedule(tx: Transaction, scope: str) -> None:
         agenda.passes.pop(scope, None)
         return
     tx.begin_turn()
+    stages = STAGES
+    if scope not in tx.paused and scope in agenda.woken and (current := agenda.passes.get(scope)):
+        current.setbacks += 1
+        if current.setbacks % _MOST_SETBACKS == 0:  # or steady wakes would starve the stages after the queue
+            stages = STAGES[-2:] + STAGES[:-2]
     while scope not in tx.paused and (scope in agenda.woken or scope in agenda.passes):
         current, changes = agenda.passes.setdefault(scope, Pass()), len(tx.changes)
         if scope in agenda.woken:
             agenda.woken.remove(scope)
             current.due.update(STAGES)
         tx.forget_plans()
-        if all(_run_stage(tx, scope, current, stage) for stage in STAGES):
+        if all(_run_stage(tx, scope, current, stage) for stage in stages):
             del agenda.passes[scope]
         else:
             tx.paused.add(scope)
