@@ -38,15 +38,16 @@ def violation(view: View, record: Record, claims: Claims | None) -> str | None:
 
 
 def concerns_queue(view: View, booking: Booking, hold: Hold, claims: Claims | None) -> bool:
-    """Whether a hold that has passed may lie in a head's claim, or makes its tenant a borrower."""
+    """Whether a hold that has passed may lie in a head's claim, or make a claim or its tenant a borrower."""
     index = view.state.indexes[booking.scope]
     ledger, heads = index.ledger, index.pending.heads
     if not index.pending.waiters or hold == ledger.holds.get(booking.owner):
         return False
+    limits = [one for one in ledger.book.borrow_limits(hold.tenant) if hold.total().get(one.resource)]
+    if limits and any(head.claim and head.claim.preemptible for head in heads.values()):
+        return True
     if ledger.preemptible and any(
-        one.is_past_quota(hold.window, units)
-        for one in ledger.book.borrow_limits(hold.tenant)
-        if (units := hold.total().get(one.resource))
+        one.is_past_quota(hold.window, hold.total()[one.resource]) for one in limits
     ):
         return True
     claims = _claims_on(view, booking, hold) if claims is None and heads else claims or NO_CLAIMS
