@@ -246,6 +246,7 @@ class Engine:
             # If the commit did land, the next batch finds it in the log, as it would another replica's.
             tx.undo()
             state.set_uptime(uptime)
+            state.agenda.woken.update(state.agenda.passes)
             state.agenda.passes.clear()
             for scope, index in state.active_indexes():
                 state.agenda.woken.add(scope)
