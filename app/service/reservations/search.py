@@ -9,7 +9,8 @@ from app.records.requests import Request
 from app.scheduler import preemption, refusal
 from app.scheduler.claims import find_claim
 from app.scheduler.conflicts import in_the_way
-from app.scheduler.earliest import earliest_window, place_earliest
+from app.scheduler.earliest import earliest_window
+from app.scheduler.earliest_room import earliest_room
 from app.scheduler.placement import is_single, place
 from app.scheduler.proposal import Proposal
 from app.scheduler.scored_ledger import ScoredLedger
@@ -44,11 +45,10 @@ def propose(
         return Proposal(claim=claim)
     if request.when_full != "later":
         return explain(ledger, gang, window, _earliest_ms(ledger, gang, window, horizon_ms, steps), steps)
-    if (evicting := _evict_later(ledger, request, window, steps)).hold:
-        return evicting
-    later = place_earliest(ledger, gang, window.start_ms, window.duration_ms, steps=steps)
-    if later and _is_in_reach(ledger, later.window, horizon_ms):
-        return Proposal(later)
+    rank = request.rank(ledger.policy)
+    later = earliest_room(ledger, gang, Window(window.start_ms), window.duration_ms, steps, rank)
+    if later.hold and _is_in_reach(ledger, later.hold.window, horizon_ms):
+        return later
     return explain(ledger, gang, window, None, steps)
 
 
@@ -84,19 +84,6 @@ def _outside(
         return Proposal(refusal=hopeless)
     earliest_ms = _earliest_ms(ledger, gang, first, horizon_ms, steps) if ledger.spans(first) else None
     return Proposal(refusal=entry.outside(ledger, window, earliest_ms))
-
-
-def _evict_later(ledger: ScoredLedger, request: Request, window: Window, steps: StepBudget) -> Proposal:
-    """The earliest start at which only work that it may evict is in the way."""
-    rank = request.rank(ledger.policy)
-    owners = preemption.candidates(ledger, Window(window.start_ms), rank, steps)
-    if not owners or not _afford_removing(ledger, owners, steps):
-        return Proposal()
-    with ledger.simulate(dict.fromkeys(owners)):
-        hold = place_earliest(ledger, request.gang, window.start_ms, window.duration_ms, steps=steps)
-    if hold is None or place(ledger, request.gang, hold.window, steps=steps):
-        return Proposal()
-    return preemption.propose(ledger, request.gang, hold.window, rank, steps)
 
 
 def explain(
