@@ -74,13 +74,12 @@ class AccountBook:
         self._shared = shared
         self._drop({None})
 
-    def set_quota(self, tenant: str, quota: Quota | None) -> bool:
-        """True if anything changed."""
+    def set_quota(self, tenant: str, quota: Quota | None) -> None:
         old, affected = self.tree.quota(tenant), set(self.tree.path(tenant))
         self.tree.set(tenant, quota)
         new = self.tree.quota(tenant)
         if old == new:
-            return False
+            return
         if (old.parent, old.may_borrow) == (new.parent, new.may_borrow):
             affected = {tenant}
         else:
@@ -88,7 +87,6 @@ class AccountBook:
         for name in affected:
             self.spending.forget(name)
         self._drop({*affected})
-        return True
 
     def advance(self, now_ms: int) -> None:
         """Meters count a hold from its start, so from then on budgets must count only what is left of it."""

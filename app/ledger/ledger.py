@@ -77,8 +77,8 @@ class Ledger:
         self._forget()
 
     def set_quota(self, tenant: str, quota: Quota | None) -> None:
-        if self.book.set_quota(tenant, quota):
-            self._forget()
+        self.book.set_quota(tenant, quota)
+        self._forget()  # even with no limits: a tenant that comes back takes its use out of its heir's budget
 
     def put_node(self, spec: NodeSpec, *, recount: bool = False) -> None:
         """Add or change a node. Its holds stay, and are counted anew if its limits are new."""
