@@ -239,13 +239,9 @@ def _declared(tx: Transaction, spec: NodeSpec) -> Node:
         return Node(tx.new_id(), spec, tx.uptime_ms)
     old = replace(old, is_placeholder=False)
     spec = replace(spec, machine_id=spec.machine_id or old.declared.machine_id)
-    is_another = old.declared.machine_id not in (None, spec.machine_id) and _is_promised(tx, spec.name)
-    if (is_another or spec.pool != old.pool) and relocation.owners_on(tx, spec.name):
-        if is_another:
-            detail = f"Node {quoted(spec.name)} is another machine, which has bookings; use another name."
-            raise IdentityConflictError(detail, node=spec.name)
-        detail = f"Node {quoted(spec.name)} has bookings in pool {quoted(old.pool)}; drain it first."
-        raise InUseError(detail, node=spec.name)
+    if old.declared.machine_id not in (None, spec.machine_id) and _is_promised(tx, spec.name):
+        detail = f"Node {quoted(spec.name)} is another machine, which has bookings; use another name."
+        raise IdentityConflictError(detail, node=spec.name)
     if spec.heartbeat_timeout_ms == old.declared.heartbeat_timeout_ms:
         return replace(old, declared=spec)
     return replace(old, declared=spec, watched_ms=tx.uptime_ms, silent=False)
@@ -314,6 +310,9 @@ def _store(tx: Transaction, nodes: Sequence[Node]) -> Report:
 def _check(tx: Transaction, specs: Sequence[NodeSpec]) -> None:
     for spec in specs:
         old = tx.state.nodes.get(spec.name)
+        if old and old.pool != spec.pool and relocation.owners_on(tx, spec.name):
+            detail = f"Node {quoted(spec.name)} has bookings in pool {quoted(old.pool)}; drain it first."
+            raise InUseError(detail, node=spec.name)
         if old is None or old.spec.capacity != spec.capacity:  # a lowered limit must not bar a drain
             _check_capacity(tx, spec.name, spec.capacity)
         try:

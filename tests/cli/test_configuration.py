@@ -172,3 +172,9 @@ def test_a_bank_that_moves_to_a_pool_with_no_nodes_gives_its_blocks_back(berth, 
     cli("apply", "-", stdin=bank % "new")
     assert berth.read("slice-banks/small")["slices_total"] == 0
     assert berth.read("reservations", state="active")["items"] == []
+
+
+def test_a_booked_node_that_has_not_registered_stays_in_its_pool(berth, cli):
+    cli("apply", "-", stdin="nodes: {a: {pool: default}}\npools: {new: {}}")
+    berth.reserve(every_node=True, exclusive=True)
+    expect(berth.put("/v1/configuration", json={"nodes": {"a": {"pool": "new"}}}), 409, "in_use")
