@@ -82,20 +82,26 @@ class _Mover:
 
     def __init__(self, tx: Transaction, former: Within, allotment: Allotment) -> None:
         self._tx, self._move = tx, allotment.moves.get(former.allotment, Move(0, {}, {}))
-        self._within = Within(former.parent, allotment.number)
+        self._within, self._start_ms = Within(former.parent, allotment.number), allotment.window.start_ms
         self._fleet = tx.state.subpool(self._within).ledger.fleet
 
     def move_reservation(self, old: Reservation) -> None:
-        tx, request = self._tx, old.request
+        """If the parent now begins after it, it begins with the parent and keeps its end."""
+        tx, request, window = self._tx, old.request, self._window(old.window)
+        not_before_ms = self._instant(old.not_before_ms)
+        if window and self._start_ms < window.end_ms:
+            window = window.since(self._start_ms)
+        elif not window and self._start_ms > tx.now_ms:
+            not_before_ms = max(not_before_ms or 0, self._start_ms)
         request = replace(request, within=self._within, start_ms=self._instant(request.start_ms))
-        moved = replace(old, request=request, window=self._window(old.window), claim=None)
-        moved = replace(moved, not_before_ms=self._instant(old.not_before_ms))
+        moved = replace(old, request=request, window=window, not_before_ms=not_before_ms, claim=None)
         if self._keeps_its_place(old):
             recovery.node_changed(tx, tx.put(moved), may_move=False) if old.hold else tx.put(moved)
         elif arrived := self._arrive(moved):
             tx.emit("reservation.moved", old.id, old.tenant)
             if old.state == "active":
-                tx.put(replace(arrived, degraded=any(member.lost for member in arrived.placements)))
+                arrived = tx.put(replace(arrived, degraded=any(member.lost for member in arrived.placements)))
+                recovery.node_changed(tx, arrived, may_move=False)
         elif old.state == "active":
             states.finish(tx, old, "released", "Its parent reservation moved, to no room that suits it.")
         else:
@@ -139,9 +145,10 @@ class _Mover:
         return True
 
     def _keeps_its_place(self, booking: Reservation | Task) -> bool:
-        if booking.hold is None:
+        if (hold := booking.hold) is None:
             return True
-        return not self._move.shift_ms and all(self._member(one) is one for one in booking.placements)
+        keeps_time = not self._move.shift_ms and hold.window.start_ms >= self._start_ms
+        return keeps_time and all(self._member(one) is one for one in booking.placements)
 
     def _arrive(self, booking: Held) -> Held | None:
         """Put it on the counterparts, if the verifier agrees."""

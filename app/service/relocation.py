@@ -98,12 +98,12 @@ def _answer(tx: Transaction, owner: Owner, *, may_move: bool) -> Fates:
     booking, fates = tx.state.get(owner), Fates()
     if not isinstance(booking, Booking):
         return fates
+    if booking.within and tx.state.subpool(booking.within).allotment is None:
+        return fates
     with tx.acting_as(BERTH):
-        if booking.within and (parent := tx.state.reservations.get(booking.within.parent)):
-            allotments.follow(tx, parent)
-        if booking.within and tx.state.subpool(booking.within).allotment is None:
-            return fates
         fate = kinds.on_node(booking).node_changed(tx, booking, may_move)
+        if isinstance(parent := tx.state.get(owner), Reservation) and parent.allotment:
+            allotments.follow(tx, parent)  # before a timer starts anything inside
     if fate is not None:
         tx.steps_left -= _STEPS_A_MOVE
         (fates.moved if fate == "moved" else fates.degraded).append(booking)

@@ -395,3 +395,58 @@ def test_a_dag_is_booked_where_its_parent_has_moved_while_it_was_planned(berth, 
     monkeypatch.setattr(drafting, "draft", meanwhile)
     dag = submit(berth, cpu_task("t", 60), within=team["id"])
     assert nodes_of(dag["tasks"][0]) == nodes_of(berth.now(team)) == ["b"]
+
+
+def test_work_waits_for_a_parent_that_is_put_off_for_its_victims_grace(berth, clock):
+    for name in "ab":
+        berth.node(name, {"name": name}, cpu=4)
+    team = parent(berth, {"cpu": 4}, count=2, start=at(10), duration=100, when_full="preempt")
+    job = berth.reserve({"cpu": 2}, nodes=["a"], start=at(10), duration=50, within=team["id"])
+    dag = Driven(berth, cpu_task("t", 5, selector={"name": "a"}), within=team["id"])
+    berth.node("c", cpu=4)
+    berth.reserve({"cpu": 4}, nodes=["c"], preemptible=True, grace=30)
+    set_state(berth, "b", "down")
+    clock.go_to(20)
+    assert [(one["start"], one["end"]) for one in map(berth.now, (team, job))] == [
+        (at(30), at(110)),
+        (at(30), at(60)),
+    ]
+    assert dag.task("t")["start"] == at(30)
+    clock.go_to(30)
+    assert states(berth, team, job) == ["active"] * 2
+
+
+def test_what_is_queued_inside_waits_for_the_parents_new_start(berth, clock):
+    berth.node("a", cpu=4)
+    team = parent(berth, {"cpu": 4}, start=at(10), end=at(100))
+    in_the_way = berth.reserve({"cpu": 4}, start=at(40), duration=10, within=team["id"])
+    waiting = queue(berth, 1, duration=35, within=team["id"])
+    change(berth, team, start=at(30), end=at(100))
+    berth.release(in_the_way)
+    clock.go_to(20)
+    berth.now(waiting)
+    clock.go_to(30)
+    assert states(berth, waiting) == ["active"]
+
+
+def test_nothing_starts_inside_a_parent_that_an_earlier_timer_left_without_room(berth, clock):
+    berth.node("a", cpu=4)
+    berth.node("b", cpu=4, heartbeat_timeout=10)
+    team = parent(berth, {"cpu": 4}, count=2, start=at(11), duration=100)
+    job = berth.reserve({"cpu": 2}, nodes=["a"], start=at(11), duration=50, within=team["id"])
+    clock.go_to(12)
+    assert (berth.now(job)["state"], berth.now(job)["degraded"]) == ("scheduled", True)
+
+
+def test_a_member_whose_node_failed_before_it_had_followed_the_parent_is_lost(berth, monkeypatch):
+    for name in "ab":
+        berth.node(name, cpu=2)
+    team = parent(berth, {"cpu": 2}, count=2, on_node_loss="move")
+    job = berth.reserve({"cpu": 2}, count=2, within=team["id"])
+    berth.node("c", cpu=2)
+    with monkeypatch.context() as stopping:
+        stopping.setattr(lifecycle, "_schedule_inside", lambda tx, *_: tx.state.agenda.woken.clear())
+        for name in "ab":
+            set_state(berth, name, "down")
+    berth.restart()
+    assert {one["node"]: one["lost"] for one in berth.now(job)["placements"]} == {"b": True, "c": False}

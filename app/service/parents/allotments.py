@@ -34,7 +34,8 @@ def follow(tx: Transaction, parent: Reservation, *, is_asked: bool = False) -> A
         move = replace(move, shift_ms=_shift_ms(old.window, window))
         if is_asked:
             _check_holds(tx, subpool, allotment, move)
-        if move.shift_ms or not all(_stays(move, node) for node in _nodes_in_use(subpool)):
+        keeps_start = window.start_ms == old.window.start_ms
+        if not (keeps_start and all(_stays(move, node) for node in _nodes_in_use(subpool))):
             allotment = replace(allotment, number=old.number + 1, moves=_moves(tx, parent, old, move))
     tx.put(replace(parent, allotment=allotment))
     return allotment
