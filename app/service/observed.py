@@ -70,32 +70,37 @@ def record(tx: Transaction, pool: str, seen: Observation) -> Reservation:
         duration_range=None,
         alternatives=(),
     )
-    new = replace(old, request=request, alternative=None, member_numbers=(), numbers_used=0)
+    new = replace(old, request=request, alternative=None, member_numbers=(), numbers_used=0, postponed=None)
     if old.preempt_at_ms:
         new = replace(new, window=window, preempt_at_ms=min(old.preempt_at_ms, window.end_ms))
-    if old.state != "active":
-        return tx.put_observed(states.booked(tx, new, request.gang.holding(window, placements)))
-    tx.emit("reservation.changed", old.id, old.tenant)
-    new = replace(new, member_numbers=_numbers(old, placements), numbers_used=old.next_member)
-    return tx.put_observed(replace(new, window=window, placements=placements, degraded=False))
+    if old.state == "active":
+        new = replace(new, member_numbers=_numbers(old, placements), numbers_used=old.next_member)
+        new = replace(new, window=window, placements=placements, degraded=False)
+    else:
+        new = states.booked(tx, new, request.gang.holding(window, placements))
+    if new.state == old.state and new != old:
+        tx.emit("reservation.changed", old.id, old.tenant)
+    return tx.put_observed(new)
 
 
 def make_way(tx: Transaction, recorded: Iterable[Reservation]) -> None:
     """What has not started gives way to these, and the queue's claims do too."""
-    owners, strained = set(), set()
+    promised, pools, strained = set(), set(), set()
     for reservation in recorded:
-        owners.add(reservation.owner)
+        pools.add(reservation.pool)
+        if reservation.state != "active":
+            promised.add(reservation.owner)
         ledger, hold = tx.ledger(reservation.pool), reservation.hold
-        tx.state.agenda.woken.add(reservation.pool)
         for node in {member.node for member in reservation.placements}:
             is_short = (
                 hold and ledger.short_rows(ledger.fleet.columns[node], hold.window.since(tx.now_ms)).any()
             )
             if is_short or tx.state.nodes[node].is_lost:
                 strained.add(node)
-    running = {owner for owner in owners if tx.state.reservations[owner[1]].state == "active"}
+    tx.state.agenda.woken.update(pools)
     affected = relocation.affected(tx, sorted(strained))
-    relocation.react_each(tx, [owner for owner in affected if owner not in owners - running])
+    affected += [owner for pool in sorted(pools) for owner in relocation.short_of_shared(tx, pool)]
+    relocation.react_each(tx, [owner for owner in affected if owner not in promised])
 
 
 def _corrected(tx: Transaction, pool: str, seen: Observation) -> Reservation | None:

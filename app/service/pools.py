@@ -49,7 +49,7 @@ def put(tx: Transaction, name: str, policy: Policy) -> bool:
     if old is None or old.policy != policy:
         tx.emit("pool.updated" if old else "pool.created", name, None)
         tx.put(Pool(name, policy, old.bridge if old else None))
-        relocation.react_to_shared(tx, name)
+        relocation.react_each(tx, relocation.short_of_shared(tx, name))
     return old is None
 
 

@@ -119,12 +119,12 @@ def react_each(tx: Transaction, owners: Iterable[Owner]) -> None:
             _answer(tx, owner, may_move=not tx.is_turn_over)
 
 
-def react_to_shared(tx: Transaction, pool: str) -> None:
-    """Where a shared resource is now overbooked, the newest bookings that have not begun give way."""
+def short_of_shared(tx: Transaction, pool: str) -> list[Owner]:
+    """Those that draw on a shared resource which is overbooked. The newest gives way first."""
     ledger = tx.ledger(pool)
-    if short := {one.resource for one in ledger.shared_accounts if one.least(Window(tx.now_ms)) < 0}:
-        drawing = (owner for owner, hold in ledger.holds.items() if not short.isdisjoint(hold.total()))
-        react_each(tx, sorted(drawing, reverse=True))
+    short = {one.resource for one in ledger.shared_accounts if one.least(Window(tx.now_ms)) < 0}
+    holds = ledger.holds.items() if short else ()
+    return sorted((owner for owner, hold in holds if not short.isdisjoint(hold.total())), reverse=True)
 
 
 def clear(tx: Transaction, node: str) -> bool:

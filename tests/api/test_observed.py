@@ -1,6 +1,7 @@
 """Holds that an outside scheduler has already given."""
 
 from tests.harness import at, expect
+from tests.queues import events
 
 
 def report(client, *holds, **fields):
@@ -116,3 +117,22 @@ def test_a_member_that_stays_on_its_node_keeps_its_number(berth):
     (result,) = report(berth, {"id": booked["id"], "placements": placements})
     numbers = {one["node"]: one["member"] for one in result["reservation"]["placements"]}
     assert numbers == {stays["node"]: stays["member"], "c": 2}
+
+
+def test_what_has_not_started_gives_up_a_shared_resource(berth):
+    expect(berth.put("/v1/pools/default", json={"shared": {"license": 1}}), 200)
+    berth.node("a", cpu=8)
+    later = berth.reserve({"license": 1}, start=at(100), duration=10)
+    report(berth, {"placements": [{"node": "a", "resources": {"license": 1}}]})
+    assert berth.now(later)["degraded"]
+
+
+def test_a_corrected_promise_is_announced_once_and_keeps_the_start_that_was_seen(berth):
+    berth.node("a", cpu=8)
+    victim = berth.reserve({"cpu": 8}, preemptible=True, grace=30)
+    booked = berth.reserve({"cpu": 8}, when_full="preempt", duration=50)
+    for _ in range(2):
+        observe(berth, id=booked["id"], start=at(150), end=at(200))
+    berth.release(victim)
+    assert berth.now(booked)["start"] == at(150)
+    assert events(berth, booked) == ["reservation.scheduled", "reservation.changed"]
