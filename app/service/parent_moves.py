@@ -145,16 +145,19 @@ class _Mover:
         return True
 
     def _keeps_its_place(self, booking: Reservation | Task) -> bool:
-        if (hold := booking.hold) is None:
+        if booking.hold is None:
             return True
-        keeps_time = not self._move.shift_ms and hold.window.start_ms >= self._start_ms
+        keeps_time = not (self._move.shift_ms or self._is_early(booking))
         return keeps_time and all(self._member(one) is one for one in booking.placements)
+
+    def _is_early(self, booking: Reservation | Task) -> bool:
+        return booking.window is not None and booking.window.start_ms < self._start_ms
 
     def _arrive(self, booking: Held) -> Held | None:
         """Put it on the counterparts, if the verifier agrees."""
         tx, members = self._tx, [self._member(one) for one in booking.placements]
         arrived = replace(booking, placements=tuple(filter(None, members)))
-        if not all(members):
+        if not all(members) or self._is_early(booking):
             return None
         try:
             return tx.put(arrived, NO_CLAIMS)

@@ -406,7 +406,6 @@ def test_work_waits_for_a_parent_that_is_put_off_for_its_victims_grace(berth, cl
     berth.node("c", cpu=4)
     berth.reserve({"cpu": 4}, nodes=["c"], preemptible=True, grace=30)
     set_state(berth, "b", "down")
-    clock.go_to(20)
     assert [(one["start"], one["end"]) for one in map(berth.now, (team, job))] == [
         (at(30), at(110)),
         (at(30), at(60)),
