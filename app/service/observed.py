@@ -72,7 +72,9 @@ def record(tx: Transaction, pool: str, seen: Observation) -> Reservation:
     )
     new = replace(old, request=request, alternative=None, member_numbers=(), numbers_used=0, postponed=None)
     if old.preempt_at_ms:
-        new = replace(new, window=window, preempt_at_ms=min(old.preempt_at_ms, window.end_ms))
+        new = replace(new, window=window)
+        if window.end_ms <= old.preempt_at_ms:  # it ends in time, so it is not evicted after all
+            new = replace(new, preempt_at_ms=None, reason=None)
     if old.state == "active":
         new = replace(new, member_numbers=_numbers(old, placements), numbers_used=old.next_member)
         new = replace(new, window=window, placements=placements, degraded=False)

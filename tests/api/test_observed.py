@@ -106,6 +106,8 @@ def test_a_victim_that_is_seen_to_begin_takes_the_end_that_was_seen(berth):
     seen = observe(berth, id=victim["id"], end=at(60))
     assert (seen["state"], seen["end"]) == ("active", at(60))
     berth.reserve({"cpu": 1}, start=at(60), duration=90)
+    berth.clock.go_to(60)
+    assert berth.now(victim)["state"] == "expired"
 
 
 def test_a_member_that_stays_on_its_node_keeps_its_number(berth):
