@@ -133,7 +133,9 @@ def put(tx: Transaction, tenant: Tenant) -> bool:
     if tenant != old:
         tx.emit("tenant.updated" if old else "tenant.created", tenant.name, tenant.name)
         tx.put(tenant)
-        _prepare_meters(tx, tenant, is_new=old is None)
+    if old is None:  # it takes back what was used under its name
+        for meter in [one for one in tx.state.meters.values() if one.tenant == tenant.name and one.heir]:
+            tx.put(replace(meter, heir=None))
     return old is None
 
 
@@ -186,12 +188,3 @@ def _check_parent(tx: Transaction, tenant: Tenant) -> None:
     below = max(len(tree.path(name)) for name in tree.subtree(tenant.name)) - len(tree.path(tenant.name))
     if (levels := len(above) + 1 + below) > MOST_LEVELS:
         raise InvalidRequestError.at("parent", f"tenants are at most {MOST_LEVELS} deep; this makes {levels}")
-
-
-def _prepare_meters(tx: Transaction, tenant: Tenant, *, is_new: bool) -> None:
-    """Budgets count what has been used in the period already, under this name and beneath it."""
-    if not (is_new or tenant.parent or tenant.budgets):
-        return
-    beneath = set(tx.state.tenant_tree.subtree(tenant.name))
-    for meter in [m for m in tx.state.meters.values() if m.tenant in beneath and m.heir]:
-        tx.put(replace(meter, heir=None))
