@@ -5,14 +5,15 @@ from msgspec.structs import replace
 
 from app.engine import searches, transaction
 from app.engine.batch import Command, Deferred
-from app.errors import InUseError, StoreUnavailableError
+from app.errors import InUseError, RejectedHoldError, StoreUnavailableError
 from app.graph.model import Task
 from app.graph.validation import build_graph
+from app.ledger.amounts import CARD
 from app.ledger.model import Demand, Gang, Group, NodeSpec
 from app.records.cluster import DEFAULT_POLICY, Pool
 from app.records.dags import DagOptions
 from app.records.parents import Within
-from app.records.requests import Request
+from app.records.requests import CountRange, Request
 from app.records.reservations import Reservation
 from app.scheduler.proposal import Proposal
 from app.service import nodes, queue
@@ -207,3 +208,14 @@ def test_a_replica_hears_at_once_of_a_withdrawn_addition_and_of_one_with_its_ids
     stage_two_of("bay")
     other.execute([])
     check_memory(other)
+
+
+def test_an_elastic_gang_is_sought_again_if_its_cards_went_while_it_was_sought(replicas):
+    run = replicas[0].engine.run
+    run(lambda tx: nodes.register(tx, [NodeSpec(name, {"gpu": CARD}) for name in ("g0", "g1")]))
+    request = Request(Gang((Group(Demand.of({"gpu": CARD})),)), count_range=CountRange(1, 2))
+    booked = run(lambda tx: admission.admit(tx, request))
+    run(lambda tx: states.release(tx, booked))
+    run(lambda tx: nodes.register(tx, [NodeSpec(name, {"cpu": 1}) for name in ("g0", "g1")]))
+    with pytest.raises(RejectedHoldError):  # the other replica's ledger never had a row for cards
+        replicas[1].engine.run(lambda tx: admission.admit(tx, request, Proposal(booked.hold)))

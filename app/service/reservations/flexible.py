@@ -85,7 +85,7 @@ class Options(NamedTuple):
         if found.hold is None or counts is None:
             return found
         members = found.hold.placements
-        if verifier.ineligible(ledger, self.request.gang.groups[0], (member.node for member in members)):
+        if verifier.misplaced(ledger, self.request.gang.resized(len(members)), members):
             return found
         with ledger.simulate(dict.fromkeys([*found.victims, *self.claims.waived(found.hold.window)])):
             short = set(verifier.nodes_over_capacity(ledger, NEWCOMER, found.hold))
