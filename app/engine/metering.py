@@ -44,19 +44,23 @@ class _Unmetered(NamedTuple):
 @contextmanager
 def counting_overdue_starts(state: State) -> Iterator[None]:
     """A hold is metered once its timer has rung. Earlier timers must not spend what it has used by now."""
-    for due, address in state.timers.overdue(state.now_ms):
-        booking = state.get(address) if due.phase == STARTS else None
-        if isinstance(booking, Booking) and booking.within is None and (hold := booking.hold):
-            book = state.indexes[booking.pool].ledger.book
-            if hold.window.start_ms <= state.now_ms and book.budgets(booking.tenant):
-                state.unmetered[address] = booking
-                book.spending.set_meter(booking.tenant, booking.key, _Unmetered(hold.total(), hold.window[0]))
+    for address in state.timers.overdue(state.now_ms):
+        count_overdue_start(state, address)
     try:
         yield
     finally:
         late = (address for _, address in state.agenda.late_timers)
         for address in state.unmetered.keys() - late if state.unmetered else ():
             forget_overdue_start(state, address)
+
+
+def count_overdue_start(state: State, address: Address) -> None:
+    booking = state.get(address)
+    if isinstance(booking, Booking) and booking.within is None and (hold := booking.hold):
+        book, due = state.indexes[booking.pool].ledger.book, booking.due(state.uptime)
+        if due and due.phase == STARTS and due.at_ms <= state.now_ms and book.budgets(booking.tenant):
+            state.unmetered[address] = booking
+            book.spending.set_meter(booking.tenant, booking.key, _Unmetered(hold.total(), hold.window[0]))
 
 
 def forget_overdue_start(state: State, address: Address) -> None:

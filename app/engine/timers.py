@@ -32,14 +32,14 @@ class Timers:
             heapq.heappop(self._heap)
         return self._heap[0][0].at_ms if self._heap else None
 
-    def overdue(self, now_ms: int) -> Iterator[tuple[Due, Address]]:
+    def overdue(self, now_ms: int) -> Iterator[Address]:
         """Those that have run out, in no order."""
         heap, pending = self._heap, [0]
         for at in pending:
             if at < len(heap) and heap[at][0].at_ms <= now_ms:
                 pending += 2 * at + 1, 2 * at + 2
                 if self._armed.get(heap[at][1]) == heap[at][0]:
-                    yield heap[at]
+                    yield heap[at][1]
 
     def pop(self, now_ms: int) -> tuple[Due, Address] | None:
         """Disarm and return the earliest timer that has run out."""

@@ -103,8 +103,9 @@ def _fire(tx: Transaction, armed: Due, address: Address) -> None:
     record = state.get(address)
     metering.forget_overdue_start(state, address)
     due = record.due(state.uptime) if record else None
-    if record is None or due is None or due > armed:
+    if record is None or due is None or due > armed:  # it rang early
         state.timers.set(address, due)
+        metering.count_overdue_start(state, address)
     elif isinstance(record, Booking) and state.subpools.is_stale(record):
         state.timers.set(address, Due(tx.now_ms + _FOLLOWING_MS))
     else:

@@ -9,15 +9,16 @@ from app.errors import InUseError, RejectedHoldError, StoreUnavailableError
 from app.graph.model import Task
 from app.graph.validation import build_graph
 from app.ledger.amounts import CARD
-from app.ledger.model import Demand, Gang, Group, NodeSpec
+from app.ledger.model import Demand, Gang, Group, NodeSpec, Window
+from app.records.access import Tenant
 from app.records.cluster import DEFAULT_POLICY, Pool
 from app.records.dags import DagOptions
 from app.records.parents import Within
 from app.records.requests import CountRange, Request
 from app.records.reservations import Reservation
 from app.scheduler.proposal import Proposal
-from app.service import nodes, queue
-from app.service.dags import additions, drafting
+from app.service import nodes, queue, tenants
+from app.service.dags import additions, drafting, reports
 from app.service.dags import admission as dag_admission
 from app.service.reservations import admission, amendment, states
 from app.settings import Limits
@@ -219,3 +220,17 @@ def test_an_elastic_gang_is_sought_again_if_its_cards_went_while_it_was_sought(r
     run(lambda tx: nodes.register(tx, [NodeSpec(name, {"cpu": 1}) for name in ("g0", "g1")]))
     with pytest.raises(RejectedHoldError):  # the other replica's ledger never had a row for cards
         replicas[1].engine.run(lambda tx: admission.admit(tx, request, Proposal(booked.hold)))
+
+
+def test_a_timer_that_rings_early_after_an_outage_frees_no_budget_for_an_overrun(replicas):
+    replica, run = replicas[0], replicas[0].engine.run
+    run(lambda tx: tenants.put(tx, Tenant("red", budgets={"default": {"cpu": 100}})))  # 360 core-seconds
+    graph = build_graph([Task("long", 20_000, Demand.of({"cpu": 1_000}))], Limits())
+    draft = drafting.draft(run(lambda tx: drafting.plan_input(tx, DagOptions(tenant="red"), graph)))
+    dag = run(lambda tx: dag_admission.book(tx, draft)).dag
+    (task,) = run(lambda tx: reports.take(tx, dag.id, [reports.Report("long", "started", 0)]))
+    gang = Gang((Group(Demand.of({"cpu": 3_000})),), "red")
+    other = run(lambda tx: admission.admit(tx, Request(gang, start_ms=START_MS + 10_000, duration_ms=1_000)))
+    run(lambda tx: tx.put(replace(other, window=Window.lasting(START_MS + 30_000, 1_000))))
+    replica.skew_ms = 400_000
+    assert run(lambda tx: tx.state.get(task.owner)).window.duration_ms <= 360_000
