@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from app.ledger.times import DAY
+from app.ledger.times import DAY, FOREVER
 from app.records.requests import Request
 from tests.simulation.auditor import borrowing, cards, forms
 from tests.simulation.auditor.capacity import holds
 from tests.simulation.auditor.fitting import as_booked, surely_fits
-from tests.simulation.auditor.spending import budgets_on
+from tests.simulation.auditor.spending import budgets_on, period_at
 
 _FOR_ROOM = ("insufficient_capacity", "unsatisfiable", "quota_exceeded", "budget_exceeded")
 _WAITING_JUDGED = 12
@@ -162,7 +162,16 @@ class Fairness:
             return  # it may want a longer window than it states, or wait for its DAG's own limit
         self._tally["audit", f"{queued.KIND} waits in the queue for a reason"] += 1
         for way in forms.least_ways(waiter.request, max(waiter.not_before_ms or 0, now_ms), is_stored=True):
-            assert not self._fits(way.request, way.window, now_ms, queued.owner), f"left waiting: {queued}"
+            if not self._spans_periods(way):
+                assert not self._fits(way.request, way.window, now_ms, queued.owner), (
+                    f"left waiting: {queued}"
+                )
+
+    def _spans_periods(self, way):
+        """Its charge to this period shrinks as time passes, but one short of budget waits for the next."""
+        tenants, (start_ms, end_ms) = self._books.lineage(way.request.gang.tenant), way.window
+        periods = {one.budget_period for one in tenants if one.budgets.get(way.request.pool)}
+        return any(period_at(period, start_ms)[1] < end_ms < FOREVER for period in periods)
 
     def _check_claim(self, head, now_ms):
         ((at, claim),) = _as_claims([head]).items()
