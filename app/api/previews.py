@@ -17,7 +17,7 @@ from app.api.schemas.etags import digest
 from app.api.schemas.reservations import Reservation as ShownReservation
 from app.errors import PreconditionFailedError
 from app.ledger.model import Window
-from app.ledger.times import FOREVER, MINUTE, parse_instant
+from app.ledger.times import FOREVER, MINUTE, SECOND, parse_instant
 from app.records.dags import Dag
 from app.records.reservations import Obstacle, Reservation
 from app.records.series import Series
@@ -48,13 +48,14 @@ class Outcome(NamedTuple):
         if self.queued > seen.queued:
             return "it would have to queue"
         if self.terms != seen.terms:
-            return "it would be of another size or alternative, or affect other bookings"
+            return "it would be of another size or alternative, or affect other bookings or settings"
         if self.at_once < seen.at_once:
             return "it would no longer begin at once"
         if max(start_slip_ms, end_slip_ms) > _TOLERANCE_MS:
             return f"it would {'begin' if start_slip_ms > _TOLERANCE_MS else 'end'} over a minute later"
-        # What begins now and has a fixed end loses the moments since the dry run.
-        if self.length_ms != seen.length_ms and not end_slip_ms == 0 < start_slip_ms:
+        # An end that the client counts from now loses the request's way here, and a fixed end loses the
+        # moments since the dry run.
+        if abs(self.length_ms - seen.length_ms) >= SECOND and not end_slip_ms == 0 < start_slip_ms:
             return "it would be of another length"
         return None
 

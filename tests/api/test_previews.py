@@ -59,6 +59,17 @@ def test_what_comes_out_the_same_is_booked_once(berth, clock, path, body):
     assert send(**{"Idempotency-Key": "key"}).headers["idempotency-replayed"] == "true"
 
 
+def test_an_end_that_the_client_counts_from_now_keeps_its_length(berth, clock):
+    berth.node("a", cpu=4)
+    body = {"resources": {"cpu": 1}, "end": at(600)}
+    _, send = previewed(berth, "reservations", body)
+    clock.go_to(30)
+    body["end"] = at(629)
+    assert "length" in refused(berth, send)
+    body["end"] = at(629.95)
+    expect(send(), 201)
+
+
 @pytest.mark.parametrize(
     ("path", "body", "taken", "why"),
     [
