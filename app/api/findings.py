@@ -40,6 +40,8 @@ def _message(error: Mapping[str, Any], body_type: object) -> str:
             return "this is required" if loc else "send a JSON object as the body"
         case "model_type" | "model_attributes_type" | "dict_type":
             return "give a JSON object"
+        case "string_type":  # YAML reads `1` and `true` as no text
+            return "give a string, in quotes"
         case "value_error":
             return str(error["ctx"]["error"])
     message: str = error["msg"]

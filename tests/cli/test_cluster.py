@@ -112,6 +112,12 @@ def test_a_token_is_printed_once_and_acts_for_its_tenant(secured, command_for):
     assert secret not in cli("nodes", "list", "--token", secret, exits=77).output
 
 
+def test_an_admin_of_some_pools_is_told_which(secured, command_for):
+    cli = command_for(secured)
+    made = cli("tokens", "create", "--role", "admin", "--pool", "default", BERTH_TOKEN=ADMIN_TOKEN)
+    assert "admin of default" in cli("whoami", BERTH_TOKEN=made.stdout.strip()).stdout
+
+
 def test_a_token_keeps_to_its_users_bookings_unless_told_otherwise(secured, command_for):
     cli, words = command_for(secured), ("tokens", "create", "--role", "scheduler", "--user", "ada")
     tokens = [cli.json(*words, *more, BERTH_TOKEN=ADMIN_TOKEN) for more in ((), ("--no-own-only",))]

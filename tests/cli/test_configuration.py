@@ -124,6 +124,7 @@ def test_it_shows_the_difference_and_deletes_only_with_prune(institute, berth, c
         ("nodes: {aa: {state: down}}", "nodes.aa: there is no node 'aa'"),
         ("nodes: {a: {capacity: {gpu: 1000000}}}", "capacity"),
         ("banks: {big: {tenant: nobody, block: {cpu: 1}, slice: {cpu: 1}}}", "banks.big"),
+        ("nodes: {a: {labels: {rack: 1}}}", "labels.rack: give a string, in quotes"),
         ("tenant: {}", "did you mean 'tenants'"),
     ],
 )

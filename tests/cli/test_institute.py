@@ -87,6 +87,14 @@ def test_status_calls_no_card_free_that_is_ill_or_has_an_instance_in_use(cli, be
     assert berth.read("summaries/pools/default/nodes")["items"][0]["cards"] == [0, 0, 0.428571]
 
 
+def test_status_gives_no_peak_for_a_dag_that_had_to_queue(cli, berth):
+    berth.node("a", cpu=1)
+    berth.reserve({"cpu": 1})
+    task = {"id": "a", "resources": {"cpu": 1}, "duration": 60}
+    expect(berth.post("/v1/dags", json={"tasks": [task], "when_full": "queue"}), 202)
+    assert cells(cli("status"))[-1][3] == "DAG"
+
+
 def test_status_of_a_large_pool_keeps_to_a_screen(cli, berth):
     assert "No nodes" in cli("status").stderr
     nodes = [{"name": f"n{number:03}", "capacity": {"gpu": 2}} for number in range(250)]

@@ -80,7 +80,7 @@ class Tenant(Tagged):
     in_use: dict[str, Numbers]
     """For each pool, what it and all beneath it are granted now, borrowed capacity included."""
     borrowed: dict[str, Numbers]
-    """The part of `in_use` that is preemptible and so counts against no quota."""
+    """The part of `in_use` that is preemptible, and so counts against no quota, even where one has room."""
     budget_left: dict[str, Numbers]
     """Resource-hours neither used nor booked in this period: the least of its own and its ancestors'."""
     share: dict[str, float]

@@ -62,6 +62,6 @@ def _tell(address: str, code: str) -> None:
 
 def _describe(identity: Document) -> None:
     roles = ", ".join(f"{role} of {tenant}" for tenant, role in identity["roles"].items())
-    terminal.details(
-        {"User": identity["user"] or "none", "Role": "admin" if identity["role"] == "admin" else roles}
-    )
+    if identity["role"] == "admin":
+        roles = f"admin of {', '.join(identity['pools'])}" if identity["pools"] else "admin"
+    terminal.details({"User": identity["user"] or "none", "Role": roles})

@@ -151,7 +151,8 @@ def _waiting_row(booking: Document, now: datetime) -> Row:
         start = f"about {start}" if start else "not known"
     else:
         place, start = "booked", _when(booking["start"], now)
-    asks = units.asks(booking) if "groups" in booking else f"DAG, at most {units.amounts(booking['peak'])}"
+    dag = f"DAG, at most {units.amounts(booking['peak'])}" if booking.get("peak") else "DAG"
+    asks = units.asks(booking) if "groups" in booking else dag
     reasons = ", ".join(why["reason"] for why in booking.get("waiting_for") or ())
     return [place, units.owner(booking), start, asks, reasons, booking["id"], booking["name"] or ""]
 

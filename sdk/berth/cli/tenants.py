@@ -124,7 +124,7 @@ def _describe(tenant: Document) -> None:
             "Max duration": units.duration(tenant["max_duration"]),
             "Groups": units.pairs(tenant["oidc_groups"]),
             "In use": _by_pool(tenant["in_use"]),
-            "Borrowed": _by_pool(tenant["borrowed"]),
+            "Preemptible": _by_pool(tenant["borrowed"]),
             "Share": _shares(tenant["share"]),
             **{f"User shares in {pool}": _shares(users) for pool, users in tenant["user_shares"].items()},
         }
