@@ -3,7 +3,7 @@
 import pytest
 
 from app.errors import StoreUnavailableError
-from app.service.dags import admission, reports
+from app.service.dags import admission, replanning, reports
 from tests.dags import Driven, ask, cpu_task, windows
 from tests.harness import at, expect
 from tests.queues import queue, states, tenant
@@ -19,13 +19,18 @@ def test_a_retry_moves_up_into_the_room_that_another_retry_left(berth):
     assert dag.windows() == {"a": (5, 15), "b": (50, 150)}
 
 
-def test_a_task_that_lapsed_often_is_offered_what_is_left_of_its_parent(berth, clock):
-    berth.node("n", cpu=1)
-    parent = berth.reserve({"cpu": 1}, open_to=["default"], duration=30)
-    dag = Driven(berth, cpu_task("a", 1), within=parent["id"])
-    for second in (1, 2, 4, 8, 16):
+def test_tasks_that_lapsed_often_are_offered_what_is_left_of_their_parent(berth, clock, monkeypatch):
+    berth.node("n", cpu=3)
+    parent = berth.reserve({"cpu": 3}, open_to=["default"], duration=30)
+    dag = Driven(berth, *(cpu_task(name, 1) for name in "abc"), within=parent["id"])
+    for second in (1, 2, 4, 8):
         clock.go_to(second)
-        assert dag.states() == {"a": "ready"}
+        dag.read()
+    monkeypatch.setattr(replanning, "TURN", 0)  # so that the last finds its DAG blocked already
+    for step in range(5):
+        clock.go_to(16 + step / 100)
+        dag.read()
+    assert dag.states() == dict.fromkeys("abc", "ready")
 
 
 def test_a_dag_that_is_late_because_it_waited_says_for_how_long(berth, clock):

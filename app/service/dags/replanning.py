@@ -87,6 +87,7 @@ def reschedule(run: Run) -> None:
             task = replace(task, waiting_for=reasons[shape], could_start_ms=finder.not_before_ms)
             # One that holds nothing has no room to claim in the queue.
             run.change(replace(task, queued=task.queued and task.spec.holds_capacity), "blocked")
+            tx.state.agenda.woken.add(task.scope)  # it may now ask for less, or go before the queue
 
 
 def book_found(run: Run, task: Task, finder: Finder, found: Proposal) -> bool:
