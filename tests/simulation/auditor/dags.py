@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 
 from app.records.requests import Request
 from app.store.mappings import MAPPINGS
-from tests.simulation.auditor.fitting import belongs, surely_fits
+from tests.simulation.auditor.fitting import as_booked, belongs, surely_fits
+from tests.simulation.auditor.parents import Parents
 
 _TASKS_JUDGED = 6
 _SATISFYING = ("succeeded", "skipped")
@@ -15,6 +16,9 @@ class Dags:
     def __init__(self, books, capacity, tally):
         self._books, self._capacity, self._tally = books, capacity, tally
         self._run_times_ms = defaultdict(list)
+        self._parents = Parents(books, tally)
+        self._moving = set()
+        """The parents that something has yet to follow."""
 
     def check(self):
         books = self._books
@@ -23,12 +27,17 @@ class Dags:
             if kind == "task" and new.state == "succeeded" and new.spec.kind:
                 kind = new.tenant, books.stored("dag", new.dag).options.workflow, new.spec.kind
                 self._run_times_ms[kind].append(new.finished_ms - new.started_ms)
+        moved, self._moving = self._moving, self._parents_on_the_move()
         for kind, old, new in changes:
             if kind == "task" and new.finished_ms is None:
                 self._check_task(old, new, (books.inside if new.within else books.live)["dag"][new.dag])
             elif kind == "dag" and new.admitting_until_ms is None:
-                self._check_dag(old, new)
+                self._check_dag(old, new, moved | self._moving)
         self._check_giving_way()
+
+    def _parents_on_the_move(self):
+        inside = (one for records in self._books.inside.values() for one in records.values())
+        return {one.within.parent for one in inside if not self._parents._parent_of(one)}
 
     def check_totals(self):
         tasks_of, live, inside = defaultdict(dict), self._books.live, self._books.inside
@@ -49,32 +58,20 @@ class Dags:
 
         Only the queue may go first, and not even that before a task that has lost its room.
         """
-        books, waiting = self._books, []
-        for task in books.live["task"].values():
-            dag = books.live["dag"][task.dag]
-            has_needs = any(f"{task.dag}/{need}" in books.live["task"] for need in task.waits_for)
-            is_due = max(task.not_before_ms, dag.options.start_ms or 0) <= now_ms
-            if is_due and not (has_needs or task.begun) and task.ordinal < dag.size:
-                waiting.append((task, dag))
-        for task, dag in waiting[:_TASKS_JUDGED]:
-            if dag.max_parallel or dag.resume_ms or task.lapses or not task.spec.holds_capacity:
-                continue
-            # Of those that have a window, only the first few are offered freed room at once.
-            if (task.window and len(waiting) > 3) or ((task.queued or task.window) and self._has_queue(task)):
-                continue
-            self._tally[
-                "audit", "task starts in free room" if task.window else "task waits for a reason"
-            ] += 1
-            window = (now_ms, now_ms + _booked_ms(task, dag))
-            with self._capacity.supposing({("task", task.key): None}):
-                fits = surely_fits(books, self._capacity, Request(task.gang, task.pool), window, now_ms)
-            assert not fits, f"left waiting: {task}"
+        for records in (self._books.live, self._books.inside):
+            for task, dag in _offered_room(records, now_ms):
+                where = " inside" if task.within else ""
+                verdict = "task starts in free room" if task.window else "task waits for a reason"
+                self._tally["audit", verdict + where] += 1
+                assert not self._fits_now(task, _booked_ms(task, dag), now_ms), f"left waiting: {task}"
 
-    def _has_queue(self, task):
-        live = self._books.live
-        others = (one for one in live["task"].values() if one.dag != task.dag or task.window)
-        waiters = (*live["reservation"].values(), *live["bank"].values(), *others)
-        return any(one.pool == task.pool and one.waiter for one in waiters)
+    def _fits_now(self, task, length_ms, now_ms):
+        request = Request(task.gang, task.pool, duration_ms=length_ms, within=task.within)
+        window = (now_ms, now_ms + length_ms)
+        if task.within:
+            return self._parents._surely_fits(as_booked(request, window, ()), now_ms)
+        with self._capacity.supposing({("task", task.key): None}):
+            return surely_fits(self._books, self._capacity, request, window, now_ms)
 
     def _check_task(self, old, new, dag):
         books, spec = self._books, new.spec
@@ -110,7 +107,7 @@ class Dags:
                 task = self._books.stored("task", f"{dag.id}/{json.loads(event.data)['task']}")
                 assert dag.options.plan == "forecast" or task.spec.guaranteed, f"a promise gave way: {task}"
 
-    def _check_dag(self, old, new):
+    def _check_dag(self, old, new, moving):
         head, tasks = self._books.head, self._tasks_of(new)
         self._tally["audit", "large dag"] += len(tasks) > 200
         seen = [task for task in tasks if task.ordinal < sum(new.counts.values())]
@@ -118,8 +115,10 @@ class Dags:
         assert len(seen) == len(tasks) or new.adding_until_ms or new.has_ended, f"added in part: {new}"
         assert old is None or old.fingerprint == new.fingerprint, f"another fingerprint: {new}"
         ends_ms = [task.window[1] for task in seen if task.window and task.finished_ms is None]
-        assert new.has_ended or new.window[1] >= max(ends_ms, default=0), f"ends before its tasks: {new}"
-        if new.options.ttl_ms and not new.has_ended:
+        # While its parent moves, its tasks follow it in later turns, and its timer waits.
+        is_settled = not (new.has_ended or (new.within and new.within.parent in moving))
+        assert not is_settled or new.window[1] >= max(ends_ms, default=0), f"ends before its tasks: {new}"
+        if new.options.ttl_ms and is_settled:
             left_ms = new.lease_ms + head.paused_ms - head.time_ms
             assert 0 < left_ms <= new.options.ttl_ms, f"outlives its ttl: {new}"
         if old and old.has_ended:
@@ -137,6 +136,33 @@ class Dags:
     def _tasks_of(self, dag):
         rows = self._books.connection.execute("SELECT document FROM tasks WHERE dag = ?", (dag.id,))
         return [MAPPINGS["task"].decode(text) for (text,) in rows.fetchall()]
+
+
+def _offered_room(records, now_ms):
+    """Some tasks, each with its DAG, that must have started if there is room."""
+    waiting = []
+    for task in records["task"].values():
+        dag = records["dag"][task.dag]
+        has_needs = any(f"{task.dag}/{need}" in records["task"] for need in task.waits_for)
+        is_due = max(task.not_before_ms, dag.options.start_ms or 0) <= now_ms
+        if is_due and not (has_needs or task.begun):
+            waiting.append((task, dag))
+    for task, dag in waiting[:_TASKS_JUDGED]:
+        if dag.max_parallel or dag.resume_ms or task.ordinal >= dag.size or not task.spec.holds_capacity:
+            continue
+        # Of those that have a window, only the first few are offered freed room at once.
+        if task.window and (len(waiting) > 3 or task.lapses):
+            continue
+        if task.window and task.within and task.window[0] <= now_ms:  # timers pause while a parent moves
+            continue
+        if not ((task.queued or task.window) and _has_queue(records, task)):
+            yield task, dag
+
+
+def _has_queue(records, task):
+    others = (one for one in records["task"].values() if one.dag != task.dag or task.window)
+    waiters = (*records["reservation"].values(), *records.get("bank", {}).values(), *others)
+    return any(one.scope == task.scope and one.waiter for one in waiters)
 
 
 def _booked_ms(task, dag):
