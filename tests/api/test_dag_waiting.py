@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.engine import freed_room
 from app.errors import StoreUnavailableError
 from app.service.dags import admission, replanning, reports
 from tests.dags import Driven, ask, cpu_task, windows
@@ -17,6 +18,17 @@ def test_a_retry_moves_up_into_the_room_that_another_retry_left(berth):
     assert dag.windows() == {"a": (100, 110), "b": (0, 100)}
     dag.report("b", "failed")
     assert dag.windows() == {"a": (5, 15), "b": (50, 150)}
+
+
+def test_a_task_starts_in_a_gap_that_only_another_tasks_margin_does_not_fit(berth, monkeypatch):
+    monkeypatch.setattr(freed_room, "_MOST_CREDIT", (0, 0))  # no sweep makes up for it
+    berth.node("busy", cpu=1)
+    berth.reserve({"cpu": 1}, duration=100)
+    first, second = (Driven(berth, cpu_task("a", 10), margin=margin) for margin in (0.25, 0))
+    berth.node("n", cpu=1, taints=[{"key": "others"}])
+    berth.reserve({"cpu": 1}, start=at(11), nodes=["n"], tolerations=[{"key": "others"}])
+    expect(berth.patch("/v1/nodes/n", json={"taints": []}), 200)
+    assert (first.windows(), second.windows()) == ({"a": (100, 112.5)}, {"a": (0, 10)})
 
 
 def test_tasks_that_lapsed_often_are_offered_what_is_left_of_their_parent(berth, clock, monkeypatch):

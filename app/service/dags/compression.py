@@ -95,7 +95,8 @@ def _start_now(tx: Transaction, scope: str, freed: FreedRoom) -> None:
             index, dag = tx.state.task_indexes[dag_id], tx.state.all(Dag)[dag_id]
             task, shape = index.tasks[ordinal], index.table.shape.item(ordinal)
             like = shape, dag.tenant, dag.user, dag.max_parallel and dag_id
-            is_hopeless = not is_near and task.duration_ms >= too_long.get(like, FOREVER)
+            length_ms = index.table.end_ms.item(ordinal) - index.table.start_ms.item(ordinal)
+            is_hopeless = not is_near and length_ms >= too_long.get(like, FOREVER)
             if misses[is_near] == _MISSES or is_hopeless:
                 continue
             columns = room.columns_for(task.spec.demand) if task.spec.holds_capacity else None
@@ -106,7 +107,7 @@ def _start_now(tx: Transaction, scope: str, freed: FreedRoom) -> None:
                 room.read_again(index.tasks[ordinal].placements)
             else:
                 misses[is_near] += 1
-                too_long[like] = min(task.duration_ms, too_long.get(like, FOREVER))
+                too_long[like] = min(length_ms, too_long.get(like, FOREVER))
     has_more = started and (tx.is_turn_over or max(started.values()) >= FRONT // 2)
     freed.nodes = {} if has_more else None
     freed.ended |= {key: [] for key in started if _is_small(tx, key)}
