@@ -10,6 +10,7 @@ from app.graph.model import Task
 from app.graph.validation import build_graph
 from app.ledger.amounts import CARD
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Window
+from app.records import dags
 from app.records.access import Tenant
 from app.records.cluster import DEFAULT_POLICY, Pool
 from app.records.dags import DagOptions
@@ -172,12 +173,49 @@ def test_a_request_is_marked_impossible_again_if_that_commit_fails(replicas, mon
     assert "impossible" in replica.engine.run(lambda tx: tx.state.reservations[waiting.id]).reason
 
 
+def draft_dag(replica, *tasks, **asked):
+    graph = build_graph(tasks, Limits())
+    return drafting.draft(replica.engine.run(lambda tx: drafting.plan_input(tx, DagOptions(**asked), graph)))
+
+
+def test_a_lone_task_takes_the_room_that_a_long_search_found_a_moment_ago(replicas, monkeypatch):
+    replica, run = replicas[0], replicas[0].engine.run
+    run(lambda tx: tx.put(Pool("default", replace(DEFAULT_POLICY, auto_preempt=True))))
+    blocking = reserve(replica, 2, duration_ms=60_000)
+    gang = Gang((Group(Demand.of({"cpu": 2_000})),), preemptible=True)
+    run(lambda tx: admission.admit(tx, Request(gang, duration_ms=60_000)))
+    draft = draft_dag(replica, Task("a", 60_000, Demand.of({"cpu": 4_000})))
+    run(lambda tx: dag_admission.book(tx, draft))
+    monkeypatch.setattr(searches, "ON_WRITER", 0)
+    run(lambda tx: states.release(tx, blocking))
+    for replica.skew_ms in range(1, 10):
+        replica.engine.execute([])
+    assert [task.state for task in replica.engine.state.all(dags.Task).values()] == ["ready"]
+
+
+def test_a_staged_task_does_not_take_the_room_that_was_sought_for_another(replicas, monkeypatch):
+    monkeypatch.setattr(dag_admission, "TASKS_A_TURN", 1)
+    replica, half = replicas[0], Demand.of({"cpu": 2_000})
+    draft = draft_dag(replica, Task("a", 10_000, half, count=2), Task("b", 5_000, half, ("a",), 2))
+    reserve(replica, 4, start_ms=START_MS + 10_000)
+    replica.engine.run(lambda tx: nodes.register(tx, [NodeSpec("n1", {"cpu": 4_000})]))
+
+    def book_both(tx):
+        dag_admission.book(tx, draft, dag_admission.book(tx, draft))
+        return sorted(task.window.duration_ms for task in tx.state.all(dags.Task).values())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(searches, "ON_WRITER", 0)
+        ((_, deferred),) = replica.engine.execute([Command(book_both)])
+    assert reserve(replica, 4, duration_ms=10_000).placements[0].node == "n0"
+    assert replica.engine.execute([deferred.resume()])[0].value == [5_000, 10_000]
+
+
 def test_a_window_that_ended_while_its_task_was_staged_is_not_held(replicas, monkeypatch):
     """Its budget would be credited for the time since."""
     monkeypatch.setattr(dag_admission, "TASKS_A_TURN", 1)
     replica, run = replicas[0], replicas[0].engine.run
-    graph = build_graph([Task(name, 1_000, Demand.of({"cpu": 1})) for name in "ab"], Limits())
-    draft = drafting.draft(run(lambda tx: drafting.plan_input(tx, DagOptions(), graph)))
+    draft = draft_dag(replica, *(Task(name, 1_000, Demand.of({"cpu": 1})) for name in "ab"))
     progress = run(lambda tx: dag_admission.book(tx, draft))
     replica.skew_ms = 5_000
 
@@ -191,8 +229,7 @@ def test_a_window_that_ended_while_its_task_was_staged_is_not_held(replicas, mon
 def test_a_replica_hears_at_once_of_a_withdrawn_addition_and_of_one_with_its_ids(replicas, monkeypatch):
     monkeypatch.setattr(dag_admission, "TASKS_A_TURN", 2)
     run, other = replicas[0].engine.run, replicas[1].engine
-    graph = build_graph([Task("first", 1_000, Demand())], Limits())
-    draft = drafting.draft(run(lambda tx: drafting.plan_input(tx, DagOptions(), graph)))
+    draft = draft_dag(replicas[0], Task("first", 1_000, Demand()))
     dag = run(lambda tx: dag_admission.book(tx, draft)).dag
 
     def stage_two_of(names):

@@ -108,18 +108,19 @@ class Finder:
             reads = [ends_ms.tobytes() for _, ends_ms in at_limit], (task.window or slid) and within.end_ms
             window, borrowing = Window.lasting(within.start_ms, length_ms), self._ledger.book.borrowing()
             search = Search(task.gang, run, self.claims, window=window, reads=(reads, borrowing))
-            found = self._in_full(search, purpose, within)
+            found = self._in_full(search._replace(question=task.spec.id), purpose, within)
         return found if found.hold else found._replace(hold=slid)
 
     def _in_full(self, search: Search, purpose: str | None, within: Window) -> Proposal:
-        """A gang's answer may come from off the writer, and so have been found some time ago."""
-        task, is_gang = self._task, not is_single(search.gang)
+        """The answer may come from off the writer, and so have been found some time ago."""
+        task = self._task
         if purpose:
             key, searches = (task.owner, purpose), self._tx.pool(task.scope).searches
-            previous = searches.last(key, search.gang, search.window) if is_gang else None
-            search = search._replace(purpose=key, previous=previous)
+            search = search._replace(purpose=key, previous=searches.last(key, search.gang, search.window))
         found = self._tx.search(task.scope, search).retimed(search.window)
-        if found.hold is None or found.victims or not is_gang:
+        if found.hold is None or (is_single(search.gang) and not found.is_unfinished):
+            return found
+        if found.victims and found.hold.window.end_ms <= within.end_ms:
             return found
         slid = self._slide(found.hold, within)
         return found._replace(hold=slid, is_unfinished=slid is None)
