@@ -39,8 +39,11 @@ class Configuration(NamedTuple):
 
 def apply(tx: Transaction, wanted: Configuration, *, prune: bool) -> nodes.Report:
     """Each thing is made before what refers to it, and deleted after."""
-    for name in sorted(terms.visible(tx).keys() - wanted.banks.keys()) if prune else ():
-        terms.delete(tx, terms.get(tx, name))
+    for name, old in sorted(terms.visible(tx).items()):
+        if name in wanted.banks:
+            terms.give_back_outdated(tx, old, wanted.banks[name])
+        elif prune:
+            terms.delete(tx, old)
     for name, policy in sorted(wanted.pools.items()):
         with _at("pools", name):
             pools.put(tx, name, policy)

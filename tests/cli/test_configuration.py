@@ -179,3 +179,13 @@ def test_a_booked_node_that_has_not_registered_stays_in_its_pool(berth, cli):
     cli("apply", "-", stdin="nodes: {a: {pool: default}}\npools: {new: {}}")
     berth.reserve(every_node=True, exclusive=True)
     expect(berth.put("/v1/configuration", json={"nodes": {"a": {"pool": "new"}}}), 409, "in_use")
+
+
+@pytest.mark.parametrize("change", ["block: {cpu: 1}", "pool: new, block: {cpu: 1, seat: 1}"])
+def test_a_shared_resource_goes_with_the_idle_blocks_that_hold_it(berth, cli, change):
+    berth.node("a", cpu=4)
+    text = "pools: {default: {%s}, new: {shared: {seat: 2}}}\nbanks: {small: {%s, slice: {cpu: 1}, spare: 1}}"
+    cli("apply", "-", stdin=text % ("shared: {seat: 2}", "block: {cpu: 1, seat: 1}"))
+    cli("apply", "-", stdin=text % ("", "block: {cpu: 1, seat: 1}"), exits=75)
+    cli("apply", "-", stdin=text % ("", change))
+    assert berth.read("slice-banks/small")["slices_total"] == (0 if "pool" in change else 1)

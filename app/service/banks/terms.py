@@ -82,6 +82,14 @@ def delete(tx: Transaction, bank: Bank, *, in_turns: bool = False) -> bool:
     return is_empty
 
 
+def give_back_outdated(tx: Transaction, old: Bank, new: Bank) -> None:
+    """The idle blocks that new terms will end, so that they bar no change that is made before those."""
+    if (old.pool, old.block) != (new.pool, new.block):
+        for _, block in sorted(blocks.index_of(tx, old).blocks.items()):
+            if not block.holders:
+                blocks.give_back(tx, block, _GONE)
+
+
 def _empty(tx: Transaction, bank: Bank, in_turns: bool) -> bool:
     """Give back its blocks. Meanwhile it takes no room, and its timer refills it if this breaks off."""
     for _, block in sorted(blocks.index_of(tx, bank).blocks.items()):
