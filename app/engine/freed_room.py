@@ -34,8 +34,6 @@ class FreedRoom:
     """The keys of tasks for which earlier room is sought in the background."""
     from_ms: int = FOREVER
     """Its earliest instant, since the last sweep began."""
-    only_by: str | None = None
-    """The DAG that freed all of that."""
     has_learned: bool = False
     unswept: list[tuple[str, int]] = field(default_factory=list)
     is_major: bool = False
@@ -51,8 +49,7 @@ class FreedRoom:
         needs_sweep = self.unswept or self.from_ms < FOREVER
         return self.nodes is not None or bool(self.ended or (needs_sweep and self.credit > 0))
 
-    def add(self, window: Window, by_dag: str | None = None, where: Iterable[Placement] = ()) -> None:
-        self.only_by = by_dag if self.from_ms == FOREVER or self.only_by == by_dag else None
+    def add(self, window: Window, where: Iterable[Placement] = ()) -> None:
         self.from_ms, self.nodes = min(self.from_ms, window.start_ms), self.nodes or {}
         self.nodes.update((hash(placement.node), None) for placement in where)
 
@@ -139,7 +136,7 @@ def _note_booking(freed: FreedRoom, old: Booking, new: Booking | None, now_ms: i
         if after and after.placements == before.placements and after.window.start_ms <= start_ms:
             start_ms = max(start_ms, after.window.end_ms)
         if max(start_ms, now_ms) < end_ms:
-            freed.add(Window(start_ms, end_ms), task.dag if task else None, before.placements)
+            freed.add(Window(start_ms, end_ms), before.placements)
             freed.is_major |= task is None
     elif isinstance(old, Queueable) and old.waiter:  # it may have had a claim
         freed.add(_ALWAYS)
