@@ -89,17 +89,18 @@ def make_way(tx: Transaction, recorded: Iterable[Reservation]) -> None:
     """What has not started gives way to these, and the queue's claims do too."""
     promised, pools, strained = set(), set(), set()
     for reservation in recorded:
-        pools.add(reservation.pool)
+        tx.state.agenda.woken.add(reservation.pool)
         if reservation.state != "active":
             promised.add(reservation.owner)
         ledger, hold = tx.ledger(reservation.pool), reservation.hold
+        if hold and ledger.policy.shared.keys() & hold.total():
+            pools.add(reservation.pool)
         for node in {member.node for member in reservation.placements}:
             is_short = (
                 hold and ledger.short_rows(ledger.fleet.columns[node], hold.window.since(tx.now_ms)).any()
             )
             if is_short or tx.state.nodes[node].is_lost:
                 strained.add(node)
-    tx.state.agenda.woken.update(pools)
     affected = relocation.affected(tx, sorted(strained))
     affected += [owner for pool in sorted(pools) for owner in relocation.short_of_shared(tx, pool)]
     relocation.react_each(tx, [owner for owner in affected if owner not in promised])

@@ -138,3 +138,12 @@ def test_a_corrected_promise_is_announced_once_and_keeps_the_start_that_was_seen
     berth.release(victim)
     assert berth.now(booked)["start"] == at(150)
     assert events(berth, booked) == ["reservation.scheduled", "reservation.changed"]
+
+
+def test_a_promise_keeps_a_shared_resource_through_a_report_of_other_work(berth):
+    expect(berth.put("/v1/pools/default", json={"shared": {"license": 1}}), 200)
+    berth.node("a", cpu=8)
+    berth.reserve({"license": 1})
+    (promise,) = report(berth, {"placements": [{"node": "a", "resources": {"license": 1}}], "start": at(100)})
+    observe(berth)
+    assert not berth.now(promise["reservation"])["degraded"]
