@@ -116,7 +116,8 @@ def resize(ledger: ScoredLedger, owner: Owner, demand: Demand, window: Window) -
     """
     footprint, fleet, members = ledger.footprint(demand), ledger.fleet, ledger.holds[owner].placements
     columns = np.unique([fleet.columns[member.node] for member in members])
-    span = window.since(ledger.now_ms)
+    start_ms = max(window.start_ms, ledger.now_ms)
+    span = Window(start_ms, max(window.end_ms, start_ms + 1))  # a victim may have no time left
     if not footprint.plain.keys() <= fleet.rows.keys():
         return ()
     if demand.exclusive:
