@@ -231,6 +231,11 @@ class Gang(Value, frozen=True):
     def ignores_state(self) -> bool:
         return any(map(_EVERY_NODE, self.groups))
 
+    @property
+    def is_promised_outside(self) -> bool:
+        """An observed hold with a later start. A request for `every_node` has its members `apart`."""
+        return any(group.demand.every_node and not group.apart for group in self.groups)
+
     def resized(self, count: int) -> "Gang":
         """A gang of one group, with so many members."""
         (group,) = self.groups

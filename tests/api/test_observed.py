@@ -1,5 +1,7 @@
 """Holds that an outside scheduler has already given."""
 
+import pytest
+
 from tests.harness import at, expect
 from tests.queues import events
 
@@ -147,3 +149,34 @@ def test_a_promise_keeps_a_shared_resource_through_a_report_of_other_work(berth)
     (promise,) = report(berth, {"placements": [{"node": "a", "resources": {"license": 1}}], "start": at(100)})
     observe(berth)
     assert not berth.now(promise["reservation"])["degraded"]
+
+
+def test_a_promise_keeps_its_room_when_a_later_report_overcommits_its_node(berth):
+    berth.node("a", cpu=8)
+    promise = observe(berth, cpu=8, start=at(100), end=at(200))
+    observe(berth, cpu=8, end=at(110))
+    assert berth.now(promise) == promise
+    berth.clock.go_to(100)
+    assert berth.now(promise)["state"] == "active"
+
+
+@pytest.mark.parametrize("down_at", [50, 150])
+def test_a_promise_that_has_begun_is_degraded_while_its_node_is_down(berth, down_at):
+    berth.node("a", cpu=8)
+    promise = observe(berth, start=at(100), end=at(200))
+    berth.clock.go_to(down_at)
+    expect(berth.patch("/v1/nodes/a", json={"state": "down"}), 200)
+    berth.clock.go_to(160)
+    assert (berth.now(promise)["state"], berth.now(promise)["degraded"]) == ("active", True)
+    expect(berth.patch("/v1/nodes/a", json={"state": "ready"}), 200)
+    assert not berth.now(promise)["degraded"]
+
+
+def test_a_victim_that_gives_way_to_it_is_reprieved_on_its_new_node(berth):
+    berth.node("a", cpu=1)
+    victim = berth.reserve({"cpu": 1}, start=at(100), duration=100, preemptible=True)
+    berth.reserve({"cpu": 1}, start=at(150), duration=100, when_full="preempt")
+    berth.node("b", cpu=1)
+    observe(berth, end=at(120))
+    moved = berth.now(victim)
+    assert (moved["placements"][0]["node"], moved["preempt_at"]) == ("b", None)

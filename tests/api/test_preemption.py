@@ -205,3 +205,23 @@ def test_a_victim_that_has_no_nodes_any_more_is_reprieved(berth):
     back = berth.now(victim)
     assert (back["preempt_at"], back["degraded"], back["end"]) == (None, False, at(60))
     assert back["placements"][0]["node"] == "n1"
+
+
+def test_a_victim_may_shrink_to_begin_after_its_eviction(berth):
+    berth.node("a", cpu=2)
+    victim = berth.reserve({"cpu": 2}, start=at(100), duration=100, preemptible=True)
+    berth.reserve({"cpu": 2}, start=at(150), duration=10, when_full="preempt")
+    change = {"start": at(170), "end": at(200), "resources": {"cpu": 1}}
+    smaller = expect(berth.patch(f"/v1/reservations/{victim['id']}", json=change), 200)
+    assert (smaller["start"], smaller["preempt_at"], smaller["degraded"]) == (at(170), None, False)
+
+
+def test_an_evictor_that_evicts_again_to_move_still_lists_its_first_victims(berth):
+    later = {"start": at(100), "duration": 100}
+    victims = {}
+    for name in "abc":
+        berth.node(name, cpu=1)
+        victims[name] = berth.reserve({"cpu": 1}, nodes=[name], preemptible=True, **later)["id"]
+    evictor = berth.reserve({"cpu": 1}, count=2, when_full="preempt", **later)
+    expect(berth.patch(f"/v1/nodes/{evictor['placements'][0]['node']}", json={"state": "draining"}), 200)
+    assert sorted(one["id"] for one in berth.now(evictor)["evicts"]) == sorted(victims.values())

@@ -20,7 +20,7 @@ from app.scheduler.sliding import reach
 from app.service import conflicts
 from app.service.reservations import states
 
-_MOST_LISTED = 1_000
+MOST_LISTED = 1_000
 
 
 def evict_for(tx: Transaction, reservation: Reservation, found: Proposal, claims: Claims) -> Reservation:
@@ -60,7 +60,7 @@ def give_notice(
                 states.finish(tx, victim, "preempted", reason)
             else:
                 _announce(tx, replace(victim, preempt_at_ms=at_ms, reason=reason))
-    return told[:_MOST_LISTED]
+    return told[:MOST_LISTED]
 
 
 def reprieve(tx: Transaction, victim: Reservation) -> None:

@@ -25,8 +25,12 @@ _MOST_DONORS = 64
 
 def node_changed(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
     if reservation.state == "active":
-        return _mark_lost(tx, reservation, may_move)
+        if (degraded := states.mark_lost(tx, reservation)) is None:
+            return None
+        return "moved" if may_move and degraded.lacks_room and _move_lost(tx, degraded) else "degraded"
     if reservation.hold is None:  # it gave its room to one that answered before it
+        return None
+    if reservation.gang.is_promised_outside:  # the work will begin there, whatever Berth says
         return None
     nodes = verifier.infeasible_nodes(tx.ledger(reservation.scope), reservation.owner, reservation.gang)
     if not nodes:
@@ -34,9 +38,10 @@ def node_changed(tx: Transaction, reservation: Reservation, may_move: bool) -> F
     if may_move and (
         _move_whole(tx, reservation, leaving=nodes) or _move_by_evicting(tx, reservation, nodes)
     ):
+        eviction.reprieve(tx, tx.state.reservations[reservation.id])
         return "moved"
     # The members on sound nodes keep their room, so that the whole is easier to find again.
-    _degrade(tx, reservation.without_room_on(nodes), nodes)
+    states.degrade(tx, reservation.without_room_on(nodes), nodes)
     return "degraded"
 
 
@@ -59,29 +64,6 @@ def retry(tx: Transaction, reservation: Reservation) -> None:
 
 def node_removed(tx: Transaction, reservation: Reservation, node: str) -> None:
     states.finish(tx, reservation, "released", f"Its node {quoted(node)} was removed by force.")
-
-
-def _mark_lost(tx: Transaction, reservation: Reservation, may_move: bool) -> Fate | None:
-    """The work may still run on a silent node, so a lost member keeps its hold."""
-    watched = {group.name for group in reservation.gang.groups if not group.demand.every_node}
-    placements = tuple(
-        replace(member, lost=member.group in watched and tx.state.nodes[member.node].is_lost)
-        for member in reservation.placements
-    )
-    if placements == reservation.placements:
-        return None
-    lost = {member.node for member in placements if member.lost}
-    if not lost:
-        tx.emit("reservation.recovered", reservation.id, reservation.tenant)
-        tx.put(replace(reservation, placements=placements, degraded=False))
-        return None
-    reservation = _degrade(tx, replace(reservation, placements=placements), lost)
-    return "moved" if may_move and reservation.lacks_room and _move_lost(tx, reservation) else "degraded"
-
-
-def _degrade(tx: Transaction, reservation: Reservation, nodes: set[str]) -> Reservation:
-    tx.emit("reservation.degraded", reservation.id, reservation.tenant, nodes=sorted(nodes))
-    return tx.put(replace(reservation, degraded=True))
 
 
 def _remaining(tx: Transaction, reservation: Reservation) -> Window | None:
@@ -152,7 +134,8 @@ def _move_by_evicting(tx: Transaction, reservation: Reservation, leaving: Collec
             tx, hold, found.victims, claims=NO_CLAIMS, asked=reservation.evicts_others
         )
         tx.emit("reservation.moved", reservation.id, reservation.tenant, nodes=sorted(leaving))
-        moved = replace(reservation, evicts=tuple(told), postponed=found.postponed or reservation.postponed)
+        evicts = tuple({one.id: one for one in (*told, *reservation.evicts)}.values())[: eviction.MOST_LISTED]
+        moved = replace(reservation, evicts=evicts, postponed=found.postponed or reservation.postponed)
         states.book(tx, moved, hold, NO_CLAIMS)
     except RejectedHoldError:
         tx.undo(savepoint)

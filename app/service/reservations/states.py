@@ -47,6 +47,27 @@ def booked(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation
     )
 
 
+def mark_lost(tx: Transaction, reservation: Reservation) -> Reservation | None:
+    """A lost member keeps its hold, since the work may still run. None unless this degrades it anew."""
+    watched = {group.name for group in reservation.gang.groups if not group.demand.every_node}
+    placements = tuple(
+        replace(member, lost=member.group in watched and tx.state.nodes[member.node].is_lost)
+        for member in reservation.placements
+    )
+    if placements == reservation.placements:
+        return None
+    if lost := {member.node for member in placements if member.lost}:
+        return degrade(tx, replace(reservation, placements=placements), lost)
+    tx.emit("reservation.recovered", reservation.id, reservation.tenant)
+    tx.put(replace(reservation, placements=placements, degraded=False))
+    return None
+
+
+def degrade(tx: Transaction, reservation: Reservation, nodes: set[str]) -> Reservation:
+    tx.emit("reservation.degraded", reservation.id, reservation.tenant, nodes=sorted(nodes))
+    return tx.put(replace(reservation, degraded=True))
+
+
 def finish(
     tx: Transaction, reservation: Reservation, state: ReservationState, reason: str | None
 ) -> Reservation:
@@ -130,6 +151,14 @@ class _Transition(NamedTuple):
     take: Callable[[Transaction, Reservation], object]
 
 
+def _begin(tx: Transaction, reservation: Reservation) -> None:
+    begun, gang = book(tx, reservation, cast(Hold, reservation.hold)), reservation.gang
+    if gang.is_promised_outside:  # from now on the state of its nodes matters, as to any work that runs
+        groups = tuple(replace(one, demand=replace(one.demand, every_node=False)) for one in gang.groups)
+        request = replace(begun.request, gang=replace(gang, groups=groups))
+        mark_lost(tx, tx.put(replace(begun, request=request)))
+
+
 def _retry(**changes: object) -> Callable[[Transaction, Reservation], None]:
     def take(tx: Transaction, reservation: Reservation) -> None:
         tx.put(replace(reservation, **changes))
@@ -155,9 +184,7 @@ _WHEN_DUE: dict[ReservationState, tuple[_Transition, ...]] = {
         ),
     ),
     "scheduled": (
-        _Transition(
-            lambda one, _: one.hold and not one.degraded, lambda tx, one: book(tx, one, cast(Hold, one.hold))
-        ),
+        _Transition(lambda one, _: one.hold and not one.degraded, _begin),
         _Transition(lambda one, _: one.may_become_late, _retry(is_late=True)),
         _PREEMPTION,
         _Transition(lambda *_: True, _expire("Its window ended before room was found for it again.")),
