@@ -110,11 +110,14 @@ class Books:
         tenant = self.live["tenant"].get(name) or self.changes["tenant", name].old
         return [tenant, *self.lineage(tenant.parent)] if tenant.parent else [tenant]
 
-    def was_staged(self, reservation):
-        """Whether it is a date of a series that had not been acknowledged before the last commit."""
+    def series_of(self, reservation):
+        """The series that it is a date of, as that was before the last commit."""
         key = reservation.request.series
         change = self.changes.get(("series", key))
-        series = change.old if change else self.live["series"].get(key)
+        return change.old if change else self.live["series"].get(key)
+
+    def was_staged(self, reservation):
+        series = self.series_of(reservation)
         return bool(series and series.admitting_until_ms is not None)
 
     def stored(self, kind, key):

@@ -148,8 +148,10 @@ class Promises:
             return new.finished_ms == new.preempt_at_ms
         if new.state == "released":
             on_removed_node = any(placement.node in self._removed for placement in new.placements)
+            series = self._books.series_of(old)  # the release of a long one takes several commits
             return (
                 {old.id, old.request.series or old.id} & self._by_owner
+                or (series and (series.state, old.state) == ("released", "scheduled"))
                 or old.bank is not None
                 or on_removed_node
             )
