@@ -21,7 +21,7 @@ def shortfall(books, booking, now_ms, before=None, *, is_stored=False):
             had_no_end = before and held_window(before)[1] == FOREVER
             if not had_no_end or _units(booking, resource) > _units(before, resource):
                 period = period_at(tenant.budget_period, now_ms)
-                left = allowance - spent(books, tenant, booking.pool, resource, period, now_ms)
+                left = allowance - spent(books, tenant, booking.pool, resource, period, now_ms, is_stored)
                 is_left = left >= 0 if is_stored else left > 0  # its batch may have booked the rest
                 if not (booking.gang.may_overdraw and is_left):  # such work pays as it runs
                     return f"{tenant.name}'s {resource} has no end"
@@ -30,7 +30,7 @@ def shortfall(books, booking, now_ms, before=None, *, is_stored=False):
         while period[0] < end_ms:
             charge = _charge(booking, resource, period, now_ms)
             if charge > (_charge(before, resource, period, now_ms) if before else 0):
-                total = spent(books, tenant, booking.pool, resource, period, now_ms)
+                total = spent(books, tenant, booking.pool, resource, period, now_ms, is_stored)
                 if (total := total + (0 if is_stored else charge)) > allowance:
                     return f"{total} of {allowance} in {tenant.name}'s {resource} from {period[0]}"
             period = period_at(tenant.budget_period, period[1])
@@ -45,13 +45,22 @@ def budgets_on(books, booking):
                 yield tenant, resource, hours * HOUR
 
 
-def spent(books, tenant, pool, resource, period, now_ms):
-    """Used and booked by the tenant and all beneath it. Work with no end is charged only as it runs."""
+def spent(books, tenant, pool, resource, period, now_ms, in_last_batch=False):
+    """Used and booked by the tenant and all beneath it. Work with no end is charged only as it runs.
+
+    Giving it an end is a reduction, which no budget refuses, and may have come last in its batch.
+    """
     beneath = {name for name in books.live["tenant"] if tenant in books.lineage(name)}
+
+    def is_booked(one):
+        change = books.changes.get(one.owner) if in_last_batch else None
+        had_no_end = change and is_charged(change.old) and held_window(change.old)[1] == FOREVER
+        return is_charged(one) and held_window(one)[1] < FOREVER and not had_no_end
+
     booked = sum(
         _charge(one, resource, period, now_ms)
         for one in (*books.live["reservation"].values(), *books.live["task"].values())
-        if one.tenant in beneath and one.pool == pool and is_charged(one) and held_window(one)[1] < FOREVER
+        if one.tenant in beneath and one.pool == pool and is_booked(one)
     )
     used = sum(
         shown(meter, now_ms)[resource] - _shown_earlier(books, meter, resource, period[0])

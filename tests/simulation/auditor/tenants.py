@@ -56,7 +56,7 @@ class Tenants:
         for tenant, resource, allowance in budgets_on(books, block):
             self._tally["audit", "bank's budget"] += 1
             period = period_at(tenant.budget_period, now_ms)
-            total = spent(books, tenant, block.pool, resource, period, now_ms)
+            total = spent(books, tenant, block.pool, resource, period, now_ms, in_last_batch=True)
             assert total <= allowance, f"over budget: {block} {how} at {total} of {allowance}"
 
     def _check_meters(self):
