@@ -109,9 +109,8 @@ def _amount(resource: str, value: object, role: Role) -> int:
     quantity = parse_quantity(value)
     if resource in (MEMORY, GPU_MEMORY) and 0 < quantity < MIB:
         number = str(value).rstrip("mkKi")
-        raise ValueError(
-            f"{quoted(value)} is under 1Mi, as a bare number is bytes; did you mean '{number}Mi'?"
-        )
+        hint = f", as a bare number is bytes; did you mean '{number}Mi'?" if number[-1].isdigit() else ""
+        raise ValueError(f"{quoted(value)} is under 1Mi{hint}")
     exact = quantity * _UNITS_IN_ONE.get(resource, 1)
     units = math.ceil(exact) if role == "request" else math.floor(exact)
     largest = _LARGEST if role == "limit" else _LARGEST_ON_A_NODE.get(resource, _LARGEST)

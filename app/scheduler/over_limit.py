@@ -25,8 +25,9 @@ def over_limit(
     resource, hopeless = account.resource, units > account.limit
     left = max(account.least(window), 0) if window else account.limit
     advice = "ask for less or have the limit raised" if hopeless else when_to_ask(earliest_ms)
+    over = "over " if units > left and to_text(resource, units) == to_text(resource, left) else ""
     detail = (
-        f"This takes {to_text(resource, units)} of {_whose(ledger, account)} {resource}, of which "
+        f"This takes {over}{to_text(resource, units)} of {_whose(ledger, account)} {resource}, of which "
         f"{to_text(resource, left)} of {to_text(resource, account.limit)} is left; {advice}."
     )
     shortage = UnsatisfiableError if hopeless else InsufficientCapacityError

@@ -48,6 +48,7 @@ def test_requests_round_up_and_capacity_rounds_down():
         ("cpu", "1,500", "1500 or 1.500"),
         ("memory", 4096, "4096Mi"),
         ("memory", "400m", "400Mi"),
+        ("memory", "1M", "under 1Mi$"),
         ("gpu", 1.5, "whole cards"),
         ("cpu", -1, "negative"),
         ("cpu", float("nan"), "finite"),
