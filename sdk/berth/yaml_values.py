@@ -28,6 +28,7 @@ class _Node:
     anchor: str | None = None
     key: str | None = None
     """In a mapping that is being read: the key whose value comes next."""
+    merges: bool = False
 
 
 def parse_yaml(text: str, max_depth: int, max_aliased_bytes: int) -> list[Any]:
@@ -65,7 +66,7 @@ class _Builder:
             self._open.append(_Node(empty, _BYTES_A_VALUE, 1, event.anchor))
         elif isinstance(event, yaml.CollectionEndEvent):
             node = self._open.pop()
-            if isinstance(node.value, dict) and _MERGE in node.value:
+            if node.merges:
                 node.value = _merged(node.value)
             self._add(node)
         elif isinstance(event, yaml.AliasEvent):
@@ -75,9 +76,11 @@ class _Builder:
         text = event.value
         if "\0" in text:
             raise ValueError("the text holds a NUL character; remove it")
+        if event.style or event.tag == "tag:yaml.org,2002:str":
+            return text
         parent = self._open[-1]
-        is_key = parent.key is None and isinstance(parent.value, dict)
-        if is_key or event.style or event.tag == "tag:yaml.org,2002:str":
+        if parent.key is None and isinstance(parent.value, dict):
+            parent.merges |= text == _MERGE
             return text
         if number := _NUMBER.fullmatch(text):
             return float(text) if number[1] else int(text)

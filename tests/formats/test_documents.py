@@ -63,6 +63,11 @@ def test_aliases_and_merge_keys_resolve():
     assert read_yaml(data, LIMITS)["c"] == {"x": 3, "y": 1, "z": 2}
 
 
+def test_a_quoted_key_is_no_merge():
+    data = b"a: &a {'<<': {x: 1}}\nb: {<<: *a}\nc: {!!str <<: <<}"
+    assert read_yaml(data, LIMITS) == {"a": {"<<": {"x": 1}}, "b": {"<<": {"x": 1}}, "c": {"<<": "<<"}}
+
+
 def test_empty_documents_are_skipped():
     assert read_yaml_stream(b"---\n---\na: 1\n---\nb: 2\n---\n", LIMITS) == [{"a": 1}, {"b": 2}]
 
