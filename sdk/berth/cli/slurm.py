@@ -20,6 +20,8 @@ from berth.errors import BerthError, found
 if TYPE_CHECKING:
     from berth.slurm.cluster import Cluster
 
+_REQUEST_SECONDS = 60  # no job starts while a request hangs
+
 
 def slurm(
     client: Client,
@@ -50,7 +52,7 @@ def slurm(
         raise bad_input("There is no `scontrol` on PATH; run this beside slurmctld.")
     logging.getLogger("berth.slurm").addHandler(_Notes())
     logging.getLogger("berth.slurm").setLevel(logging.INFO)
-    commands, client = Commands(), client.with_options(retry_for=0)
+    commands, client = Commands(), client.with_options(retry_for=0, timeout=_REQUEST_SECONDS)
     cluster = Cluster(commands)
     _persist(cluster.read_settings)
     _persist(cluster.read)
