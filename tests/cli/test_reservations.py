@@ -74,6 +74,7 @@ def test_retries_through_lost_answers_and_busy_replies_book_once(cli, berth):
     assert [each["id"] for each in berth.read("reservations")["items"]] == [booked["id"]]
     keyed = ("reserve", "--cpu", "1", "--idempotency-key", "nightly é", "-q")
     assert cli(*keyed).stdout == cli(*keyed).stdout
+    assert "+1h is another time" in cli(*keyed, "--start", "+1h", exits=2).stderr
 
 
 @pytest.mark.parametrize("words", ["run --node a --cpu 1 true", "nodes list --retry-for 1m"])

@@ -106,6 +106,8 @@ def _explain(problem: Problem) -> Iterator[str]:
             yield f"{bound.replace('_', ' ').capitalize()}: {units.instant(problem[bound])}"
     if any(finding["loc"] == "default_duration" for finding in findings):
         yield "Here that is --default-duration, as in --default-duration 10m."
+    if problem["code"] == "idempotency_mismatch":
+        yield "+1h is another time on each run. With a key, write times in full."
     if problem["code"] == "unauthenticated":
         yield "Give a token in BERTH_TOKEN or with --token."
 

@@ -40,7 +40,7 @@ Deadline = Annotated[str | None, option("TIME", "It must end by then.", "--deadl
 Ttl = Annotated[str | None, option("DURATION", "Expire unless renewed this often.", "--ttl")]
 Priority = Annotated[int | None, option("N", "Higher is served first.", "--priority")]
 IdempotencyKey = Annotated[
-    str | None, option("KEY", "The same command with the same key books once.", "--idempotency-key")
+    str | None, option("KEY", "The same command and key book once. Write times in full.", "--idempotency-key")
 ]
 
 InPool = Annotated[str | None, option("NAME", "Only in this pool.", "--pool")]
