@@ -19,8 +19,8 @@ class Reply(dict[str, Any]):
     """
 
     def __repr__(self) -> str:
-        """Without the lease token, since replies end up in logs."""
-        return repr({name: value for name, value in self.items() if name != "lease_token"})
+        """Without lease tokens, since replies end up in logs."""
+        return repr(_without_tokens(self))
 
     if not TYPE_CHECKING:  # or a type checker would accept every misspelt name
 
@@ -33,6 +33,12 @@ class Reply(dict[str, Any]):
             if name not in converted or converted[name][0] is not sent:
                 converted[name] = sent, _convert(sent, declared.get(name))
             return converted[name][1]
+
+
+def _without_tokens(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _without_tokens(item) for name, item in value.items() if name != "lease_token"}
+    return list(map(_without_tokens, value)) if isinstance(value, list) else value
 
 
 @cache

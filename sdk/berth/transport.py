@@ -45,7 +45,7 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 def route(*steps: str) -> str:
     """A path below /v1 in which a name stays one step, whatever it holds."""
     for step in steps:
-        if not step or step in (".", "..") or "/" in step:
+        if not isinstance(step, str) or step in ("", ".", "..") or "/" in step:
             raise InvalidArgument(f"{step!r} is not a name or an id.")
     return "/".join(quote(step, safe="") for step in steps)
 
@@ -128,7 +128,7 @@ class Transport(ABC):
 
     async def book(self, path: str, body: Body, key: str | None, /, **query: Any) -> Document:
         """Every try carries the same idempotency key, so a lost answer books nothing twice."""
-        headers = {"Idempotency-Key": quote(key or uuid.uuid4().hex, safe=":/@=+")}
+        headers = {"Idempotency-Key": quote(str(key or uuid.uuid4().hex), safe=":/@=+")}
         return await self.send("POST", path, body, headers, **query)
 
     async def send(

@@ -97,9 +97,15 @@ def test_any_task_id_reaches_its_task(client, task_id):
     assert client.dags.report(dag.id, task_id, "succeeded").id == task_id
 
 
-def test_a_name_cannot_lead_to_another_route(client):
+@pytest.mark.parametrize("name", ["../pools/lab", 5])
+def test_a_name_is_text_and_cannot_lead_to_another_route(client, name):
     with pytest.raises(InvalidArgument):
-        client.nodes.delete("../pools/lab")
+        client.nodes.delete(name)
+
+
+def test_a_lease_token_deep_in_a_reply_is_not_printed(client):
+    (result,) = client.reservations.create_many([{"resources": {"cpu": 1}, "ttl": 60}])
+    assert result.reservation.lease_token not in repr(result)
 
 
 def test_the_async_client_has_the_same_methods(client, berth):

@@ -123,7 +123,7 @@ class Dags(Noun[Mode]):
         retry_with: Mapping[str, Any] | None = None,
     ) -> Task:
         """With `failed`, `retry_with` gives the retry other `resources` or another `duration`."""
-        step = quote(task_id, safe="").replace(".", "%2E")  # a task's id may hold slashes, or be ".."
+        step = quote(str(task_id), safe="").replace(".", "%2E")  # a task's id may hold slashes, or be ".."
         body = {"status": status, "attempt": attempt} | ({"retry_with": retry_with} if retry_with else {})
         return Task(await self._http.send("POST", f"{route('dags', dag_id)}/tasks/{step}/report", body))
 
