@@ -10,6 +10,7 @@ from fastapi import Path, Query
 from app.api import previews
 from app.api.bookings import NO_ROOM, SeriesQuery, find_page
 from app.api.call import OUTCOMES, REPLAYED, Call, IdempotencyKey, Json
+from app.api.lease_tokens import Lease
 from app.api.previews import DryRun, Expect, Expectation
 from app.api.routing import READERS, SCHEDULERS, Router
 from app.api.schemas import affected
@@ -61,6 +62,10 @@ async def create_series(
     (shown,) = await _shown(call, [series])
     if dry_run:
         shown = expectation.settle(shown, previews.of_series(series, call.writer.engine.clock()))
+    elif series.request.ttl_ms:
+        for booked, occurrence in zip(series.occurrences, shown["occurrences"], strict=True):
+            lease = Lease("reservation", booked.id, series.tenant, series.user)
+            occurrence["lease_token"] = call.lease_tokens.issue(lease)
     return Json(shown, status, REPLAYED if is_replay else None)
 
 

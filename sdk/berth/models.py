@@ -462,6 +462,7 @@ class ReportResult(Reply):
 
 
 class Occurrence(Reply):
+    lease_token: str | None
     id: str
     start: datetime
     end: datetime | None

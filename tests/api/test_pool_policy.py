@@ -26,6 +26,9 @@ def test_a_put_keeps_the_newer_fields_that_it_leaves_out_and_null_clears_them(be
     berth.restart()
     spread = pool(berth, strategy="spread")
     assert spread == reply | {"strategy": "spread", "etag": spread["etag"]}
+    by_arrival = POLICY["queue"] | {"order": "arrival", "patience": None}
+    assert pool(berth, queue={"order": "arrival"})["queue"] == by_arrival
+    assert pool(berth, queue={"weights": None})["queue"] == by_arrival | {"weights": {}}
     assert "max_duration" in pool(berth, 422, default_duration="3h")["detail"]
     assert pool(berth, **dict.fromkeys(POLICY)) == plain
 

@@ -31,6 +31,18 @@ def event_types(berth):
     ]
 
 
+def test_each_occurrence_with_a_ttl_has_its_own_lease_token(berth, clock):
+    berth.node("a", cpu=2)
+    series = book(berth, ttl=60)
+    first, second, _ = series["occurrences"]
+    holder = {"Authorization": f"Bearer {first['lease_token']}"}
+    for seconds in (0, 40, 80):
+        clock.go_to(DAY + seconds)
+        expect(berth.post(f"/v1/reservations/{first['id']}/renew", headers=holder), 200)
+    expect(berth.post(f"/v1/reservations/{second['id']}/renew", headers=holder), 403)
+    assert "lease_token" not in str(berth.read(f"series/{series['id']}"))
+
+
 def test_each_occurrence_is_an_ordinary_reservation(berth, clock):
     berth.node("a", cpu=2)
     series = book(berth, name="class")

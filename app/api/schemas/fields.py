@@ -57,14 +57,22 @@ class Replacement(Input):
     """Fields that an older client does not know, each with the attributes in which it is stored.
 
     A body that leaves one out keeps its value, so that such a client cannot wipe it. Null clears it.
+    `a.b` is a field inside another, which a null `a` clears too.
     """
 
     def keeping(self, old: S | None, new: S) -> S:
         """`new`, with what `old` has for each of the KEPT fields that this body leaves out."""
         if old is None:
             return new
-        left_out = self.KEPT.keys() - self.model_fields_set
+        left_out = filter(self._leaves_out, self.KEPT)
         return replace(new, **{name: getattr(old, name) for field in left_out for name in self.KEPT[field]})
+
+    def _leaves_out(self, field: str) -> bool:
+        outer, _, name = field.rpartition(".")
+        if outer and outer not in self.model_fields_set:
+            return True
+        body = getattr(self, outer) if outer else self
+        return body is not None and name not in body.model_fields_set
 
     @model_validator(mode="before")
     @classmethod

@@ -126,7 +126,9 @@ class PoolInput(Replacement):
         "max_duration": ("max_duration_ms",),
         "auto_preempt": ("auto_preempt",),
         "max_grace": ("max_grace_ms",),
-        "queue": ("queue_order", "patience_ms", "half_life_ms", "share_weights"),
+        "queue": ("queue_order", "patience_ms"),
+        "queue.half_life": ("half_life_ms",),
+        "queue.weights": ("share_weights",),
     }
     model_config = example({"quantum": {"memory": "1Gi"}, "strategy": "pack"})
 
@@ -145,7 +147,7 @@ class PoolInput(Replacement):
     max_grace: Duration | None = None
     """The longest `grace` that a preemptible reservation may ask for; 30 seconds by default."""
     queue: QueuePolicyInput | None = None
-    """The order of the queue; by arrival by default."""
+    """The order of the queue; by arrival by default. Its `half_life` and `weights` also stay if left out."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from app.api.schemas.affected import AffectedBooking
 from app.api.schemas.descriptions import example
 from app.api.schemas.fields import Input, InstantText, Page, Previewed, fault, reject
+from app.api.schemas.leases import Leased
 from app.api.schemas.problems import Problem, problem
 from app.api.schemas.reservation_requests import ReservationRequest
 from app.engine.caller import Caller
@@ -88,7 +89,7 @@ class SeriesRequest(Input):
         )
 
 
-class Occurrence(TypedDict):
+class Occurrence(Leased):
     """One reservation of a series, as it now stands."""
 
     id: str | None
