@@ -18,6 +18,7 @@ from app.ledger.fit import fits
 from app.ledger.fleet import NOT_PLAIN
 from app.ledger.ledger import Ledger, Owner, by_node
 from app.ledger.model import NODE_ITSELF, Gang, Group, Hold, Placement, Window
+from app.ledger.times import FOREVER
 
 Kept = Mapping[tuple[str, str], int]
 """By group and node, how many members were there before."""
@@ -42,7 +43,10 @@ def violation(ledger: Ledger, owner: Owner, hold: Hold, gang: Gang, *, overruns:
         return broken
     if nodes := nodes_over_capacity(ledger, owner, hold, only_ready=only_ready):
         return f"node {quoted(nodes[0])} lacks the room"
-    if accounts := overdrawn(ledger, owner, hold, gang):
+    accounts = overdrawn(ledger, owner, hold, gang)
+    if overruns and hold.window.end_ms == FOREVER:  # a victim gets back an open end, which pays as it runs
+        accounts = [one for one in accounts if not one.is_budget]
+    if accounts:
         kind = "a budget" if accounts[0].is_budget else "a quota or a shared resource"
         return f"too little {accounts[0].resource} is left of {kind}"
     return None

@@ -17,10 +17,9 @@ Spans = tuple[Ints, Ints]
 
 def reach(ledger: Ledger, hold: Hold, wanted_end_ms: int) -> int:
     """The latest end, up to the wanted one, to which the hold can be extended."""
-    wanted_end_ms = affordable_end(ledger, hold, min(wanted_end_ms, ledger.span.end_ms))
-    added = Window(hold.window.end_ms, wanted_end_ms)
+    added = Window(hold.window.end_ms, min(wanted_end_ms, ledger.span.end_ms))
     blocked_ms = [starts_ms.item(0) for starts_ms, _ in _blocked(ledger, hold, added) if len(starts_ms)]
-    return max(min(blocked_ms, default=wanted_end_ms), added.start_ms)
+    return affordable_end(ledger, hold, max(min(blocked_ms, default=added.end_ms), added.start_ms))
 
 
 def affordable_end(ledger: Ledger, hold: Hold, wanted_end_ms: int) -> int:

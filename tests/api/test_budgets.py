@@ -131,3 +131,12 @@ def test_a_new_period_lets_a_request_behind_the_head_start(berth, clock):
     assert states(berth, first, second) == ["expired", "queued"]
     clock.go_to(APRIL)
     assert states(berth, second) == ["active"]
+
+
+def test_an_open_ended_victim_that_predates_a_budget_is_reprieved_whole(berth):
+    berth.node("a", cpu=1)
+    expect(berth.put("/v1/tenants/lab", json={}), 201)
+    victim = berth.reserve({"cpu": 1}, preemptible=True, tenant="lab")
+    expect(berth.put("/v1/tenants/lab", json={"budgets": {"default": {"cpu": 10}}}), 200)
+    berth.release(berth.reserve({"cpu": 1}, start=at(150), duration=10, when_full="preempt"))
+    assert berth.now(victim)["preempt_at"] is None

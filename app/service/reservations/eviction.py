@@ -70,16 +70,14 @@ def reprieve(tx: Transaction, victim: Reservation) -> None:
     ledger, (start_ms, end_ms) = tx.ledger(victim.scope), victim.window
     if victim.hold is None and verifier.misplaced(ledger, victim.gang, victim.placements):
         return
+    if not tx.violation(whole := replace(victim, preempt_at_ms=None, reason=None), NO_CLAIMS):
+        _announce(tx, whole)
+        return
     kept = victim.gang.holding(Window(start_ms, max(start_ms, victim.preempt_at_ms)), victim.placements)
-    if (until_ms := reach(ledger, kept, end_ms)) > kept.window.end_ms:
-        is_whole = until_ms == end_ms
-        restored = (
-            replace(victim, preempt_at_ms=None, reason=None)
-            if is_whole
-            else replace(victim, preempt_at_ms=until_ms)
-        )
-        if not tx.violation(restored, NO_CLAIMS):
-            _announce(tx, restored)
+    if kept.window.end_ms < (until_ms := reach(ledger, kept, end_ms)) < end_ms:
+        longer = replace(victim, preempt_at_ms=until_ms)
+        if not tx.violation(longer, NO_CLAIMS):
+            _announce(tx, longer)
 
 
 def _announce(tx: Transaction, victim: Reservation) -> None:

@@ -18,7 +18,7 @@ def shortfall(books, booking, now_ms, before=None, *, is_stored=False):
     end_ms = held_window(booking)[1]
     for tenant, resource, allowance in budgets_on(books, booking):
         if end_ms == FOREVER:
-            had_no_end = before and held_window(before)[1] == FOREVER
+            had_no_end = before and before.window[1] == FOREVER
             if not had_no_end or _units(booking, resource) > _units(before, resource):
                 period = period_at(tenant.budget_period, now_ms)
                 left = allowance - spent(books, tenant, booking.pool, resource, period, now_ms, is_stored)

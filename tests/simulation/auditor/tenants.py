@@ -28,7 +28,8 @@ class Tenants:
                 if old is None:
                     self._check_not_overdrawn(new, "was added to a bank")
             elif kind in ("reservation", "task") and is_charged(new):
-                self._check_paid(old if is_charged(old) else None, new)
+                is_victim = getattr(old, "preempt_at_ms", None)  # it may get its open end back
+                self._check_paid(old if is_charged(old) or is_victim else None, new)
             if kind in ("reservation", "dag") and old is None and new.finished_ms is None:
                 self._check_priority(new)
 
