@@ -18,7 +18,7 @@ from app.records.requests import Request
 from app.records.reservations import Reservation
 from app.scheduler.allocator import allocate_overcommitted
 from app.service import nodes, relocation, tenants
-from app.service.reservations import admission, states
+from app.service.reservations import admission, eviction, states
 
 
 class Member(NamedTuple):
@@ -82,16 +82,16 @@ def record(tx: Transaction, pool: str, seen: Observation) -> Reservation:
         new = states.booked(tx, new, request.gang.holding(window, placements))
     if new.state == old.state and new != old:
         tx.emit("reservation.changed", old.id, old.tenant)
-    return tx.put_observed(new)
+    tx.put_observed(new)
+    eviction.reprieve(tx, new)  # it may be where nobody needs its room
+    return tx.state.reservations[new.id]
 
 
 def make_way(tx: Transaction, recorded: Iterable[Reservation]) -> None:
     """What has not started gives way to these, and the queue's claims do too."""
-    promised, pools, strained = set(), set(), set()
+    pools, strained = set(), set()
     for reservation in recorded:
         tx.state.agenda.woken.add(reservation.pool)
-        if reservation.state != "active":
-            promised.add(reservation.owner)
         ledger, hold = tx.ledger(reservation.pool), reservation.hold
         if hold and ledger.policy.shared.keys() & hold.total():
             pools.add(reservation.pool)
@@ -103,7 +103,7 @@ def make_way(tx: Transaction, recorded: Iterable[Reservation]) -> None:
                 strained.add(node)
     affected = relocation.affected(tx, sorted(strained))
     affected += [owner for pool in sorted(pools) for owner in relocation.short_of_shared(tx, pool)]
-    relocation.react_each(tx, [owner for owner in affected if owner not in promised])
+    relocation.react_each(tx, affected)
 
 
 def _corrected(tx: Transaction, pool: str, seen: Observation) -> Reservation | None:

@@ -180,3 +180,12 @@ def test_a_victim_that_gives_way_to_it_is_reprieved_on_its_new_node(berth):
     observe(berth, end=at(120))
     moved = berth.now(victim)
     assert (moved["placements"][0]["node"], moved["preempt_at"]) == ("b", None)
+
+
+def test_a_victim_that_is_seen_on_another_node_is_reprieved(berth):
+    berth.node("a", cpu=1)
+    victim = berth.reserve({"cpu": 1}, duration=200, preemptible=True)
+    berth.reserve({"cpu": 1}, start=at(150), duration=100, when_full="preempt")
+    berth.node("b", cpu=1)
+    observe(berth, "b", id=victim["id"], end=at(200))
+    assert berth.now(victim)["preempt_at"] is None
