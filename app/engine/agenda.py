@@ -25,7 +25,7 @@ class Pass:
     due: set[Stage] = field(default_factory=set)
     paused: dict[Stage, Job] = field(default_factory=dict)
     setbacks: int = 0
-    """How many of its turns began with a wake, which makes the first stages due again."""
+    """How many turns a wake has kept from the last stages."""
 
 
 @dataclass

@@ -150,9 +150,9 @@ def _schedule(tx: Transaction, scope: str) -> None:
     tx.begin_turn()
     stages = STAGES
     if scope not in tx.paused and scope in agenda.woken and (current := agenda.passes.get(scope)):
-        current.setbacks += 1
-        if current.setbacks % _MOST_SETBACKS == 0:  # or steady wakes would starve the stages after the queue
-            stages = STAGES[-2:] + STAGES[:-2]
+        current.setbacks += STAGES[-2] in current.due  # the last turn did not get that far
+        if current.setbacks == _MOST_SETBACKS:  # or steady wakes would starve the stages after the queue
+            stages, current.setbacks = STAGES[-2:] + STAGES[:-2], 0
     while scope not in tx.paused and (scope in agenda.woken or scope in agenda.passes):
         current, changes = agenda.passes.setdefault(scope, Pass()), len(tx.changes)
         if scope in agenda.woken:

@@ -164,3 +164,25 @@ def test_a_paused_pass_inside_a_parent_outlasts_a_batch_that_fails_before_it(rep
         patch.setattr(lifecycle.budgets, "review", failing_read)
         assert replica.engine.execute([Command(lambda _: None)])[0].error
     assert at_rest(replica, waiting).state == "active"
+
+
+def test_a_long_last_stage_never_goes_before_the_queue(replica, monkeypatch):
+    reserve(replica, 4)
+    reserve(replica, 4, when_full="queue")
+    turns = []
+
+    def first(_tx, _scope):
+        turns.append("first")
+        yield from ()
+
+    def endless(tx, _scope):
+        while True:
+            turns.append("last")
+            tx.steps_left = 0
+            tx = yield
+
+    monkeypatch.setattr(lifecycle, "STAGES", (first, *lifecycle.STAGES[1:-1], endless))
+    for _ in range(10):
+        replica.engine.state.agenda.woken.add("default")
+        replica.engine.execute([])
+    assert turns == ["first", "last"] * 10
