@@ -89,14 +89,14 @@ class Fairness:
             self._check_best(expected, booked)
         at = ("reservation", booked.id)
         own = {booked.id, *(victim.id for victim in booked.evicts)}
-        # The scheduling pass that followed the command may have changed other bookings.
+        # The scheduling pass that followed the command may have changed other bookings, or evicted this one.
         before_the_pass = {
             key: old
             for key, (kind, old, _) in self._books.changes.items()
             if kind in ("reservation", "task") and key[1] not in own
         }
         evicted = {("reservation", victim.id): None for victim in booked.evicts}  # the pass may reprieve them
-        with self._capacity.supposing(before_the_pass):
+        with self._capacity.supposing(before_the_pass | {at: booked}):
             for key, claim in expected.claims.items() if booked.window else ():
                 self._tally["audit", "claim binds"] += 1
                 with self._capacity.supposing({key: claim} | evicted):
