@@ -80,8 +80,12 @@ def sqlite_url(tmp_path):
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.second_database)])
 def database_url(request, sqlite_url):
     if request.param == "sqlite":
-        return sqlite_url
-    return request.getfixturevalue("cluster").new_database()
+        yield sqlite_url
+    else:
+        cluster = request.getfixturevalue("cluster")
+        yield (url := cluster.new_database())
+        # Before its files reach the disk. Some disks take many minutes to delete them all at the end.
+        cluster.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 
 @pytest.fixture
