@@ -8,7 +8,7 @@ from app.engine.batch import Command
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy
 from app.records.access import Tenant
 from app.records.parents import Within
-from app.records.requests import Alternative, CountRange, Request
+from app.records.requests import Alternative, CountRange, DurationRange, Request
 from app.service import lifecycle, nodes, pools, tenants
 from app.service.reservations import admission, amendment, states
 from tests.simulation.faults import Replica
@@ -186,3 +186,12 @@ def test_a_long_last_stage_never_goes_before_the_queue(replica, monkeypatch):
         replica.engine.state.agenda.woken.add("default")
         replica.engine.execute([])
     assert turns == ["first", "last"] * 10
+
+
+def test_a_brief_request_keeps_its_node_though_a_claim_closes_that_to_long_work(replica, monkeypatch):
+    reserve(replica, 1, "a")
+    reserve(replica, 4, "a", when_full="queue")
+    reserve(replica, 4, "b", start_ms=START_MS + 20_000)
+    monkeypatch.setattr(searches, "ON_WRITER", 0)
+    booked = reserve(replica, 1, "ab", duration_ms=60_000, duration_range=DurationRange(10_000, 60_000))
+    assert (booked.placements[0].node, booked.window.duration_ms) == ("a", 60_000)

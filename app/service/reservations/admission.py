@@ -15,7 +15,7 @@ from app.records.requests import DurationRange, Request
 from app.records.reservations import Reservation
 from app.scheduler.moving import repair
 from app.scheduler.proposal import Proposal
-from app.scheduler.scored_ledger import Claims, ScoredLedger
+from app.scheduler.scored_ledger import Claims
 from app.scheduler.scoring.workload import Workload
 from app.service import conflicts, durations, queue, tenants
 from app.service.parents import entry
@@ -36,10 +36,10 @@ def admit(tx: Transaction, request: Request, proposed: Proposal | None = None) -
     if found.refusal is not None:
         raise conflicts.refusal(tx, found)
     if tx.proposals or proposed:  # time has passed since a search off the writer
-        ledger = tx.ledger(request.scope, claims)
-        found = _repaired(
-            ledger, request, options.refreshed(found, ledger) if options else found.retimed(window)
+        found = (
+            options.refreshed(found, tx.ledger(request.scope, claims)) if options else found.retimed(window)
         )
+        found = _repaired(tx, request, found)
     if request.ends_by_ms < FOREVER:
         check_deadline(request, found.hold.window if found.hold else soonest(request, window))
     learn(
@@ -70,10 +70,11 @@ def prepared(tx: Transaction, request: Request) -> Request:
     return _at_minimum(tx, request) if request.is_flexible else durations.with_default(tx, request)
 
 
-def _repaired(ledger: ScoredLedger, request: Request, found: Proposal) -> Proposal:
+def _repaired(tx: Transaction, request: Request, found: Proposal) -> Proposal:
     """Others may have booked some of its nodes while it was sought."""
     if found.hold is None or found.victims:
         return found
+    ledger = tx.ledger(request.scope, tx.claims_on(request, found.hold.window))
     return found._replace(hold=repair(ledger, request.gang_of(found.hold, found.alternative), found.hold))
 
 
