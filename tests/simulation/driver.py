@@ -264,7 +264,8 @@ class Episode:
         return outcomes
 
     def _follow_up(self, step, value, error, struck):
-        assert not struck or isinstance(error, StoreUnavailableError), "acknowledged despite a store fault"
+        has_failed = isinstance(error, StoreUnavailableError | PlannedCrashError)
+        assert has_failed or not struck, "acknowledged despite a store fault"
         if struck and step.resent:
             self._world.follow_ups.append(step)
         elif isinstance(error, Deferred):
