@@ -271,3 +271,13 @@ def test_a_timer_that_rings_early_after_an_outage_frees_no_budget_for_an_overrun
     run(lambda tx: tx.put(replace(other, window=Window.lasting(START_MS + 30_000, 1_000))))
     replica.skew_ms = 400_000
     assert run(lambda tx: tx.state.get(task.owner)).window.duration_ms <= 360_000
+
+
+def test_what_a_late_timer_books_is_metered_from_its_start(replicas):
+    replica, run = replicas[0], replicas[0].engine.run
+    run(lambda tx: nodes.register(tx, [NodeSpec("flaky", {"cpu": 2_000}, heartbeat_timeout_ms=10_000)]))
+    reserve(replica, 2, start_ms=START_MS + 15_000, duration_ms=60_000)
+    replica.skew_ms = 20_000
+    (meter,) = run(lambda tx: list(tx.state.meters.values()))
+    (moved,) = run(lambda tx: list(tx.state.reservations.values()))
+    assert (meter.at_ms, meter.level, meter.totals) == (moved.window.start_ms, {"cpu": 2_000}, {})

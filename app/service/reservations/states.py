@@ -21,9 +21,8 @@ def book(tx: Transaction, reservation: Reservation, hold: Hold, claims: Claims |
 
 def booked(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation:
     """The record that `book` writes. Its event is logged here."""
-    begins, ttl_ms = hold.window.start_ms <= tx.now_ms, reservation.request.ttl_ms
-    # A timer that is being caught up books from now, which is later than its own time.
-    begins_uptime_ms = tx.state.uptime.reading(max(tx.at_ms, hold.window.start_ms))
+    # What a late timer books from now is left to its own timer, or it would be metered too soon.
+    begins, ttl_ms = hold.window.start_ms <= tx.at_ms, reservation.request.ttl_ms
     if begins or reservation.window is None:
         tx.emit(f"reservation.{'activated' if begins else 'scheduled'}", reservation.id, reservation.tenant)
     return replace(
@@ -38,7 +37,7 @@ def booked(tx: Transaction, reservation: Reservation, hold: Hold) -> Reservation
         else tuple(sorted(reservation.member_numbers)),
         degraded=False,
         is_late=False,
-        lease_ms=begins_uptime_ms + ttl_ms if begins and ttl_ms else None,
+        lease_ms=tx.uptime_ms + ttl_ms if begins and ttl_ms else None,
         not_before_ms=None,
         claim=None,
         start_unknown=False,

@@ -78,8 +78,6 @@ class Tenants:
         pairs |= {at: change[1:] for at, change in books.changes.items() if at[0] in ("reservation", "task")}
         for (kind, key), (old, new) in pairs.items():
             if old is None:
-                if began.get(key, now_ms) < now_ms:  # a timer that was overdue booked it
-                    unjudged.add((new.tenant, new.pool, new.user))
                 continue
             whose = (old.tenant, old.pool, old.user)
             if old != new and (kind == "task" or books.was_staged(old) or old.placements != new.placements):
