@@ -1,5 +1,7 @@
 """Where a gang goes in a given window: filter by the fit, rank by the strategy, check the accounts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -113,7 +115,7 @@ def least_granted(ledger: ScoredLedger, gang: Gang) -> Amounts:
     return total
 
 
-def lacking(accounts: list[Account], total: Amounts, window: Window) -> list[Account]:
+def lacking(accounts: Sequence[Account], total: Amounts, window: Window) -> list[Account]:
     return [one for one in accounts if one.resource in total and not one.covers(window, total[one.resource])]
 
 

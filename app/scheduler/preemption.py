@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from app.ledger.accounts import BorrowLimit
 from app.ledger.ledger import Owner, by_node
 from app.ledger.model import Gang, Hold, Window
 from app.scheduler.claims import Rank
 from app.scheduler.eviction import evict
-from app.scheduler.placement import drawn_from, lacking, place
+from app.scheduler.placement import drawn_from, lacking, least_granted, place
 from app.scheduler.proposal import Postponement, Proposal
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
@@ -35,7 +36,7 @@ def propose(
     keeps_end: bool = False,
 ) -> Proposal:
     """A hold and its victims: in the window or, where victims are owed grace, as soon as that allows."""
-    evictable = candidates(ledger, window, rank, steps)
+    evictable = _staying_evicted(ledger, gang, window, candidates(ledger, window, rank, steps))
     found = _among(ledger, gang, window, evictable, steps, keeps_end)
     if rank.evicts or not found.victims or is_entitled(ledger, rank, found.victims, window):
         return found
@@ -85,6 +86,11 @@ def still_in_the_way(ledger: ScoredLedger, hold: Hold, victims: Sequence[Owner])
     ]
 
 
+def is_affordable(ledger: ScoredLedger, hold: Hold) -> bool:
+    """Beside its victims: nobody is evicted for a budget's sake, and their grace is still charged."""
+    return not lacking([one for one in ledger.accounts(hold) if one.is_budget], hold.total(), hold.window)
+
+
 def put_evicting(copy: ScoredLedger, owner: Owner, hold: Hold, victims: Sequence[Owner]) -> None:
     """Count a hold in a copy of the ledger as booking it would: its victims end where it starts."""
     for victim in victims:
@@ -93,6 +99,19 @@ def put_evicting(copy: ScoredLedger, owner: Owner, hold: Hold, victims: Sequence
         is_left = max(left.start_ms, copy.now_ms) < left.end_ms
         copy.put(victim, replace(held, window=left) if is_left else None)
     copy.put(owner, hold)
+
+
+def _staying_evicted(ledger: ScoredLedger, gang: Gang, window: Window, owners: list[Owner]) -> list[Owner]:
+    """Work that a borrow limit does not bind frees none of it, since it would be reprieved at once."""
+    limits = [one for one in ledger.accounts(gang) if isinstance(one, BorrowLimit)] if owners else []
+    if not (short := limits and lacking(limits, least_granted(ledger, gang), Window(window.start_ms))):
+        return owners
+    return [
+        owner
+        for owner in owners
+        if ledger.book.may_borrow(hold := ledger.holds[owner])
+        or not any(drawn_from(one, hold) for one in short)
+    ]
 
 
 def _borrowed(ledger: ScoredLedger, owners: Sequence[Owner], window: Window) -> list[Owner]:
@@ -123,7 +142,8 @@ def _among(
         if postponed and (hold := place(ledger, gang, tried, steps=steps)):
             return Proposal(hold, postponed=postponed)
         owners = [owner for owner in meeting(tried) if may_lose(ledger, owner, start_ms)]
-        if owners and (found := evict(ledger, gang, tried, owners, steps=steps)):
+        found = evict(ledger, gang, tried, owners, steps=steps) if owners else None
+        if found and is_affordable(ledger, found[0]):
             return Proposal(*found, postponed)
     return Proposal()
 

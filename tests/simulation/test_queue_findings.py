@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from app.engine import searches, transaction
 from app.engine.batch import Command
+from app.errors import QuotaExceededError
 from app.ledger.model import Demand, Gang, Group, NodeSpec, Policy
 from app.records.access import Tenant
 from app.records.parents import Within
@@ -195,3 +196,31 @@ def test_a_brief_request_keeps_its_node_though_a_claim_closes_that_to_long_work(
     monkeypatch.setattr(searches, "ON_WRITER", 0)
     booked = reserve(replica, 1, "ab", duration_ms=60_000, duration_range=DurationRange(10_000, 60_000))
     assert (booked.placements[0].node, booked.window.duration_ms) == ("a", 60_000)
+
+
+def test_a_waiter_evicts_nobody_for_the_sake_of_its_budget(replica, caplog):
+    """The victim's grace is still charged, so less would come back than it holds."""
+    run = replica.engine.run
+    evict_unasked(replica)
+    run(lambda tx: tenants.put(tx, Tenant("lab")))
+    blocker = reserve(replica, 4)
+    victim = reserve(replica, 4, "b", tenant="lab", preemptible=True, grace_ms=20_000, duration_ms=80_000)
+    waiting = reserve(replica, 4, tenant="lab", duration_ms=80_000, when_full="queue")
+    run(lambda tx: tenants.put(tx, Tenant("lab", budgets={"default": {"cpu": 100}})))  # 360 core-seconds
+    run(lambda tx: states.release(tx, blocker))
+    behind = reserve(replica, 4, duration_ms=1_000, when_full="queue")
+    assert (at_rest(replica, waiting).state, at_rest(replica, victim), behind.state) == (
+        "queued",
+        victim,
+        "active",
+    )
+    assert not caplog.records
+
+
+def test_a_borrower_does_not_pass_its_limit_by_evicting_work_that_the_limit_does_not_bind(replica):
+    lab = Tenant("lab", quotas={"default": {"cpu": 2_000}}, borrow_limits={"default": {"cpu": 0}})
+    replica.engine.run(lambda tx: tenants.put(tx, lab))
+    replica.engine.run(lambda tx: tenants.put(tx, Tenant("team", may_borrow=False, parent="lab")))
+    reserve(replica, 2, tenant="team", preemptible=True, grace_ms=5_000, priority=-1)
+    with pytest.raises(QuotaExceededError):
+        reserve(replica, 2, "b", tenant="lab", preemptible=True, when_full="preempt")

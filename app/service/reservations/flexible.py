@@ -21,7 +21,7 @@ from app.records.reservations import Reservation
 from app.scheduler import refusal
 from app.scheduler.choices import BindingClaims, Choice
 from app.scheduler.placement import place
-from app.scheduler.preemption import is_entitled, may_lose
+from app.scheduler.preemption import is_affordable, is_entitled, may_lose
 from app.scheduler.proposal import NEWCOMER, Proposal, fitting
 from app.scheduler.scored_ledger import ScoredLedger
 from app.scheduler.steps import StepBudget
@@ -121,6 +121,8 @@ class Options(NamedTuple):
             return False
         rank, span = self.request.rank(ledger.policy), Window(ledger.now_ms, found.hold.window.end_ms)
         if not is_entitled(ledger, rank, found.victims, span):
+            return False
+        if found.victims and not is_affordable(ledger, found.hold):
             return False
         start_ms = found.hold.window.start_ms
         if not all(may_lose(ledger, victim, start_ms) for victim in found.victims if victim in ledger.holds):
