@@ -45,6 +45,7 @@ RARE = OF_MANY_DAGS | {
     ("audit", "victim was borrowing"),
     ("audit", "waits inside for a reason"),
     ("command", "withdraw series"),
+    ("event", "dag.opened"),
     ("event", "reservation.possible"),
 }
 """It may take a long run to reach these."""
